@@ -1,0 +1,106 @@
+"""What the back ends that compute in host memory have in common."""
+
+import functools
+import itertools
+import platform
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kelpdist.backends.interface import Program
+from kelpdist.comm.cores import blas_threads
+from kelpdist.compiler.plan import Buffer, Plan, Step, View
+from kelpdist.errors import DeviceError
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.storage import HostStorage, aligned_bytes
+from kelpdist.ops import Variable
+
+
+class HostMemory:
+    """Turns one plan's views into numpy arrays, and keeps their memory alive."""
+
+    def __init__(self, arena: Array) -> None:
+        self._arena = arena
+        self._owned: dict[Buffer, Array] = {}
+
+    def array(self, view: View) -> Array:
+        if not view.size:
+            return np.empty(view.shape, view.dtype)
+        width = view.dtype.itemsize
+        offset = view.buffer.arena_offset + view.offset * width
+        strides = [stride * width for stride in view.strides]
+        return np.ndarray(view.shape, view.dtype, self._memory(view.buffer), offset, strides)
+
+    def _memory(self, buffer: Buffer) -> Array:
+        if buffer.owner is None:
+            return self._arena
+        if buffer not in self._owned:
+            if isinstance(buffer.owner, Variable):
+                storage = buffer.owner.storage
+                assert isinstance(storage, HostStorage)
+                self._owned[buffer] = storage.array
+            else:
+                self._owned[buffer] = np.ascontiguousarray(buffer.owner.attrs["value"])
+        return self._owned[buffer]
+
+
+class HostBackend:
+    """Nothing outlives a step in the arena, so all programs share one, however many there are."""
+
+    name: str
+
+    def __init__(self) -> None:
+        self._arena = aligned_bytes(0)
+
+    def arithmetic(self) -> str:
+        return f"{self.name}, numpy {np.__version__}, {processor()}, {blas_threads()} threads"
+
+    def load(self, plan: Plan) -> Program:
+        if plan.arena_bytes > self._arena.size:
+            try:
+                # Doubling bounds what older programs keep; untouched pages cost nothing.
+                self._arena = aligned_bytes(max(plan.arena_bytes, 2 * self._arena.size))
+            except MemoryError:
+                raise DeviceError(
+                    f"This step needs {plan.arena_bytes / 2**30:.1f} GiB of working memory, which "
+                    "is not available. Feed fewer rows at a time."
+                ) from None
+        memory = HostMemory(self._arena)
+        return Program(
+            feeds=[memory.array(feed.view) for feed in plan.feeds],
+            phases=self.prepare([phase.steps for phase in plan.phases], memory),
+            messages=[[memory.array(e.message) for e in phase.exchanges] for phase in plan.phases],
+            results=[memory.array(view) for view in plan.results],
+        )
+
+    def release(self) -> None:
+        self._arena = aligned_bytes(0)
+
+    def prepare(
+        self, phases: Sequence[Sequence[Step]], memory: HostMemory
+    ) -> list[Callable[[], None]]:
+        """For each phase, a function that carries out its steps."""
+        raise NotImplementedError
+
+
+def in_turn(actions: Sequence[Callable[[], None]]) -> Callable[[], None]:
+    def run() -> None:
+        for action in actions:
+            action()
+
+    return actions[0] if len(actions) == 1 else run
+
+
+@functools.cache
+def processor() -> str:
+    """The processor's model and features, which decide what code is generated and chosen."""
+    telling = ("model name", "flags", "Features", "CPU implementer", "CPU part")
+    try:
+        with Path("/proc/cpuinfo").open() as info:
+            first = iter(info.readline, "\n")
+            lines = [line.strip() for line in itertools.takewhile(bool, first)]
+    except OSError:
+        lines = []
+    found = [line for line in lines if line.startswith(telling)]
+    return " ".join([platform.machine(), *(found or [platform.processor()])])

@@ -1,0 +1,47 @@
+/* What every kernel may use. A kernel is `word KERNEL(const word *args)`: its arguments are
+ * sizes and addresses, and it returns 0, or 1 if its input was bad. */
+#include <stdint.h>
+
+typedef int64_t word;
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* Promises that the passes of the next loop do not depend on each other. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+/* Stacks of matrices ("planes") with any strides. Their description is the number of stacking
+ * axes and the size of each, and then for each operand its address, two words about one plane,
+ * and its stride along each stacking axis. */
+INLINE const word *operand(const word *stack, int k) {
+    return stack + 1 + stack[0] + k * (3 + stack[0]);
+}
+
+__attribute__((noinline, unused)) static word plane_offset(const word *stack, int k, word plane) {
+    word offset = 0;
+    for (word axis = stack[0] - 1; axis >= 0; axis--) {
+        offset += plane % stack[1 + axis] * operand(stack, k)[3 + axis];
+        plane /= stack[1 + axis];
+    }
+    return offset;
+}
+
+#define PLANE(T, stack, k, plane) \
+    ((T *)operand(stack, k)[0] + (plane ? plane_offset(stack, k, plane) : 0))
+#define DOWN(stack, k) operand(stack, k)[1]
+#define ACROSS(stack, k) operand(stack, k)[2]
+
+/* A NaN on either side wins, as in numpy. */
+#define LARGER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+#define SMALLER(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define SUM(a, b) ((a) + (b))
+#define PRODUCT(a, b) ((a) * (b))
+
+INLINE int any_outside(const int64_t *indices, word count, word limit) {
+    int outside = 0;
+    for (word i = 0; i < count; i++) outside |= (uint64_t)indices[i] >= (uint64_t)limit;
+    return outside;
+}

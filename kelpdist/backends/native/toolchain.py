@@ -1,0 +1,112 @@
+"""Builds kernels with the system's C compiler, and keeps them in memory and on disk."""
+
+import atexit
+import ctypes
+import functools
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import xxhash
+
+from kelpdist import console, files
+from kelpdist.backends.host import processor
+from kelpdist.backends.native.launch import kernel_file
+from kelpdist.errors import DeviceError
+
+# No -ffast-math: NaN and infinity must survive. No contraction either, so that an element comes
+# out the same in a vector as in a loop's scalar tail, wherever a rank's rows happen to end.
+_FLAGS = [
+    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-fwrapv"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
+]
+_PROCESSOR_FLAGS = {
+    "x86_64": ["-march=native", "-mprefer-vector-width=512"],
+    "aarch64": ["-mcpu=native"],
+}
+_HEADERS = ("prelude.h", "vector_math.h", "threefry.h")
+
+
+def find_toolchain() -> "Toolchain":
+    chosen = os.environ.get("CC")
+    for command in [shlex.split(chosen)] if chosen else [["cc"], ["gcc"], ["clang"]]:
+        if command and (program := shutil.which(command[0])):
+            return _toolchain((program, *command[1:]), files.cache_folder() / "kernels")
+    looked_for = f"CC={chosen}" if chosen else "cc, gcc or clang"
+    raise DeviceError(f"Found no C compiler ({looked_for}). Install one, or name it in CC.")
+
+
+class Toolchain:
+    def __init__(self, compiler: tuple[str, ...], folder: Path) -> None:
+        self._command = [*compiler, *_FLAGS, *_PROCESSOR_FLAGS.get(platform.machine(), [])]
+        self._folder = folder
+        self._built: dict[str, int] = {}
+        self._lock = threading.Lock()
+        self.compilations = 0
+
+    def addresses(self, sources: Sequence[str]) -> list[int]:
+        """The entry point of each kernel. Those that are new are built together."""
+        with self._lock:
+            if new := sorted(set(sources).difference(self._built)):
+                library = self._library(new)
+                for number, source in enumerate(new):
+                    entry = ctypes.cast(library[f"kernel{number}"], ctypes.c_void_p)
+                    self._built[source] = entry.value or 0
+            return [self._built[source] for source in sources]
+
+    def _library(self, sources: list[str]) -> ctypes.CDLL:
+        kernels = (source.replace("KERNEL", f"kernel{n}") for n, source in enumerate(sources))
+        text = "\n".join([*map(kernel_file, _HEADERS), *kernels])
+        identity = repr((text, self._command, os.path.realpath(self._command[0]), processor()))
+        name = f"{xxhash.xxh3_128_hexdigest(identity.encode())}.so"
+        if (library := _load(self._folder / name)) is not None:
+            return library
+        try:
+            return self._build(text, self._folder / name)
+        except OSError as error:
+            console.notice_once(
+                f"Cannot keep compiled kernels in {self._folder} ({error.strerror or error}), so "
+                "each start builds them anew. Set KELPDIST_CACHE to a folder that you can write."
+            )
+        self._folder = Path(tempfile.mkdtemp(prefix="kelpdist-"))
+        atexit.register(shutil.rmtree, self._folder, ignore_errors=True)
+        try:
+            return self._build(text, self._folder / name)
+        except OSError as error:
+            raise DeviceError(f"Cannot build or load kernels in {self._folder}: {error}.") from None
+
+    def _build(self, text: str, path: Path) -> ctypes.CDLL:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.exclusively(path):
+            if (library := _load(path)) is not None:  # Another rank was first.
+                return library
+            source = path.with_suffix(".c")
+            with files.replacing(source) as temporary:
+                temporary.write_text(text, encoding="utf-8")
+            with files.replacing(path) as temporary:
+                command = [*self._command, str(source), "-o", str(temporary), "-lm"]
+                done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+                self.compilations += 1
+                if done.returncode:
+                    complaint = " ".join(done.stderr.split())[:400]
+                    raise DeviceError(
+                        f"{self._command[0]} could not build {source}: {complaint} "
+                        "Name another compiler in CC, or use the device 'numpy'."
+                    )
+        return ctypes.CDLL(str(path))
+
+
+_toolchain = functools.cache(Toolchain)
+
+
+def _load(path: Path) -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError:
+        return None

@@ -1,0 +1,44 @@
+"""The ``numpy`` back end: each primitive's own numpy function, called in the plan's order."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from kelpdist.backends.host import HostBackend, HostMemory, in_turn
+from kelpdist.compiler.plan import Call, Formula, Step
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.primitive import compute
+
+
+class NumpyBackend(HostBackend):
+    name = "numpy"
+
+    def prepare(
+        self, phases: Sequence[Sequence[Step]], memory: HostMemory
+    ) -> list[Callable[[], None]]:
+        return [in_turn([with_numpy(step, memory) for step in steps]) for steps in phases]
+
+
+def with_numpy(step: Step, memory: HostMemory) -> Callable[[], None]:
+    inputs = [memory.array(view) for view in step.inputs]
+    outputs = [memory.array(view) for view in step.outputs]
+
+    def run() -> None:
+        if isinstance(step, Call):
+            results = [compute(step.node, inputs)]
+        else:
+            results = _evaluate(step.formula, inputs)
+        for output, result in zip(outputs, results, strict=True):
+            output[...] = result
+
+    return run
+
+
+def _evaluate(formula: Formula, inputs: list[Array]) -> list[Array]:
+    values = list(inputs)
+    with np.errstate(all="ignore"):
+        for primitive, operands, dtype, attrs in formula.instructions:
+            assert primitive.compute is not None
+            result = primitive.compute(*(values[at] for at in operands), **dict(attrs))
+            values.append(np.asarray(result, dtype))
+    return [values[at] for at in formula.outputs]

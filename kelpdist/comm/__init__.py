@@ -1,0 +1,49 @@
+"""The ranks of a job and the messages between them. MPI starts only when first needed."""
+
+from contextvars import ContextVar
+
+from kelpdist.comm import launcher
+from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.cores import limit_blas_threads
+from kelpdist.comm.launcher import Position
+
+# Set while ranks are played by threads.
+thread_world: ContextVar[Communicator | None] = ContextVar("world", default=None)
+_process_world: Communicator | None = None
+
+
+def world() -> Communicator:
+    """All ranks of the job. Under a launcher, the first call waits for the others' first call."""
+    global _process_world
+    if (chosen := thread_world.get()) is not None:
+        return chosen
+    if _process_world is None:
+        if launcher.is_parallel():
+            from kelpdist.comm.mpi import MPICommunicator
+
+            _process_world = MPICommunicator()
+        else:
+            _process_world = Communicator()
+        limit_blas_threads(_process_world.neighbours_cores)
+    return _process_world
+
+
+def started() -> Communicator | None:
+    return thread_world.get() or _process_world
+
+
+def position() -> Position:
+    """This rank and the number of ranks, without starting MPI if the launcher tells them."""
+    if started() is None and (told := launcher.position()) is not None:
+        return told
+    return Position(world().rank, world().size)
+
+
+def rank() -> int:
+    """This process's number in the job, from 0."""
+    return world().rank
+
+
+def size() -> int:
+    """How many ranks the job has: 1 without a launcher."""
+    return world().size

@@ -1,0 +1,69 @@
+"""The few collectives that kelpdist needs. The base class is a job of one rank."""
+
+import json
+import os
+from typing import Any, NoReturn
+
+import numpy as np
+
+from kelpdist.comm.cores import allowed_cores
+from kelpdist.graph.dtypes import Array
+
+
+class Communicator:
+    """All ranks must make the same calls in the same order. Arrays are dense, changed in place."""
+
+    rank = 0
+    size = 1
+
+    def __init__(self) -> None:
+        # The cores that each rank on this machine may use, this rank's own among them.
+        self.neighbours_cores = [allowed_cores()]
+
+    def all_sum(self, message: Array) -> None:
+        """Leave the same bits on every rank: the sum of all ranks' vectors."""
+
+    def all_gather(self, message: Array) -> None:
+        """Fill in the other ranks' rows of a matrix in which each rank wrote its own."""
+
+    def broadcast(self, array: Array) -> None:
+        """Overwrite the array with rank 0's."""
+
+    def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
+        """Every rank's header, end to end, or ``TimeoutError``.
+
+        Headers travel apart from all other messages, so a rank that fails in the middle of a
+        step can send one without its being taken for data.
+        """
+        return header
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether a collective was left unfinished, after which only ``abort`` will do."""
+        return False
+
+    @property
+    def closed(self) -> bool:
+        """Whether the user's program has shut MPI down."""
+        return False
+
+    def abort(self) -> NoReturn:
+        """End all ranks at once, with a non-zero status."""
+        os._exit(1)
+
+    def share(self, value: Any) -> list[Any]:
+        """Every rank's ``value``, which is anything that JSON can hold."""
+        text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        lengths = np.full((self.size, 1), text.size, np.int64)
+        self.all_gather(lengths)
+        texts = np.zeros((self.size, lengths.max()), np.uint8)
+        texts[self.rank, : text.size] = text
+        self.all_gather(texts)
+        return [json.loads(row[:n].tobytes()) for row, (n,) in zip(texts, lengths, strict=True)]
+
+    def from_rank_zero(self, array: Array) -> Array:
+        """A copy of rank 0's array, whatever the shape and type of the others'."""
+        dtype, shape = self.share([array.dtype.str, array.shape])[0]
+        result = np.array(array, order="C") if self.rank == 0 else np.empty(shape, dtype)
+        self.broadcast(result)
+        return result

@@ -1,0 +1,55 @@
+"""Shares a machine's cores among its ranks, so that BLAS threads never fight over them."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+# A variable counts as the user's own choice only for a library that reads it.
+_THREAD_VARIABLES = {
+    "openblas": ("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"),
+    "mkl": ("MKL_NUM_THREADS", "OMP_NUM_THREADS"),
+    "blis": ("BLIS_NUM_THREADS", "OMP_NUM_THREADS"),
+}
+
+
+def allowed_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def container_quota(root: Path = Path("/sys/fs/cgroup")) -> float:
+    """How many cores' worth of time a container may use, whichever cores it sees."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return quota / period
+    return math.inf
+
+
+def fair_threads(mine: set[int], neighbours: Sequence[set[int]], quota: float) -> int:
+    """A rank's share of the cores. ``neighbours`` are the machine's ranks, this one included."""
+    rivals = sum(not mine.isdisjoint(cores) for cores in neighbours)
+    return max(1, int(min(len(mine) / max(rivals, 1), quota / len(neighbours))))
+
+
+def limit_blas_threads(neighbours: Sequence[set[int]]) -> None:
+    """Only ever lowers a limit, so one that the user set through threadpoolctl stays."""
+    from threadpoolctl import ThreadpoolController
+
+    limit = fair_threads(allowed_cores(), neighbours, container_quota())
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        variables = _THREAD_VARIABLES.get(library.internal_api, ("OMP_NUM_THREADS",))
+        if library.num_threads > limit and not any(map(os.environ.get, variables)):
+            library.set_num_threads(limit)
+
+
+def blas_threads() -> int:
+    from threadpoolctl import threadpool_info
+
+    pools = (pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+    return int(next(pools, 1))

@@ -1,0 +1,68 @@
+"""Ranks as threads of one process: no faster than one rank, but quick to start, for tests."""
+
+import contextvars
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kelpdist import comm
+from kelpdist.comm.communicator import Communicator
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.graph import Graph
+
+T = TypeVar("T")
+
+
+class ThreadCommunicator(Communicator):
+    def __init__(self, rank: int, barrier: threading.Barrier, table: list[Any]) -> None:
+        super().__init__()
+        self.rank, self.size = rank, barrier.parties
+        self._barrier, self._table = barrier, table
+
+    def _everyones(self, value: T) -> list[T]:
+        self._table[self.rank] = value
+        self._barrier.wait()
+        values = list(self._table)
+        self._barrier.wait()
+        return values
+
+    def all_sum(self, message: Array) -> None:
+        with np.errstate(all="ignore"):
+            message[...] = functools.reduce(np.add, self._everyones(message.copy()))
+
+    def all_gather(self, message: Array) -> None:
+        message[...] = self._everyones(message[self.rank].copy())
+
+    def broadcast(self, array: Array) -> None:
+        array[...] = self._everyones(array.copy())[0]
+
+    def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
+        return b"".join(self._everyones(header))
+
+
+def run_on_threads(function: Callable[[], T], size: int, timeout: float = 60) -> list[T]:
+    """Call ``function`` on each of ``size`` ranks, each in a graph of its own."""
+    barrier, table = threading.Barrier(size, timeout=timeout), [None] * size
+
+    def play(rank: int) -> T:
+        comm.thread_world.set(ThreadCommunicator(rank, barrier, table))
+        try:
+            with Graph().as_default():
+                return function()
+        except BaseException:
+            barrier.abort()
+            raise
+
+    with ThreadPoolExecutor(size) as pool:
+        futures = [pool.submit(contextvars.Context().run, play, rank) for rank in range(size)]
+    # The ranks that only found the barrier broken are not the ones to blame.
+    futures_by_blame = sorted(
+        futures, key=lambda future: isinstance(future.exception(), threading.BrokenBarrierError)
+    )
+    for future in futures_by_blame:
+        future.result()
+    return [future.result() for future in futures]

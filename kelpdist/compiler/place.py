@@ -1,0 +1,167 @@
+"""Place: turn the computation of a whole batch into that of one rank, with its collectives."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+from kelpdist import ops
+from kelpdist.compiler.bind import Computation, input_p
+from kelpdist.compiler.layouts import PARTIAL, WHOLE, Layout, Layouts, decide_layouts
+from kelpdist.graph.layout import RESULT, Sharding, Split, share_of
+from kelpdist.graph.primitive import derived_from
+from kelpdist.graph.shapes import Dims
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.arithmetic import add_n_p
+from kelpdist.ops.collectives import all_gather_p, all_sum_p
+from kelpdist.ops.reshaping import reshape_p
+from kelpdist.ops.windows import narrow, widen
+
+# A global value in a certain layout, and how to make this rank's part of it from other such.
+Demand: TypeAlias = tuple[Tensor, Layout]
+Recipe: TypeAlias = tuple[list[Demand], Callable[..., Tensor]]
+
+
+def place(
+    computation: Computation, rank: int, size: int, alike: bool = True
+) -> tuple[Computation, list[Tensor]]:
+    """This rank's computation, whose outputs are whole, and the ops that could not be split.
+
+    Ranks that are not ``alike`` round differently. One of them then owns each slice of an output
+    and shares it, where otherwise all would compute it.
+    """
+    layouts = decide_layouts(computation.outputs, rank, size)
+    placer = _Placer(layouts, rank, size)
+    finish = placer.whole if alike else placer.from_owners
+    placed = computation.with_outputs([finish(output) for output in computation.outputs])
+    return placed, list(layouts.unsplittable)
+
+
+class _Placer:
+    def __init__(self, layouts: Layouts, rank: int, size: int) -> None:
+        self.layouts, self.rank, self.size = layouts, rank, size
+        self.made: dict[Demand, Tensor] = {}
+        self.tickets = itertools.count()
+
+    def whole(self, node: Tensor) -> Tensor:
+        return self.make((node, WHOLE))
+
+    def from_owners(self, node: Tensor) -> Tensor:
+        if self.layouts.of[node] is not WHOLE:
+            return self.whole(node)  # It comes straight out of a collective.
+        with derived_from(node):
+            if node.ndim and node.dims[0] >= self.size:
+                split = Split(0, node.dims[0], share_of(node.dims[0], self.rank, self.size))
+                return self._gather_rows(self.make((node, split)), split, node.dims)
+            return self._all_gather(self.whole(node))[0]
+
+    def make(self, wanted: Demand) -> Tensor:
+        stack = [wanted]
+        while stack:
+            demand = stack[-1]
+            if demand in self.made:
+                stack.pop()
+                continue
+            needs, build = self._recipe(*demand)
+            if missing := [need for need in needs if need not in self.made]:
+                stack.extend(reversed(missing))
+                continue
+            with derived_from(demand[0]):
+                self.made[demand] = build(*(self.made[need] for need in needs))
+        return self.made[wanted]
+
+    def _recipe(self, node: Tensor, wanted: Layout) -> Recipe:
+        natural = self.layouts.of[node]
+        if wanted == natural:
+            return self._compute(node, natural)
+        if isinstance(wanted, Split):
+            return self._own_rows(node, wanted)
+        if isinstance(natural, Split):
+            return [(node, natural)], lambda rows: self._gather_rows(rows, natural, node.dims)
+        return [(node, PARTIAL)], self._all_sum
+
+    def _compute(self, node: Tensor, layout: Layout) -> Recipe:
+        if node.primitive is input_p and isinstance(layout, Split):
+            attrs = node.attrs | {"shape": layout.local(node.dims), "rows": layout.mine}
+            return [], lambda: input_p(name=None, **attrs)
+        if not node.inputs:
+            return [], lambda: node
+        if sharding := self.layouts.shardings.get(node):
+            return self._on_rows(node, sharding)
+        if layout is WHOLE and node.primitive is add_n_p:
+            return self._add_partials_first(node)
+        needs = [(x, self.layouts.of[x] if layout is PARTIAL else WHOLE) for x in node.inputs]
+        return needs, lambda *operands: _apply(node, operands, node.attrs)
+
+    def _on_rows(self, node: Tensor, sharding: Sharding) -> Recipe:
+        attrs = node.attrs | dict(sharding.local_attrs)
+        if "shape" in attrs and sharding.result:
+            attrs["shape"] = sharding.result.local(node.dims)
+
+        def build(*operands: Tensor) -> Tensor:
+            local = _apply(node, operands, attrs)
+            if sharding.result or not sharding.merge:
+                return local
+            return sharding.merge(self._all_gather(local))
+
+        pairs = zip(node.inputs, sharding.operands, strict=True)
+        return [(x, split or WHOLE) for x, split in pairs], build
+
+    def _add_partials_first(self, node: Tensor) -> Recipe:
+        partial = [x for x in node.inputs if self.layouts.is_private_partial(x)]
+        others = [x for x in node.inputs if not self.layouts.is_private_partial(x)]
+
+        def build(*terms: Tensor) -> Tensor:
+            reduced = [self._all_sum(_total(terms[: len(partial)]))] if partial else []
+            return _total((*reduced, *terms[len(partial) :]))
+
+        return [*((x, PARTIAL) for x in partial), *((x, WHOLE) for x in others)], build
+
+    def _own_rows(self, node: Tensor, split: Split) -> Recipe:
+        """This rank's rows of a value that is not split by nature, such as a dropout mask.
+
+        Only ops that give the same bits on part of their operands are run that way; after a
+        matrix product, a comparison with the whole value's maximum could fail.
+        """
+        primitive = node.primitive
+        exact = primitive.expression is not None or primitive.view is not None
+        independent = self.layouts.of[node] is WHOLE and node not in self.layouts.unsplittable
+        if exact and independent and primitive.split:
+            sharding = primitive.split(node, RESULT, split)
+            if sharding and sharding.result == split:
+                return self._on_rows(node, sharding)
+
+        def take_rows(whole: Tensor) -> Tensor:
+            unfolded = reshape_p(whole, shape=split.unfolded(node.dims, split.rows))
+            mine = narrow(unfolded, split.axis + 1, split.mine.start, len(split.mine))
+            return reshape_p(mine, shape=split.local(node.dims))
+
+        return [(node, WHOLE)], take_rows
+
+    def _gather_rows(self, local: Tensor, split: Split, shape: Dims) -> Tensor:
+        ahead = math.prod(shape[: split.axis]) * split.outer
+        behind = math.prod(shape[split.axis + 1 :]) * split.inner
+        each, extra = divmod(split.rows, self.size)
+        mine = reshape_p(local, shape=(ahead, len(split.mine), behind))
+        everyone = self._all_gather(widen(mine, 1, 0, each + bool(extra)))
+        # The first `extra` ranks hold one row more than the others.
+        blocks = [everyone[:extra], everyone[extra:, :, :each]] if extra else [everyone]
+        rows = [ops.merge_axes(ops.transpose(block, (1, 0, 2, 3)), 1, 3) for block in blocks]
+        return reshape_p(ops.concat(rows, 1), shape=shape)
+
+    def _all_sum(self, partial: Tensor) -> Tensor:
+        return all_sum_p(partial, ticket=next(self.tickets))
+
+    def _all_gather(self, local: Tensor) -> Tensor:
+        return all_gather_p(local, size=self.size, ticket=next(self.tickets))
+
+
+def _apply(node: Tensor, operands: tuple[Tensor, ...], attrs: dict[str, object]) -> Tensor:
+    if node.primitive is add_n_p:
+        return _total(operands)
+    return node.primitive(*operands, name=None, **attrs)
+
+
+def _total(terms: tuple[Tensor, ...]) -> Tensor:
+    return functools.reduce(ops.add, terms)

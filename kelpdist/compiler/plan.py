@@ -1,0 +1,152 @@
+"""The plan of one step on one rank: all that a back end needs to know, and no more."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from kelpdist.graph.dtypes import DType
+from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.shapes import Dims
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.broadcasting import broadcast_strides
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The memory of a constant or a variable (its ``owner``), or else a stretch of the arena."""
+
+    nbytes: int
+    owner: Tensor | None = None
+    arena_offset: int = 0
+
+
+@dataclass(frozen=True)
+class View:
+    """An array inside a buffer. The offset and the strides count elements."""
+
+    buffer: Buffer
+    dtype: DType
+    shape: Dims
+    strides: Dims
+    offset: int = 0
+
+    @classmethod
+    def dense(cls, buffer: Buffer, dtype: DType, shape: Dims, offset: int = 0) -> View:
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(buffer, dtype, shape, strides, offset)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        dense = View.dense(self.buffer, self.dtype, self.shape).strides
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True)
+        )
+
+    def broadcast_to(self, shape: Dims) -> View:
+        return replace(
+            self, shape=shape, strides=broadcast_strides(self.shape, self.strides, shape)
+        )
+
+    def __getitem__(self, window: tuple[slice, ...]) -> View:
+        """Cut the leading axes, one slice each."""
+        shape, strides, offset = list(self.shape), list(self.strides), self.offset
+        for axis, cut in enumerate(window):
+            picked = range(shape[axis])[cut]
+            offset += picked.start * strides[axis]
+            shape[axis], strides[axis] = len(picked), picked.step * strides[axis]
+        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
+
+    def as_matrix(self) -> tuple[bool, int] | None:
+        """How BLAS can read the last two axes: (transposed?, leading dimension), if at all."""
+        (rows, columns), (down, across) = self.shape[-2:], self.strides[-2:]
+        if (across == 1 or columns == 1) and (rows == 1 or down >= columns):
+            return False, columns if rows == 1 else down
+        if (down == 1 or rows == 1) and (columns == 1 or across >= rows):
+            return True, rows if columns == 1 else across
+        return None
+
+
+class Instruction(NamedTuple):
+    """One elementwise op. Operands number a formula's inputs first, and then its instructions."""
+
+    primitive: Primitive
+    operands: tuple[int, ...]
+    dtype: DType
+    attrs: tuple[tuple[str, Any], ...] = ()
+
+
+class Formula(NamedTuple):
+    """What a loop computes for one element. It holds no size and no constant's value."""
+
+    inputs: tuple[DType, ...]
+    instructions: tuple[Instruction, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Map:
+    """A formula applied to each element of views that have one shape and any strides.
+
+    An output may be the very same view as an input, so read an element before writing it.
+    """
+
+    formula: Formula
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+
+
+@dataclass(frozen=True)
+class Call:
+    """Any other primitive. Its views are dense, or for a matrix product readable by BLAS."""
+
+    node: Tensor
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+
+
+Step: TypeAlias = Map | Call
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One packed message, exchanged in place.
+
+    A "sum" is a vector. A "gather" has a row of bytes for each rank, of which a rank fills its
+    own. The last element of the vector or row is spare, for the runtime to signal a failure.
+    """
+
+    kind: Literal["sum", "gather"]
+    message: View
+
+
+@dataclass(frozen=True)
+class Phase:
+    steps: Sequence[Step]
+    exchanges: Sequence[Exchange]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Where a fed tensor goes, or the random key if ``source`` is None; and which rows of it."""
+
+    source: Tensor | None
+    axis: int | None
+    rows: range | None
+    view: View
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Only the last steps of the last phase write to variables, and those cannot fail."""
+
+    feeds: Sequence[Feed]
+    phases: Sequence[Phase]
+    results: Sequence[View]
+    arena_bytes: int

@@ -1,0 +1,210 @@
+"""Schedule: give each value its memory, and write the steps down in order."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from kelpdist.compiler.arena import lay_out_arena, padded
+from kelpdist.compiler.bind import Computation, input_p
+from kelpdist.compiler.fuse import Group, Round, fuse
+from kelpdist.compiler.plan import (
+    Buffer,
+    Call,
+    Exchange,
+    Feed,
+    Formula,
+    Instruction,
+    Map,
+    Phase,
+    Plan,
+    Step,
+    View,
+)
+from kelpdist.graph.dtypes import DType
+from kelpdist.graph.primitive import constant_p, derived_from
+from kelpdist.graph.shapes import Dims
+from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import consumers_of, topological
+from kelpdist.ops.collectives import all_gather_p, all_sum_p
+from kelpdist.ops.elementwise import elementwise
+from kelpdist.ops.linalg import matmul_p
+
+# A variable's new value on its way into the variable. It fuses with the loop that computes it.
+commit_p = elementwise("commit", np.copy, "{0}", dtype=lambda x: x.dtype)
+
+_BYTE: DType = np.dtype("uint8")
+
+
+def schedule(computation: Computation, rank: int) -> Plan:
+    commits: dict[Tensor, Tensor] = {}
+    for variable, value in computation.updates.items():
+        with derived_from(variable):
+            commits[commit_p(value)] = variable
+    return _Scheduler(list(computation.results), commits, rank).plan()
+
+
+class _Scheduler:
+    def __init__(self, results: list[Tensor], commits: dict[Tensor, Tensor], rank: int) -> None:
+        self.results, self.commits, self.rank = results, commits, rank
+        self.fetched = set(results)
+        self.nodes = topological([*commits, *results])
+        self.consumers = consumers_of(self.nodes)
+        self.views: dict[Tensor, View] = {}
+        # Where a value is wanted in the end, so that its step can write it there.
+        self.homes = {commit: self._view(variable) for commit, variable in commits.items()}
+        self.overwritten = {home.buffer for home in self.homes.values()}
+        self.copies: dict[View, View] = {}
+        self.steps: list[Step] = []
+        self.final_steps: list[Step] = []
+
+    def plan(self) -> Plan:
+        feeds = [
+            Feed(node.attrs["source"], node.attrs["axis"], node.attrs.get("rows"), self._view(node))
+            for node in self.nodes
+            if node.primitive is input_p
+        ]
+        rounds = fuse([*self.commits, *self.results], self.commits)
+        phases = [self._phase(each) for each in rounds]
+        results = [self._before_commits(self._view(node)) for node in self.results]
+        self.steps += self.final_steps
+        return Plan(feeds, phases, results, lay_out_arena(feeds, phases, results))
+
+    def _phase(self, work: Round) -> Phase:
+        self.steps = []
+        exchanges, outboxes = self._pack(work.collectives)
+        for value, outbox in outboxes:
+            if len(self.consumers[value]) == 1 and value not in self.fetched:
+                self.homes[value] = outbox
+        for group in work.groups:
+            if group[0].primitive.expression is not None:
+                self._map(group)
+            else:
+                self._single(group[0])
+        for value, outbox in outboxes:
+            if self._view(value) != outbox:
+                self._copy(self._view(value), outbox)
+        return Phase(self.steps, exchanges)
+
+    def _pack(self, nodes: list[Tensor]) -> tuple[list[Exchange], list[tuple[Tensor, View]]]:
+        """One message for all gathers and one for the sums of each type; and what goes where."""
+        exchanges, outboxes = [], []
+        sums = [node for node in nodes if node.primitive is all_sum_p]
+        for dtype in dict.fromkeys(node.dtype for node in sums):
+            members = [node for node in sums if node.dtype == dtype]
+            offsets, length = _end_to_end(members)
+            message = _fresh(dtype, (length // dtype.itemsize + 1,))
+            exchanges.append(Exchange("sum", message))
+            for node, offset in zip(members, offsets, strict=True):
+                self.views[node] = View.dense(message.buffer, dtype, node.dims, offset)
+                outboxes.append((node.inputs[0], self.views[node]))
+
+        if gathers := [node for node in nodes if node.primitive is all_gather_p]:
+            offsets, length = _end_to_end(node.inputs[0] for node in gathers)
+            message = _fresh(_BYTE, (gathers[0].dims[0], padded(length + 1)))
+            exchanges.append(Exchange("gather", message))
+            for node, offset in zip(gathers, offsets, strict=True):
+                row = message.shape[1] // node.dtype.itemsize
+                first = View.dense(message.buffer, node.dtype, node.dims[1:], offset)
+                self.views[node] = replace(first, shape=node.dims, strides=(row, *first.strides))
+                outboxes.append((node.inputs[0], replace(first, offset=offset + self.rank * row)))
+        return exchanges, outboxes
+
+    def _map(self, group: Group) -> None:
+        inside = set(group)
+        operands = list(dict.fromkeys(x for node in group for x in node.inputs if x not in inside))
+        number = {node: at for at, node in enumerate([*operands, *group])}
+        kept = [
+            node
+            for node in group
+            if node in self.fetched
+            or node in self.commits
+            or not inside.issuperset(self.consumers[node])
+        ]
+        instructions = tuple(
+            Instruction(
+                n.primitive, tuple(number[x] for x in n.inputs), n.dtype, tuple(n.attrs.items())
+            )
+            for n in group
+        )
+        formula = Formula(
+            tuple(x.dtype for x in operands), instructions, tuple(number[node] for node in kept)
+        )
+        inputs = [self._view(x) for x in operands]
+        outputs = [self._new_result(node) for node in kept]
+        final = group[-1] in self.commits
+        if final:
+            inputs = [view if view in outputs else self._before_commits(view) for view in inputs]
+        inputs = [view.broadcast_to(group[0].dims) for view in inputs]
+        self._emit(Map(formula, inputs, outputs), final)
+
+    def _single(self, node: Tensor) -> None:
+        primitive, inputs = node.primitive, [self._view(x) for x in node.inputs]
+        if primitive.view is not None:
+            self.views[node] = self._look_at(node, inputs[0])
+        elif primitive.windows is not None:
+            result = self._new_result(node)
+            if sum(view.size for view in inputs) < result.size:
+                with derived_from(node):
+                    zero = constant_p(value=np.zeros((), node.dtype))
+                self._copy(self._view(zero).broadcast_to(node.dims), result)
+            for view, window in zip(inputs, primitive.windows(node), strict=True):
+                self._copy(view, result[window])
+        else:
+            usable = [
+                view
+                if (view.as_matrix() if primitive is matmul_p else view.is_dense)
+                else self._copy_of(view)
+                for view in inputs
+            ]
+            self._emit(Call(node, usable, [self._new_result(node)]))
+
+    def _look_at(self, node: Tensor, operand: View) -> View:
+        assert node.primitive.view is not None
+        if 0 in node.dims:
+            return _fresh(node.dtype, node.dims)
+        if (seen := node.primitive.view(node, operand.strides)) is None:
+            return self._look_at(node, self._copy_of(operand))
+        return replace(operand, shape=node.dims, strides=seen[1], offset=operand.offset + seen[0])
+
+    def _view(self, node: Tensor) -> View:
+        if node not in self.views:
+            self.views[node] = _fresh(node.dtype, node.dims)
+            if node.primitive is not input_p:
+                self.views[node].buffer.owner = node
+        return self.views[node]
+
+    def _new_result(self, node: Tensor) -> View:
+        self.views[node] = self.homes.get(node) or _fresh(node.dtype, node.dims)
+        return self.views[node]
+
+    def _before_commits(self, view: View) -> View:
+        """A view that still shows the old value after the variables have changed."""
+        return self._copy_of(view) if view.buffer in self.overwritten else view
+
+    def _copy_of(self, view: View) -> View:
+        if view not in self.copies:
+            self.copies[view] = _fresh(view.dtype, view.shape)
+            self._copy(view, self.copies[view])
+        return self.copies[view]
+
+    def _copy(self, source: View, target: View) -> None:
+        self._emit(Map(Formula((source.dtype,), (), (0,)), [source], [target]))
+
+    def _emit(self, step: Step, final: bool = False) -> None:
+        if step.outputs[0].size:
+            (self.final_steps if final else self.steps).append(step)
+
+
+def _fresh(dtype: DType, shape: Dims) -> View:
+    return View.dense(Buffer(math.prod(shape) * dtype.itemsize), dtype, shape)
+
+
+def _end_to_end(nodes: Iterable[Tensor]) -> tuple[list[int], int]:
+    """Each value's offset in a message, in its own elements, and the length in bytes."""
+    offsets, length = [], 0
+    for node in nodes:
+        offsets.append(length // node.dtype.itemsize)
+        length += padded(math.prod(node.dims) * node.dtype.itemsize)
+    return offsets, length

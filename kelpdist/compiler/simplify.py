@@ -1,0 +1,107 @@
+"""Simplify: fold constants, drop work that changes nothing, and compute each value once.
+
+Every rule keeps NaN and infinity as they are, which is why ``x * 0`` is left alone.
+"""
+
+import math
+from collections.abc import Callable, Hashable
+
+from kelpdist import ops
+from kelpdist.compiler.bind import Computation
+from kelpdist.graph.primitive import compute, constant_p, derived_from, is_constant
+from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import rewrite
+from kelpdist.ops.broadcasting import broadcast_p
+from kelpdist.ops.reshaping import reshape_p
+
+
+def simplify(computation: Computation) -> Computation:
+    seen: dict[Hashable, Tensor] = {}
+
+    def once(node: Tensor) -> Tensor:
+        if not node.inputs:
+            return node
+        key = node.primitive, tuple(map(_identity, node.inputs)), tuple(sorted(node.attrs.items()))
+        return seen.setdefault(key, node)
+
+    def rule(node: Tensor, operands: list[Tensor]) -> Tensor:
+        if not operands:
+            return node
+        with derived_from(node):
+            if node.primitive.expression is None:
+                return once(_simplest(node.primitive(*operands, **node.attrs)))
+            # Elementwise ops broadcast by themselves, so they can work on the smaller values.
+            small = [x.inputs[0] if x.primitive is broadcast_p else x for x in operands]
+            result = once(_simplest(node.primitive(*small, **node.attrs)))
+            return once(_simplest(broadcast_p(result, shape=node.dims)))
+
+    simplified = computation.with_outputs(rewrite(computation.outputs, rule, {}))
+    updates = {variable: new for variable, new in simplified.updates.items() if new is not variable}
+    return Computation(simplified.results, updates)
+
+
+def _identity(operand: Tensor) -> Hashable:
+    if is_constant(operand) and operand.shape == ():
+        return operand.dtype, operand.attrs["value"].tobytes()
+    return operand
+
+
+def _simplest(node: Tensor) -> Tensor:
+    if node.inputs and all(map(is_constant, node.inputs)) and _worth_folding(node):
+        return constant_p(value=compute(node, [x.attrs["value"] for x in node.inputs]))
+    rule = _RULES.get(node.primitive.name)
+    simpler = rule(node, *node.inputs) if rule else None
+    return node if simpler is None else simpler
+
+
+def _worth_folding(node: Tensor) -> bool:
+    """A plan keeps its constants, so folding must not make them any larger."""
+    if node.primitive.expression is not None:
+        return any(x.shape == node.shape for x in node.inputs)
+    return math.prod(node.dims) <= sum(math.prod(x.dims) for x in node.inputs)
+
+
+def _equals(operand: Tensor, number: float) -> bool:
+    return is_constant(operand) and operand.shape == () and operand.attrs["value"] == number
+
+
+def _without_neutral(number: int, commutes: bool) -> Callable[..., Tensor | None]:
+    def rule(node: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+        return x if _equals(y, number) else y if commutes and _equals(x, number) else None
+
+    return rule
+
+
+def _pow(node: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+    if _equals(y, 2):
+        return ops.square(x)
+    if _equals(y, 3):
+        return ops.square(x) * x
+    return ops.sqrt(x) if _equals(y, 0.5) else x if _equals(y, 1) else None
+
+
+def _where(node: Tensor, condition: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+    return x if _equals(condition, True) else y if _equals(condition, False) else None
+
+
+def _skip_inner(node: Tensor, x: Tensor) -> Tensor | None:
+    """Of two reshapes or two broadcasts in a row, only the last matters."""
+    return node.primitive(x.inputs[0], **node.attrs) if x.primitive is node.primitive else None
+
+
+def _reshape(node: Tensor, x: Tensor) -> Tensor | None:
+    if x.primitive is broadcast_p and math.prod(x.inputs[0].dims) == 1:
+        return broadcast_p(_simplest(reshape_p(x.inputs[0], shape=())), shape=node.dims)
+    return _skip_inner(node, x)
+
+
+_RULES: dict[str, Callable[..., Tensor | None]] = {
+    "add": _without_neutral(0, commutes=True),
+    "subtract": _without_neutral(0, commutes=False),
+    "multiply": _without_neutral(1, commutes=True),
+    "divide": _without_neutral(1, commutes=False),
+    "pow": _pow,
+    "where": _where,
+    "reshape": _reshape,
+    "broadcast": _skip_inner,
+}

@@ -1,0 +1,33 @@
+"""Output that appears once, however many ranks there are. Only ``print`` touches stdout."""
+
+import builtins
+import sys
+import warnings
+from typing import Any
+
+from kelpdist import comm
+from kelpdist.errors import KelpWarning
+from kelpdist.graph.sites import Site
+
+_noticed: set[str] = set()
+
+
+def print(*values: Any, **options: Any) -> None:
+    """Python's ``print``, on rank 0 only. It flushes, since mpirun makes stdout a pipe."""
+    if comm.position().rank == 0:
+        builtins.print(*values, **{"flush": True, **options})
+
+
+def notice(text: str) -> None:
+    print(f"kelpdist: {text}", file=sys.stderr)
+
+
+def notice_once(text: str) -> None:
+    if comm.position().rank == 0 and text not in _noticed:
+        _noticed.add(text)
+        notice(text)
+
+
+def warn(text: str, site: Site) -> None:
+    if comm.position().rank == 0:
+        warnings.warn_explicit(text, KelpWarning, site.file, site.line)

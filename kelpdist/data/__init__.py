@@ -1,0 +1,23 @@
+"""Data sets, samplers and the loader. Each rank loads only the rows that it computes."""
+
+from kelpdist.data.datasets import ArrayDataset
+from kelpdist.data.loader import DataLoader
+from kelpdist.data.mnist import load_fashion_mnist, load_mnist, load_mnist_sample
+from kelpdist.data.samplers import (
+    DecayingBatchSampler,
+    SequentialBatchSampler,
+    ShuffledBatchSampler,
+    WeightedBatchSampler,
+)
+
+__all__ = [
+    "ArrayDataset",
+    "DataLoader",
+    "DecayingBatchSampler",
+    "SequentialBatchSampler",
+    "ShuffledBatchSampler",
+    "WeightedBatchSampler",
+    "load_fashion_mnist",
+    "load_mnist",
+    "load_mnist_sample",
+]

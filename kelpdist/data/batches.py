@@ -1,0 +1,116 @@
+"""The arrays that a loader yields, which load their rows only when it is known which are needed."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from kelpdist import comm, nesting
+from kelpdist.data.sources import Selection, Source
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.layout import share_of
+from kelpdist.graph.shapes import Dims
+
+
+def own_first_row(rows: int) -> int:
+    """A row of a batch that this rank has to load in any case."""
+    return min(share_of(rows, *comm.position()).start, rows - 1)
+
+
+class LazyArray(NDArrayOperatorsMixin):
+    """One field of a batch.
+
+    Fed as it is, it loads only this rank's rows. Asking for its length, shape or type keeps it
+    so. Any other use loads all rows, and it then acts as that ordinary array.
+    """
+
+    def __init__(self, source: Source, selection: Selection, column: int) -> None:
+        self._source, self._selection, self._column = source, selection, column
+        self._array: Array | None = None
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._array is not None
+
+    @property
+    def indices(self) -> Array:
+        """The numbers of the batch's examples in the data set."""
+        return self._selection.indices
+
+    def origin(self) -> str:
+        """Equal on ranks on which equal indices mean equal rows."""
+        return f"{self._source.fingerprint}/{self._column}"
+
+    def rows(self, part: range) -> Array:
+        return self._source.read(self._selection, self._column, part)
+
+    def select(self, indices: Array) -> None:
+        """Make this, and the batch's other fields, stand for other examples."""
+        if not np.array_equal(indices, self.indices):
+            self._selection.indices = indices
+            self._selection.examples.clear()
+
+    def _whole(self) -> Array:
+        if self._array is None:
+            self._array = self.rows(range(len(self)))
+        return self._array
+
+    def _sample(self) -> Array:
+        first = own_first_row(len(self))
+        return self.rows(range(first, first + 1)) if self._array is None else self._array
+
+    def __len__(self) -> int:
+        return len(self.indices if self._array is None else self._array)
+
+    @property
+    def shape(self) -> Dims:
+        return (len(self), *self._sample().shape[1:])
+
+    @property
+    def ndim(self) -> int:
+        return self._sample().ndim
+
+    @property
+    def dtype(self) -> DType:
+        return self._sample().dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._whole(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(getattr(each, "__array_ufunc__", True) is None for each in inputs):
+            return NotImplemented
+        return getattr(ufunc, method)(*_loaded(inputs), **_loaded(options))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and not name.startswith("__dlpack"):
+            raise AttributeError(name)
+        return getattr(self._whole(), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._whole()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._whole()[key] = value
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._whole())
+
+    def __bool__(self) -> bool:
+        return bool(self._whole())
+
+    def __repr__(self) -> str:
+        return repr(self._whole())
+
+    def __str__(self) -> str:
+        return str(self._whole())
+
+    def __reduce__(self) -> Any:
+        """Copies are plain arrays, and do not drag the data set along."""
+        return np.array, (self._whole(),)
+
+
+def _loaded(arguments: Any) -> Any:
+    plain = (x._whole() if isinstance(x, LazyArray) else x for x in nesting.leaves(arguments))
+    return nesting.rebuild(arguments, plain)

@@ -1,0 +1,56 @@
+"""What a data set is, and how ranks tell whether they hold the same one."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import numpy as np
+import xxhash
+
+from kelpdist.errors import DataError
+from kelpdist.graph.dtypes import Array
+
+
+class Dataset(Protocol):
+    """Any object that has a length and gives an example for each index, as in PyTorch."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+class ArrayDataset:
+    """Arrays with one row an example. An example is the tuple of its rows, even of just one."""
+
+    def __init__(self, *arrays: Any) -> None:
+        self.arrays = tuple(np.asarray(array) for array in arrays)
+        if len({array.shape[:1] for array in self.arrays}) != 1 or not self.arrays[0].ndim:
+            raise DataError(
+                "ArrayDataset needs arrays with the same number of rows, got the shapes "
+                f"{[array.shape for array in self.arrays]}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.arrays[0])
+
+    def __getitem__(self, index: Any) -> tuple[Any, ...]:
+        return tuple(array[index] for array in self.arrays)
+
+
+def spread_over(count: int, samples: int = 16) -> list[int]:
+    """A few indices, evenly spaced from the first to the last."""
+    return sorted(set(np.linspace(0, count - 1, min(count, samples)).astype(int).tolist()))
+
+
+def fingerprint(arrays: Iterable[Array]) -> str:
+    hasher = xxhash.xxh3_64()
+    for array in arrays:
+        hasher.update(f"{array.dtype}{array.shape}".encode())
+        if array.dtype.kind == "O":
+            hasher.update(repr(array.tolist()).encode())
+            continue
+        # In pieces, so that a strided or memory-mapped array is never copied whole.
+        rows = np.atleast_1d(array)
+        step = max(1, 2**22 * len(rows) // max(1, rows.nbytes))
+        for start in range(0, len(rows), step):
+            hasher.update(np.ascontiguousarray(rows[start : start + step]).view(np.uint8).data)
+    return hasher.hexdigest()

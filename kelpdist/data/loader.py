@@ -1,0 +1,96 @@
+"""The loader: batches from a data set, in the order that a sampler gives."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from kelpdist.data.batches import LazyArray, own_first_row
+from kelpdist.data.datasets import Dataset
+from kelpdist.data.samplers import SequentialBatchSampler, ShuffledBatchSampler
+from kelpdist.data.sources import Selection, open_source
+from kelpdist.errors import ArgumentError, DataError
+from kelpdist.graph.dtypes import Array
+
+
+class DataLoader:
+    """Iterates over batches. Each has ``batch_size`` rows in all, on any number of ranks.
+
+    A batch is nested as the data set's examples are, so ``for xs, ys in loader`` works for
+    examples ``(x, y)``. With ``shuffle``, each pass takes a new order. The last batch is short
+    unless ``drop_last`` leaves it out. ``batch_sampler``, any iterable of index lists, replaces
+    those three arguments.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        *,
+        batch_sampler: Iterable[Sequence[int]] | None = None,
+        drop_last: bool = False,
+    ) -> None:
+        if not hasattr(dataset, "__getitem__") or not hasattr(dataset, "__len__"):
+            raise ArgumentError(
+                f"A data set needs __getitem__ and __len__, which {type(dataset).__name__} lacks. "
+                "For arrays, use kd.data.ArrayDataset(x, y)."
+            )
+        if batch_sampler is None:
+            sampler = ShuffledBatchSampler if shuffle else SequentialBatchSampler
+            size = 1 if batch_size is None else batch_size
+            batch_sampler = sampler(len(dataset), size, drop_last=drop_last)
+        elif batch_size is not None or shuffle or drop_last:
+            raise ArgumentError(
+                "A batch_sampler decides the batches alone. Leave out batch_size, shuffle and "
+                "drop_last."
+            )
+        self.dataset, self.batch_sampler = dataset, batch_sampler
+        self._source = open_source(dataset)
+        self._was_iterated = False
+
+    def __len__(self) -> int:
+        """The number of batches in the coming pass."""
+        if not isinstance(self.batch_sampler, Sized):
+            raise TypeError(f"The batch sampler {type(self.batch_sampler).__name__} has no length.")
+        return len(self.batch_sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._was_iterated and isinstance(self.batch_sampler, Iterator):
+            first = list(itertools.islice(self.batch_sampler, 1))
+            if not first:
+                raise DataError(
+                    "The batch sampler is an iterator, and an earlier pass used it up. Pass a "
+                    "list, or an object whose __iter__ starts a new epoch."
+                )
+            return self._batches(itertools.chain(first, self.batch_sampler))
+        self._was_iterated = True
+        return self._batches(iter(self.batch_sampler))
+
+    def _batches(self, index_lists: Iterator[Sequence[int]]) -> Iterator[Any]:
+        self._source.start_epoch()
+        for indices in index_lists:
+            if len(checked := self._checked(indices)):
+                yield self._batch(Selection(checked))
+
+    def _batch(self, selection: Selection) -> Any:
+        fields = (LazyArray(self._source, selection, column) for column in itertools.count())
+        return self._source.arrange(selection, own_first_row(len(selection.indices)), fields)
+
+    def _checked(self, indices: Any) -> Array:
+        listed = np.asarray(
+            indices if isinstance(indices, Sized) or np.isscalar(indices) else [*indices]
+        )
+        if listed.ndim != 1 or (listed.size and listed.dtype.kind not in "iu"):
+            raise DataError(
+                f"A batch sampler must yield lists of whole numbers, but it gave {indices!r:.60}."
+            )
+        count = len(self.dataset)
+        outside = (listed < -count) | (listed >= count)
+        if outside.any():
+            raise DataError(
+                f"The batch sampler gave the index {listed[outside][0]}, but the data set has "
+                f"{count} examples."
+            )
+        return listed.astype(np.int64) % max(count, 1)

@@ -1,0 +1,144 @@
+"""MNIST, Fashion-MNIST, and the sample of MNIST that ships with kelpdist.
+
+Each loader returns ``(train_images, train_labels), (test_images, test_labels)``, ready to feed:
+images are float32 in [0, 1] of shape (N, 784), or (N, 28, 28, 1) with ``flatten=False``, and
+labels are int64 of shape (N,).
+"""
+
+import os
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from kelpdist import files
+from kelpdist.data.download import download
+from kelpdist.data.idx import read_idx
+from kelpdist.errors import DataError
+from kelpdist.graph.dtypes import Array
+
+Split: TypeAlias = tuple[Array, Array]
+Folder: TypeAlias = str | os.PathLike[str] | None
+
+FILES = (
+    "train-images-idx3-ubyte.gz",
+    "train-labels-idx1-ubyte.gz",
+    "t10k-images-idx3-ubyte.gz",
+    "t10k-labels-idx1-ubyte.gz",
+)
+
+
+class Publication(NamedTuple):
+    name: str
+    mirrors: tuple[str, ...]
+    checksums: tuple[str, ...]
+
+
+MNIST = Publication(
+    "mnist",
+    (
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        "https://storage.googleapis.com/cvdf-datasets/mnist/",
+    ),
+    (
+        "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+        "d53e105ee54ea40749a09fcbcd1e9432",
+        "9fb629c4189551a2d022fa330f9573f3",
+        "ec29112dd5afa0611ce80d1b7f02629c",
+    ),
+)
+FASHION_MNIST = Publication(
+    "fashion-mnist",
+    (
+        "https://storage.googleapis.com/tensorflow/tf-keras-datasets/",
+        "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+    ),
+    (
+        "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+        "25c81989df183df01b3e8a0aad5dffbe",
+        "bef4ecab320f06d8554ea6380940ec79",
+        "bb300cfdad3c16e7a12a480ee83cd310",
+    ),
+)
+
+
+def load_mnist(data_dir: Folder = None, *, flatten: bool = True) -> tuple[Split, Split]:
+    """60,000 training and 10,000 test digits.
+
+    The files are looked for in ``data_dir``, ``$KELPDIST_DATA/mnist`` and the user's cache. If
+    they are in none of these, they are downloaded, to ``data_dir`` or else the cache.
+    """
+    return _read(_locate(MNIST, data_dir), flatten)
+
+
+def load_fashion_mnist(data_dir: Folder = None, *, flatten: bool = True) -> tuple[Split, Split]:
+    """60,000 training and 10,000 test pictures of clothes, found as ``load_mnist`` finds its."""
+    return _read(_locate(FASHION_MNIST, data_dir), flatten)
+
+
+def load_mnist_sample(*, flatten: bool = True) -> tuple[Split, Split]:
+    """4,000 training and 1,000 test digits, from MNIST's training set. It needs no download."""
+    return _read([Path(__file__).with_name("mnist_sample") / name for name in FILES], flatten)
+
+
+def _locate(publication: Publication, data_dir: Folder) -> list[Path]:
+    cache = files.cache_folder() / "data" / publication.name
+    folders = []
+    if data_dir is not None:
+        folders += [Path(data_dir).expanduser() / publication.name, Path(data_dir).expanduser()]
+    if shared := os.environ.get("KELPDIST_DATA"):
+        folders.append(Path(shared).expanduser() / publication.name)
+    for folder in [*folders, cache]:
+        if len(found := _present(folder)) == len(FILES):
+            return list(found.values())
+
+    # Both sets use the same file names, so a new download gets a folder of its own.
+    target = cache if data_dir is None else folders[1] if _present(folders[1]) else folders[0]
+    present = _present(target)
+    checksums = dict(zip(FILES, publication.checksums, strict=True))
+    missing = {name: checksums[name] for name in FILES if name not in present}
+    try:
+        download(target, missing, publication.mirrors)
+    except DataError as error:
+        raise DataError(
+            f"Found no {publication.name} in {', '.join(map(str, [*folders, cache]))}, and could "
+            f"not download it: {error}.\nOn a machine that is online, fetch {', '.join(missing)} "
+            f"from {publication.mirrors[0]} and put them in {target}."
+        ) from None
+    return list(_present(target).values())
+
+
+def _present(folder: Path) -> dict[str, Path]:
+    """The files that a folder has, also unpacked, or named as some archivers name them."""
+    found = {}
+    for name in FILES:
+        plain = name.removesuffix(".gz")
+        spellings = (folder / each for each in (name, plain, plain.replace("-idx", ".idx")))
+        if path := next(filter(os.path.isfile, spellings), None):
+            found[name] = path
+    return found
+
+
+def _read(paths: list[Path], flatten: bool) -> tuple[Split, Split]:
+    return _split(paths[0], paths[1], flatten), _split(paths[2], paths[3], flatten)
+
+
+def _split(image_path: Path, label_path: Path, flatten: bool) -> Split:
+    images, labels = read_idx(image_path), read_idx(label_path)
+    if images.shape[1:] != (28, 28) or images.dtype != np.uint8 or not len(images):
+        raise DataError(
+            f"{image_path} should hold 28×28 images of bytes, but holds {images.dtype} of shape "
+            f"{images.shape}. Replace it with the right file."
+        )
+    if labels.shape != images.shape[:1]:
+        raise DataError(
+            f"{label_path} should hold one label for each of the {len(images)} images in "
+            f"{image_path.name}, but has the shape {labels.shape}. Replace it with the right file."
+        )
+    if (bad := np.flatnonzero(~np.isin(labels, range(10)))).size:
+        raise DataError(
+            f"{label_path}: label {labels[bad[0]]} of example {bad[0]} is out of range, as the "
+            "classes are 0 to 9. Replace it with the right file."
+        )
+    pixels = np.divide(images, 255, dtype=np.float32)
+    return pixels.reshape((-1, 784) if flatten else (-1, 28, 28, 1)), labels.astype(np.int64)

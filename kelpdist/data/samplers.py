@@ -1,0 +1,126 @@
+"""Batch samplers. Each pass over one is an epoch, whose order follows from the seed and its number.
+
+``source`` is a data set or its length. Without a ``seed``, one is derived from ``kd.set_seed``.
+"""
+
+import math
+from collections.abc import Iterator, Sized
+from typing import Any
+
+import numpy as np
+
+from kelpdist import checks
+from kelpdist.errors import ArgumentError
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.graph import get_default_graph
+
+
+class SequentialBatchSampler:
+    """Every example once, in order."""
+
+    def __init__(self, source: Sized | int, batch_size: int, *, drop_last: bool = False) -> None:
+        count = len(source) if isinstance(source, Sized) else source
+        self.count = checks.whole_number("The number of examples", count, minimum=0)
+        self.batch_size = checks.whole_number("batch_size", batch_size)
+        self.drop_last = drop_last
+        self.epoch = 0  # The number of the coming pass.
+
+    def order(self, epoch: int) -> Array:
+        return np.arange(self.count)
+
+    def batch_size_at(self, epoch: int) -> int:
+        return self.batch_size
+
+    def _starts(self, epoch: int) -> range:
+        size = self.batch_size_at(epoch)
+        return range(0, self.count - (size - 1 if self.drop_last else 0), size)
+
+    def __len__(self) -> int:
+        return len(self._starts(self.epoch))
+
+    def __iter__(self) -> Iterator[list[int]]:
+        # As this is a generator, an iterator that is made and never used costs no epoch.
+        order, starts = self.order(self.epoch), self._starts(self.epoch)
+        self.epoch += 1
+        for start in starts:
+            yield order[start : start + starts.step].tolist()
+
+
+class ShuffledBatchSampler(SequentialBatchSampler):
+    """Every example once, in a new order each epoch."""
+
+    def __init__(
+        self,
+        source: Sized | int,
+        batch_size: int,
+        *,
+        drop_last: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(source, batch_size, drop_last=drop_last)
+        if seed is None:
+            seed = get_default_graph().random.draw("samplers")
+        self.seed = checks.whole_number("seed", seed, minimum=0)
+
+    def generator(self, epoch: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, epoch])
+
+    def order(self, epoch: int) -> Array:
+        return self.generator(epoch).permutation(self.count)
+
+
+class WeightedBatchSampler(ShuffledBatchSampler):
+    """``num_samples`` draws an epoch (one for each weight, by default), in proportion to weight."""
+
+    def __init__(
+        self,
+        weights: Any,
+        batch_size: int,
+        *,
+        num_samples: int | None = None,
+        replacement: bool = True,
+        drop_last: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        weights = np.asarray(weights, np.float64)
+        if weights.ndim != 1 or (weights < 0).any() or not 0 < weights.sum() < math.inf:
+            raise ArgumentError(
+                "weights must be finite numbers, one an example: none negative, and not all 0."
+            )
+        count = len(weights) if num_samples is None else num_samples
+        super().__init__(count, batch_size, drop_last=drop_last, seed=seed)
+        if not replacement and self.count > np.count_nonzero(weights):
+            raise ArgumentError(
+                f"Cannot draw {self.count} examples without replacement from the "
+                f"{np.count_nonzero(weights)} that have a weight. Lower num_samples."
+            )
+        self.probabilities, self.replacement = weights / weights.sum(), replacement
+
+    def order(self, epoch: int) -> Array:
+        population = len(self.probabilities)
+        return self.generator(epoch).choice(
+            population, self.count, self.replacement, self.probabilities
+        )
+
+
+class DecayingBatchSampler(ShuffledBatchSampler):
+    """Every example once, in batches of ``ceil(batch_size * exp(-rate * epoch))``, from epoch 0."""
+
+    def __init__(
+        self,
+        source: Sized | int,
+        batch_size: int,
+        rate: float,
+        *,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(source, batch_size, drop_last=drop_last, seed=seed)
+        self.rate, self.shuffle = checks.non_negative("rate", rate), shuffle
+
+    def order(self, epoch: int) -> Array:
+        return super().order(epoch) if self.shuffle else np.arange(self.count)
+
+    def batch_size_at(self, epoch: int) -> int:
+        return max(1, math.ceil(self.batch_size * math.exp(-self.rate * epoch)))

@@ -1,0 +1,107 @@
+"""How the rows of a batch are read from a data set, a column at a time."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kelpdist import nesting
+from kelpdist.data.datasets import ArrayDataset, Dataset, fingerprint, spread_over
+from kelpdist.errors import DataError
+from kelpdist.graph.dtypes import Array
+
+
+class Selection:
+    """The examples that make up one batch, and those of them that were read already."""
+
+    def __init__(self, indices: Array) -> None:
+        self.indices = indices
+        self.examples: dict[int, list[Array]] = {}
+
+
+class Source:
+    """Reads an example at a time. A column is a leaf of an example's tuples and dicts."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self._template: Any = None
+        self._columns = 0
+
+    def start_epoch(self) -> None:
+        pass
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Reading every example would cost an epoch, and a few give a reshuffled set away."""
+        count = len(self.dataset)
+        examples = (self._example(index) for index in spread_over(count))
+        return f"{count}:{fingerprint(column for example in examples for column in example)}"
+
+    def arrange(self, batch: Selection, position: int, columns: Iterator[Any]) -> Any:
+        """Nest the columns as an example is. To learn how, read the one at ``position``."""
+        if not self._columns:
+            self.read(batch, 0, range(position, position + 1))
+        return nesting.rebuild(self._template, columns, _is_list)
+
+    def read(self, batch: Selection, column: int, part: range) -> Array:
+        for position in part:
+            if position not in batch.examples:
+                batch.examples[position] = self._example(int(batch.indices[position]))
+        rows = [batch.examples[position][column] for position in part]
+        for position, row in zip(part, rows, strict=True):
+            if row.shape != rows[0].shape:
+                raise DataError(
+                    f"Examples {batch.indices[part[0]]} and {batch.indices[position]} have the "
+                    f"shapes {rows[0].shape} and {row.shape} in field {column}, so they cannot "
+                    "share a batch. Pad or resize them in __getitem__."
+                )
+        return np.stack(rows)
+
+    def _example(self, index: int) -> list[Array]:
+        example = self.dataset[index]
+        # As in PyTorch, an example that is a list holds fields. Any list inside it is an array.
+        example = tuple(example) if isinstance(example, list) else example
+        fields = nesting.leaves(example, _is_list)
+        if not self._columns:
+            self._template, self._columns = example, len(fields)
+        if len(fields) != self._columns or not fields:
+            raise DataError(
+                f"Example {index} has {len(fields)} fields, where {self._columns or 'some'} were "
+                "expected. __getitem__ must return the same fields for every example."
+            )
+        return [np.array(field) for field in fields]
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list)
+
+
+class ArraySource(Source):
+    """Reads all of a column's rows in one go."""
+
+    dataset: ArrayDataset
+
+    def start_epoch(self) -> None:
+        self.__dict__.pop("fingerprint", None)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """All the data, once; and a few rows each epoch, in case they were shuffled in place."""
+        return self._of_everything + fingerprint(self.dataset[spread_over(len(self.dataset), 64)])
+
+    @functools.cached_property
+    def _of_everything(self) -> str:
+        return fingerprint(self.dataset.arrays)
+
+    def arrange(self, batch: Selection, position: int, columns: Iterator[Any]) -> Any:
+        return tuple(next(columns) for _ in self.dataset.arrays)
+
+    def read(self, batch: Selection, column: int, part: range) -> Array:
+        return self.dataset.arrays[column][batch.indices[part.start : part.stop]]
+
+
+def open_source(dataset: Dataset) -> Source:
+    # A subclass may have its own __getitem__, which must not be passed by.
+    is_plain = type(dataset).__getitem__ is ArrayDataset.__getitem__
+    return ArraySource(dataset) if is_plain else Source(dataset)

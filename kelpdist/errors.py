@@ -1,0 +1,53 @@
+"""What kelpdist raises. Each message names the cause and the fix."""
+
+
+class KelpError(Exception):
+    """Base of every error that bad input or a bad set-up can cause."""
+
+
+class ArgumentError(KelpError, ValueError):
+    """An argument, a flag or a setting has a value that makes no sense."""
+
+
+class ShapeError(KelpError, ValueError):
+    """Shapes do not fit together."""
+
+
+class DTypeError(KelpError, TypeError):
+    """Number types do not fit together, or an op does not take the type it was given."""
+
+
+class GraphError(KelpError, ValueError):
+    """The graph cannot do what was asked of it."""
+
+
+class FeedError(KelpError, ValueError):
+    """A feed is missing, or does not fit the tensor it is meant for."""
+
+
+class OutOfRangeError(KelpError, ValueError):
+    """A label or an index lies outside the range it selects from."""
+
+
+class PlacementError(KelpError):
+    """Under ``strict=True``, an op cannot be split between the ranks."""
+
+
+class RankError(KelpError):
+    """The ranks of a job cannot start, or disagree about what to do next."""
+
+
+class DeviceError(KelpError):
+    """A device is unknown or cannot be used."""
+
+
+class DataError(KelpError):
+    """A data set is missing, damaged or malformed."""
+
+
+class UnsupportedError(KelpError):
+    """The request is understood, but kelpdist does not implement it."""
+
+
+class KelpWarning(UserWarning):
+    """The result is right, but something deserves a look."""

@@ -1,0 +1,168 @@
+"""The primitive record: all that the engine knows about one op, in one place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from kelpdist.errors import DTypeError, GraphError, KelpError, ShapeError
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.graph import get_default_graph
+from kelpdist.graph.layout import SplitRule
+from kelpdist.graph.shapes import Dims, Shape, UnknownRank
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import topological
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+# (gradient of the result, the node, an operand's position) -> that operand's gradient
+GradientRule: TypeAlias = Callable[[Tensor, Tensor, int], Tensor | None]
+# (the node, its operand's strides) -> (offset, strides) of the result, or None if it needs a copy
+ViewRule: TypeAlias = Callable[[Tensor, Dims], tuple[int, Dims] | None]
+
+
+def _dtype_of_first(*inputs: Tensor, **attrs: Any) -> DType:
+    return inputs[0].dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    """An op and its rules. Calling it adds a node to the graph.
+
+    ``shape`` and ``dtype`` take the operand tensors and the attributes. They run when the graph
+    is built, and again with every size known when it is bound to feeds. By then a node must
+    ``lower`` to others or be one that can ``compute``. An attribute called ``shape`` is always
+    the shape of the result.
+    """
+
+    name: str
+    shape: Callable[..., Shape | None]
+    dtype: Callable[..., DType] = _dtype_of_first
+    gradient: GradientRule | None = None
+    # The numpy implementation, from operand arrays and attributes: the oracle for all back ends.
+    compute: Callable[..., Any] | None = None
+    # Rewrites a bound node in terms of simpler ones, or returns None to keep it.
+    lower: Callable[[Tensor], Tensor | None] | None = None
+    # Operands from this position on are integers that decide a shape. Binding evaluates them.
+    static_from: int | None = None
+    # For elementwise ops, C and OpenCL text with operands {0}, {1}, ... and the result's {type}.
+    expression: str | None = None
+    # Without a split rule the op runs whole on every rank, which is right but no faster.
+    split: SplitRule | None = None
+    # "jointly", like a sum; or in one operand at a time, like a product, at these positions.
+    linear: Literal["jointly"] | tuple[int, ...] = ()
+    # For ops that only look at their operand's memory in another way.
+    view: ViewRule | None = None
+    # For ops that only copy: where in the result each operand goes. The rest is zero.
+    windows: Callable[[Tensor], Sequence[tuple[slice, ...]]] | None = None
+
+    def __post_init__(self) -> None:
+        if PRIMITIVES.setdefault(self.name, self) is not self:
+            raise GraphError(f"There already is a primitive called {self.name!r}.")
+
+    def __call__(self, *inputs: Tensor, name: str | None = None, **attrs: Any) -> Tensor:
+        origin = _origin.get()
+        if origin is not None and origin.bound:
+            return self._bind(inputs, attrs, origin.node)
+        # Constants are made on the fly, so only the other operands tell which graph is meant.
+        graph = next((each.graph for each in inputs if not is_constant(each)), get_default_graph())
+        site = origin.node.site if origin else user_site()
+        node = Tensor(
+            self, inputs, attrs, None, _UNSET, graph, graph.unique_name(name or self.name), site
+        )
+        self._infer(node)
+        graph.tensors[node.name] = node
+        return node
+
+    def _bind(self, inputs: tuple[Tensor, ...], attrs: dict[str, Any], origin: Tensor) -> Tensor:
+        if self.static_from is not None:
+            static = map(_folded, inputs[self.static_from :])
+            inputs = (*inputs[: self.static_from], *static)
+        node = Tensor(self, inputs, attrs, None, _UNSET, origin.graph, origin.name, origin.site)
+        self._infer(node)
+        lowered = self.lower(node) if self.lower else None
+        return node if lowered is None else lowered
+
+    def _infer(self, node: Tensor) -> None:
+        try:
+            node.dtype = self.dtype(*node.inputs, **node.attrs)
+            node.shape = self.shape(*node.inputs, **node.attrs)
+        except UnknownRank:
+            pass
+        except (ShapeError, DTypeError) as error:
+            raise located(error, node) from None
+
+
+_UNSET: DType = np.dtype("V")
+
+constant_p = Primitive(
+    "constant",
+    shape=lambda value: value.shape,
+    dtype=lambda value: value.dtype,
+    compute=lambda value: value,
+)
+
+
+def is_constant(node: Tensor) -> bool:
+    return node.primitive is constant_p
+
+
+def located(error: KelpError, node: Tensor) -> KelpError:
+    """The same error, led by the node's name and the user's line."""
+    return type(error)(f"In {node.label}: {error}")
+
+
+def compute(node: Tensor, operands: Sequence[Array]) -> Array:
+    """Run a bound node's numpy implementation."""
+    if node.primitive.compute is None:
+        raise GraphError(f"{node.label} has no value before the step runs.")
+    try:
+        with np.errstate(all="ignore"):
+            return np.asarray(node.primitive.compute(*operands, **node.attrs), node.dtype)
+    except KelpError as error:
+        raise located(error, node) from None
+
+
+def evaluate(output: Tensor) -> Array:
+    """The value of a bound node that depends on constants alone."""
+    values: dict[Tensor, Array] = {}
+    for node in topological([output]):
+        values[node] = compute(node, [values[operand] for operand in node.inputs])
+    return values[output]
+
+
+def _folded(operand: Tensor) -> Tensor:
+    try:
+        return operand if is_constant(operand) else constant_p(value=evaluate(operand))
+    except GraphError as error:
+        raise GraphError(
+            f"{operand.label} decides a shape, but {error} "
+            "Compute shapes from constants, other shapes and fed integers."
+        ) from None
+
+
+class _Origin(NamedTuple):
+    node: Tensor
+    bound: bool
+
+
+_origin: ContextVar[_Origin | None] = ContextVar("origin", default=None)
+
+
+@contextmanager
+def derived_from(node: Tensor, *, bound: bool = True) -> Iterator[None]:
+    """Build nodes on behalf of ``node``, so that messages about them point to its line.
+
+    Bound nodes have known sizes, are lowered as they are made, and stay out of the user's graph.
+    """
+    token = _origin.set(_Origin(node, bound))
+    try:
+        yield
+    finally:
+        _origin.reset(token)

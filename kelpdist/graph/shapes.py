@@ -1,0 +1,107 @@
+"""Arithmetic on shapes, in which ``None`` is a size that only the feeds will tell."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from kelpdist.errors import ShapeError
+
+Shape: TypeAlias = tuple[int | None, ...]
+Dims: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+class UnknownRank(ShapeError):
+    """Not even the number of axes is known. In a shape rule, this leaves the result open too."""
+
+
+class ShapeList(tuple[int | None, ...]):
+    """A shape as TensorFlow's ``get_shape()`` returns it."""
+
+    def as_list(self) -> list[int | None]:
+        return list(self)
+
+    @property
+    def ndims(self) -> int:
+        return len(self)
+
+
+def as_shape(sizes: Iterable[int | None] | int) -> Shape:
+    listed = list(sizes) if isinstance(sizes, Iterable) else [sizes]
+    for size in listed:
+        if size is not None and (not isinstance(size, numbers.Integral) or size < 0):
+            raise ShapeError(
+                f"{sizes!r} is not a shape. Each size is a whole number of at least 0, "
+                "or None for one that the feeds decide."
+            )
+    return tuple(None if size is None else int(size) for size in listed)
+
+
+def element_count(shape: Iterable[int | None]) -> int | None:
+    count = 1
+    for size in shape:
+        if size is None:
+            return None
+        count *= size
+    return count
+
+
+def compatible(first: Shape | None, second: Shape | None) -> bool:
+    if first is None or second is None:
+        return True
+    return len(first) == len(second) and all(
+        a is None or b is None or a == b for a, b in zip(first, second, strict=True)
+    )
+
+
+def merge(first: Shape, second: Shape) -> Shape:
+    """All that two descriptions of one shape tell together."""
+    if not compatible(first, second):
+        raise ShapeError(f"the shapes {first} and {second} must be the same.")
+    return tuple(b if a is None else a for a, b in zip(first, second, strict=True))
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    if all(shape == shapes[0] for shape in shapes):
+        return shapes[0]
+    rank = max(map(len, shapes))
+    result: list[int | None] = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        decided = set(sizes) - {1, None}
+        if len(decided) > 1:
+            raise ShapeError(
+                f"the shapes {' and '.join(map(str, shapes))} do not broadcast. "
+                "Counted from the right, sizes must be equal or 1."
+            )
+        result.append(decided.pop() if decided else None if None in sizes else 1)
+    return tuple(result)
+
+
+def as_axes(axis: Axes) -> tuple[int, ...] | None:
+    if axis is None:
+        return None
+    listed = list(axis) if isinstance(axis, Iterable) else [axis]
+    if not all(isinstance(each, numbers.Integral) for each in listed):
+        raise ShapeError(f"An axis is a whole number, got {axis!r}.")
+    return tuple(map(int, listed))
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"there is no axis {axis} in a tensor of {rank} axes.")
+    return axis % rank
+
+
+def normalize_axes(axes: Sequence[int] | None, rank: int) -> tuple[int, ...]:
+    """The axes counted from the left, in order. ``None`` means all of them."""
+    if axes is None:
+        return tuple(range(rank))
+    normalized = sorted(normalize_axis(axis, rank) for axis in axes)
+    if len(set(normalized)) < len(normalized):
+        raise ShapeError(f"the axes {tuple(axes)} name one axis twice.")
+    return tuple(normalized)
+
+
+def with_size(shape: Dims, axis: int, *sizes: int) -> Dims:
+    """``shape`` with one axis replaced by any number of others."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])

@@ -1,0 +1,157 @@
+"""The node of a graph. The same class serves the user's graph and every compiler pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, cast
+
+from kelpdist.errors import GraphError
+from kelpdist.graph.dtypes import DType
+from kelpdist.graph.shapes import Dims, Shape, ShapeList, UnknownRank
+from kelpdist.graph.sites import Site
+
+if TYPE_CHECKING:
+    from kelpdist.graph.graph import Graph
+    from kelpdist.graph.primitive import Primitive
+
+
+class Runner(Protocol):
+    def run(self, fetches: Any, feed_dict: Any = None) -> Any: ...
+
+
+default_session: ContextVar[Runner | None] = ContextVar("session", default=None)
+
+# The functions behind Python's operators. `kelpdist.ops` fills this in, as it stands above us.
+OPERATORS: dict[str, Callable[..., Tensor]] = {}
+
+
+def _unary(name: str) -> Callable[[Tensor], Tensor]:
+    return lambda self: OPERATORS[name](self)
+
+
+def _binary(name: str) -> Callable[[Tensor, Any], Tensor]:
+    return lambda self, other: OPERATORS[name](self, other)
+
+
+def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:
+    return lambda self, other: OPERATORS[name](other, self)
+
+
+class Tensor:
+    """A value that a session can compute: one primitive applied to other tensors.
+
+    ``shape`` is ``None`` if even the number of axes is unknown. Tensors compare and hash by
+    identity, so that they can be the keys of a feed dict; use ``kd.equal`` for their values.
+    """
+
+    __slots__ = ("attrs", "dtype", "graph", "inputs", "name", "primitive", "shape", "site")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        inputs: tuple[Tensor, ...],
+        attrs: dict[str, Any],
+        shape: Shape | None,
+        dtype: DType,
+        graph: Graph,
+        name: str,
+        site: Site,
+    ) -> None:
+        self.primitive = primitive
+        self.inputs = inputs
+        self.attrs = attrs
+        self.shape = shape
+        self.dtype = dtype
+        self.graph = graph
+        self.name = name
+        self.site = site
+
+    @property
+    def sizes(self) -> Shape:
+        """The shape, for code that needs the number of axes to be known."""
+        if self.shape is None:
+            raise UnknownRank(
+                f"The number of axes of {self.label} is unknown. Give its placeholders a shape."
+            )
+        return self.shape
+
+    @property
+    def dims(self) -> Dims:
+        """The shape, for code that runs after binding, when every size is known."""
+        return cast(Dims, self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def label(self) -> str:
+        """How messages refer to this tensor."""
+        return f"'{self.name}' ({self.site})"
+
+    @property
+    def op(self) -> Tensor:
+        """TensorFlow tells an op from its output; here they are one."""
+        return self
+
+    @property
+    def T(self) -> Tensor:
+        return OPERATORS["transpose"](self)
+
+    def get_shape(self) -> ShapeList:
+        return ShapeList(self.sizes)
+
+    def eval(self, feed_dict: Any = None, session: Runner | None = None) -> Any:
+        """Compute this tensor in ``session``, or in the one whose ``with`` block we are in."""
+        session = session or default_session.get()
+        if session is None:
+            raise GraphError(
+                f"There is no default session to run {self.label} in. "
+                "Call it inside `with Session():`, or pass session=."
+            )
+        return session.run(self, feed_dict)
+
+    def run(self, feed_dict: Any = None, session: Runner | None = None) -> None:
+        self.eval(feed_dict, session)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} '{self.name}' shape={self.shape} dtype={self.dtype}>"
+
+    def __bool__(self) -> NoReturn:
+        raise GraphError(
+            f"{self.label} has no value until a session runs it, so Python cannot branch on it. "
+            "Use kd.where, or test `is not None`."
+        )
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise GraphError(
+            f"{self.label} has no value until a session runs it, so numpy cannot use it. "
+            "Use kelpdist's ops on tensors, or fetch it with Session.run."
+        )
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.shape or self.shape[0] is None:
+            raise GraphError(f"Cannot iterate over {self.label}, whose shape is {self.shape}.")
+        return (self[row] for row in range(self.shape[0]))
+
+    __array_ufunc__ = None  # Makes `array * tensor` come to `__rmul__`.
+
+    __getitem__ = _binary("index")
+    __neg__ = _unary("negative")
+    __abs__ = _unary("abs")
+    __invert__ = _unary("logical_not")
+    __lt__ = _binary("less")
+    __le__ = _binary("less_equal")
+    __gt__ = _binary("greater")
+    __ge__ = _binary("greater_equal")
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _binary("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _binary("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _binary("floordiv"), _reflected("floordiv")
+    __mod__, __rmod__ = _binary("mod"), _reflected("mod")
+    __pow__, __rpow__ = _binary("pow"), _reflected("pow")
+    __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
+    __and__, __rand__ = _binary("logical_and"), _reflected("logical_and")
+    __or__, __ror__ = _binary("logical_or"), _reflected("logical_or")

@@ -1,0 +1,51 @@
+"""Walks over graphs. None recurses, since an unrolled network is thousands of nodes deep."""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
+
+from kelpdist.graph.tensor import Tensor
+
+
+def topological(outputs: Iterable[Tensor], leaves: Container[Tensor] = ()) -> list[Tensor]:
+    """All that the outputs depend on, operands first, without looking behind ``leaves``.
+
+    The order follows from the structure alone, so ranks that built one graph in different ways
+    still agree on it.
+    """
+    order: list[Tensor] = []
+    seen: set[Tensor] = set()
+    stack = [(output, False) for output in reversed(list(outputs))]
+    while stack:
+        node, operands_done = stack.pop()
+        if operands_done:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if node not in leaves:
+                stack.extend((operand, False) for operand in reversed(node.inputs))
+    return order
+
+
+def consumers_of(nodes: Iterable[Tensor]) -> defaultdict[Tensor, list[Tensor]]:
+    """For each node, those that read it: once for each time they do."""
+    consumers: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
+    for node in nodes:
+        for operand in node.inputs:
+            consumers[operand].append(node)
+    return consumers
+
+
+def rewrite(
+    outputs: Sequence[Tensor],
+    rule: Callable[[Tensor, list[Tensor]], Tensor],
+    done: dict[Tensor, Tensor],
+) -> list[Tensor]:
+    """Replace each node by ``rule(node, replaced operands)``.
+
+    ``done`` holds the replacements that are settled beforehand, and receives the rest.
+    """
+    for node in topological(outputs, leaves=done):
+        if node not in done:
+            done[node] = rule(node, [done[operand] for operand in node.inputs])
+    return [done[output] for output in outputs]

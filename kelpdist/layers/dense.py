@@ -1,0 +1,43 @@
+"""Fully connected layers."""
+
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.graph.shapes import Shape
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers.layer import Layer
+from kelpdist.nn import activations, initializers
+
+
+class Dense(Layer):
+    """``activation(x @ kernel + bias)``, from (..., inputs) to (..., units).
+
+    The kernel has the shape (inputs, units).
+    """
+
+    def __init__(
+        self,
+        units: int,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.units = checks.whole_number("units", units)
+        self.activation = activations.get(activation)
+        self.use_bias = use_bias
+        self.kernel_initializer = initializers.get(kernel_initializer)
+        self.bias_initializer = initializers.get(bias_initializer)
+
+    def build(self, input_shape: Shape) -> None:
+        shape = self.input_channels(input_shape), self.units
+        self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
+        if self.use_bias:
+            self.bias = self.add_weight([self.units], self.bias_initializer, name="bias")
+
+    def call(self, x: Tensor) -> Tensor:
+        self.check_input(x, (*x.sizes[:-1], self.kernel.dims[0]))
+        y = ops.matmul(x, self.kernel)
+        return self.activation(y + self.bias if self.use_bias else y)

@@ -1,0 +1,263 @@
+"""The base of all layers: it builds weights on first use, and finds them all again."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kelpdist import nesting, ops
+from kelpdist.errors import ArgumentError, GraphError, ShapeError
+from kelpdist.graph import dtypes, shapes
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.graph import Graph, get_default_graph, name_scope
+from kelpdist.graph.shapes import Shape
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers import phase
+from kelpdist.nn import initializers
+from kelpdist.ops import Variable
+
+
+class LayerCall(NamedTuple):
+    """One use of a layer outside any other. A ``Model`` finds its layers through these."""
+
+    layer: Layer
+    outputs: list[Tensor]
+    losses: list[Tensor]
+
+
+class _Frame(NamedTuple):
+    layer: Layer
+    losses: list[Tensor]
+
+
+_calling: ContextVar[_Frame | None] = ContextVar("layer", default=None)
+
+
+class Layer:
+    """A function of tensors that owns weights. Subclass it, and write ``build`` and ``call``.
+
+    A layer's weights are all variables that it makes or holds, and those of the layers that it
+    holds or calls; nothing needs registering. Without a ``dtype``, they take that of its input.
+    """
+
+    def __init__(self, *, name: str | None = None, trainable: bool = True, dtype: Any = None):
+        self.name = name or _default_name(type(self).__name__)
+        self.dtype: DType | None = None if dtype is None else dtypes.as_dtype(dtype)
+        self.built = False
+        self._trainable = trainable
+        self._made: list[Variable | Layer] = []
+        self._frozen: list[Variable] = []
+        self._regularizers: list[tuple[Callable[[Tensor], Tensor], Variable]] = []
+        self._added_losses: list[Tensor] = []
+
+    def build(self, input_shape: Any) -> None:
+        """Make the weights. For several inputs, ``input_shape`` is nested as they are."""
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the outputs. If it has an argument ``training``, it is handed the flag."""
+        raise NotImplementedError(f"{type(self).__name__} must define call(self, inputs).")
+
+    def __call__(self, inputs: Any, *args: Any, training: Any = None, **kwargs: Any) -> Any:
+        """``training`` is a bool or a fed flag, and holds for the layers inside this one too."""
+        if "_made" not in vars(self):
+            raise GraphError(f"{type(self).__name__}.__init__ must call super().__init__() first.")
+        tensors = [self._as_tensor(each) for each in nesting.leaves(inputs, _is_numbers)]
+        inputs = nesting.rebuild(inputs, iter(tensors), _is_numbers)
+        graph = tensors[0].graph if tensors else get_default_graph()
+        outer, frame = _calling.get(), _Frame(self, [])
+        if outer is not None and self not in outer.layer._made:
+            outer.layer._made.append(self)
+        token = _calling.set(frame)
+        try:
+            with graph.as_default(), phase.within(training), name_scope(self.name):
+                known = len(graph.collections["variables"])
+                if not self.built:
+                    self._build_for(inputs, tensors)
+                if "training" in inspect.signature(self.call).parameters:
+                    kwargs["training"] = phase.current()
+                outputs = self.call(inputs, *args, **kwargs)
+                self._adopt(graph, known)
+        finally:
+            _calling.reset(token)
+        self._added_losses = frame.losses
+        if outer is not None:
+            outer.losses.extend(frame.losses)
+        else:
+            results = [each for each in nesting.leaves(outputs) if isinstance(each, Tensor)]
+            graph.collections["layer calls"].append(LayerCall(self, results, frame.losses))
+        return outputs
+
+    def _as_tensor(self, value: Any) -> Tensor:
+        if isinstance(value, Tensor) or self.dtype is None or np.asarray(value).dtype.kind != "f":
+            return ops.convert_to_tensor(value)
+        return ops.constant(value, self.dtype)
+
+    def _build_for(self, inputs: Any, tensors: list[Tensor]) -> None:
+        if self.dtype is None:
+            self.dtype = next((x.dtype for x in tensors if x.dtype.kind == "f"), None)
+        self.build(nesting.rebuild(inputs, (x.shape for x in tensors)))
+        self.built = True
+
+    def _adopt(self, graph: Graph, known: int) -> None:
+        if new := graph.collections["variables"][known:]:
+            owned = set(self.weights)
+            self._made += [variable for variable in new if variable not in owned]
+        if not self._trainable:
+            self._freeze()
+
+    def add_weight(
+        self,
+        shape: Iterable[int] = (),
+        initializer: Any = "glorot_uniform",
+        dtype: Any = None,
+        trainable: bool = True,
+        regularizer: Callable[[Tensor], Tensor] | None = None,
+        name: str | None = None,
+    ) -> Variable:
+        sizes = shapes.as_shape(shape)
+        if None in sizes:
+            raise self.error(f"cannot make a weight of shape {sizes}: all sizes must be known.")
+        dims = tuple(size or 0 for size in sizes)
+        dtype = dtypes.as_dtype(next(t for t in (dtype, self.dtype, "float32") if t is not None))
+        make = initializers.get(initializer)
+        is_ours = isinstance(make, initializers.Initializer)
+        initial = make.recipe(dims, dtype) if is_ours else make(dims, dtype=dtype)  # type: ignore[attr-defined]
+        variable = Variable(initial, trainable, name=name or "weight", dtype=dtype)
+        if variable.shape != sizes:
+            raise self.error(f"asked its initializer for {sizes}, and got {variable.shape}.")
+        self._made.append(variable)
+        if regularizer is not None:
+            self._regularizers.append((regularizer, variable))
+        return variable
+
+    def add_loss(self, loss: Tensor) -> None:
+        """From within ``call``: add a term to ``losses``, and so to what ``fit`` minimizes."""
+        if (frame := _calling.get()) is None:
+            raise GraphError(f"At {user_site()}: add_loss belongs inside a layer's call method.")
+        frame.losses.append(ops.reduce_sum(loss))
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """The regularizers' penalties, and what the latest call added with ``add_loss``."""
+        layers = (part for part in self._parts() if isinstance(part, Layer))
+        pairs = [pair for layer in layers for pair in layer._regularizers]
+        return [*(penalty(w) for penalty, w in pairs if w.trainable), *self._added_losses]
+
+    def _parts(self) -> Iterator[Variable | Layer]:
+        """This layer and all within it, each once: own weights first, and then inner layers'."""
+        seen: set[int] = set()
+        stack: list[Variable | Layer] = [self]
+        while stack:
+            if id(part := stack.pop()) not in seen:
+                seen.add(id(part))
+                yield part
+                if isinstance(part, Layer):
+                    stack += reversed(part._children())
+
+    def _children(self) -> list[Variable | Layer]:
+        attributes = [value for name, value in vars(self).items() if name not in _BOOKKEEPING]
+        made_weights = [each for each in self._made if isinstance(each, Variable)]
+        found = [*made_weights, *_held_in(attributes), *self._made]
+        return sorted(found, key=lambda part: isinstance(part, Layer))
+
+    @property
+    def weights(self) -> list[Variable]:
+        return [part for part in self._parts() if isinstance(part, Variable)]
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        return [weight for weight in self.weights if weight.trainable]
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        return [weight for weight in self.weights if not weight.trainable]
+
+    @property
+    def trainable(self) -> bool:
+        """Set it to freeze or thaw the layer, before calling ``minimize`` or ``compile``."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        for layer in [part for part in self._parts() if isinstance(part, Layer)]:
+            layer._trainable = bool(trainable)
+            while trainable and layer._frozen:
+                layer._frozen.pop().trainable = True
+        if not trainable:
+            self._freeze()
+
+    def _freeze(self) -> None:
+        # Each layer remembers its own, so that an inner one can be thawed alone.
+        for layer in reversed([part for part in self._parts() if isinstance(part, Layer)]):
+            if not layer._trainable:
+                own = (each for each in layer._children() if isinstance(each, Variable))
+                for weight in filter(lambda weight: weight.trainable, own):
+                    weight.trainable = False
+                    layer._frozen.append(weight)
+
+    def count_params(self) -> int:
+        return sum(math.prod(weight.dims) for weight in self.weights)
+
+    def get_weights(self) -> list[Array]:
+        """Copies of the weights. It needs no session, so one rank may ask alone."""
+        return [weight.numpy() for weight in self.weights]
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Replace all weights, or none if one does not fit. All ranks take over rank 0's."""
+        own = self.weights
+        if len(weights) != len(own):
+            hint = "" if self.built else " It makes its weights when first called: call it first."
+            raise ArgumentError(
+                f"The layer '{self.name}' has {len(own)} weights, but got {len(weights)}.{hint}"
+            )
+        checked = [weight.checked(value) for weight, value in zip(own, weights, strict=True)]
+        for weight, value in zip(own, checked, strict=True):
+            weight.set_value(value)
+
+    def error(self, problem: str) -> ShapeError:
+        return ShapeError(f"The layer '{self.name}' ({user_site()}) {problem}")
+
+    def input_channels(self, shape: Shape | None) -> int:
+        """The size of the input's last axis, which a layer must know to make its weights."""
+        if not isinstance(shape, tuple) or not shape or not isinstance(shape[-1], int):
+            raise self.error(f"needs one input with a last axis of known size, but got {shape}.")
+        return shape[-1]
+
+    def check_input(self, x: Any, expected: Shape) -> None:
+        if not isinstance(x, Tensor):
+            raise self.error(f"takes one tensor, but got a {type(x).__name__}.")
+        if not shapes.compatible(x.shape, expected):
+            raise self.error(f"expects the shape {expected}, but got {x.shape}.")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} '{self.name}'>"
+
+
+_BOOKKEEPING = ("_made", "_frozen", "_regularizers", "_added_losses")
+
+
+def _held_in(value: Any) -> Iterator[Variable | Layer]:
+    if isinstance(value, (Variable, Layer)):
+        yield value
+    elif isinstance(value, (list, tuple, Mapping)):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _held_in(each)
+
+
+def _is_numbers(value: Any) -> bool:
+    """A list of numbers is one input. A list of tensors or arrays is several."""
+    return not any(hasattr(leaf, "shape") for leaf in nesting.leaves(value))
+
+
+def _default_name(class_name: str) -> str:
+    base = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", class_name).lower()
+    taken = get_default_graph().collections[f"layers called {base}"]
+    taken.append(base)
+    return base if len(taken) == 1 else f"{base}_{len(taken) - 1}"

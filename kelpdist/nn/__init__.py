@@ -1,0 +1,1 @@
+"""The mathematics of networks, as plain functions of tensors."""

@@ -1,0 +1,213 @@
+"""Initial values for weights, with Keras's names. They are drawn on the host, in float64."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kelpdist import checks
+from kelpdist.graph import dtypes
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.graph import get_default_graph
+from kelpdist.graph.shapes import Dims
+from kelpdist.ops.variables import Recipe
+
+__all__ = [
+    "Constant",
+    "GlorotNormal",
+    "GlorotUniform",
+    "HeNormal",
+    "HeUniform",
+    "Initializer",
+    "LecunNormal",
+    "LecunUniform",
+    "Ones",
+    "Orthogonal",
+    "RandomNormal",
+    "RandomUniform",
+    "TruncatedNormal",
+    "VarianceScaling",
+    "Zeros",
+    "get",
+]
+
+# The standard deviation of a unit normal distribution that is cut off at ±2.
+_TRUNCATED_STDDEV = math.sqrt(1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * math.erf(2**0.5)))
+
+
+class Initializer:
+    """Without a ``seed``, each use draws other values, which follow from ``kd.set_seed``."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self.seed = None if seed is None else checks.whole_number("seed", seed, minimum=0)
+
+    def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
+        raise NotImplementedError
+
+    def recipe(self, shape: Sequence[int], dtype: Any = "float32") -> Recipe:
+        sizes, dtype = tuple(shape), dtypes.as_dtype(dtype)
+        seed = get_default_graph().random.draw("initial values") if self.seed is None else self.seed
+        return Recipe(
+            sizes, dtype, lambda: np.asarray(self.draw(np.random.default_rng(seed), sizes), dtype)
+        )
+
+    def __call__(self, shape: Sequence[int], dtype: Any = "float32") -> Array:
+        return self.recipe(shape, dtype).make()
+
+
+class Constant(Initializer):
+    """A number, or an array that broadcasts to the weight's shape."""
+
+    def __init__(self, value: Any = 0.0) -> None:
+        super().__init__(seed=0)  # It draws nothing, so it must not shift the weights that do.
+        self.value = np.array(value)
+
+    def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
+        return np.full(shape, self.value)
+
+    def recipe(self, shape: Sequence[int], dtype: Any = "float32") -> Recipe:
+        checks.broadcasts("The constant initial value", self.value.shape, tuple(shape))
+        return super().recipe(shape, dtype)
+
+
+class Zeros(Constant):
+    def __init__(self) -> None:
+        super().__init__(0)
+
+
+class Ones(Constant):
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+class RandomUniform(Initializer):
+    def __init__(self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None):
+        super().__init__(seed)
+        self.minval, self.maxval = minval, maxval
+
+    def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
+        return generator.uniform(self.minval, self.maxval, shape)
+
+
+class RandomNormal(Initializer):
+    def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self.mean, self.stddev = mean, checks.non_negative("stddev", stddev)
+
+    def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
+        return generator.normal(self.mean, self.stddev, shape)
+
+
+class TruncatedNormal(RandomNormal):
+    """Values further than two standard deviations from the mean are drawn again."""
+
+    def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
+        return self.mean + self.stddev * _within_two_sigma(generator, shape)
+
+
+def _within_two_sigma(generator: np.random.Generator, shape: Dims) -> Array:
+    values = generator.standard_normal(math.prod(shape))
+    while (outside := np.flatnonzero(np.abs(values) > 2)).size:
+        values[outside] = generator.standard_normal(outside.size)
+    return values.reshape(shape)
+
+
+class VarianceScaling(Initializer):
+    """Values of variance ``scale / n``, where ``n`` counts a unit's inputs, outputs or both."""
+
+    def __init__(
+        self,
+        scale: float = 1.0,
+        mode: str = "fan_in",
+        distribution: str = "truncated_normal",
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(seed)
+        self.scale = checks.positive("scale", scale)
+        self.mode = checks.among("mode", mode, ("fan_in", "fan_out", "fan_avg"))
+        self.distribution = checks.among(
+            "distribution", distribution, ("truncated_normal", "untruncated_normal", "uniform")
+        )
+
+    def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
+        *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
+        units = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
+        stddev = math.sqrt(self.scale / max(1, units * math.prod(window)))
+        if self.distribution == "uniform":
+            return generator.uniform(-math.sqrt(3) * stddev, math.sqrt(3) * stddev, shape)
+        if self.distribution == "truncated_normal":
+            return _within_two_sigma(generator, shape) * (stddev / _TRUNCATED_STDDEV)
+        return generator.normal(0, stddev, shape)
+
+
+class GlorotUniform(VarianceScaling):
+    """Also known as Xavier's initialization."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(1, "fan_avg", "uniform", seed)
+
+
+class GlorotNormal(VarianceScaling):
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(1, "fan_avg", "truncated_normal", seed)
+
+
+class HeUniform(VarianceScaling):
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(2, "fan_in", "uniform", seed)
+
+
+class HeNormal(VarianceScaling):
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(2, "fan_in", "truncated_normal", seed)
+
+
+class LecunUniform(VarianceScaling):
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(1, "fan_in", "uniform", seed)
+
+
+class LecunNormal(VarianceScaling):
+    def __init__(self, seed: int | None = None) -> None:
+        super().__init__(1, "fan_in", "truncated_normal", seed)
+
+
+class Orthogonal(Initializer):
+    """A random matrix with orthonormal rows or columns, whichever are fewer, times ``gain``."""
+
+    def __init__(self, gain: float = 1.0, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self.gain = gain
+
+    def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
+        rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
+        q, r = np.linalg.qr(generator.standard_normal((max(rows, columns), min(rows, columns))))
+        q *= np.sign(np.diag(r))  # Without this, QR favours some matrices over others.
+        return np.asarray(self.gain * (q if rows >= columns else q.T)).reshape(shape)
+
+
+_BY_NAME: dict[str, Callable[[], Initializer]] = {
+    "zeros": Zeros,
+    "ones": Ones,
+    "random_uniform": RandomUniform,
+    "uniform": RandomUniform,
+    "random_normal": RandomNormal,
+    "truncated_normal": TruncatedNormal,
+    "glorot_uniform": GlorotUniform,
+    "glorot_normal": GlorotNormal,
+    "he_uniform": HeUniform,
+    "he_normal": HeNormal,
+    "lecun_uniform": LecunUniform,
+    "lecun_normal": LecunNormal,
+    "orthogonal": Orthogonal,
+}
+
+
+def get(identifier: Any) -> Callable[..., Any]:
+    """An initializer from its name, or any function of ``(shape, dtype)`` as it is."""
+    if isinstance(identifier, type):
+        identifier = identifier()
+    if callable(identifier):
+        return identifier
+    return checks.one_of("initializer", identifier, _BY_NAME)()

@@ -1,0 +1,79 @@
+"""Losses as plain functions. Each gives one value an example or element: reduce it as you like."""
+
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.errors import ShapeError
+from kelpdist.graph import shapes
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import Tensor
+from kelpdist.nn import activations
+
+__all__ = [
+    "absolute_error",
+    "huber_error",
+    "sigmoid_cross_entropy",
+    "softmax_cross_entropy",
+    "squared_error",
+]
+
+
+def matched(labels: Any, predictions: Any) -> tuple[Tensor, Tensor]:
+    """Labels in the type and shape of the predictions.
+
+    They never broadcast: (N,) against (N, 1) would give N × N errors and train without complaint.
+    """
+    predictions = ops.convert_to_tensor(predictions)
+    if not isinstance(labels, Tensor):
+        labels = ops.convert_to_tensor(labels, predictions.dtype)
+    if not shapes.compatible(labels.shape, predictions.shape):
+        raise ShapeError(
+            f"At {user_site()}: the labels have the shape {labels.shape} and the predictions "
+            f"{predictions.shape}. Reshape one of them to match the other."
+        )
+    return ops.ensure_same_shape(ops.cast(labels, predictions.dtype), predictions), predictions
+
+
+def squared_error(labels: Any, predictions: Any) -> Tensor:
+    labels, predictions = matched(labels, predictions)
+    return ops.square(predictions - labels, "squared_error")
+
+
+def absolute_error(labels: Any, predictions: Any) -> Tensor:
+    labels, predictions = matched(labels, predictions)
+    return ops.abs(predictions - labels, "absolute_error")
+
+
+def huber_error(labels: Any, predictions: Any, delta: float = 1.0) -> Tensor:
+    """Half the squared error up to ``delta``, and a straight line from there on."""
+    error = absolute_error(labels, predictions)
+    within = ops.minimum(error, checks.positive("delta", delta))
+    return ops.multiply(within, error - 0.5 * within, "huber_error")
+
+
+def softmax_cross_entropy(labels: Any, logits: Any) -> Tensor:
+    """``-log(softmax(logits))`` of the right class, with the classes along the last axis.
+
+    Labels are class numbers, one axis fewer than the logits; or distributions, such as one-hot
+    rows, of the logits' own shape. A class number out of range is an error.
+    """
+    logits = ops.convert_to_tensor(logits)
+    given = ops.convert_to_tensor(labels)
+    one_hot = given.shape is not None and logits.shape is not None and given.ndim == logits.ndim
+    if given.dtype.kind == "f" or (one_hot and given.sizes[-1] != 1):
+        wanted, _ = matched(labels, logits)
+        log_probabilities = activations.log_softmax(logits)
+        # A class that is ruled out by a logit of -inf costs nothing if its label is 0.
+        ruled_out = ops.equal(wanted, 0) & ~ops.is_finite(log_probabilities)
+        terms = wanted * ops.where(ruled_out, 0, log_probabilities)
+        return ops.negative(ops.reduce_sum(terms, -1), "cross_entropy")
+    shifted = activations.below_maximum(logits)
+    chosen = ops.pick(shifted, given, "labels")
+    return ops.subtract(ops.log(ops.reduce_sum(ops.exp(shifted), -1)), chosen, "cross_entropy")
+
+
+def sigmoid_cross_entropy(labels: Any, logits: Any) -> Tensor:
+    """The cross-entropy of ``sigmoid(logits)`` against labels from 0 to 1, element by element."""
+    labels, logits = matched(labels, logits)
+    terms = labels * ops.softplus(-logits), (1 - labels) * ops.softplus(logits)
+    return ops.add(*terms, "cross_entropy")

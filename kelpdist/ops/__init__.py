@@ -1,0 +1,150 @@
+"""The ops, one file a family. Importing this package also gives tensors their operators."""
+
+from kelpdist.graph.tensor import OPERATORS
+from kelpdist.ops.arithmetic import (
+    abs,
+    add,
+    add_n,
+    ceil,
+    clip_by_value,
+    divide,
+    floor,
+    floordiv,
+    maximum,
+    minimum,
+    mod,
+    multiply,
+    negative,
+    pow,
+    reciprocal,
+    relu,
+    round,
+    rsqrt,
+    sign,
+    sqrt,
+    square,
+    squared_difference,
+    subtract,
+)
+from kelpdist.ops.broadcasting import (
+    broadcast_like,
+    broadcast_to,
+    eye,
+    fill,
+    ones,
+    ones_like,
+    range,
+    zeros,
+    zeros_like,
+)
+from kelpdist.ops.effects import group, no_op, report
+from kelpdist.ops.gathering import gather, one_hot, pick
+from kelpdist.ops.identity import ensure_same_shape, ensure_shape, identity, named, stop_gradient
+from kelpdist.ops.indexing import index, reverse, slice
+from kelpdist.ops.joining import concat, split, stack, tile, unstack
+from kelpdist.ops.linalg import matmul, matrix_determinant, matrix_inverse, norm
+from kelpdist.ops.logic import (
+    cast,
+    equal,
+    greater,
+    greater_equal,
+    is_finite,
+    is_nan,
+    less,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    not_equal,
+    where,
+)
+from kelpdist.ops.random import random_normal, random_uniform, truncated_normal
+from kelpdist.ops.reductions import (
+    argmax,
+    argmin,
+    count,
+    reduce_all,
+    reduce_any,
+    reduce_logsumexp,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+    size,
+    sum_like,
+)
+from kelpdist.ops.reshaping import (
+    expand_dims,
+    matrix_transpose,
+    merge_axes,
+    reshape,
+    reshape_like,
+    squeeze,
+    transpose,
+)
+from kelpdist.ops.sources import (
+    constant,
+    convert_to_tensor,
+    convert_together,
+    placeholder,
+    placeholder_with_default,
+)
+from kelpdist.ops.static import shape
+from kelpdist.ops.transcendental import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    cos,
+    cosh,
+    erf,
+    exp,
+    expm1,
+    log,
+    log1p,
+    sigmoid,
+    sin,
+    sinh,
+    softplus,
+    tan,
+    tanh,
+)
+from kelpdist.ops.variables import (
+    Variable,
+    assign,
+    assign_add,
+    assign_sub,
+    global_variables,
+    global_variables_initializer,
+    trainable_variables,
+    variables_initializer,
+)
+
+# Besides Python's operators: the few ops that families use before those are defined.
+OPERATORS.update(
+    abs=abs,
+    add=add,
+    cast=cast,
+    divide=divide,
+    floordiv=floordiv,
+    greater=greater,
+    greater_equal=greater_equal,
+    index=index,
+    less=less,
+    less_equal=less_equal,
+    logical_and=logical_and,
+    logical_not=logical_not,
+    logical_or=logical_or,
+    matmul=matmul,
+    mod=mod,
+    multiply=multiply,
+    negative=negative,
+    pow=pow,
+    stack=stack,
+    subtract=subtract,
+    sum_like=sum_like,
+    transpose=transpose,
+)

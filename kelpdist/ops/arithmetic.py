@@ -1,0 +1,160 @@
+"""Elementwise arithmetic."""
+
+import builtins
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kelpdist.errors import ArgumentError
+from kelpdist.graph import shapes
+from kelpdist.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS
+from kelpdist.graph.layout import broadcast_labels, by_labels
+from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.shapes import Shape
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.elementwise import Unary, binary, unary
+from kelpdist.ops.logic import cast, equal, where
+from kelpdist.ops.sources import common_dtype, convert_together
+from kelpdist.ops.transcendental import log
+
+add = binary("add", np.add, "{0} + {1}", lambda g, *_: g, lambda g, *_: g, linear="jointly")
+subtract = binary(
+    "subtract", np.subtract, "{0} - {1}", lambda g, *_: g, lambda g, *_: -g, linear="jointly"
+)
+multiply = binary(
+    "multiply",
+    np.multiply,
+    "{0} * {1}",
+    lambda g, _, x, y: g * y,
+    lambda g, _, x, y: g * x,
+    linear=(0, 1),
+)
+_divide = binary(
+    "divide",
+    np.divide,
+    "{0} / {1}",
+    lambda g, _, x, y: g / y,
+    lambda g, quotient, x, y: -g * quotient / y,
+    accepts=FLOATS,
+    linear=(0,),
+)
+# C rounds towards zero, and traps on the two divisors that are singled out here.
+_floordiv = binary(
+    "floordiv",
+    np.floor_divide,
+    "{1} == 0 ? 0 : {1} == -1 ? -{0} : {0} / {1} - ({0} % {1} != 0 && ({0} < 0) != ({1} < 0))",
+    accepts=INTEGERS,
+)
+_pow = binary(
+    "pow",
+    np.power,
+    "pow({0}, {1})",
+    lambda g, _, x, y: g * y * x ** where(equal(y, 0), 1, y - 1),
+    lambda g, power, x, y: g * power * log(where(x > 0, x, 1)),
+    accepts=FLOATS,
+)
+# A NaN on either side wins, as in numpy. On a tie the first operand gets the gradient.
+maximum = binary(
+    "maximum",
+    np.maximum,
+    "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
+    lambda g, _, x, y: where(x >= y, g, 0),
+    lambda g, _, x, y: where(x >= y, 0, g),
+)
+minimum = binary(
+    "minimum",
+    np.minimum,
+    "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
+    lambda g, _, x, y: where(x <= y, g, 0),
+    lambda g, _, x, y: where(x <= y, 0, g),
+)
+
+negative = unary(
+    "negative", np.negative, "-{0}", lambda g, *_: -g, accepts=NUMBERS, linear="jointly"
+)
+abs = unary("abs", np.abs, "{0} <= 0 ? 0 - {0} : {0}", lambda g, _, x: g * sign(x), accepts=NUMBERS)
+sign: Unary = unary("sign", np.sign, "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}", accepts=NUMBERS)
+square = unary("square", np.square, "{0} * {0}", lambda g, _, x: (g * 2) * x, accepts=NUMBERS)
+sqrt = unary("sqrt", np.sqrt, "sqrt({0})", lambda g, root, x: g * 0.5 / root)
+floor = unary("floor", np.floor, "floor({0})")
+ceil = unary("ceil", np.ceil, "ceil({0})")
+round = unary("round", np.rint, "rint({0})")
+relu = unary(
+    "relu",
+    lambda x: np.maximum(x, 0),
+    "{0} <= 0 ? 0 : {0}",
+    lambda g, y, x: where(y > 0, g, 0),
+    accepts=NUMBERS,
+)
+
+
+def divide(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """``x / y``. Integers are divided as floats."""
+    x, y = convert_together(x, y)
+    if x.dtype == y.dtype and x.dtype.kind in INTEGERS:
+        exact = FLOAT32 if x.dtype.itemsize <= 2 else FLOAT64
+        x, y = cast(x, exact), cast(y, exact)
+    return _divide(x, y, name)
+
+
+def floordiv(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """``x // y``, rounded down as in Python."""
+    x, y = convert_together(x, y)
+    return floor(x / y, name) if x.dtype.kind == "f" else _floordiv(x, y, name)
+
+
+def mod(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """``x % y``, with the sign of ``y`` as in Python."""
+    x, y = convert_together(x, y)
+    return subtract(x, (x // y) * y, name)
+
+
+def pow(x: Any, y: Any, name: str | None = None) -> Tensor:
+    x, y = convert_together(x, y)
+    if x.dtype == y.dtype and x.dtype.kind in INTEGERS:
+        return cast(round(_pow(cast(x, FLOAT64), cast(y, FLOAT64))), x.dtype, name)
+    return _pow(x, y, name)
+
+
+def reciprocal(x: Any, name: str | None = None) -> Tensor:
+    return divide(1, x, name)
+
+
+def rsqrt(x: Any, name: str | None = None) -> Tensor:
+    return divide(1, sqrt(x), name)
+
+
+def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
+    return square(subtract(x, y), name)
+
+
+def clip_by_value(
+    t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
+) -> Tensor:
+    return maximum(minimum(t, clip_value_max), clip_value_min, name)
+
+
+def _shape_of_terms(*terms: Tensor) -> Shape | None:
+    known = [term.shape for term in terms if term.shape is not None]
+    return functools.reduce(shapes.merge, known) if known else None
+
+
+# Kept as one node until placement, which adds up the partial sums among its terms first.
+add_n_p = Primitive(
+    "add_n",
+    shape=_shape_of_terms,
+    dtype=lambda *terms: common_dtype(terms, NUMBERS),
+    gradient=lambda g, *_: g,
+    compute=lambda *terms: builtins.sum(terms[1:], terms[0]),
+    split=by_labels(broadcast_labels),
+    linear="jointly",
+)
+
+
+def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
+    """The sum of tensors of one shape."""
+    if not len(inputs):
+        raise ArgumentError("add_n needs at least one tensor.")
+    return add_n_p(*convert_together(*inputs), name=name)

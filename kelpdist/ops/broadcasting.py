@@ -1,0 +1,115 @@
+"""Broadcasting, and the tensors that are made by it or by counting."""
+
+from typing import Any
+
+import numpy as np
+
+from kelpdist.errors import ShapeError
+from kelpdist.graph import dtypes
+from kelpdist.graph.layout import broadcast_labels, by_labels
+from kelpdist.graph.primitive import Primitive, constant_p, is_constant
+from kelpdist.graph.shapes import Dims, Shape
+from kelpdist.graph.tensor import OPERATORS, Tensor
+from kelpdist.ops import static
+from kelpdist.ops.logic import cast
+from kelpdist.ops.sources import common_dtype, constant, convert_to_tensor, convert_together
+from kelpdist.ops.static import ShapeLike
+
+
+def broadcast_strides(shape: Dims, strides: Dims, target: Dims) -> Dims:
+    kept = (0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
+    return (0,) * (len(target) - len(shape)) + tuple(kept)
+
+
+broadcast_p = Primitive(
+    "broadcast",
+    shape=lambda x, shape: shape,
+    compute=lambda x, shape: np.broadcast_to(x, shape),
+    lower=lambda node: node.inputs[0] if node.shape == node.inputs[0].shape else None,
+    split=by_labels(broadcast_labels),
+    view=lambda node, strides: (0, broadcast_strides(node.inputs[0].dims, strides, node.dims)),
+)
+
+
+def _broadcast_shape(x: Tensor, sizes: Tensor) -> Shape:
+    target = static.known_result_shape(sizes)
+    source = x.shape or ()
+    pairs = zip(reversed(source), reversed(target), strict=False)
+    if len(source) > len(target) or any(b is not None and a not in (1, None, b) for a, b in pairs):
+        raise ShapeError(f"cannot broadcast {x.shape} to {target}.")
+    return target
+
+
+broadcast_to_p = Primitive(
+    "broadcast_to",
+    shape=_broadcast_shape,
+    gradient=lambda g, node, _: OPERATORS["sum_like"](g, node.inputs[0]),
+    lower=lambda node: broadcast_p(node.inputs[0], shape=node.dims),
+    static_from=1,
+)
+
+
+def broadcast_to(input: Any, shape: ShapeLike, name: str | None = None) -> Tensor:
+    return broadcast_to_p(convert_to_tensor(input), static.as_shape_tensor(shape), name=name)
+
+
+def broadcast_like(x: Any, like: Tensor, name: str | None = None) -> Tensor:
+    return broadcast_to(x, static.shape(like), name)
+
+
+def fill(dims: ShapeLike, value: Any, name: str | None = None) -> Tensor:
+    return broadcast_to(value, dims, name or "fill")
+
+
+def zeros(shape: ShapeLike, dtype: Any = "float32", name: str | None = None) -> Tensor:
+    return fill(shape, constant(0, dtype), name or "zeros")
+
+
+def ones(shape: ShapeLike, dtype: Any = "float32", name: str | None = None) -> Tensor:
+    return fill(shape, constant(1, dtype), name or "ones")
+
+
+def zeros_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    tensor = convert_to_tensor(tensor)
+    return zeros(static.shape(tensor), tensor.dtype if dtype is None else dtype, name)
+
+
+def ones_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    tensor = convert_to_tensor(tensor)
+    return ones(static.shape(tensor), tensor.dtype if dtype is None else dtype, name)
+
+
+def _counted(*bounds: Tensor) -> dtypes.Array:
+    start, limit, delta = (bound.attrs["value"] for bound in bounds)
+    if any(np.ndim(bound) for bound in (start, limit, delta)) or delta == 0:
+        raise ShapeError("a range takes three scalars, and its step cannot be 0.")
+    return np.arange(start, limit, delta, dtype=bounds[0].dtype)
+
+
+range_p = Primitive(
+    "range",
+    shape=lambda *bounds: _counted(*bounds).shape if all(map(is_constant, bounds)) else (None,),
+    dtype=lambda *bounds: common_dtype(bounds, dtypes.NUMBERS),
+    gradient=lambda *_: None,
+    lower=lambda node: constant_p(value=_counted(*node.inputs)),
+    static_from=0,
+)
+
+
+def range(
+    start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = None
+) -> Tensor:
+    """The numbers from ``start`` up to ``limit``, like Python's ``range``."""
+    bounds = (0, start, delta) if limit is None else (start, limit, delta)
+    if dtype is not None:
+        bounds = tuple(  # type: ignore[assignment]
+            cast(bound, dtype) if isinstance(bound, Tensor) else constant(bound, dtype)
+            for bound in bounds
+        )
+    return range_p(*convert_together(*bounds), name=name)
+
+
+def eye(
+    num_rows: int, num_columns: int | None = None, dtype: Any = "float32", name: str | None = None
+) -> Tensor:
+    return constant(np.eye(num_rows, num_columns), dtype, name or "eye")

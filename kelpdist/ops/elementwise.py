@@ -1,0 +1,109 @@
+"""Makes an elementwise primitive from its numpy function, its C expression and its derivatives."""
+
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+from kelpdist.graph import dtypes, shapes
+from kelpdist.graph.dtypes import DType
+from kelpdist.graph.layout import broadcast_labels, by_labels
+from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.tensor import OPERATORS, Tensor
+from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
+
+# (gradient of the result, the result, *operands) -> one operand's gradient, before unbroadcasting
+Derivative = Callable[..., Tensor | None]
+
+
+class Unary(Protocol):
+    def __call__(self, x: Any, name: str | None = None) -> Tensor: ...
+
+
+class Binary(Protocol):
+    def __call__(self, x: Any, y: Any, name: str | None = None) -> Tensor: ...
+
+
+def elementwise(
+    name: str,
+    compute: Callable[..., Any],
+    expression: str,
+    *derivatives: Derivative,
+    dtype: Callable[..., DType],
+    linear: Literal["jointly"] | tuple[int, ...] = (),
+) -> Primitive:
+    """An op on operands that broadcast. Without derivatives, no gradient passes through it."""
+
+    def gradient(g: Tensor, node: Tensor, position: int) -> Tensor | None:
+        result = derivatives[position](g, node, *node.inputs) if derivatives else None
+        operand = node.inputs[position]
+        if result is None or not _may_have_been_broadcast(node, position):
+            return result
+        return OPERATORS["sum_like"](result, operand)
+
+    return Primitive(
+        name,
+        shape=lambda *inputs, **_: shapes.broadcast(*(each.sizes for each in inputs)),
+        dtype=dtype,
+        gradient=gradient,
+        compute=compute,
+        expression=expression,
+        split=by_labels(broadcast_labels),
+        linear=linear,
+    )
+
+
+def _may_have_been_broadcast(node: Tensor, position: int) -> bool:
+    operand = node.inputs[position]
+    if all(other is operand or other.shape == () for other in node.inputs):
+        return False
+    # An unknown size may turn out to be 1.
+    return operand.shape is None or None in operand.shape or operand.shape != node.shape
+
+
+def _dtype_rule(accepts: str, result: DType | None) -> Callable[..., DType]:
+    def rule(*inputs: Tensor) -> DType:
+        shared = common_dtype(inputs, accepts)
+        return shared if result is None else result
+
+    return rule
+
+
+def unary(
+    name: str,
+    compute: Callable[..., Any],
+    expression: str,
+    *derivative: Derivative,
+    accepts: str = dtypes.FLOATS,
+    result: DType | None = None,
+    linear: Literal["jointly"] | tuple[int, ...] = (),
+) -> Unary:
+    primitive = elementwise(
+        name, compute, expression, *derivative, dtype=_dtype_rule(accepts, result), linear=linear
+    )
+
+    def function(x: Any, name: str | None = None) -> Tensor:
+        return primitive(convert_to_tensor(x), name=name)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"``{name}(x)``, element by element."
+    return function
+
+
+def binary(
+    name: str,
+    compute: Callable[..., Any],
+    expression: str,
+    *derivatives: Derivative,
+    accepts: str = dtypes.NUMBERS,
+    result: DType | None = None,
+    linear: Literal["jointly"] | tuple[int, ...] = (),
+) -> Binary:
+    primitive = elementwise(
+        name, compute, expression, *derivatives, dtype=_dtype_rule(accepts, result), linear=linear
+    )
+
+    def function(x: Any, y: Any, name: str | None = None) -> Tensor:
+        return primitive(*convert_together(x, y), name=name)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"``{name}(x, y)``, element by element, with numpy's broadcasting."
+    return function

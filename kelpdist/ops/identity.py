@@ -1,0 +1,55 @@
+"""Ops that pass a value on unchanged. They leave no trace in a step."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from kelpdist.graph import shapes
+from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.shapes import Shape
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.sources import convert_to_tensor
+
+
+def _operand(node: Tensor) -> Tensor:
+    return node.inputs[0]
+
+
+def _ensured_shape(x: Tensor, shape: Shape) -> Shape:
+    return shape if x.shape is None else shapes.merge(x.shape, shape)
+
+
+identity_p = Primitive("identity", lambda x: x.shape, gradient=lambda g, *_: g, lower=_operand)
+stop_gradient_p = Primitive(
+    "stop_gradient", lambda x: x.shape, gradient=lambda *_: None, lower=_operand
+)
+ensure_shape_p = Primitive("ensure_shape", _ensured_shape, gradient=lambda g, *_: g, lower=_operand)
+same_shape_p = Primitive(
+    "ensure_same_shape",
+    shape=lambda x, like: x.shape if like.shape is None else _ensured_shape(x, like.shape),
+    gradient=lambda g, node, position: None if position else g,
+    lower=_operand,
+)
+
+
+def identity(input: Any, name: str | None = None) -> Tensor:
+    return identity_p(convert_to_tensor(input), name=name)
+
+
+def named(x: Tensor, name: str | None) -> Tensor:
+    """Give the result of a composition the name that its caller asked for, if any."""
+    return x if name is None else identity(x, name)
+
+
+def stop_gradient(input: Any, name: str | None = None) -> Tensor:
+    """The same value, which ``gradients`` treats as a constant."""
+    return stop_gradient_p(convert_to_tensor(input), name=name)
+
+
+def ensure_shape(x: Any, shape: Iterable[int | None], name: str | None = None) -> Tensor:
+    """The same value, declared to have this shape. A run in which it has another fails."""
+    return ensure_shape_p(convert_to_tensor(x), shape=shapes.as_shape(shape), name=name)
+
+
+def ensure_same_shape(x: Tensor, like: Tensor) -> Tensor:
+    """``x``, in a run that fails if ``like`` has another shape, where one would be broadcast."""
+    return same_shape_p(x, like)

@@ -1,0 +1,198 @@
+"""``tensor[...]`` with numpy's basic indexing, and the ops that are other spellings of it."""
+
+import builtins
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from kelpdist.errors import ShapeError, UnsupportedError
+from kelpdist.graph import dtypes, shapes
+from kelpdist.graph.primitive import Primitive, is_constant
+from kelpdist.graph.shapes import Shape
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import static
+from kelpdist.ops.gathering import as_positions, gather
+from kelpdist.ops.identity import ensure_shape, named
+from kelpdist.ops.logic import where
+from kelpdist.ops.reshaping import reshape_p
+from kelpdist.ops.sources import common_dtype, convert_to_tensor
+from kelpdist.ops.windows import embed_p, slice_p
+
+# A key is stored as a tuple of ints, None, Ellipsis and (start, stop, step) tuples. A bound of a
+# slice that is a tensor becomes an operand, and this marks its place.
+_OPERAND = "operand"
+Key: TypeAlias = tuple[Any, ...]
+
+
+class _Selection(NamedTuple):
+    """What a key takes from each axis, and the result's shape. Unknown values are ``None``."""
+
+    starts: Shape
+    steps: Shape
+    lengths: Shape
+    shape: Shape
+
+
+def _select(sizes: Shape, key: Key, bounds: Sequence[Tensor]) -> _Selection:
+    used = sum(entry is not None and entry is not Ellipsis for entry in key)
+    if used > len(sizes):
+        raise ShapeError(f"{used} indices are too many for the shape {sizes}.")
+    entries: list[Any] = list(key) if Ellipsis in key else [*key, Ellipsis]
+    at = entries.index(Ellipsis)
+    entries[at : at + 1] = [(None, None, None)] * (len(sizes) - used)
+
+    remaining, operands = iter(sizes), iter(bounds)
+    taken: list[tuple[int | None, int | None, int | None]] = []
+    shape: list[int | None] = []
+    for entry in entries:
+        if entry is None:
+            shape.append(1)
+        elif isinstance(entry, tuple):
+            taken.append(_take_slice(next(remaining), entry, operands))
+            shape.append(taken[-1][2])
+        else:
+            size = next(remaining)
+            if size is not None and not -size <= entry < size:
+                raise ShapeError(f"index {entry} is outside an axis of size {size}, in {sizes}.")
+            taken.append((None if size is None else entry % size, 1, 1))
+    starts, steps, lengths = zip(*taken, strict=True) if taken else ((), (), ())
+    return _Selection(starts, steps, lengths, tuple(shape))
+
+
+def _take_slice(
+    size: int | None, entry: Key, operands: Iterator[Tensor]
+) -> tuple[int | None, int | None, int | None]:
+    bounds: list[Any] = [
+        _bound_value(next(operands)) if each == _OPERAND else each for each in entry
+    ]
+    if bounds[2] == 0:
+        raise ShapeError("the step of a slice cannot be 0.")
+    if size is None or _OPERAND in bounds:
+        return None, None, None
+    picked = range(size)[builtins.slice(*bounds)]
+    return (picked.start, picked.step, len(picked)) if picked else (0, 1, 0)
+
+
+def _bound_value(bound: Tensor) -> int | str:
+    common_dtype([bound], dtypes.INTEGERS)
+    if bound.shape not in ((), None):
+        raise ShapeError(f"the bound of a slice must be a scalar, got the shape {bound.shape}.")
+    return int(bound.attrs["value"]) if is_constant(bound) else _OPERAND
+
+
+def _lower_index(node: Tensor) -> Tensor:
+    x, *bounds = node.inputs
+    starts, steps, lengths, shape = _select(x.sizes, node.attrs["key"], bounds)
+    return reshape_p(slice_p(x, starts=starts, steps=steps, shape=lengths), shape=shape)
+
+
+def _lower_unindex(node: Tensor) -> Tensor:
+    g, _, *bounds = node.inputs
+    starts, steps, lengths, _ = _select(node.sizes, node.attrs["key"], bounds)
+    return embed_p(reshape_p(g, shape=lengths), starts=starts, steps=steps, shape=node.dims)
+
+
+index_p = Primitive(
+    "index",
+    shape=lambda x, *bounds, key: _select(x.sizes, key, bounds).shape,
+    gradient=lambda g, node, _: unindex_p(
+        g, static.shape(node.inputs[0]), *node.inputs[1:], **node.attrs
+    ),
+    lower=_lower_index,
+    static_from=1,
+)
+unindex_p: Primitive = Primitive(
+    "unindex",
+    shape=lambda g, sizes, *bounds, key: static.known_sizes(sizes),
+    gradient=lambda g, node, _: index_p(g, *node.inputs[2:], **node.attrs),
+    lower=_lower_unindex,
+    static_from=1,
+)
+
+
+def index(x: Tensor, key: Any) -> Tensor:
+    """``x[key]``: integers, slices, ``None`` and ``...``, or one tensor or list of positions."""
+    entries = list(key) if isinstance(key, tuple) else [key]
+    if sum(entry is Ellipsis for entry in entries) > 1:
+        raise ShapeError(f"At {user_site()}: an index can hold one '...' at most.")
+    if any(map(_is_positions, entries)):
+        return _index_by_positions(x, entries)
+    operands: list[Tensor] = []
+
+    def stored(part: Any) -> Any:
+        if isinstance(part, Tensor):
+            operands.append(part)
+            return _OPERAND
+        if isinstance(part, builtins.slice):
+            return stored(part.start), stored(part.stop), stored(part.step)
+        if isinstance(part, numbers.Integral) and not isinstance(part, bool):
+            return int(part)
+        if part is None or part is Ellipsis:
+            return part
+        raise ShapeError(f"At {user_site()}: {part!r} is not an index. Use whole numbers.")
+
+    stored_key = tuple(map(stored, entries))
+    return index_p(x, *operands, key=stored_key)
+
+
+def _is_positions(entry: Any) -> bool:
+    return isinstance(entry, (Tensor, list, np.ndarray))
+
+
+def _index_by_positions(x: Tensor, entries: list[Any]) -> Tensor:
+    at = next(at for at, entry in enumerate(entries) if _is_positions(entry))
+    positions = convert_to_tensor(entries[at])
+    others = entries[:at] + entries[at + 1 :]
+    mixed = any(map(_is_positions, others)) or (
+        positions.shape != () and any(isinstance(entry, numbers.Integral) for entry in others)
+    )
+    if mixed or positions.dtype == dtypes.BOOL:
+        raise UnsupportedError(
+            f"At {user_site()}: an index can hold one tensor or list of positions, beside slices. "
+            "Index in two steps; in place of a boolean mask, use kd.where."
+        )
+    rest = index(x, (*entries[:at], builtins.slice(None), *entries[at + 1 :]))
+    if Ellipsis in entries[:at]:
+        axis = -1 - sum(not isinstance(entry, numbers.Integral) for entry in entries[at + 1 :])
+    else:
+        axis = sum(not isinstance(entry, numbers.Integral) for entry in entries[:at])
+    length = static.shape(rest, out_type=dtypes.INT64)[axis]
+    positions = as_positions(positions)
+    return gather(rest, where(positions < 0, positions + length, positions), axis=axis)
+
+
+def along(axis: int, entry: Any) -> Key:
+    """The key that applies ``entry`` to one axis, which may be counted from the right."""
+    everything = builtins.slice(None)
+    if axis < 0:
+        return (Ellipsis, entry, *[everything] * (-axis - 1))
+    return (*[everything] * axis, entry)
+
+
+def slice(
+    input_: Any, begin: Sequence[Any], size: Sequence[Any], name: str | None = None
+) -> Tensor:
+    """``size[i]`` elements of each axis from ``begin[i]`` on; a size of -1 takes all the rest."""
+    x = convert_to_tensor(input_)
+    begin, size = list(begin), list(size)
+    if len(begin) != len(size) or (x.shape is not None and len(begin) != x.ndim):
+        raise ShapeError(f"At {user_site()}: begin and size need one entry an axis of {x.shape}.")
+    key, expected = [], []
+    for start, length in zip(begin, size, strict=True):
+        fixed = not isinstance(length, Tensor)
+        to_end = fixed and length == -1
+        key.append(builtins.slice(start, None if to_end else start + length))
+        expected.append(length if fixed and not to_end else None)
+    # Python's slices stop quietly at the end of an axis; this op does not.
+    return ensure_shape(x[tuple(key)], expected, name or "slice")
+
+
+def reverse(tensor: Any, axis: Sequence[int], name: str | None = None) -> Tensor:
+    """Reverse the order of the elements along these axes."""
+    x = convert_to_tensor(tensor)
+    for each in shapes.as_axes(axis) or ():
+        x = x[along(each, builtins.slice(None, None, -1))]
+    return named(x, name)

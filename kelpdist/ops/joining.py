@@ -1,0 +1,160 @@
+"""Putting tensors together and taking them apart."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kelpdist.errors import ArgumentError, ShapeError
+from kelpdist.graph import shapes
+from kelpdist.graph.layout import Sharding, Split
+from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.shapes import Shape
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import static
+from kelpdist.ops.broadcasting import broadcast_to
+from kelpdist.ops.identity import ensure_shape, named
+from kelpdist.ops.indexing import along
+from kelpdist.ops.reshaping import expand_dims, merge_axes, reshape
+from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
+
+
+def _joined_shape(*parts: Tensor, axis: int) -> Shape:
+    listed = ", ".join(str(part.shape) for part in parts)
+    mismatch = ShapeError(f"cannot join {listed} along axis {axis}: all other sizes must match.")
+    at = shapes.normalize_axis(axis, parts[0].ndim)
+    if any(part.ndim != parts[0].ndim for part in parts):
+        raise mismatch
+    try:
+        rest = functools.reduce(shapes.merge, (p.sizes[:at] + p.sizes[at + 1 :] for p in parts))
+    except ShapeError:
+        raise mismatch from None
+    lengths = [part.sizes[at] for part in parts]
+    return (*rest[:at], None if None in lengths else sum(filter(None, lengths)), *rest[at:])
+
+
+def _length(x: Tensor, axis: int) -> Any:
+    """The size of an axis: a number if it is known by now, else a scalar tensor."""
+    size = None if x.shape is None else x.shape[shapes.normalize_axis(axis, x.ndim)]
+    return static.shape(x)[axis] if size is None else size
+
+
+def _concat_gradient(g: Tensor, node: Tensor, position: int) -> Tensor:
+    axis, part = node.attrs["axis"], node.inputs[position]
+    start = sum(_length(earlier, axis) for earlier in node.inputs[:position])
+    piece = g[along(axis, slice(start, start + _length(part, axis)))]
+    return piece if part.shape is None else ensure_shape(piece, part.shape)
+
+
+def _split_concat(node: Tensor, position: int, split: Split) -> Sharding | None:
+    axis = node.attrs["axis"] % node.ndim
+    if split.axis != axis:
+        return Sharding((split,) * len(node.inputs), split)
+    # Batches of one size, end to end, are that many interleaved copies of the batch axis.
+    block = split.rows * split.inner
+    if any(not part.dims[axis] or part.dims[axis] % block for part in node.inputs):
+        return None
+    *operands, result = (replace(split, outer=n.dims[axis] // block) for n in (*node.inputs, node))
+    return Sharding(tuple(operands), result)
+
+
+def _concat_windows(node: Tensor) -> list[tuple[slice, ...]]:
+    axis = node.attrs["axis"] % node.ndim
+    edges = itertools.accumulate((part.dims[axis] for part in node.inputs), initial=0)
+    return [along(axis, slice(*edge)) for edge in itertools.pairwise(edges)]
+
+
+concat_p = Primitive(
+    "concat",
+    shape=_joined_shape,
+    dtype=lambda *parts, axis: common_dtype(parts),
+    gradient=_concat_gradient,
+    compute=lambda *parts, axis: np.concatenate(parts, axis),
+    lower=lambda node: node.inputs[0] if len(node.inputs) == 1 else None,
+    split=_split_concat,
+    linear="jointly",
+    windows=_concat_windows,
+)
+
+
+def _parts(values: Sequence[Any]) -> list[Tensor]:
+    if not isinstance(values, (list, tuple)) or not values:
+        raise ArgumentError(f"At {user_site()}: expected a list of tensors, got {values!r}.")
+    return convert_together(*values)
+
+
+def concat(values: Sequence[Any], axis: int, name: str | None = None) -> Tensor:
+    """Join tensors along an axis that they have."""
+    return concat_p(*_parts(values), axis=int(axis), name=name)
+
+
+def stack(values: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return concat([expand_dims(part, axis) for part in _parts(values)], axis, name or "stack")
+
+
+def unstack(
+    value: Any, num: int | None = None, axis: int = 0, name: str | None = None
+) -> list[Tensor]:
+    """The reverse of ``stack``. Give ``num`` if the axis's size is not known yet."""
+    x = convert_to_tensor(value)
+    if num is None and isinstance(num := _length(x, axis), Tensor):
+        raise ShapeError(f"At {user_site()}: axis {axis} of {x.shape} is unknown. Pass num=.")
+    x = _with_length(x, axis, num)
+    return [named(x[along(axis, at)], name) for at in range(num)]
+
+
+def split(
+    value: Any, num_or_size_splits: int | Sequence[int], axis: int = 0, name: str | None = None
+) -> list[Tensor]:
+    """Cut an axis into that many equal parts, or into parts of these sizes, one of them -1."""
+    x = convert_to_tensor(value)
+    if isinstance(num_or_size_splits, (int, np.integer)):
+        parts = int(num_or_size_splits)
+        if parts < 1:
+            raise ArgumentError(f"At {user_site()}: cannot split into {parts} parts.")
+        at = shapes.normalize_axis(axis, x.ndim)
+        sizes = [_length(x, each) for each in range(x.ndim)]
+        if isinstance(sizes[at], int) and sizes[at] % parts:
+            raise ShapeError(
+                f"At {user_site()}: axis {axis} of {x.shape} does not divide into {parts} parts."
+            )
+        sizes[at : at + 1] = parts, sizes[at] // parts
+        return unstack(reshape(x, sizes), parts, at, name)
+    lengths = [int(length) for length in num_or_size_splits]
+    if lengths.count(-1) > 1 or min(lengths, default=-2) < -1:
+        raise ArgumentError(f"At {user_site()}: {lengths} are not sizes; only one may be -1.")
+    if -1 in lengths:
+        rest = lengths.index(-1)
+        from_end = [-sum(lengths[at:]) or None for at in range(rest + 1, len(lengths) + 1)]
+        edges = [*itertools.accumulate(lengths[:rest], initial=0), *from_end]
+    else:
+        x = _with_length(x, axis, sum(lengths))
+        edges = list(itertools.accumulate(lengths, initial=0))
+    pieces = (x[along(axis, slice(*edge))] for edge in itertools.pairwise(edges))
+    return [
+        named(piece if length == -1 else _with_length(piece, axis, length), name)
+        for piece, length in zip(pieces, lengths, strict=True)
+    ]
+
+
+def _with_length(x: Tensor, axis: int, length: int) -> Tensor:
+    expected: list[int | None] = [None] * x.ndim
+    expected[shapes.normalize_axis(axis, x.ndim)] = length
+    return ensure_shape(x, expected)
+
+
+def tile(input: Any, multiples: Sequence[Any] | Tensor, name: str | None = None) -> Tensor:
+    """Repeat the whole tensor ``multiples[i]`` times along each axis."""
+    x, counts = convert_to_tensor(input), list(multiples)
+    if len(counts) != x.ndim:
+        raise ShapeError(f"At {user_site()}: tiling {x.shape} takes {x.ndim} multiples.")
+    sizes = [size for axis in range(x.ndim) for size in (counts[axis], _length(x, axis))]
+    tiled = broadcast_to(expand_dims(x, range(0, 2 * x.ndim, 2)), sizes)
+    for axis in range(x.ndim):
+        tiled = merge_axes(tiled, axis, axis + 2)
+    return named(tiled, name)

@@ -1,0 +1,162 @@
+"""Matrix products, determinants and norms."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kelpdist.errors import ArgumentError, OutOfRangeError, ShapeError
+from kelpdist.graph import dtypes, shapes
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.layout import Labels, by_labels
+from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.shapes import Axes, Shape
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import arithmetic
+from kelpdist.ops.broadcasting import broadcast_p
+from kelpdist.ops.identity import named
+from kelpdist.ops.logic import equal, where
+from kelpdist.ops.reductions import reduce_max, reduce_sum, sum_like
+from kelpdist.ops.reshaping import expand_dims, matrix_transpose, merge_axes, reshape_p, squeeze
+from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
+
+
+def _product_shape(a: Tensor, b: Tensor) -> Shape:
+    if a.ndim < 2 or b.ndim < 2:
+        raise ShapeError(f"cannot multiply {a.shape} by {b.shape}: both must be matrices.")
+    if not shapes.compatible(a.sizes[-1:], b.sizes[-2:-1]):
+        raise ShapeError(
+            f"cannot multiply {a.shape} by {b.shape}: the first has {a.sizes[-1]} columns, so "
+            f"the second needs that many rows, not {b.sizes[-2]}."
+        )
+    return (*shapes.broadcast(a.sizes[:-2], b.sizes[:-2]), a.sizes[-2], b.sizes[-1])
+
+
+def _lower_matmul(node: Tensor) -> Tensor | None:
+    """Leave back ends operands with equal batch axes, and one large product where that will do."""
+    a, b = node.inputs
+    if a.dims[:-2] == b.dims[:-2]:
+        return None
+    if b.ndim == 2:
+        return reshape_p(matmul_p(merge_axes(a, 0, -1), b), shape=node.dims)
+    return matmul_p(*(broadcast_p(x, shape=node.dims[:-2] + x.dims[-2:]) for x in (a, b)))
+
+
+def _matmul_gradient(g: Tensor, node: Tensor, position: int) -> Tensor:
+    a, b = node.inputs
+    b_is_matrix = b.shape is not None and b.ndim == 2
+    if position == 0:
+        product = matmul_p(g, matrix_transpose(b))
+        return product if b_is_matrix else sum_like(product, a)
+    if b_is_matrix:
+        return matmul_p(matrix_transpose(merge_axes(a, 0, -1)), merge_axes(g, 0, -1))
+    return sum_like(matmul_p(matrix_transpose(a), g), b)
+
+
+def _matmul_labels(node: Tensor) -> tuple[Sequence[Labels], Labels]:
+    batch = range(node.ndim - 2)
+    return [[*batch, "i", "k"], [*batch, "k", "j"]], [*batch, "i", "j"]
+
+
+matmul_p = Primitive(
+    "matmul",
+    shape=_product_shape,
+    dtype=lambda a, b: common_dtype([a, b], dtypes.NUMBERS),
+    gradient=_matmul_gradient,
+    compute=np.matmul,
+    lower=_lower_matmul,
+    split=by_labels(_matmul_labels),
+    linear=(0, 1),
+)
+
+
+def matmul(
+    a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, name: str | None = None
+) -> Tensor:
+    """The matrix product over the last two axes. Leading axes and vectors behave as in numpy."""
+    a, b = convert_together(a, b)
+    a = matrix_transpose(a) if transpose_a else a
+    b = matrix_transpose(b) if transpose_b else b
+    if b.shape is not None and b.ndim == 1:
+        return squeeze(matmul(a, expand_dims(b, 1)), -1, name)
+    if a.shape is not None and a.ndim == 1:
+        return squeeze(matmul_p(expand_dims(a, 0), b), -2, name)
+    return matmul_p(a, b, name=name)
+
+
+def _square_matrices(x: Tensor) -> Shape:
+    if x.ndim < 2 or not shapes.compatible(x.sizes[-1:], x.sizes[-2:-1]):
+        raise ShapeError(f"expected square matrices in the last two axes, got {x.shape}.")
+    return x.sizes
+
+
+def _matrix_labels(node: Tensor) -> tuple[Sequence[Labels], Labels]:
+    labels = [*range(node.inputs[0].ndim - 2), None, None]
+    return [labels], labels[: node.ndim]
+
+
+def _inverse(x: Array) -> Array:
+    try:
+        return np.linalg.inv(x)
+    except np.linalg.LinAlgError:
+        raise OutOfRangeError(
+            "the matrix is singular, so it has no inverse and its determinant no gradient. "
+            "Add a small multiple of the identity."
+        ) from None
+
+
+inverse_p = Primitive(
+    "matrix_inverse",
+    shape=_square_matrices,
+    dtype=lambda x: common_dtype([x], dtypes.FLOATS),
+    gradient=lambda g, node, _: -(matrix_transpose(node) @ g @ matrix_transpose(node)),
+    compute=_inverse,
+    split=by_labels(_matrix_labels),
+)
+determinant_p = Primitive(
+    "matrix_determinant",
+    shape=lambda x: _square_matrices(x)[:-2],
+    dtype=lambda x: common_dtype([x], dtypes.FLOATS),
+    gradient=lambda g, node, _: (
+        expand_dims(g * node, (-2, -1)) * matrix_transpose(inverse_p(node.inputs[0]))
+    ),
+    compute=np.linalg.det,
+    split=by_labels(_matrix_labels),
+)
+
+
+def matrix_inverse(input: Any, name: str | None = None) -> Tensor:
+    return inverse_p(convert_to_tensor(input), name=name)
+
+
+def matrix_determinant(input: Any, name: str | None = None) -> Tensor:
+    return determinant_p(convert_to_tensor(input), name=name)
+
+
+def norm(
+    tensor: Any,
+    ord: str | float = "euclidean",
+    axis: Axes = None,
+    keepdims: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The p-norm over one axis or all elements, or the Frobenius norm over two axes.
+
+    At zero, where a norm has no derivative, the gradient is 0.
+    """
+    x = convert_to_tensor(tensor)
+    euclidean = ord in ("euclidean", "fro")
+    if not euclidean and (isinstance(ord, str) or ord <= 0 or len(shapes.as_axes(axis) or ()) > 1):
+        raise ArgumentError(
+            f"Cannot take the norm ord={ord!r} over axis={axis}. Use 'euclidean', 'fro', or a "
+            "positive number with one axis or none."
+        )
+    power = 2.0 if euclidean else float(ord)
+    if power == math.inf:
+        return reduce_max(abs(x), axis, keepdims, name)
+    if power == 1:
+        return reduce_sum(abs(x), axis, keepdims, name)
+    total = reduce_sum(arithmetic.square(x) if power == 2 else abs(x) ** power, axis, keepdims)
+    is_zero = equal(total, 0)
+    return named(where(is_zero, 0, where(is_zero, 1, total) ** (1 / power)), name)

@@ -1,0 +1,66 @@
+"""Comparisons, booleans, selection and conversion between types."""
+
+from typing import Any
+
+import numpy as np
+
+from kelpdist.graph import dtypes
+from kelpdist.graph.dtypes import ANYTHING, BOOL, BOOLS, DType
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.elementwise import binary, elementwise, unary
+from kelpdist.ops.identity import named
+from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
+
+equal = binary("equal", np.equal, "{0} == {1}", accepts=ANYTHING, result=BOOL)
+not_equal = binary("not_equal", np.not_equal, "{0} != {1}", accepts=ANYTHING, result=BOOL)
+less = binary("less", np.less, "{0} < {1}", result=BOOL)
+less_equal = binary("less_equal", np.less_equal, "{0} <= {1}", result=BOOL)
+greater = binary("greater", np.greater, "{0} > {1}", result=BOOL)
+greater_equal = binary("greater_equal", np.greater_equal, "{0} >= {1}", result=BOOL)
+
+logical_and = binary("logical_and", np.logical_and, "{0} & {1}", accepts=BOOLS)
+logical_or = binary("logical_or", np.logical_or, "{0} | {1}", accepts=BOOLS)
+logical_not = unary("logical_not", np.logical_not, "!{0}", accepts=BOOLS)
+
+is_nan = unary("is_nan", np.isnan, "{0} != {0}", result=BOOL)
+is_finite = unary("is_finite", np.isfinite, "{0} - {0} == 0", result=BOOL)
+
+
+def _where_dtype(condition: Tensor, x: Tensor, y: Tensor) -> DType:
+    common_dtype([condition], BOOLS)
+    return common_dtype([x, y])
+
+
+where_p = elementwise(
+    "where",
+    np.where,
+    "{0} ? {1} : {2}",
+    lambda *_: None,
+    lambda g, _, condition, x, y: where(condition, g, 0),
+    lambda g, _, condition, x, y: where(condition, 0, g),
+    dtype=_where_dtype,
+)
+
+
+def where(condition: Any, x: Any, y: Any, name: str | None = None) -> Tensor:
+    """``x`` where the condition holds and ``y`` elsewhere. All three broadcast."""
+    return where_p(convert_to_tensor(condition), *convert_together(x, y), name=name)
+
+
+cast_p = elementwise(
+    "cast",
+    lambda x, dtype: x.astype(dtype),
+    "({type}){0}",
+    lambda g, _, x: cast(g, x.dtype),
+    dtype=lambda x, dtype: dtype,
+)
+
+
+def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
+    """Convert to another type. Floats become integers by dropping their fraction."""
+    dtype = dtypes.as_dtype(dtype)
+    # Python floats would otherwise lose digits on their way through float32.
+    x = convert_to_tensor(np.float64(x) if isinstance(x, float) and dtype == "float64" else x)
+    if x.dtype == dtype:
+        return named(x, name)
+    return not_equal(x, 0, name) if dtype == BOOL else cast_p(x, dtype=dtype, name=name)

@@ -1,0 +1,164 @@
+"""Random ops. An element is a function of the run's key, the op and its own global position.
+
+No generator has a state to advance, so a rank draws exactly the numbers that one process would
+draw for the same rows, on any device.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kelpdist import checks
+from kelpdist.errors import ArgumentError
+from kelpdist.graph import dtypes
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.randomness import derive_key
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import static
+from kelpdist.ops.arithmetic import add, clip_by_value, floor, sqrt, square
+from kelpdist.ops.elementwise import elementwise
+from kelpdist.ops.logic import cast
+from kelpdist.ops.sources import constant, convert_to_tensor
+from kelpdist.ops.static import ShapeLike
+from kelpdist.ops.transcendental import log1p
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_KEY_PARITY = 0x1BD11BDA
+
+
+def threefry(key: Array, counter: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011): 64 random bits for each counter."""
+    low, high = key.astype(np.uint32), (key >> 32).astype(np.uint32)
+    schedule = (low, high, low ^ high ^ np.uint32(_KEY_PARITY))
+    a, b = counter.astype(np.uint32) + low, (counter >> 32).astype(np.uint32) + high
+    for block in range(5):
+        for bits in _ROTATIONS[block % 2]:
+            a = a + b
+            b = (b << np.uint32(bits) | b >> np.uint32(32 - bits)) ^ a
+        a = a + schedule[(block + 1) % 3]
+        b = b + schedule[(block + 2) % 3] + np.uint32(block + 1)
+    return a, b
+
+
+def _uniform_at(key: Array, position: Array, dtype: DType) -> Array:
+    a, b = threefry(key, position)
+    if dtype == dtypes.FLOAT32:
+        return (a >> np.uint32(8)).astype(dtype) * 2.0**-24
+    return a.astype(dtype) * 2.0**-32 + (b >> np.uint32(11)).astype(dtype) * 2.0**-53
+
+
+uniform_at_p = elementwise(
+    "uniform_at", _uniform_at, "uniform_{type}({0}, {1})", dtype=lambda *_, dtype: dtype
+)
+
+# Binding replaces each of these by the run's key plus `stream_offset`.
+random_key_p = Primitive("random_key", shape=lambda **_: (), dtype=lambda **_: dtypes.INT64)
+
+
+def stream_offset(key: Tensor, ordinal: int) -> int:
+    """What sets a random op apart: its own seed, or else its place among those of the run."""
+    seed = key.attrs["seed"]
+    return derive_key("op", ordinal) if seed is None else derive_key(seed, key.attrs["draw"])
+
+
+def _lower_uniform(node: Tensor) -> Tensor:
+    # Two small tables add up to every position, and a rank needs only its rows of them.
+    dims = node.dims
+    row_length = math.prod(dims[1:])
+    row_starts = np.arange(math.prod(dims[:1])) * row_length
+    positions = constant(row_starts.reshape(dims[:1] + (1,) * len(dims[1:])), dtypes.INT64)
+    if len(dims) > 1:
+        positions += constant(np.arange(row_length).reshape(dims[1:]), dtypes.INT64)
+    return uniform_at_p(node.inputs[0], positions, dtype=node.dtype)
+
+
+uniform_p = Primitive(
+    "uniform",
+    shape=lambda key, sizes, dtype: static.known_result_shape(sizes),
+    dtype=lambda key, sizes, dtype: dtype,
+    lower=_lower_uniform,
+    static_from=1,
+)
+
+
+def _uniform(shape: ShapeLike, dtype: Any, seed: int | None, draw: int = 0) -> Tensor:
+    dtype = dtypes.as_dtype(dtype)
+    if dtype.kind != "f":
+        raise ArgumentError(f"This random op makes float32 or float64, not {dtype}.")
+    seed = None if seed is None else checks.whole_number("seed", seed, minimum=0)
+    key = random_key_p(seed=seed, draw=draw)
+    return uniform_p(key, static.as_shape_tensor(shape), dtype=dtype)
+
+
+def random_uniform(
+    shape: ShapeLike,
+    minval: Any = 0,
+    maxval: Any = None,
+    dtype: Any = "float32",
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Evenly spread values from ``minval`` up to, but not including, ``maxval`` (1 by default)."""
+    if dtypes.as_dtype(dtype).kind in dtypes.INTEGERS:
+        if maxval is None:
+            raise ArgumentError("random_uniform needs a maxval to draw integers.")
+        low, high = (cast(convert_to_tensor(x), dtypes.FLOAT64) for x in (minval, maxval))
+        steps = floor(_uniform(shape, dtypes.FLOAT64, seed) * (high - low))
+        return cast(low + steps, dtype, name)
+    low, high = (convert_to_tensor(x, dtype) for x in (minval, 1 if maxval is None else maxval))
+    return add(_uniform(shape, dtype, seed) * (high - low), low, name or "random_uniform")
+
+
+def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    result: Any = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        result = result * x + coefficient
+    return convert_to_tensor(result)
+
+
+# Taylor's series of sin(x) / x in x², exact to float64 up to π/2. Unlike libm's, it vectorizes.
+_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(10)]
+
+
+def random_normal(
+    shape: ShapeLike,
+    mean: Any = 0.0,
+    stddev: Any = 1.0,
+    dtype: Any = "float32",
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Normally distributed values, by the Box-Muller transform."""
+    radius = sqrt(-2 * log1p(-_uniform(shape, dtype, seed)))
+    angle = (_uniform(shape, dtype, seed, draw=1) - 0.5) * math.pi
+    standard = radius * angle * _polynomial(square(angle), _SINE)
+    return add(standard * stddev, mean, name or "random_normal")
+
+
+_MASS_WITHIN_TWO_SIGMA = math.erf(math.sqrt(2))
+
+
+def _fit_normal_quantile() -> list[float]:
+    """A polynomial in ``w = -log(1 - p²)`` for ``z / p``, where ``p = erf(z / √2)``, |z| ≤ 2."""
+    z = np.linspace(0.01, 2, 200)
+    p = np.array([math.erf(each / math.sqrt(2)) for each in z])
+    fit = np.polynomial.Polynomial.fit(-np.log1p(-p * p), z / p, deg=7).convert()
+    # Rounded, so that ranks whose LAPACKs differ in the last bit build one graph.
+    return [round(float(coefficient), 11) for coefficient in fit.coef]
+
+
+def truncated_normal(
+    shape: ShapeLike,
+    mean: Any = 0.0,
+    stddev: Any = 1.0,
+    dtype: Any = "float32",
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Normally distributed values, limited to two standard deviations from the mean."""
+    p = (_uniform(shape, dtype, seed) * 2 - 1) * _MASS_WITHIN_TWO_SIGMA
+    standard = p * _polynomial(-log1p(-square(p)), _fit_normal_quantile())
+    return add(clip_by_value(standard, -2, 2) * stddev, mean, name or "truncated_normal")

@@ -1,0 +1,89 @@
+"""Shapes as tensors. They are known once the feeds are, so they cost nothing in a step."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kelpdist.errors import ShapeError
+from kelpdist.graph import dtypes
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.primitive import Primitive, constant_p, is_constant
+from kelpdist.graph.shapes import Shape, UnknownRank
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import OPERATORS, Tensor
+from kelpdist.ops.sources import common_dtype, convert_to_tensor
+
+ShapeLike: TypeAlias = Tensor | Sequence[int | Tensor | None] | Array | int
+
+shape_p = Primitive(
+    "shape",
+    shape=lambda x, dtype: (None if x.shape is None else x.ndim,),
+    dtype=lambda x, dtype: dtype,
+    lower=lambda node: constant_p(value=np.array(node.inputs[0].dims, node.dtype)),
+)
+
+
+def shape(input: Any, name: str | None = None, out_type: Any = "int32") -> Tensor:
+    """The sizes of a tensor's axes. The batch axis counts the rows of all ranks."""
+    return shape_p(convert_to_tensor(input), dtype=dtypes.as_dtype(out_type), name=name)
+
+
+def as_shape_tensor(sizes: ShapeLike) -> Tensor:
+    """A shape given as a tensor, or as a list of whole numbers and scalar tensors."""
+    if isinstance(sizes, Tensor):
+        return OPERATORS["stack"]([sizes]) if sizes.shape == () else sizes
+    listed = [sizes] if isinstance(sizes, (int, np.integer)) else list(sizes)
+    if any(size is None for size in listed):
+        raise ShapeError(
+            f"At {user_site()}: the shape {tuple(listed)} has an unknown size. "
+            "Write kd.shape(x)[0] for the size of a batch, or -1 in a reshape."
+        )
+    if any(isinstance(size, Tensor) for size in listed):
+        return OPERATORS["stack"]([_as_int64(size) for size in listed])
+    return convert_to_tensor(listed, dtypes.INT64)
+
+
+def _as_int64(size: Any) -> Any:
+    if not isinstance(size, Tensor):
+        return size
+    common_dtype([size], dtypes.INTEGERS)
+    return OPERATORS["cast"](size, dtypes.INT64)
+
+
+def known_sizes(sizes: Tensor) -> Shape:
+    """What can be told of a shape tensor's entries without running anything."""
+    common_dtype([sizes], dtypes.INTEGERS)
+    entries = _known_entries(sizes)
+    if entries.ndim != 1:
+        raise ShapeError(f"a shape is a list of sizes, but '{sizes.name}' has {entries.ndim} axes.")
+    return tuple(None if entry is None else int(entry) for entry in entries)
+
+
+def known_result_shape(sizes: Tensor) -> Shape:
+    known = known_sizes(sizes)
+    if any(size is not None and size < 0 for size in known):
+        raise ShapeError(f"the shape {known} has a negative size.")
+    return known
+
+
+def _known_entries(node: Tensor) -> Array:
+    """An array of objects in the node's shape, with ``None`` where a value is not known yet."""
+    if is_constant(node):
+        return np.asarray(node.attrs["value"]).astype(object)
+    kind, operands = node.primitive.name, node.inputs
+    if kind == "shape":
+        return np.array(operands[0].sizes, object)
+    if None in node.sizes:
+        raise UnknownRank
+    if kind in ("cast", "identity") and operands[0].dtype.kind in dtypes.INTEGERS:
+        return _known_entries(operands[0])
+    if kind == "expand_dims":
+        return _known_entries(operands[0]).reshape(node.dims)
+    if kind == "concat":
+        return np.concatenate([_known_entries(each) for each in operands], node.attrs["axis"])
+    if kind == "index" and len(operands) == 1 and operands[0].primitive is shape_p:
+        (entry,) = node.attrs["key"]
+        key = slice(*entry) if isinstance(entry, tuple) else entry
+        return np.array(_known_entries(operands[0])[key], object)
+    return np.full(node.dims, None, object)

@@ -1,0 +1,200 @@
+"""Variables, and the ops that change them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from kelpdist.errors import DTypeError, GraphError, ShapeError
+from kelpdist.graph import dtypes, shapes
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.graph import get_default_graph
+from kelpdist.graph.primitive import Primitive, constant_p, derived_from, evaluate
+from kelpdist.graph.shapes import Dims, Shape
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.storage import HostStorage, Storage
+from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import rewrite, topological
+from kelpdist.ops.effects import effect
+from kelpdist.ops.random import random_key_p, stream_offset
+from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together, placeholder_p
+
+variable_p = Primitive("variable", shape=lambda: None)
+
+
+class Variable(Tensor):
+    """A tensor that keeps its value from run to run, and from session to session.
+
+    ``initial_value`` is an array, a tensor that needs no feeds, or a function that returns
+    either. Under mpirun, every rank takes rank 0's value at the next run that uses the variable.
+    """
+
+    __slots__ = ("_initial", "_storage", "replica_id", "trainable")
+
+    def __init__(
+        self,
+        initial_value: Any,
+        trainable: bool = True,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        if callable(initial_value):
+            initial_value = initial_value()
+        if not isinstance(initial_value, Recipe):
+            initial_value = _recipe_for(initial_value, dtype)
+        graph = get_default_graph()
+        name = graph.unique_name(name or "Variable")
+        super().__init__(
+            variable_p, (), {}, initial_value.shape, initial_value.dtype, graph, name, user_site()
+        )
+        self.trainable = trainable
+        # The number by which all ranks know this variable, or 0 while its value may differ
+        # from rank 0's.
+        self.replica_id = 0
+        self._initial: Callable[[], Array] = initial_value.make
+        self._storage: Storage | None = None
+        graph.tensors[name] = self
+        graph.collections["variables"].append(self)
+
+    @property
+    def storage(self) -> Storage:
+        if self._storage is None:
+            self._storage = HostStorage(self._initial())
+        return self._storage
+
+    @property
+    def initializer(self) -> Tensor:
+        """An op that sets the variable back to its initial value."""
+        return initialize_p(self)
+
+    def numpy(self) -> Array:
+        """A copy of the current value. It needs no session, so one rank may ask alone."""
+        return self.storage.read()
+
+    def set_value(self, value: Any) -> None:
+        """Change the value at once, without a session."""
+        self.storage.write(self.checked(value))
+        self.replica_id = 0
+
+    def checked(self, value: Any) -> Array:
+        """``value`` as an array that this variable can hold."""
+        array = dtypes.as_array(value, self.dtype)
+        if array.shape != self.shape:
+            raise ShapeError(
+                f"{self.label} has the shape {self.shape}, so it cannot take a value of shape "
+                f"{array.shape}."
+            )
+        return array
+
+    def reset(self) -> None:
+        if self._storage is not None:
+            self.set_value(self._initial())
+
+    def initialized_value(self) -> Tensor:
+        """For the initial value of another variable, which reads this one's initial value."""
+        return self
+
+    def assign(self, value: Any) -> Tensor:
+        return assign(self, value)
+
+    def assign_add(self, value: Any) -> Tensor:
+        return assign_add(self, value)
+
+    def assign_sub(self, value: Any) -> Tensor:
+        return assign_sub(self, value)
+
+
+class Recipe:
+    """An initial value that is made anew when needed, so that large ones are not held twice."""
+
+    def __init__(self, shape: Dims, dtype: DType, make: Callable[[], Array]) -> None:
+        self.shape, self.dtype, self.make = shape, dtype, make
+
+
+def _recipe_for(value: Any, dtype: Any) -> Recipe:
+    if not isinstance(value, Tensor):
+        try:
+            array = dtypes.as_array(value, None if dtype is None else dtypes.as_dtype(dtype)).copy()
+        except DTypeError as error:
+            raise DTypeError(f"At {user_site()}: {error}") from None
+        return Recipe(array.shape, array.dtype, lambda: array)
+    value = convert_to_tensor(value, dtype)
+    nodes = topological([value])
+    for node in nodes:
+        if node.primitive is placeholder_p:
+            raise GraphError(
+                f"At {user_site()}: a variable's initial value cannot depend on the placeholder "
+                f"{node.label}. Start from zeros and call set_value, or run kd.assign."
+            )
+    keys = [node for node in nodes if node.primitive is random_key_p]
+    run_key = get_default_graph().random.draw("initial values") if keys else 0
+
+    def bound() -> Tensor:
+        with derived_from(value):
+            known: dict[Tensor, Tensor] = {
+                node: constant_p(value=node._initial())
+                for node in nodes
+                if isinstance(node, Variable)
+            }
+            for ordinal, key in enumerate(keys):
+                shared = run_key if key.attrs["seed"] is None else 0
+                known[key] = constant_p(value=np.array(shared + stream_offset(key, ordinal)))
+            return rewrite([value], lambda node, new: node.primitive(*new, **node.attrs), known)[0]
+
+    shape = bound().dims if value.shape is None or None in value.shape else value.dims
+    return Recipe(shape, value.dtype, lambda: evaluate(bound()))
+
+
+def _assigned_shape(variable: Tensor, value: Tensor) -> Shape | None:
+    if not shapes.compatible(variable.shape, value.shape):
+        raise ShapeError(
+            f"cannot assign a value of shape {value.shape} to '{variable.name}', whose shape is "
+            f"{variable.shape}."
+        )
+    return variable.shape
+
+
+assign_p = Primitive(
+    "assign",
+    shape=_assigned_shape,
+    dtype=lambda *operands: common_dtype(operands),
+    gradient=lambda *_: None,
+    lower=lambda node: node.inputs[1],
+)
+initialize_p = effect("initialize")
+
+
+def assign(ref: Variable, value: Any, name: str | None = None) -> Tensor:
+    """The new value, which the variable takes when the run ends. All reads see the old one."""
+    if not isinstance(ref, Variable):
+        raise GraphError(f"At {user_site()}: only a Variable can be assigned to, not {ref!r}.")
+    return assign_p(*convert_together(ref, value), name=name)
+
+
+def assign_add(ref: Variable, value: Any, name: str | None = None) -> Tensor:
+    return assign(ref, ref + value, name)
+
+
+def assign_sub(ref: Variable, value: Any, name: str | None = None) -> Tensor:
+    return assign(ref, ref - value, name)
+
+
+def global_variables() -> list[Variable]:
+    return list(get_default_graph().collections["variables"])
+
+
+def trainable_variables() -> list[Variable]:
+    return [variable for variable in global_variables() if variable.trainable]
+
+
+def variables_initializer(var_list: Iterable[Variable], name: str | None = None) -> Tensor:
+    """An op that sets these variables back to their initial values."""
+    return initialize_p(*var_list, name=name or "init")
+
+
+def global_variables_initializer() -> Tensor:
+    """An op that resets all variables made so far. They initialize on first use without it."""
+    return variables_initializer(global_variables())

@@ -1,0 +1,89 @@
+"""Replays one plan: feeds in, the phases with their exchanges, and results out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kelpdist import errors
+from kelpdist.backends.interface import Program
+from kelpdist.comm.communicator import Communicator
+from kelpdist.compiler.plan import Plan
+from kelpdist.graph.dtypes import Array
+from kelpdist.runtime.feeds import OwnRows, Value
+from kelpdist.runtime.request import Slot
+
+
+class Executable:
+    def __init__(
+        self, plan: Plan, program: Program, slots: Sequence[Slot], comm: Communicator
+    ) -> None:
+        self.plan = plan
+        self._comm = comm
+        self._results = program.results
+        self._key: Array | None = None
+        self._feeds: list[tuple[Array, int, tuple[slice, ...] | None]] = []
+        position = {slot.target: at for at, slot in enumerate(slots)}
+        for feed, buffer in zip(plan.feeds, program.feeds, strict=True):
+            if feed.source is None:
+                self._key = buffer
+            elif feed.rows is None or feed.axis is None:
+                self._feeds.append((buffer, position[feed.source], None))
+            else:
+                rows = (*[slice(None)] * feed.axis, slice(feed.rows.start, feed.rows.stop))
+                self._feeds.append((buffer, position[feed.source], rows))
+
+        *self._shared_phases, (self._last_phase, _) = (
+            (run, list(zip((exchange.kind for exchange in phase.exchanges), messages, strict=True)))
+            for run, phase, messages in zip(
+                program.phases, plan.phases, program.messages, strict=True
+            )
+        )
+
+    def run(self, values: Sequence[Value], key: int) -> list[Any]:
+        for buffer, position, rows in self._feeds:
+            value = values[position]
+            if rows is None:
+                buffer[...] = value
+            else:
+                buffer[...] = value.rows if isinstance(value, OwnRows) else value[rows]
+        if self._key is not None:
+            self._key[...] = key
+        for phase, messages in self._shared_phases:
+            self._run_and_exchange(phase, messages)
+        self._last_phase()
+        return [result.copy() if result.ndim else result[()] for result in self._results]
+
+    def _run_and_exchange(
+        self, phase: Callable[[], None], messages: Sequence[tuple[str, Array]]
+    ) -> None:
+        """A bad label sits in one rank's rows, yet all must raise, and before anything changes.
+
+        So a rank that fails still sends its message, with the spare last element set.
+        """
+        failure = None
+        try:
+            phase()
+        except Exception as error:
+            failure = error
+        for kind, message in messages:
+            if kind == "sum":
+                message[-1] = failure is not None
+                self._comm.all_sum(message)
+                anyone_failed = message[-1]
+            else:
+                message[self._comm.rank, -1] = failure is not None
+                self._comm.all_gather(message)
+                anyone_failed = message[:, -1].any()
+            if anyone_failed or failure is not None:
+                raise common_error(self._comm, failure)
+
+
+def common_error(comm: Communicator, mine: Exception | None) -> Exception:
+    """The error of the first rank that has one, for every rank to raise."""
+    reports = comm.share(None if mine is None else [type(mine).__name__, str(mine)])
+    rank, (kind, text) = next((rank, report) for rank, report in enumerate(reports) if report)
+    if mine is not None and rank == comm.rank:
+        return mine
+    if hasattr(errors, kind):
+        known: type[Exception] = getattr(errors, kind)
+        return known(text)
+    return errors.RankError(f"Rank {rank} failed with {kind}: {text}")

@@ -1,0 +1,115 @@
+"""Checks and converts what the user feeds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import xxhash
+
+from kelpdist.comm.communicator import Communicator
+from kelpdist.data.batches import LazyArray
+from kelpdist.errors import DTypeError, FeedError
+from kelpdist.graph import dtypes, shapes
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.layout import share_of
+from kelpdist.graph.shapes import Dims
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.sources import batch_axis_of
+
+
+@dataclass(frozen=True)
+class OwnRows:
+    """A loader's batch of which only this rank's rows were loaded."""
+
+    batch: LazyArray
+    rows: Array
+    shape: Dims
+
+
+Value: TypeAlias = Array | OwnRows
+
+
+def convert(target: Tensor, value: Any, comm: Communicator, static: bool = False) -> Value:
+    """``value`` as an array that ``target`` can take. A float target casts as it copies."""
+    if isinstance(value, LazyArray) and not static and _stays_lazy(target, value, comm):
+        rows = _as_array(target, value.rows(share_of(len(value), comm.rank, comm.size)))
+        return OwnRows(value, rows, (len(value), *rows.shape[1:]))
+    if type(value) is np.ndarray and not static and _casts_safely(target, value):
+        return value
+    if isinstance(value, Tensor):
+        raise FeedError(
+            f"Cannot feed the tensor {value.label} to {target.label}. A feed is an array or a "
+            "number: fetch the tensor first, or build on it in place of the placeholder."
+        )
+    if _is_one_batch_a_worker(target, value):
+        raise FeedError(
+            f"Cannot feed a list of {len(value)} value{'s' * (len(value) != 1)}, one for each "
+            f"worker, to {target.label}, which expects {target.shape}. Pass the whole batch as "
+            "one array, such as np.concatenate(batches): the session shares out its rows."
+        )
+    return _as_array(target, value)
+
+
+def whole(target: Tensor, value: Value) -> Array:
+    return _as_array(target, value.batch) if isinstance(value, OwnRows) else value
+
+
+def _stays_lazy(target: Tensor, value: LazyArray, comm: Communicator) -> bool:
+    return 1 < comm.size <= len(value) and not value.is_loaded and batch_axis_of(target) == 0
+
+
+def _casts_safely(target: Tensor, value: Array) -> bool:
+    return value.dtype == target.dtype or (target.dtype.kind == "f" and value.dtype.kind in "fiub")
+
+
+def _as_array(target: Tensor, value: Any) -> Array:
+    try:
+        return dtypes.as_array(value, target.dtype)
+    except DTypeError as error:
+        raise FeedError(
+            f"Cannot feed {target.label}, which expects {target.dtype}. {error}"
+        ) from None
+
+
+def _is_one_batch_a_worker(target: Tensor, value: Any) -> bool:
+    if not isinstance(value, (list, tuple)) or not value or not target.shape:
+        return False
+    try:
+        return all(shapes.compatible(target.shape, np.shape(part)) for part in value)
+    except ValueError:
+        return False
+
+
+def check_shape(target: Tensor, shape: Dims) -> None:
+    if shapes.compatible(target.shape, shape):
+        return
+    expected = target.sizes
+    if expected and shapes.compatible(expected[1:], shape):
+        fix = "Pass the whole batch; for one example use value[None]."
+    elif expected and shape and _same_count(expected[1:], shape[1:]):
+        wanted = ", ".join(map(str, [-1, *expected[1:]]))
+        fix = f"Reshape it: value.reshape({wanted})."
+    elif len(expected) == 1 and len(shape) == 2 and target.dtype.kind in dtypes.INTEGERS:
+        fix = "If these are one-hot labels, pass value.argmax(axis=1)."
+    else:
+        fix = "Change the data or the declared shape, in which None allows any size."
+    raise FeedError(f"Cannot feed shape {shape} to {target.label}, which expects {expected}. {fix}")
+
+
+def _same_count(expected: shapes.Shape, given: Dims) -> bool:
+    return shapes.element_count(expected) == shapes.element_count(given)
+
+
+def digest(values: Sequence[Value]) -> int:
+    """A hash of all the data. For a loader's batch, its indices and data set stand in."""
+    hasher = xxhash.xxh3_64()
+    for value in values:
+        hasher.update(repr(value.shape).encode())
+        if isinstance(value, OwnRows):
+            hasher.update(value.batch.origin().encode())
+            hasher.update(value.batch.indices.data)
+        else:
+            hasher.update(value.dtype.char.encode())
+            hasher.update(np.ascontiguousarray(value).data)
+    return hasher.intdigest()

@@ -1,0 +1,140 @@
+"""Keeps the ranks in step. Each call that communicates opens with one exchange of small headers.
+
+If the headers show different calls, ranks whose call changes nothing make it alone while the rest
+wait, which is what lets ``if kd.rank() == 0:`` stand around an evaluation.
+"""
+
+import enum
+import functools
+import struct
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+import xxhash
+
+from kelpdist.comm.communicator import Communicator
+from kelpdist.errors import RankError
+from kelpdist.graph.randomness import derive_key
+from kelpdist.graph.sites import user_site
+
+
+class Kind(enum.IntEnum):
+    READ = 0  # A call that a rank can make alone.
+    UPDATE = 1  # A call that all ranks must make together.
+    LEAVE = 2
+    FAIL = 3
+
+
+class Header(NamedTuple):
+    """Apart from the kind and the random key, each field is a hash."""
+
+    kind: int
+    structure: int = 0
+    stack: int = 0
+    feeds: int = 0
+    constants: int = 0
+    variables: int = 0
+    arithmetic: int = 0
+    key: int = 0
+
+
+_LAYOUT = struct.Struct(f"<{len(Header._fields)}Q")
+
+
+class OtherRankFailed(SystemExit):
+    """Ends this rank quietly: the rank that failed shows its own traceback."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+def exchange(comm: Communicator, mine: Header, timeout: float | None = None) -> list[Header]:
+    """Every rank's header; or, in the usual case that they are all equal, just one."""
+    packed = _LAYOUT.pack(*mine)
+    everyones = comm.exchange_headers(packed, timeout)
+    if everyones == packed * comm.size:
+        return [mine]
+    return [Header(*fields) for fields in _LAYOUT.iter_unpack(everyones)]
+
+
+def meet(comm: Communicator, mine: Header, describe: Callable[[], str]) -> list[Header] | None:
+    """Wait until all ranks make this call and return their headers, or ``None`` to go alone."""
+    while True:
+        headers = exchange(comm, mine)
+        if all_done(headers) or _one_call(headers):
+            return headers
+        if any(header.kind == Kind.FAIL for header in headers):
+            if mine.kind != Kind.LEAVE:
+                raise OtherRankFailed
+        elif alone := _first_to_go_alone(headers):
+            if comm.rank in alone:
+                return None
+        else:
+            error = _disagreement(comm.share(describe()))
+            if mine.kind != Kind.LEAVE:
+                raise error
+
+
+def all_done(headers: Sequence[Header]) -> bool:
+    return all(header.kind >= Kind.LEAVE for header in headers)
+
+
+def _one_call(headers: Sequence[Header]) -> bool:
+    first = headers[0]
+    if any(h.kind >= Kind.LEAVE or h.structure != first.structure for h in headers):
+        return False
+    # The same update with the same data is one step, even from two branches of an `if`.
+    return all(h.stack == first.stack for h in headers) or all(
+        h.kind == Kind.UPDATE and h.feeds == first.feeds for h in headers
+    )
+
+
+def _first_to_go_alone(headers: Sequence[Header]) -> list[int]:
+    """The fewest ranks that make one reading call: the others may be where these go next."""
+    callers: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    for rank, header in enumerate(headers):
+        if header.kind == Kind.READ:
+            callers[header.structure, header.stack].append(rank)
+    return min(callers.values(), key=len, default=[])
+
+
+def _disagreement(calls: Sequence[str]) -> RankError:
+    callers: defaultdict[str, list[int]] = defaultdict(list)
+    for rank, call in enumerate(calls):
+        callers[call].append(rank)
+    lines = "".join(f"\n  {name_ranks(ranks)}: {call}" for call, ranks in callers.items())
+    return RankError(
+        f"A call that changes variables must be made by every rank, but the ranks differ:{lines}\n"
+        "Build the same graph and run the same training steps on all ranks. Only calls that "
+        "change nothing may stand under `if kd.rank() == 0:`."
+    )
+
+
+def name_ranks(ranks: Sequence[int]) -> str:
+    shown = ", ".join(map(str, ranks[:8])) + (f" and {len(ranks) - 8} more" * (len(ranks) > 8))
+    return f"rank{'s' * (len(ranks) > 1)} {shown}"
+
+
+def call_stack() -> int:
+    """Tells two calls with the same fetches apart. It holds no paths, which differ among hosts."""
+    lines = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        lines.append((frame.f_code.co_name, frame.f_lineno))
+        frame = frame.f_back
+    return _hash_lines(tuple(lines))
+
+
+@functools.lru_cache(maxsize=256)
+def _hash_lines(lines: tuple[tuple[str, int | None], ...]) -> int:
+    return xxhash.xxh3_64_intdigest(repr(lines).encode())
+
+
+def share(comm: Communicator, purpose: str, value: Any) -> list[Any]:
+    """Every rank's ``value``, as a call of its own that all ranks must make."""
+    if comm.size > 1:
+        meet(comm, Header(Kind.UPDATE, derive_key(purpose)), lambda: f"{purpose} at {user_site()}")
+    return comm.share(value)

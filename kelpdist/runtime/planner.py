@@ -1,0 +1,85 @@
+"""Compiles requests into executables, and remembers the recent ones."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from kelpdist import console
+from kelpdist.backends.interface import Backend
+from kelpdist.comm.communicator import Communicator
+from kelpdist.compiler.bind import Computation, input_p
+from kelpdist.compiler.place import place
+from kelpdist.compiler.schedule import schedule
+from kelpdist.errors import PlacementError
+from kelpdist.graph.sites import Site
+from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import topological
+from kelpdist.runtime.cache import RecentlyUsed
+from kelpdist.runtime.executable import Executable
+from kelpdist.runtime.feeds import Value
+from kelpdist.runtime.request import Request
+
+MAX_PLANS = 64
+
+
+class Specialization:
+    """A request bound to the shapes of its feeds, and compiled on demand."""
+
+    def __init__(self, request: Request, computation: Computation) -> None:
+        self.request, self.computation = request, computation
+        inputs = (node for node in topological(computation.outputs) if node.primitive is input_p)
+        draws = any(node.attrs["source"] is None for node in inputs)
+        # Runs that update nothing draw from a stream of their own, so they leave training's alone.
+        self.stream = ("training" if computation.updates else "sampling") if draws else None
+        self.alone: Executable | None = None
+        self.together: dict[bool, Executable] = {}
+
+
+class Planner:
+    def __init__(self, backend: Backend, comm: Communicator, strict: bool) -> None:
+        self._backend, self._comm, self._strict = backend, comm, strict
+        self.plans: RecentlyUsed[Specialization] = RecentlyUsed(MAX_PLANS)
+        self._warned_of: set[Site] = set()
+
+    def specialize(self, request: Request, values: Sequence[Value]) -> Specialization:
+        key: list[Hashable] = [request]
+        for slot, value in zip(request.slots, values):  # noqa: B905 (a hot path; `strict` is slow)
+            key.append(value.shape)
+            if slot.static:
+                key.append(np.asarray(value).tobytes())
+        signature = tuple(key)
+        return self.plans.get(signature) or self.plans.put(
+            signature, Specialization(request, request.specialize(values))
+        )
+
+    def alone(self, bound: Specialization) -> Executable:
+        if bound.alone is None:
+            bound.alone = self._compile(bound, Communicator(), alike=True)
+        return bound.alone
+
+    def together(self, bound: Specialization, alike: bool) -> Executable:
+        if alike not in bound.together:
+            bound.together[alike] = self._compile(bound, self._comm, alike)
+        return bound.together[alike]
+
+    def _compile(self, bound: Specialization, comm: Communicator, alike: bool) -> Executable:
+        placed, unsplittable = place(bound.computation, comm.rank, comm.size, alike)
+        for node in unsplittable:
+            self._report_unsplittable(node)
+        plan = schedule(placed, comm.rank)
+        return Executable(plan, self._backend.load(plan), bound.request.slots, comm)
+
+    def _report_unsplittable(self, node: Tensor) -> None:
+        problem = f"{node.label} needs rows that other ranks hold, so it cannot be split"
+        if self._strict:
+            raise PlacementError(
+                f"{problem}. Rewrite it to treat each row by itself, or leave out strict=True to "
+                "let every rank compute it whole."
+            )
+        if node.site not in self._warned_of:
+            self._warned_of.add(node.site)
+            console.warn(
+                f"{problem}. Every rank computes it whole: the result is right, but more ranks "
+                "will not make this part faster.",
+                node.site,
+            )

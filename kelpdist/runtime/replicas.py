@@ -1,0 +1,80 @@
+"""Rank 0 is the truth: where the headers show that ranks hold different values, send rank 0's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kelpdist.comm.communicator import Communicator
+from kelpdist.errors import RankError
+from kelpdist.graph.randomness import derive_key
+from kelpdist.ops import Variable
+from kelpdist.runtime import feeds
+from kelpdist.runtime.feeds import OwnRows, Value
+from kelpdist.runtime.request import Request, Slot
+
+OUT_OF_DATE = 0
+
+
+def variables_digest(variables: Sequence[Variable]) -> int:
+    """``OUT_OF_DATE`` if any of them may differ from rank 0's."""
+    ids = tuple([variable.replica_id for variable in variables])
+    return OUT_OF_DATE if 0 in ids else hash(ids) % 2**63 + 1
+
+
+def align_variables(comm: Communicator, variables: Sequence[Variable]) -> None:
+    everyones = comm.share([[variable.replica_id, variable.name] for variable in variables])
+    for variable, copies in zip(variables, zip(*everyones, strict=True), strict=True):
+        ids, names = zip(*copies, strict=True)
+        if len(set(ids) - {0}) > 1:
+            raise RankError(
+                "The ranks run the same ops on different variables: "
+                f"{', '.join(map(repr, dict.fromkeys(names)))}. Fetch the same ops on all ranks."
+            )
+        if 0 in ids:
+            value = variable.numpy()
+            comm.broadcast(value)
+            variable.storage.write(value)
+            variable.replica_id = max(ids) or derive_key(names[0]) + 1
+
+
+def align_after_reset(comm: Communicator, variables: Sequence[Variable]) -> None:
+    """Align at once if all ranks reset the same variables; else each is aligned when next used."""
+    described = derive_key(repr([(v.name, v.shape, v.dtype.char) for v in variables]))
+    if len(set(comm.share(described))) == 1:
+        align_variables(comm, variables)
+
+
+def align_constants(comm: Communicator, request: Request) -> None:
+    nodes = list(request.constants)
+    differing = _differing(comm, list(request.constants.values()))
+    request.adopt_constants(
+        {nodes[at]: comm.from_rank_zero(request.constants[nodes[at]]) for at in differing}
+    )
+
+
+def align_feeds(comm: Communicator, slots: Sequence[Slot], values: list[Value]) -> list[Slot]:
+    """Replace ``values`` by rank 0's, sending as little as will do. Returns those that differed."""
+    replaced = []
+    origins = comm.share([v.batch.origin() if isinstance(v, OwnRows) else None for v in values])
+    for at in _differing(comm, values):
+        slot, value = slots[at], values[at]
+        everyones = {origin[at] for origin in origins}
+        if isinstance(value, OwnRows) and len(everyones) == 1:
+            # One data set, so the row numbers are enough.
+            value.batch.select(comm.from_rank_zero(value.batch.indices))
+            value = feeds.convert(slot.target, value.batch, comm)
+            replaced.append(slot)
+        if everyones != {None} and not _differing(comm, [value]):
+            values[at] = value
+            continue
+        array = np.asarray(feeds.whole(slot.target, value), slot.target.dtype)
+        values[at] = comm.from_rank_zero(array)
+        # A batch that one rank has merely looked at differs in form only.
+        if slot not in replaced and _differing(comm, [array]):
+            replaced.append(slot)
+    return replaced
+
+
+def _differing(comm: Communicator, values: Sequence[Value]) -> list[int]:
+    everyones = comm.share([feeds.digest([value]) for value in values])
+    return [at for at, digests in enumerate(zip(*everyones, strict=True)) if len(set(digests)) > 1]
