@@ -3,7 +3,7 @@
 Every name exported here is a lasting promise. Importing the package never starts MPI.
 """
 
-from kelpdist import data, errors, layers, optimizers
+from kelpdist import data, errors, layers, optimizers, summary
 from kelpdist.autodiff import gradients
 from kelpdist.comm import rank, size
 from kelpdist.console import print
@@ -146,8 +146,8 @@ __all__ = [
     "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reset_default_graph", "reshape",
     "reverse", "round", "rsqrt", "set_seed", "shape", "sigmoid", "sign", "sin", "sinh", "size",
     "slice", "split", "sqrt", "square", "squared_difference", "squeeze", "stack", "stop_gradient",
-    "subtract", "tan", "tanh", "tile", "trainable_variables", "transpose", "truncated_normal",
-    "unstack", "variables_initializer", "where", "zeros", "zeros_like",
+    "subtract", "summary", "tan", "tanh", "tile", "trainable_variables", "transpose",
+    "truncated_normal", "unstack", "variables_initializer", "where", "zeros", "zeros_like",
 ]
 # fmt: on
 
