@@ -1,0 +1,1 @@
+"""The race between kelpdist and its peers: ``python -m benchmarks.race``."""

@@ -1,0 +1,76 @@
+"""Who takes part, and in how many processes and threads."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from benchmarks.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    module: str  # It has the ``build`` function.
+    package: str  # What must be installed.
+    role: Literal["ours", "peer", "floor"]
+    # One process with all cores, or with one; ranks under mpirun, or started one by one;
+    # a process on each core.
+    layout: Literal["local", "one thread", "mpirun", "ranks", "cores"] = "local"
+    variant: str = ""
+
+    def shape(self, ranks: int) -> tuple[int, int]:
+        """The number of processes, and of threads in each."""
+        cores = allowed_cores()
+        processes = {"mpirun": ranks, "ranks": ranks, "cores": cores}.get(self.layout, 1)
+        return processes, 1 if self.layout == "one thread" else max(1, cores // processes)
+
+    def missing(self) -> str | None:
+        if importlib.util.find_spec(self.package) is None:
+            return self.package
+        return "mpirun" if self.layout == "mpirun" and _find_mpirun() is None else None
+
+    def runs(self, workload: Workload) -> bool:
+        if self.role == "floor":
+            return workload.matrix_flops > 0
+        return not workload.one_process or self.layout in ("local", "one thread")
+
+
+_KELPDIST, _TORCH = "benchmarks.frameworks.with_kelpdist", "benchmarks.frameworks.with_torch"
+
+CONTENDERS = {
+    contender.name: contender
+    for contender in (
+        Contender("kelpdist", _KELPDIST, "kelpdist", "ours", "mpirun"),
+        Contender("kelpdist-local", _KELPDIST, "kelpdist", "ours"),
+        Contender("kelpdist-thread", _KELPDIST, "kelpdist", "ours", "one thread", "one core"),
+        Contender("torch", _TORCH, "torch", "peer"),
+        Contender("torch-compile", _TORCH, "torch", "peer", variant="compile"),
+        Contender("ddp", _TORCH, "torch", "peer", "ranks", "ddp"),
+        Contender("jax", "benchmarks.frameworks.with_jax", "jax", "peer"),
+        Contender("floor", "benchmarks.frameworks.floor", "numpy", "floor", "cores"),
+    )
+}
+
+
+def allowed_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def mpirun(ranks: int) -> list[str]:
+    """The start of a command that runs on so many ranks."""
+    program = _find_mpirun() or "mpirun"
+    about = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=30)
+    is_open_mpi = "open-mpi" in about.stdout or "Open MPI" in about.stdout
+    flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"] if is_open_mpi else []
+    return [program, *flags, "-n", str(ranks)]
+
+
+def _find_mpirun() -> str | None:
+    return shutil.which("mpirun", path=Path(sys.executable).parent) or shutil.which("mpirun")

@@ -1,0 +1,2 @@
+class RaceError(Exception):
+    """The race cannot go on, or its figures would mean nothing."""

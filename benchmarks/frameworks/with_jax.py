@@ -1,0 +1,76 @@
+"""The workloads in JAX: one jitted step, to which the whole state is donated."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from benchmarks.frameworks import Seat, Trainer
+from benchmarks.workloads import BETA_1, BETA_2, EPSILON, Batch, Workload
+
+Weights = list[Array]
+
+
+def tiny(weights: Weights, x: Array, y: Array) -> Array:
+    a, b = weights
+    return jnp.mean(jnp.square(a @ x + b - y))
+
+
+def autoencoder(weights: Weights, x: Array) -> Array:
+    w1, b1, w2, b2 = weights
+    return 0.5 * jnp.sum(jnp.square(jax.nn.softplus(x @ w1 + b1) @ w2 + b2 - x))
+
+
+def mlp(weights: Weights, x: Array, y: Array) -> Array:
+    w1, b1, w2, b2, w3, b3 = weights
+    logits = jax.nn.relu(jax.nn.relu(x @ w1 + b1) @ w2 + b2) @ w3 + b3
+    return -jnp.mean(jnp.take_along_axis(jax.nn.log_softmax(logits), y[:, None], axis=1))
+
+
+MODELS: dict[str, Callable[..., Array]] = {"tiny": tiny, "autoencoder": autoencoder, "mlp": mlp}
+
+
+class Moments(NamedTuple):
+    steps: Array
+    m: Weights
+    v: Weights
+
+
+State = tuple[Weights, Moments | None]
+
+
+def _adam(weights: Weights, gradients: Weights, old: Moments, rate: float) -> State:
+    steps = old.steps + 1
+    m = jax.tree.map(lambda m, g: m + (g - m) * (1 - BETA_1), old.m, gradients)
+    v = jax.tree.map(lambda v, g: v + (g * g - v) * (1 - BETA_2), old.v, gradients)
+    corrected = rate * jnp.sqrt(1 - BETA_2**steps) / (1 - BETA_1**steps)
+    new = jax.tree.map(lambda w, m, v: w - corrected * m / (jnp.sqrt(v) + EPSILON), weights, m, v)
+    return new, Moments(steps, m, v)
+
+
+def build(workload: Workload, seat: Seat) -> Trainer:
+    jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
+    loss_and_gradients, rate = jax.value_and_grad(MODELS[workload.name]), workload.learning_rate
+
+    def update(state: State, batch: Batch) -> tuple[State, Array]:
+        weights, moments = state
+        loss, gradients = loss_and_gradients(weights, *batch)
+        if moments is not None:
+            return _adam(weights, gradients, moments, rate), loss
+        return (jax.tree.map(lambda w, g: w - rate * g, weights, gradients), None), loss
+
+    jitted = jax.jit(update, donate_argnums=0)
+    weights = [jnp.array(array) for array in workload.weights()]
+    state: State = weights, None
+    if workload.optimizer == "adam":
+        m, v = ([jnp.zeros_like(weight) for weight in weights] for _ in range(2))
+        state = weights, Moments(jnp.zeros((), jnp.float32), m, v)
+
+    def step(batch: Batch) -> float:
+        nonlocal state
+        state, loss = jitted(state, batch)
+        return float(loss)
+
+    return Trainer(step, {"jax": jax.__version__})

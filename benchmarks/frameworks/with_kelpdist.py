@@ -1,0 +1,65 @@
+"""The workloads in kelpdist, through its public names and with its defaults."""
+
+import os
+from collections.abc import Callable, Sequence
+
+import kelpdist as kd
+from benchmarks.errors import RaceError
+from benchmarks.frameworks import Seat, Trainer
+from benchmarks.workloads import BETA_1, BETA_2, EPSILON, Batch, Workload
+
+Model = tuple[list[kd.Tensor], kd.Tensor]  # The placeholders and the loss.
+
+
+def tiny(workload: Workload) -> Model:
+    x, y = kd.placeholder("float32", [3, 1]), kd.placeholder("float32", [3, 1])
+    a, b = map(kd.Variable, workload.weights())
+    return [x, y], kd.reduce_mean(kd.square(kd.matmul(a, x) + b - y))
+
+
+def autoencoder(workload: Workload) -> Model:
+    x = kd.placeholder("float32", [None, 784])
+    return [x], 0.5 * kd.reduce_sum(kd.square(_dense(x, workload, ["softplus", None]) - x))
+
+
+def mlp(workload: Workload) -> Model:
+    x, y = kd.placeholder("float32", [None, 784]), kd.placeholder("int64", [None])
+    logits = _dense(x, workload, ["relu", "relu", None])
+    return [x, y], kd.reduce_mean(kd.losses.softmax_cross_entropy(labels=y, logits=logits))
+
+
+MODELS: dict[str, Callable[[Workload], Model]] = {
+    "tiny": tiny,
+    "autoencoder": autoencoder,
+    "mlp": mlp,
+}
+
+
+def _dense(x: kd.Tensor, workload: Workload, activations: Sequence[str | None]) -> kd.Tensor:
+    weights = workload.weights()
+    for kernel, bias, activation in zip(weights[::2], weights[1::2], activations, strict=True):
+        layer = kd.layers.Dense(len(bias), activation)
+        x = layer(x)
+        layer.set_weights([kernel, bias])
+    return x
+
+
+def build(workload: Workload, seat: Seat) -> Trainer:
+    if seat.variant == "one core" and hasattr(os, "sched_setaffinity"):
+        # kelpdist sizes its threads by the allowed cores.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    if kd.size() != seat.ranks:
+        raise RaceError(f"Started {seat.ranks} ranks, but the job has {kd.size()}.")
+    inputs, loss = MODELS[workload.name](workload)
+    optimizer = (
+        kd.optimizers.Adam(workload.learning_rate, BETA_1, BETA_2, EPSILON)
+        if workload.optimizer == "adam"
+        else kd.optimizers.SGD(workload.learning_rate)
+    )
+    fetches = [optimizer.minimize(loss), loss]
+    session = kd.Session(strict=True)
+
+    def step(batch: Batch) -> float:
+        return float(session.run(fetches, dict(zip(inputs, batch, strict=True)))[1])
+
+    return Trainer(step, {"kelpdist": f"{kd.__version__} on {session.device}"})

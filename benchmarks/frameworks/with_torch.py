@@ -1,0 +1,128 @@
+"""The workloads in PyTorch: eager, compiled, or as one rank of DistributedDataParallel."""
+
+import atexit
+import itertools
+import math
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+
+from benchmarks.frameworks import Seat, Step, Trainer
+from benchmarks.workloads import BETA_1, BETA_2, EPSILON, Array, Batch, Workload
+
+
+class Tiny(nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        self.a, self.b = map(_parameter, workload.weights())
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return functional.mse_loss(torch.addmm(self.b, self.a, x), y)
+
+
+class Autoencoder(nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        encode, decode = _linear_layers(workload.weights())
+        self.net = nn.Sequential(encode, nn.Softplus(), decode)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return 0.5 * functional.mse_loss(self.net(x), x, reduction="sum")
+
+
+class Mlp(nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        first, second, last = _linear_layers(workload.weights())
+        self.net = nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True), last)
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return functional.cross_entropy(self.net(x), y)
+
+
+# A model's forward pass goes from the batch to the loss.
+MODELS: dict[str, Callable[[Workload], nn.Module]] = {
+    "tiny": Tiny,
+    "autoencoder": Autoencoder,
+    "mlp": Mlp,
+}
+
+
+def _parameter(array: Array) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(array).contiguous())
+
+
+def _linear_layers(weights: list[Array]) -> list[nn.Linear]:
+    layers = []
+    for kernel, bias in zip(weights[::2], weights[1::2], strict=True):
+        layer = nn.Linear(kernel.shape[0], kernel.shape[1])
+        layer.weight, layer.bias = _parameter(kernel.T), _parameter(bias)
+        layers.append(layer)
+    return layers
+
+
+def build(workload: Workload, seat: Seat) -> Trainer:
+    torch.set_flush_denormal(True)  # First, so that the threads inherit it.
+    torch.set_num_threads(seat.threads)
+    model = MODELS[workload.name](workload)
+    optimizer = _optimizer(model, workload)
+    if seat.variant == "ddp":
+        step = _distributed_step(model, optimizer, workload, seat)
+    else:
+        step = _local_step(torch.compile(model) if seat.variant == "compile" else model, optimizer)
+    numbers = itertools.count(1)
+
+    def step_with_keras_epsilon(batch: Batch) -> float:
+        # PyTorch adds epsilon after the correction. This value makes the two formulas one.
+        optimizer.param_groups[0]["eps"] = EPSILON / math.sqrt(1 - BETA_2 ** next(numbers))
+        return step(batch)
+
+    checked_step = step_with_keras_epsilon if workload.optimizer == "adam" else None
+    return Trainer(step, {"torch": str(torch.__version__)}, checked_step)
+
+
+def _optimizer(model: nn.Module, workload: Workload) -> torch.optim.Optimizer:
+    rate = workload.learning_rate
+    if workload.optimizer == "adam":
+        return torch.optim.Adam(model.parameters(), rate, (BETA_1, BETA_2), EPSILON, fused=True)
+    return torch.optim.SGD(model.parameters(), rate)
+
+
+def _local_step(model: Callable[..., Tensor], optimizer: torch.optim.Optimizer) -> Step:
+    def step(batch: Batch) -> float:
+        optimizer.zero_grad()
+        loss = model(*map(torch.from_numpy, batch))
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def _distributed_step(
+    model: nn.Module, optimizer: torch.optim.Optimizer, workload: Workload, seat: Seat
+) -> Step:
+    """It returns this rank's part of the loss, which spares DDP a second allreduce."""
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    store = Path(seat.folder, "store").as_uri()
+    distributed.init_process_group("gloo", store, rank=seat.rank, world_size=seat.ranks)
+    atexit.register(distributed.destroy_process_group)
+    replica = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    start, stop = (workload.batch_size * rank // seat.ranks for rank in (seat.rank, seat.rank + 1))
+    part = 1.0 if workload.summed_loss else (stop - start) / workload.batch_size
+    # DDP averages the ranks' gradients, where the parts of the loss are to be added up.
+    seed = torch.tensor(part * seat.ranks)
+
+    def step(batch: Batch) -> float:
+        optimizer.zero_grad()
+        loss = replica(*(torch.from_numpy(array[start:stop]) for array in batch))
+        loss.backward(seed)
+        optimizer.step()
+        return loss.item() * part
+
+    return step

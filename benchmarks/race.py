@@ -1,0 +1,102 @@
+"""Race kelpdist against PyTorch, JAX and the floor, and print the result as Markdown."""
+
+import argparse
+import json
+import math
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.contenders import CONTENDERS, Contender, allowed_cores
+from benchmarks.errors import RaceError
+from benchmarks.heat import notice, run_heat
+from benchmarks.team import Settings
+from benchmarks.workloads import WORKLOADS
+
+
+def race(
+    workloads: Sequence[str],
+    contenders: Sequence[Contender],
+    settings: Settings,
+    json_file: Path | None = None,
+) -> None:
+    installed = []
+    for contender in contenders:
+        if missing := contender.missing():
+            notice(f"Leaving out {contender.name}: {missing} is not installed.")
+        else:
+            installed.append(contender)
+    results = report.new_report(settings)
+    for name in workloads:
+        workload = WORKLOADS[name](settings.scale, settings.batch_size)
+        if not (runners := [contender for contender in installed if contender.runs(workload)]):
+            notice(f"Leaving out {name}: none of the contenders runs it.")
+            continue
+        result = report.summarize(workload, run_heat(name, runners, settings))
+        if not results["workloads"]:
+            print(report.heading(results))
+        print(report.table(name, result), flush=True)
+        results["workloads"][name] = result
+        if json_file is not None:  # After each workload, so that a later failure loses nothing.
+            json_file.write_text(json.dumps(results, indent=2) + "\n")
+    if not results["workloads"]:
+        raise RaceError("Nothing was run. Choose other workloads or --contenders.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    given = parser.parse_args(arguments)
+    workloads = list(dict.fromkeys(given.workloads or WORKLOADS))
+    names = list(dict.fromkeys(given.contenders.split(",")))
+    for kind, chosen, known in ("workload", workloads, WORKLOADS), ("contender", names, CONTENDERS):
+        if unknown := [name for name in chosen if name not in known]:
+            parser.error(f"there is no {kind} '{unknown[0]}'; choose from {', '.join(known)}")
+    for name in workloads:
+        workload = WORKLOADS[name](given.scale, given.batch_size)
+        if not workload.one_process and workload.batch_size < given.ranks:
+            parser.error(f"{name} needs a row for each of {given.ranks} ranks; raise --batch-size")
+    if given.json and (given.json.is_dir() or not given.json.parent.is_dir()):
+        parser.error(f"--json needs a file in a folder that exists, not {given.json}")
+    settings = Settings(
+        given.ranks, given.scale, given.batch_size, given.rounds, given.burst, given.timeout
+    )
+    try:
+        race(workloads, [CONTENDERS[name] for name in names], settings, given.json)
+    except RaceError as error:
+        notice(f"The race failed: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.race", description=__doc__)
+    add, count, amount = parser.add_argument, _positive(int), _positive(float)
+    add("workloads", nargs="*", metavar="workload", help=f"{', '.join(WORKLOADS)} (default: all)")
+    add("--contenders", default=",".join(CONTENDERS), help="some of %(default)s")
+    add("--ranks", type=count, default=allowed_cores(), help="default: the allowed cores")
+    add("--scale", type=amount, default=Settings.scale, help="multiplies the hidden widths")
+    add("--batch-size", type=count, help="the global batch (default: the workload's own)")
+    add("--rounds", type=count, default=Settings.rounds, help="default: %(default)s")
+    add("--burst", type=amount, default=Settings.burst, help="seconds a turn (%(default)s)")
+    add("--timeout", type=amount, default=Settings.timeout, help="seconds an answer (%(default)s)")
+    add("--json", type=Path, metavar="FILE", help="also write every measurement here")
+    return parser
+
+
+def _positive(convert: Callable[[str], float]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        if not 0 < (value := convert(text)) < math.inf:
+            raise ValueError
+        return value
+
+    parse.__name__ = f"positive {convert.__name__}"  # argparse shows it in its error.
+    return parse
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the workers are ended.
+    sys.exit(main())

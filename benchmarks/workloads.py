@@ -1,0 +1,94 @@
+"""What is trained, apart from any framework. Every process draws the same weights and batches."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Batch = tuple[Array, ...]
+Random = np.random.Generator
+
+# Epsilon is meant as in Keras: it is added before the correction for the start from zero.
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7
+_BATCHES = 32
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    batch_size: int
+    shapes: Sequence[tuple[int, ...]]  # Of the weights, in Keras's order and layouts.
+    draw_batch: Callable[[Random], Batch]
+    optimizer: Literal["sgd", "adam"]
+    learning_rate: float
+    matrix_flops: int = 0  # Of one step. With none, there is no floor.
+    summed_loss: bool = False  # Whether the loss is a sum over the rows, and not their mean.
+    one_process: bool = False
+
+    def weights(self) -> list[Array]:
+        """Glorot's uniform values, for biases too: zeros would hide one that is left out."""
+        random = np.random.default_rng(0)
+        return [
+            (2 * _uniform(random, *shape) - 1) * math.sqrt(6 / (shape[0] + shape[-1]))
+            for shape in self.shapes
+        ]
+
+    def batches(self) -> list[Batch]:
+        random = np.random.default_rng(1)
+        return [self.draw_batch(random) for _ in range(_BATCHES)]
+
+
+def tiny(scale: float, batch_size: int | None) -> Workload:
+    """The cost of a step that computes next to nothing, so it has one size only."""
+
+    def draw(random: Random) -> Batch:
+        x = _uniform(random, 3, 1)
+        return x, 2 * x + _uniform(random, 3, 1)
+
+    return Workload("tiny", 1, [(3, 3), (3, 1)], draw, "sgd", 0.01, one_process=True)
+
+
+def autoencoder(scale: float, batch_size: int | None) -> Workload:
+    rows, widths = batch_size or 128, [784, _scaled(200, scale), 784]
+
+    def draw(random: Random) -> Batch:
+        return (_uniform(random, rows, 784),)
+
+    shapes, flops = _dense_shapes(widths), _dense_flops(rows, widths)
+    return Workload("autoencoder", rows, shapes, draw, "adam", 0.001, flops, summed_loss=True)
+
+
+def mlp(scale: float, batch_size: int | None) -> Workload:
+    rows, widths = batch_size or 256, [784, _scaled(1024, scale), _scaled(1024, scale), 10]
+
+    def draw(random: Random) -> Batch:
+        return _uniform(random, rows, 784), random.integers(10, size=rows)
+
+    shapes, flops = _dense_shapes(widths), _dense_flops(rows, widths)
+    return Workload("mlp", rows, shapes, draw, "adam", 0.001, flops)
+
+
+WORKLOADS = {define.__name__: define for define in (tiny, autoencoder, mlp)}
+
+
+def _uniform(random: Random, *shape: int) -> Array:
+    return random.random(shape, np.float32)
+
+
+def _scaled(width: int, scale: float) -> int:
+    return max(1, round(width * scale))
+
+
+def _dense_shapes(widths: Sequence[int]) -> list[tuple[int, ...]]:
+    return [shape for pair in itertools.pairwise(widths) for shape in (pair, pair[1:])]
+
+
+def _dense_flops(rows: int, widths: Sequence[int]) -> int:
+    """Three products a layer, but the first layer's input needs no gradient."""
+    products = [2 * rows * inputs * units for inputs, units in itertools.pairwise(widths)]
+    return 3 * sum(products) - products[0]
