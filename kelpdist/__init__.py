@@ -9,7 +9,7 @@ from kelpdist.comm import rank, size
 from kelpdist.console import print
 from kelpdist.graph.graph import Graph, get_default_graph, name_scope, reset_default_graph, set_seed
 from kelpdist.graph.tensor import Tensor
-from kelpdist.nn import activations, initializers, losses
+from kelpdist.nn import activations, initializers, losses, metrics
 from kelpdist.nn.noise import dropout
 from kelpdist.ops import (
     Variable,
@@ -126,20 +126,25 @@ from kelpdist.ops import (
 from kelpdist.optimizers.clipping import clip_by_global_norm, clip_by_norm, global_norm
 from kelpdist.runtime.ending import watch_over_job as _watch_over_job
 from kelpdist.runtime.session import Session
+from kelpdist.training import callbacks
+from kelpdist.training.model import Input, Model
+from kelpdist.training.saving import load_model
+from kelpdist.training.sequential import Sequential
 from kelpdist.version import __version__
 
 # fmt: off
 __all__ = [
-    "Graph", "Session", "Tensor", "Variable", "__version__", "abs", "acos", "acosh", "activations",
-    "add", "add_n", "argmax", "argmin", "asin", "asinh", "assign", "assign_add", "assign_sub",
-    "atan", "atanh", "broadcast_to", "cast", "ceil", "clip_by_global_norm", "clip_by_norm",
-    "clip_by_value", "concat", "constant", "convert_to_tensor", "cos", "cosh", "data", "divide",
-    "dropout", "ensure_shape", "equal", "erf", "errors", "exp", "expand_dims", "expm1", "eye",
-    "fill", "floor", "floordiv", "gather", "get_default_graph", "global_norm", "global_variables",
-    "global_variables_initializer", "gradients", "greater", "greater_equal", "group", "identity",
-    "initializers", "is_finite", "is_nan", "layers", "less", "less_equal", "log", "log1p",
-    "logical_and", "logical_not", "logical_or", "losses", "matmul", "matrix_determinant",
-    "matrix_inverse", "matrix_transpose", "maximum", "minimum", "mod", "multiply", "name_scope",
+    "Graph", "Input", "Model", "Sequential", "Session", "Tensor", "Variable", "__version__", "abs",
+    "acos", "acosh", "activations", "add", "add_n", "argmax", "argmin", "asin", "asinh", "assign",
+    "assign_add", "assign_sub", "atan", "atanh", "broadcast_to", "callbacks", "cast", "ceil",
+    "clip_by_global_norm", "clip_by_norm", "clip_by_value", "concat", "constant",
+    "convert_to_tensor", "cos", "cosh", "data", "divide", "dropout", "ensure_shape", "equal", "erf",
+    "errors", "exp", "expand_dims", "expm1", "eye", "fill", "floor", "floordiv", "gather",
+    "get_default_graph", "global_norm", "global_variables", "global_variables_initializer",
+    "gradients", "greater", "greater_equal", "group", "identity", "initializers", "is_finite",
+    "is_nan", "layers", "less", "less_equal", "load_model", "log", "log1p", "logical_and",
+    "logical_not", "logical_or", "losses", "matmul", "matrix_determinant", "matrix_inverse",
+    "matrix_transpose", "maximum", "metrics", "minimum", "mod", "multiply", "name_scope",
     "negative", "no_op", "norm", "not_equal", "one_hot", "ones", "ones_like", "optimizers",
     "placeholder", "placeholder_with_default", "pow", "print", "random_normal", "random_uniform",
     "range", "rank", "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max",

@@ -45,6 +45,10 @@ class DataError(KelpError):
     """A data set is missing, damaged or malformed."""
 
 
+class CheckpointError(KelpError):
+    """A saved model or checkpoint cannot be written, is damaged, or does not fit."""
+
+
 class UnsupportedError(KelpError):
     """The request is understood, but kelpdist does not implement it."""
 

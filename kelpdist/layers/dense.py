@@ -39,5 +39,5 @@ class Dense(Layer):
 
     def call(self, x: Tensor) -> Tensor:
         self.check_input(x, (*x.sizes[:-1], self.kernel.dims[0]))
-        y = ops.matmul(x, self.kernel)
+        y = ops.matmul(self.floats(x), self.kernel)
         return self.activation(y + self.bias if self.use_bias else y)

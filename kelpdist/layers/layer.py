@@ -51,6 +51,7 @@ class Layer:
         self.name = name or _default_name(type(self).__name__)
         self.dtype: DType | None = None if dtype is None else dtypes.as_dtype(dtype)
         self.built = False
+        self.output_shape: Any = None  # That of the latest call.
         self._trainable = trainable
         self._made: list[Variable | Layer] = []
         self._frozen: list[Variable] = []
@@ -87,6 +88,7 @@ class Layer:
         finally:
             _calling.reset(token)
         self._added_losses = frame.losses
+        self.output_shape = _shapes_of(outputs)
         if outer is not None:
             outer.losses.extend(frame.losses)
         else:
@@ -102,7 +104,7 @@ class Layer:
     def _build_for(self, inputs: Any, tensors: list[Tensor]) -> None:
         if self.dtype is None:
             self.dtype = next((x.dtype for x in tensors if x.dtype.kind == "f"), None)
-        self.build(nesting.rebuild(inputs, (x.shape for x in tensors)))
+        self.build(_shapes_of(inputs))
         self.built = True
 
     def _adopt(self, graph: Graph, known: int) -> None:
@@ -146,9 +148,12 @@ class Layer:
     @property
     def losses(self) -> list[Tensor]:
         """The regularizers' penalties, and what the latest call added with ``add_loss``."""
+        return [*self._penalties(), *self._added_losses]
+
+    def _penalties(self) -> list[Tensor]:
         layers = (part for part in self._parts() if isinstance(part, Layer))
         pairs = [pair for layer in layers for pair in layer._regularizers]
-        return [*(penalty(w) for penalty, w in pairs if w.trainable), *self._added_losses]
+        return [penalty(weight) for penalty, weight in pairs if weight.trainable]
 
     def _parts(self) -> Iterator[Variable | Layer]:
         """This layer and all within it, each once: own weights first, and then inner layers'."""
@@ -230,6 +235,10 @@ class Layer:
             raise self.error(f"needs one input with a last axis of known size, but got {shape}.")
         return shape[-1]
 
+    def floats(self, x: Tensor) -> Tensor:
+        """``x`` in the type of this layer's weights, so that pixels can be fed as bytes."""
+        return ops.cast(x, dtypes.FLOAT32 if self.dtype is None else self.dtype)
+
     def check_input(self, x: Any, expected: Shape) -> None:
         if not isinstance(x, Tensor):
             raise self.error(f"takes one tensor, but got a {type(x).__name__}.")
@@ -249,6 +258,10 @@ def _held_in(value: Any) -> Iterator[Variable | Layer]:
     elif isinstance(value, (list, tuple, Mapping)):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _held_in(each)
+
+
+def _shapes_of(values: Any) -> Any:
+    return nesting.rebuild(values, (getattr(x, "shape", None) for x in nesting.leaves(values)))
 
 
 def _is_numbers(value: Any) -> bool:

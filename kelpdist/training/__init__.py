@@ -1,0 +1,1 @@
+"""``Model`` and its one training loop, which the train command uses too."""

@@ -9,14 +9,6 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.nn import activations
 
-__all__ = [
-    "absolute_error",
-    "huber_error",
-    "sigmoid_cross_entropy",
-    "softmax_cross_entropy",
-    "squared_error",
-]
-
 
 def matched(labels: Any, predictions: Any) -> tuple[Tensor, Tensor]:
     """Labels in the type and shape of the predictions.
@@ -32,6 +24,27 @@ def matched(labels: Any, predictions: Any) -> tuple[Tensor, Tensor]:
             f"{predictions.shape}. Reshape one of them to match the other."
         )
     return ops.ensure_same_shape(ops.cast(labels, predictions.dtype), predictions), predictions
+
+
+def are_class_numbers(labels: Tensor, scores: Tensor) -> bool:
+    """Whether each label names a class, where it might also be a row as long as the scores'."""
+    if labels.shape is None or scores.shape is None:
+        return labels.dtype.kind != "f"
+    is_column = labels.shape[-1:] == (1,) and scores.shape[-1:] != (1,)
+    return labels.ndim != scores.ndim or is_column
+
+
+def not_class_numbers(labels: Tensor, scores: Tensor) -> ShapeError:
+    return ShapeError(
+        f"At {user_site()}: scores of shape {scores.shape} need one class number a row, but the "
+        f"labels have the shape {labels.shape}. For one-hot labels use categorical_crossentropy."
+    )
+
+
+def class_numbers(labels: Tensor, scores: Tensor) -> Tensor:
+    """Labels with one axis fewer than the scores; a column of them is flattened."""
+    known = labels.shape is not None and scores.shape is not None
+    return ops.squeeze(labels, -1) if known and labels.ndim == scores.ndim else labels
 
 
 def squared_error(labels: Any, predictions: Any) -> Tensor:
@@ -59,8 +72,7 @@ def softmax_cross_entropy(labels: Any, logits: Any) -> Tensor:
     """
     logits = ops.convert_to_tensor(logits)
     given = ops.convert_to_tensor(labels)
-    one_hot = given.shape is not None and logits.shape is not None and given.ndim == logits.ndim
-    if given.dtype.kind == "f" or (one_hot and given.sizes[-1] != 1):
+    if not are_class_numbers(given, logits):
         wanted, _ = matched(labels, logits)
         log_probabilities = activations.log_softmax(logits)
         # A class that is ruled out by a logit of -inf costs nothing if its label is 0.
@@ -68,7 +80,7 @@ def softmax_cross_entropy(labels: Any, logits: Any) -> Tensor:
         terms = wanted * ops.where(ruled_out, 0, log_probabilities)
         return ops.negative(ops.reduce_sum(terms, -1), "cross_entropy")
     shifted = activations.below_maximum(logits)
-    chosen = ops.pick(shifted, given, "labels")
+    chosen = ops.pick(shifted, class_numbers(given, logits), "labels")
     return ops.subtract(ops.log(ops.reduce_sum(ops.exp(shifted), -1)), chosen, "cross_entropy")
 
 

@@ -1,0 +1,132 @@
+"""A graph as JSON, so that a saved model loads without the code that built it.
+
+The names and attributes of the primitives that users' graphs hold are thereby part of the format.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from kelpdist import ops
+from kelpdist.errors import CheckpointError, UnsupportedError
+from kelpdist.graph import dtypes
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.graph import name_scope
+from kelpdist.graph.primitive import PRIMITIVES
+from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import topological
+from kelpdist.layers import phase
+from kelpdist.ops.sources import batch_axis_of, placeholder_p
+
+
+class GraphWriter:
+    """``inputs`` become placeholders, and ``flags`` the training flag of whoever loads it."""
+
+    def __init__(self, inputs: Sequence[Tensor], flags: Sequence[Tensor]) -> None:
+        self.nodes: list[dict[str, Any]] = []
+        self.arrays: dict[str, Array] = {}
+        self._inputs, self._flags = set(inputs), set(flags)
+        self._numbers: dict[Tensor, int] = {}
+
+    def encode(self, value: Any) -> Any:
+        """JSON for tensors, attribute values, and lists, tuples and dicts of these."""
+        if isinstance(value, Tensor):
+            return {"node": self._number(value)}
+        if isinstance(value, list):
+            return [self.encode(each) for each in value]
+        if isinstance(value, tuple):
+            return {"tuple": [self.encode(each) for each in value]}
+        if isinstance(value, Mapping):
+            return {"dict": [[self.encode(key), self.encode(each)] for key, each in value.items()]}
+        if isinstance(value, np.ndarray):
+            self.arrays[name := f"constant:{len(self.arrays)}"] = value
+            return {"array": name}
+        if isinstance(value, np.dtype):
+            return {"dtype": value.name}
+        if isinstance(value, (float, np.floating)):
+            return {"float": repr(float(value))}
+        if value is None or isinstance(value, (bool, int, str, np.integer, np.bool_)):
+            return value.item() if isinstance(value, np.generic) else value
+        if value is Ellipsis or callable(value):
+            return {"special": "..." if value is Ellipsis else "function"}
+        raise UnsupportedError(f"Cannot save a graph that holds the value {value!r}.")
+
+    def _number(self, output: Tensor) -> int:
+        if output not in self._numbers:
+            for node in topological([output], self._inputs | self._flags | self._numbers.keys()):
+                if node not in self._numbers:
+                    entry = self._entry(node)
+                    self._numbers[node] = len(self.nodes)
+                    self.nodes.append(entry)
+        return self._numbers[output]
+
+    def _entry(self, node: Tensor) -> dict[str, Any]:
+        if node in self._flags:
+            return {"op": "training_flag"}
+        primitive, inputs, attrs = node.primitive, node.inputs, node.attrs
+        if node in self._inputs:
+            attrs = {"shape": node.shape, "dtype": node.dtype, "batch_axis": batch_axis_of(node)}
+            primitive, inputs = placeholder_p, ()
+        elif isinstance(node, ops.Variable):
+            name = node.name if node.name not in self.arrays else f"{node.name}:{len(self.arrays)}"
+            self.arrays[name] = node.numpy()
+            return {"op": "variable", "name": node.name, "array": name, "trainable": node.trainable}
+        return {
+            "op": primitive.name,
+            "name": node.name,
+            "inputs": [self._numbers[operand] for operand in inputs],
+            "attrs": {name: self.encode(value) for name, value in attrs.items()},
+        }
+
+
+class GraphReader:
+    """Builds the nodes in the default graph."""
+
+    def __init__(self, nodes: Sequence[Mapping[str, Any]], arrays: Mapping[str, Array]) -> None:
+        self._arrays = arrays
+        self._nodes: list[Tensor] = []
+        with name_scope(""):
+            for entry in nodes:
+                self._nodes.append(self._build(entry))
+
+    def _build(self, entry: Mapping[str, Any]) -> Tensor:
+        if entry["op"] == "training_flag":
+            return ops.convert_to_tensor(phase.current())
+        if entry["op"] == "variable":
+            return ops.Variable(
+                self._arrays[entry["array"]], entry["trainable"], name=entry["name"]
+            )
+        if entry["op"] not in PRIMITIVES:
+            raise CheckpointError(f"it uses the op {entry['op']!r}. Upgrade kelpdist")
+        inputs = [self._nodes[number] for number in entry["inputs"]]
+        attrs = {name: self.decode(value) for name, value in entry["attrs"].items()}
+        return PRIMITIVES[entry["op"]](*inputs, name=entry["name"], **attrs)
+
+    def decode(self, stored: Any) -> Any:
+        if isinstance(stored, list):
+            return [self.decode(each) for each in stored]
+        if not isinstance(stored, dict):
+            return stored
+        ((kind, value),) = stored.items()
+        match kind:
+            case "node":
+                return self._nodes[value]
+            case "tuple":
+                return tuple(self.decode(value))
+            case "dict":
+                return dict(self.decode(value))
+            case "array":
+                return self._arrays[value]
+            case "dtype":
+                return dtypes.as_dtype(value)
+            case "float":
+                return float(value)
+        return {"...": Ellipsis, "function": _unsaved}[value]
+
+
+def _unsaved(*arguments: Any, **options: Any) -> NoReturn:
+    raise UnsupportedError(
+        "This needs a Python function, such as a custom gradient, and a saved model holds no "
+        "code. Build the model with your own code, and call load_weights on the file."
+    )

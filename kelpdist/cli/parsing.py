@@ -1,0 +1,69 @@
+"""Flags, with mistakes in them raised as errors, so that one rank reports them for all."""
+
+import argparse
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from kelpdist import checks, comm
+from kelpdist.errors import ArgumentError
+
+T = TypeVar("T")
+
+
+class UsageError(ArgumentError):
+    pass
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when another flag is added.
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(allow_abbrev=False, formatter_class=formatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        ended = message if message.endswith((".", "?")) else f"{message}."
+        raise UsageError(f"{ended} See `{self.prog} --help`.")
+
+    def parse_known_args(  # type: ignore[override]
+        self, args: Sequence[str] | None = None, namespace: Any = None
+    ) -> tuple[argparse.Namespace, list[str]]:
+        options, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            word = unknown[0].partition("=")[0]
+            kind = "flag" if word.startswith("-") else "argument"
+            self.error(
+                f"Unknown {kind} {word!r}.{checks.suggestion(word, self._option_string_actions)}"
+            )
+        return options, unknown
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        if comm.position().rank == 0:
+            super()._print_message(message, file)
+
+
+def checked(convert: Callable[[str], Any], check: Callable[[Any], T]) -> Callable[[str], T]:
+    """A flag's type, from one of ``checks``. Text that does not convert is left to the check."""
+
+    def parse(text: str) -> T:
+        try:
+            value = convert(text)
+        except ValueError:
+            value = text
+        try:
+            return check(value)
+        except ArgumentError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse
+
+
+def whole_number(minimum: int = 1) -> Callable[[str], int]:
+    return checked(int, lambda value: checks.whole_number("it", value, minimum))
+
+
+def positive() -> Callable[[str], float]:
+    return checked(float, lambda value: checks.positive("it", value))
+
+
+def among(kind: str, choices: Iterable[str]) -> Callable[[str], str]:
+    return checked(str, lambda value: checks.among(kind, value, choices))

@@ -1,0 +1,112 @@
+"""Measures of a model's predictions. Over the batch they take in the rows of all ranks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.graph.tensor import Tensor
+from kelpdist.nn import losses
+from kelpdist.nn.losses import functions, weighting
+from kelpdist.nn.losses.classes import BY_NAME, like_predictions
+
+__all__ = ["Metric", "TopKAccuracy", "accuracy", "confusion_matrix", "get", "top_k_accuracy"]
+
+
+def _class_numbers(labels: Any, scores: Tensor) -> Tensor:
+    labels = ops.convert_to_tensor(labels)
+    if functions.are_class_numbers(labels, scores):
+        return ops.cast(functions.class_numbers(labels, scores), "int64")
+    return ops.argmax(functions.matched(labels, scores)[0], -1)
+
+
+def accuracy(labels: Any, scores: Any, threshold: float = 0.5) -> Tensor:
+    """1 for each row whose highest score is its label's, else 0.
+
+    Labels are class numbers or one-hot rows. One score a row says "yes" above ``threshold``.
+    """
+    scores = ops.convert_to_tensor(scores)
+    if scores.ndim == 1 or scores.sizes[-1] == 1:
+        right = _binary_accuracy(labels, scores, threshold)
+        return ops.squeeze(right, -1) if right.ndim > 1 else right
+    guesses = ops.argmax(scores, -1)
+    wanted = ops.ensure_same_shape(_class_numbers(labels, scores), guesses)
+    return ops.cast(ops.equal(guesses, wanted), scores.dtype)
+
+
+def _binary_accuracy(labels: Any, scores: Tensor, threshold: float) -> Tensor:
+    labels, _ = functions.matched(*like_predictions(labels, scores))
+    return ops.cast(ops.equal(scores > threshold, labels > 0.5), scores.dtype)
+
+
+def top_k_accuracy(labels: Any, scores: Any, k: int = 5) -> Tensor:
+    """1 for each row in which fewer than ``k`` classes score higher than its label's, else 0."""
+    scores = ops.convert_to_tensor(scores)
+    own = ops.pick(scores, _class_numbers(labels, scores))
+    better = ops.reduce_sum(ops.cast(scores > ops.expand_dims(own, -1), "int32"), -1)
+    return ops.cast((better < checks.whole_number("k", k)) & ~ops.is_nan(own), scores.dtype)
+
+
+def confusion_matrix(
+    labels: Any, predictions: Any, num_classes: int, weights: Any = None
+) -> Tensor:
+    """How often each label (a row) met each predicted class number (a column).
+
+    It holds int64 counts, or with ``weights`` their sums. A class out of range is an error.
+    """
+    count = checks.whole_number("num_classes", num_classes)
+    labels, predictions = ops.convert_to_tensor(labels), ops.convert_to_tensor(predictions)
+    labels = ops.ensure_same_shape(labels, predictions)
+    weights = None if weights is None else ops.convert_to_tensor(weights)
+    dtype = weights.dtype if weights is not None and weights.dtype.kind == "f" else "float64"
+    rows, columns = (ops.gather(ops.eye(count, dtype=dtype), x) for x in (labels, predictions))
+    if weights is not None:
+        rows *= weighting.spread(weights, rows)
+    rows, columns = (ops.reshape(x, [-1, count]) for x in (rows, columns))
+    matrix = ops.matmul(rows, columns, transpose_a=True)
+    return (
+        matrix if weights is not None and weights.dtype.kind == "f" else ops.cast(matrix, "int64")
+    )
+
+
+class Metric:
+    """For ``Model.compile``: the mean of ``function(y_true, y_pred)``, logged under ``name``."""
+
+    def __init__(self, function: Callable[[Any, Tensor], Tensor], name: str | None = None) -> None:
+        self.function = function
+        self.name = name or str(getattr(function, "__name__", "metric")).strip("<>")
+
+
+class TopKAccuracy(Metric):
+    def __init__(self, k: int = 5, name: str | None = None) -> None:
+        k = checks.whole_number("k", k)
+        super().__init__(
+            lambda y, scores: top_k_accuracy(y, scores, k), name or f"top_{k}_accuracy"
+        )
+
+
+_ACCURACIES = ("accuracy", "acc", "categorical_accuracy", "sparse_categorical_accuracy")
+_TOP_FIVE = ("top_k_categorical_accuracy", "sparse_top_k_categorical_accuracy")
+
+
+def get(identifier: Any, loss: losses.Loss | None = None) -> Metric:
+    """A metric as it is, or from a name, a loss or a function of ``(y_true, y_pred)``.
+
+    The ``loss`` tells whether the outputs are yes-or-no answers, and whether they are logits.
+    """
+    if isinstance(identifier, Metric):
+        return identifier
+    if isinstance(identifier, losses.Loss):
+        return Metric(identifier.call, identifier.name)
+    if callable(identifier):
+        return Metric(identifier)
+    checks.among("metric", identifier, (*_ACCURACIES, "binary_accuracy", *_TOP_FIVE, *BY_NAME))
+    is_binary = isinstance(loss, losses.BinaryCrossentropy) and identifier in _ACCURACIES[:2]
+    if is_binary or identifier == "binary_accuracy":
+        threshold = 0.0 if getattr(loss, "from_logits", False) else 0.5
+        return Metric(lambda y, scores: _binary_accuracy(y, scores, threshold), identifier)
+    if identifier in _ACCURACIES or identifier in _TOP_FIVE:
+        return Metric(accuracy if identifier in _ACCURACIES else top_k_accuracy, identifier)
+    as_loss = losses.get(identifier)
+    if hasattr(as_loss, "from_logits"):
+        as_loss.from_logits = getattr(loss, "from_logits", False)
+    return Metric(as_loss.call, identifier)

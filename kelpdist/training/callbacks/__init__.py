@@ -1,0 +1,15 @@
+"""Callbacks for ``Model.fit``, with Keras's names. They run on every rank, on global metrics."""
+
+from kelpdist.training.callbacks.base import Callback, History
+from kelpdist.training.callbacks.logging import JSONLogger, TensorBoard
+from kelpdist.training.callbacks.watching import EarlyStopping, ModelCheckpoint, ReduceLROnPlateau
+
+__all__ = [
+    "Callback",
+    "EarlyStopping",
+    "History",
+    "JSONLogger",
+    "ModelCheckpoint",
+    "ReduceLROnPlateau",
+    "TensorBoard",
+]

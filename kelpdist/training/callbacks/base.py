@@ -1,0 +1,52 @@
+"""What a callback is."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from kelpdist.training.loop import Loop
+    from kelpdist.training.model import Model
+
+Logs: TypeAlias = dict[str, float]
+
+
+class Callback:
+    """Override the events you need. Setting ``self.model.stop_training`` ends the training.
+
+    Logs are means over the epoch so far, and are the same on every rank. Decide by them, and
+    never by a rank's own clock, so that all ranks decide alike.
+    """
+
+    model: Model
+    params: dict[str, Any]
+    _loop: Loop
+
+    def attach(self, loop: Loop) -> None:
+        self._loop, self.model = loop, loop.model
+        self.params = {"epochs": loop.epochs, "steps": loop.batches.count()}
+
+    def on_train_begin(self, logs: Logs) -> None: ...
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None: ...
+
+    def on_train_batch_begin(self, batch: int, logs: Logs) -> None: ...
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None: ...
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None: ...
+
+    def on_train_end(self, logs: Logs) -> None: ...
+
+
+class History(Callback):
+    """What ``fit`` returns: ``history[name]`` has a value for each entry of ``epoch``."""
+
+    def __init__(self) -> None:
+        self.epoch: list[int] = []
+        self.history: dict[str, list[float]] = {}
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        self.epoch.append(epoch)
+        for name, value in logs.items():
+            self.history.setdefault(name, []).append(value)

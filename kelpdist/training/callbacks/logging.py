@@ -1,0 +1,74 @@
+"""Callbacks that write the logs down. Rank 0 alone writes."""
+
+import json
+import math
+from pathlib import Path
+
+from kelpdist import checks, comm, files
+from kelpdist.checkpoint.archive import PathLike
+from kelpdist.summary import FileWriter
+from kelpdist.training.callbacks.base import Callback, Logs
+
+
+class JSONLogger(Callback):
+    """A line of JSON an epoch, with ``epoch`` (from 1), ``step`` and the logs.
+
+    A figure that is not finite is written as ``null``, as JSON has no word for it.
+    """
+
+    def __init__(self, filename: PathLike) -> None:
+        self.filename = Path(filename)
+        self.lines: list[str] = []
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        figures = {name: float(x) if math.isfinite(x) else None for name, x in logs.items()}
+        self.lines.append(json.dumps({"epoch": epoch + 1, "step": self._loop.step, **figures}))
+        if comm.position().rank == 0:
+            self.filename.parent.mkdir(parents=True, exist_ok=True)
+            with files.replacing(self.filename) as temporary:
+                temporary.write_text("".join(f"{line}\n" for line in self.lines), encoding="utf-8")
+
+
+class TensorBoard(Callback):
+    """The graph, and the logs of each epoch against the step count.
+
+    With a number as ``update_freq``, the loss of every so many batches is written too.
+    """
+
+    def __init__(
+        self,
+        log_dir: PathLike = "logs",
+        *,
+        write_graph: bool = True,
+        update_freq: int | str = "epoch",
+    ) -> None:
+        self.log_dir, self.write_graph = log_dir, write_graph
+        by_epoch = update_freq == "epoch"
+        self._every = 0 if by_epoch else checks.whole_number("update_freq", update_freq)
+        self._before = (0.0, 0)
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self._writer, self._graph_is_due = FileWriter(self.log_dir), self.write_graph
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        tally = self._loop.tally
+        self._before = tally.logs().get("loss", 0.0) * tally.rows, tally.rows
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        if self._graph_is_due:  # Only now has it been built.
+            self._writer.add_graph(self._loop.runner.graph)
+            self._graph_is_due = False
+        rows = self._loop.tally.rows
+        if self._every and self._loop.step % self._every == 0 and rows > self._before[1]:
+            total = logs["loss"] * rows
+            recent = (total - self._before[0]) / (rows - self._before[1])
+            self._writer.add_scalar("batch_loss", recent, self._loop.step)
+            self._before = total, rows
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        for name, value in logs.items():
+            self._writer.add_scalar(name, value, self._loop.step)
+        self._writer.flush()
+
+    def on_train_end(self, logs: Logs) -> None:
+        self._writer.close()

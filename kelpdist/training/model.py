@@ -1,0 +1,211 @@
+"""``Model``: a layer that can be compiled, trained, evaluated and saved, as in Keras."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kelpdist import checks, console, nesting, ops, optimizers
+from kelpdist.checkpoint import archive, weights
+from kelpdist.errors import ArgumentError, DataError, GraphError
+from kelpdist.graph import shapes
+from kelpdist.graph.graph import get_default_graph
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers import Layer, phase
+from kelpdist.training import overview, saving
+from kelpdist.training.batches import Batch, Batches, split_off_validation
+from kelpdist.training.callbacks import Callback, History
+from kelpdist.training.loop import Loop
+from kelpdist.training.network import Network
+from kelpdist.training.objective import Objective
+from kelpdist.training.progress import Progress
+from kelpdist.training.runner import Runner
+
+
+def Input(shape: Iterable[int | None], dtype: Any = "float32", name: str | None = None) -> Tensor:
+    """A placeholder for batches of examples that each have this ``shape``."""
+    return ops.placeholder(dtype, (None, *shapes.as_shape(shape)), name or "input")
+
+
+class Model(Layer):
+    """``Model(inputs, outputs)`` wraps what was built between them; or subclass it with ``call``.
+
+    Under mpirun every method takes the whole data on every rank, and gives global results.
+    """
+
+    def __init__(self, inputs: Any = None, outputs: Any = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.optimizer: optimizers.Optimizer | None = None
+        self.stop_training = False
+        self._network: Network | None = None
+        self._runner = Runner(self, get_default_graph())
+        if (inputs is None) != (outputs is None):
+            raise ArgumentError("Model takes both inputs and outputs, or neither in a subclass.")
+        if inputs is not None:
+            self._wrap(Network(inputs, outputs))
+
+    def _wrap(self, network: Network) -> None:
+        self._network = self._runner.network = network
+        self._runner.graph, self._runner.is_declared = network.graph, True
+        self._made += network.layers
+        owned = set(self.weights)
+        self._made += [each for each in dict.fromkeys(network.variables) if each not in owned]
+        self._added_losses, self.built = network.added_losses, True
+        if not self._trainable:
+            self.trainable = False
+
+    def call(self, inputs: Any, training: phase.Flag) -> Any:
+        if self._network is None:
+            raise GraphError(f"{type(self).__name__} needs inputs and outputs, or a call method.")
+        given, expected = nesting.leaves(inputs), self._network.input_list
+        if len(given) != len(expected):
+            raise self.error(f"takes {len(expected)} inputs, but got {len(given)}.")
+        for x, declared in zip(given, expected, strict=True):
+            if declared.shape is not None:
+                self.check_input(x, declared.shape)
+        cast = [ops.cast(x, declared.dtype) for x, declared in zip(given, expected, strict=True)]
+        outputs, added_losses = self._network.apply(cast, training)
+        for loss in added_losses:
+            self.add_loss(loss)
+        return outputs
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return list(self._runner.built_network().input_list)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return list(self._runner.built_network().output_list)
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(dict.fromkeys(part for part in self._children() if isinstance(part, Layer)))
+
+    def get_layer(self, name: str) -> Layer:
+        return checks.one_of("layer", name, {layer.name: layer for layer in self.layers})
+
+    def summary(self) -> None:
+        """Print a table of the layers, their output shapes and their numbers of weights."""
+        if not self.built:
+            raise GraphError(f"'{self.name}' has no weights yet. Call it, or start with kd.Input.")
+        console.print(overview.table(self, self.layers))
+
+    def compile(
+        self,
+        optimizer: Any = "adam",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        *,
+        device: str = "auto",
+        strict: bool = False,
+    ) -> None:
+        """Choose how to train. For several outputs, give lists or dicts by output name.
+
+        ``device`` and ``strict`` are those of ``Session``.
+        """
+        self.optimizer = optimizers.get(optimizer)
+        self._runner.configure(Objective(loss, loss_weights, metrics), device, strict)
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Sequence[Callback] | None = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Mapping[int, float] | None = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        *,
+        validation_batch_size: int | None = None,
+    ) -> History:
+        """Train on arrays, or on a loader of ``(x, y)`` or ``(x, y, sample_weight)`` batches.
+
+        ``batch_size`` (32 by default) counts the rows of all ranks together. ``verbose`` is 0
+        for silence, 2 for a line an epoch, and otherwise shows progress too, all on stderr.
+        """
+        if class_weight is not None:
+            sample_weight = _weights_by_class(class_weight, y, sample_weight)
+        data, held_out = Batch(x, y, sample_weight), None
+        if validation_data is not None:
+            is_fields = isinstance(validation_data, tuple) and len(validation_data) <= 3
+            held_out = Batch(*validation_data) if is_fields else Batch(validation_data)
+        elif validation_split:
+            data, held_out = split_off_validation(data, validation_split)
+        validation = None
+        if held_out is not None:
+            own_size = validation_batch_size or (None if held_out.y is None else batch_size)
+            validation = Batches(held_out, own_size)
+
+        history = History()
+        shown = [Progress(within_epochs=verbose != 2)] if verbose else []
+        Loop(
+            self,
+            self._runner,
+            Batches(data, batch_size, shuffle),
+            validation,
+            range(
+                checks.whole_number("initial_epoch", initial_epoch, minimum=0),
+                checks.whole_number("epochs", epochs, minimum=0),
+            ),
+            [*(callbacks or ()), history, *shown],
+        ).run()
+        return history
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = 0,
+        sample_weight: Any = None,
+        *,
+        return_dict: bool = False,
+    ) -> Any:
+        """The loss, or ``[loss, *metrics]`` if there are metrics, over all the data."""
+        logs = self._runner.evaluate(Batches(Batch(x, y, sample_weight), batch_size)).logs()
+        if verbose:
+            console.notice(overview.figures(logs))
+        return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
+
+    def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = 0) -> Any:
+        """The outputs for every row, in order, nested as the model's outputs are."""
+        results = [self._runner.predict(batch.x) for batch in Batches(Batch(x), batch_size)]
+        if not results:
+            raise DataError("There is nothing to predict: the data has no rows.")
+        columns = zip(*map(nesting.leaves, results), strict=True)
+        joined = (
+            np.concatenate(parts) if np.ndim(parts[0]) else np.array(parts) for parts in columns
+        )
+        return nesting.rebuild(results[0], joined)
+
+    def save(self, path: archive.PathLike) -> None:
+        """Write the model for ``kd.load_model``. Rank 0 alone writes, and waits for no other."""
+        saving.save_model(path, self, self._runner.built_network())
+
+    def save_weights(self, path: archive.PathLike) -> None:
+        """Like ``save``, without the graph."""
+        weights.save(path, self.weights)
+
+    def load_weights(self, path: archive.PathLike) -> None:
+        """Take all weights from a file of a model with the same layers, or none if any differs."""
+        if not self.built:
+            raise GraphError(f"'{self.name}' has no weights yet. Call it, or start with kd.Input.")
+        weights.load(path, self.weights)
+
+
+def _weights_by_class(class_weight: Mapping[int, float], y: Any, sample_weight: Any) -> Any:
+    if sample_weight is not None or y is None or isinstance(y, Mapping):
+        raise ArgumentError("class_weight needs one array y, and no sample_weight beside it.")
+    labels = np.asarray(y)
+    if labels.ndim > 1:
+        labels = labels.argmax(-1) if labels.shape[-1] > 1 else labels[..., 0]
+    classes, which = np.unique(labels, return_inverse=True)
+    return np.array([class_weight.get(int(each), 1.0) for each in classes])[which]

@@ -1,0 +1,26 @@
+"""Models and logs as text."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from kelpdist.layers import Layer
+
+
+def figures(logs: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {value:#.4g}".rstrip(".") for name, value in logs.items())
+
+
+def table(model: Layer, layers: Sequence[Layer]) -> str:
+    rows = [("Layer", "Type", "Output shape", "Weights")]
+    rows += [
+        (each.name, type(each).__name__, str(each.output_shape), f"{each.count_params():,}")
+        for each in layers
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in rows
+    ]
+    trainable = sum(math.prod(weight.dims) for weight in model.trainable_weights)
+    rule = "-" * len(lines[0])
+    total = f"{model.name}: {model.count_params():,} weights, {trainable:,} of them trainable"
+    return "\n".join([lines[0], rule, *lines[1:], rule, total])

@@ -1,0 +1,59 @@
+"""Shows how training goes: one line that updates on a terminal, and whole lines anywhere else."""
+
+import datetime
+import shutil
+import sys
+import time
+from typing import TextIO
+
+from kelpdist import comm, console
+from kelpdist.training.callbacks.base import Callback, Logs
+from kelpdist.training.overview import figures
+
+_TERMINAL_SECONDS = 0.1
+_LOG_SECONDS = 5.0
+
+
+class Progress(Callback):
+    def __init__(self, within_epochs: bool = True, file: TextIO | None = None) -> None:
+        self._within_epochs, self._file = within_epochs, file or sys.stderr
+        # Under Open MPI a rank sees a terminal even when the job's output goes to a file.
+        self._in_place = self._file.isatty() and comm.position().size == 1
+        self._pause = _TERMINAL_SECONDS if self._in_place else _LOG_SECONDS
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        self._began = self._shown = time.monotonic()
+        self._first_batch, self._first_row = self._loop.batch, self._loop.tally.rows
+        self._trained = self._began
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        self._trained = time.monotonic()
+        if self._within_epochs and self._trained - self._shown >= self._pause:
+            self._shown = self._trained
+            count = self._loop.batch_count
+            place = f"batch {batch + 1}/{count}" if count else f"batch {batch + 1}"
+            self._show(f"{place}  {figures({'loss': logs['loss']})}", finished=False)
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        self._show(figures(logs), finished=True)
+
+    def _show(self, middle: str, finished: bool) -> None:
+        loop = self._loop
+        rate = (loop.tally.rows - self._first_row) / max(self._trained - self._began, 1e-9)
+        epoch = f"epoch {loop.epoch + 1:{len(str(loop.epochs))}}/{loop.epochs}"
+        line = f"{epoch}  {middle}  {rate:,.0f} samples/s{self._time_left(finished)}"
+        if not self._in_place:
+            console.print(line, file=self._file)
+        elif finished:
+            console.print(f"\r\033[K{line}", file=self._file)
+        else:
+            width = shutil.get_terminal_size().columns - 1
+            console.print(f"\r\033[K{line[:width]}", end="", file=self._file)
+
+    def _time_left(self, finished: bool) -> str:
+        loop = self._loop
+        count, done = loop.batch if finished else loop.batch_count, loop.batch - self._first_batch
+        if not count or not done or not (left := (loop.epochs - loop.epoch) * count - loop.batch):
+            return ""
+        seconds = round(left * (time.monotonic() - self._began) / done)
+        return f"  {str(datetime.timedelta(seconds=seconds)).removeprefix('0:')} left"

@@ -1,0 +1,126 @@
+"""Runs a model on batches. It builds the graph that each form of batch needs, when first met."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kelpdist import nesting
+from kelpdist.errors import DataError, GraphError
+from kelpdist.graph import dtypes, shapes
+from kelpdist.graph.graph import Graph
+from kelpdist.graph.shapes import Shape
+from kelpdist.graph.tensor import Tensor
+from kelpdist.runtime.session import Session
+from kelpdist.training.batches import Batch, Batches, arrays_of, is_one_array
+from kelpdist.training.network import Network
+from kelpdist.training.objective import Objective
+from kelpdist.training.steps import Steps, Tally, input_feeds, placeholder_for
+
+if TYPE_CHECKING:
+    from kelpdist.training.model import Model
+
+
+class Runner:
+    def __init__(self, model: Model, graph: Graph) -> None:
+        self._model, self.graph = model, graph
+        self.network: Network | None = None
+        # Whether the user gave the inputs' shapes. If not, they are read off the batches.
+        self.is_declared = False
+        self._objective: Objective | None = None
+        self._options: dict[str, Any] = {}
+        self._steps: list[Steps] = []
+
+    def configure(self, objective: Objective, device: str, strict: bool) -> None:
+        self._objective, self._steps = objective, []
+        self._options = {"device": device, "strict": strict}
+        self.__dict__.pop("session", None)
+
+    @functools.cached_property
+    def session(self) -> Session:
+        return Session(self.graph, **self._options)
+
+    def declare(self, inputs: Any) -> None:
+        self._trace(inputs)
+        self.is_declared = True
+
+    def forget_network(self) -> None:
+        self.network, self._steps = None, []
+
+    def built_network(self) -> Network:
+        if self.network is None:
+            raise GraphError(
+                f"The inputs of '{self._model.name}' are not known yet. Start it with kd.Input, "
+                "or first call fit, evaluate or predict."
+            )
+        return self.network
+
+    def _trace(self, inputs: Any) -> None:
+        self.forget_network()
+        self.network = Network(inputs, self._model(inputs))
+        self.graph = self.network.graph
+
+    def _network_for(self, x: Any) -> Network:
+        if self.is_declared:
+            return self.built_network()
+        arrays = arrays_of(x)
+        wanted: list[Shape] = [(None, *np.shape(array)[1:]) for array in arrays]
+        if self.network is not None:
+            known = self.network.input_list
+            if len(known) == len(arrays):
+                wanted = [_loosened(a, b) for a, b in zip(known, wanted, strict=True)]
+            if len(known) != len(arrays) or wanted == [tensor.shape for tensor in known]:
+                return self.network
+        floats = dtypes.FLOAT32 if self._model.dtype is None else self._model.dtype
+        with self.graph.as_default():
+            fed = (placeholder_for(a, floats, "x", s) for a, s in zip(arrays, wanted, strict=True))
+            self._trace(nesting.rebuild(x, fed, is_one_array))
+        return self.built_network()
+
+    def prepare(self, batch: Batch, training: bool) -> tuple[Steps, dict[Tensor, Any]]:
+        """The graph for this batch, with every variable that running it needs; and its feeds."""
+        if self._objective is None:
+            raise GraphError("Call compile(optimizer, loss) before fit or evaluate.")
+        network = self._network_for(batch.x)
+        for steps in self._steps:
+            if (feeds := steps.feeds(batch, training)) is not None:
+                break
+        else:
+            with self.graph.as_default():
+                penalties = [*self._model._penalties(), *network.added_losses]
+                steps = Steps(network, self._objective, penalties, batch)
+            self._steps.append(steps)
+            feeds = steps.feeds(batch, training)
+        if training and steps.update is None:
+            assert self._model.optimizer is not None
+            weights = [w for w in self._model.trainable_weights if w.dtype.kind == "f"]
+            steps.update = self._model.optimizer.minimize(steps.loss, weights)
+        assert feeds is not None
+        return steps, feeds
+
+    def train(self, batch: Batch, tally: Tally) -> None:
+        steps, feeds = self.prepare(batch, training=True)
+        tally.add(steps, self.session.run([steps.update, *steps.totals], feeds)[1:])
+
+    def evaluate(self, batches: Batches) -> Tally:
+        tally = Tally()
+        for batch in batches:
+            steps, feeds = self.prepare(batch, training=False)
+            tally.add(steps, self.session.run(steps.totals, feeds))
+        if not tally.rows:
+            raise DataError("There is nothing to evaluate: the data has no rows, or was used up.")
+        return tally
+
+    def predict(self, x: Any) -> Any:
+        network = self._network_for(x)
+        return self.session.run(network.outputs, input_feeds(network, x, training=False))
+
+
+def _loosened(known: Tensor, given: Shape) -> Shape:
+    """Sizes that vary between batches become open. The number of features must not vary."""
+    if shapes.compatible(known.shape, given) or known.ndim != len(given):
+        return known.sizes
+    open_sizes = tuple(a if a == b else None for a, b in zip(known.sizes, given, strict=True))
+    return open_sizes if known.dtype.kind != "f" else (*open_sizes[:-1], known.sizes[-1])

@@ -1,0 +1,63 @@
+"""A whole model in one file: its weights, and the graph from its inputs to its outputs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from kelpdist import comm
+from kelpdist.checkpoint import archive
+from kelpdist.checkpoint.archive import Archive, PathLike
+from kelpdist.checkpoint.graphs import GraphReader, GraphWriter
+from kelpdist.errors import CheckpointError, KelpError
+from kelpdist.training.network import Network
+
+if TYPE_CHECKING:
+    from kelpdist.training.model import Model
+
+
+def save_model(path: PathLike, model: Model, network: Network) -> None:
+    if comm.position().rank != 0:
+        return
+    writer = GraphWriter(network.input_list, network.flags)
+    variables = writer.encode(model.weights)
+    weight_names = list(writer.arrays)
+    described = {
+        "name": model.name,
+        "variables": variables,
+        "inputs": writer.encode(network.inputs),
+        "outputs": writer.encode(network.outputs),
+        "losses": writer.encode([*model._penalties(), *network.added_losses]),
+        "input_names": network.input_names,
+        "output_names": network.output_names,
+        "nodes": writer.nodes,
+    }
+    archive.write(path, Archive(writer.arrays, {"weights": weight_names, "model": described}))
+
+
+def load_model(path: PathLike) -> Model:
+    """A model that ``Model.save`` wrote, ready to predict, and after ``compile`` to train on.
+
+    It needs none of the code that built it, and runs none. Its layers have become plain ops.
+    """
+    from kelpdist.training.model import Model
+
+    arrays, details = archive.read(path)
+    if (described := details.get("model")) is None:
+        raise CheckpointError(
+            f"{path} holds values, but no model. Build the model and call load_weights, or for a "
+            "checkpoint use Saver.restore."
+        )
+    try:
+        reader = GraphReader(described["nodes"], arrays)
+        inputs, outputs, losses, variables = (
+            reader.decode(described[key]) for key in ("inputs", "outputs", "losses", "variables")
+        )
+        network = Network(inputs, outputs, losses)
+        network.input_names = described["input_names"]
+        network.output_names = described["output_names"]
+        network.variables = [*variables, *network.variables]
+        model = Model(name=described["name"])
+    except (KelpError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise CheckpointError(f"Cannot build the model in {path}: {error}.") from None
+    model._wrap(network)
+    return model

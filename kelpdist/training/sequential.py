@@ -1,0 +1,49 @@
+"""A model that is a chain of layers."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kelpdist.errors import ArgumentError
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import Tensor
+from kelpdist.training.model import Model
+
+
+class Sequential(Model):
+    """Applies layers, or plain functions of a tensor, one after another.
+
+    It makes its weights when it first sees data, or at once if the list starts with ``kd.Input``.
+    """
+
+    def __init__(self, layers: Iterable[Any] = (), **options: Any) -> None:
+        super().__init__(**options)
+        self._input: Tensor | None = None
+        self._chain: list[Callable[[Any], Any]] = []
+        for layer in layers:
+            self._append(layer)
+        self._rebuild()
+
+    def add(self, layer: Any) -> None:
+        self._append(layer)
+        self._rebuild()
+
+    def _append(self, layer: Any) -> None:
+        if isinstance(layer, Tensor) and self._input is None and not self._chain:
+            self._input = layer
+        elif callable(layer) and not isinstance(layer, type):
+            self._chain.append(layer)
+        else:
+            raise ArgumentError(
+                f"At {user_site()}: Sequential takes layers, such as layers.Dense(10), and "
+                f"kd.Input in first place; got {layer!r}."
+            )
+
+    def _rebuild(self) -> None:
+        self._runner.forget_network()
+        if self._input is not None and self._chain:
+            self._runner.declare(self._input)
+
+    def call(self, inputs: Any) -> Any:  # type: ignore[override]
+        for layer in self._chain:
+            inputs = layer(inputs)
+        return inputs
