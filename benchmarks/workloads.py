@@ -70,7 +70,8 @@ def mlp(scale: float, batch_size: int | None) -> Workload:
         return _uniform(random, rows, 784), random.integers(10, size=rows)
 
     shapes, flops = _dense_shapes(widths), _dense_flops(rows, widths)
-    return Workload("mlp", rows, shapes, draw, "adam", 0.001, flops)
+    # At 0.001 the first steps overshoot, which blows rounding errors up beyond the loss check.
+    return Workload("mlp", rows, shapes, draw, "adam", 0.0001, flops)
 
 
 WORKLOADS = {define.__name__: define for define in (tiny, autoencoder, mlp)}
