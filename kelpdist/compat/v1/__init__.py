@@ -1,0 +1,223 @@
+"""TensorFlow 1's names, arguments and defaults: ``import kelpdist.compat.v1 as tf``.
+
+An argument that only tunes TensorFlow's speed is accepted and ignored. One that would change the
+result and is not supported raises ``UnsupportedError``.
+"""
+
+from kelpdist.compat.v1 import contrib, initializers, linalg, math, nn, random, summary, train
+from kelpdist.compat.v1._arguments import missing_names as _missing_names
+from kelpdist.compat.v1._arrays import (
+    concat,
+    constant,
+    convert_to_tensor,
+    div,
+    expand_dims,
+    fill,
+    gather,
+    ones,
+    ones_like,
+    placeholder,
+    range,
+    rank,
+    reverse,
+    shape,
+    size,
+    split,
+    squeeze,
+    stack,
+    to_double,
+    to_float,
+    to_int32,
+    to_int64,
+    transpose,
+    unstack,
+    where,
+    where_v2,
+    zeros,
+    zeros_like,
+)
+from kelpdist.compat.v1._gradients import clip_by_global_norm, clip_by_norm, gradients
+from kelpdist.compat.v1._scopes import (
+    AUTO_REUSE,
+    get_variable,
+    get_variable_scope,
+    name_scope,
+    variable_scope,
+)
+from kelpdist.compat.v1._session import (
+    ConfigProto,
+    GPUOptions,
+    InteractiveSession,
+    Session,
+    device,
+    disable_eager_execution,
+    disable_v2_behavior,
+    get_default_session,
+)
+from kelpdist.compat.v1._state import (
+    GraphKeys,
+    add_to_collection,
+    add_to_collections,
+    get_collection,
+    get_collection_ref,
+)
+from kelpdist.compat.v1._variables import (
+    Variable,
+    assign,
+    assign_add,
+    assign_sub,
+    global_variables,
+    local_variables,
+    local_variables_initializer,
+    trainable_variables,
+    variables_initializer,
+)
+from kelpdist.compat.v1.linalg import eye, global_norm, matmul, matrix_transpose, norm, trace
+from kelpdist.compat.v1.math import (
+    abs,
+    acos,
+    acosh,
+    add,
+    add_n,
+    argmax,
+    argmin,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    ceil,
+    cos,
+    cosh,
+    divide,
+    equal,
+    erf,
+    exp,
+    expm1,
+    floor,
+    floordiv,
+    floormod,
+    greater,
+    greater_equal,
+    is_finite,
+    is_inf,
+    is_nan,
+    less,
+    less_equal,
+    log,
+    log1p,
+    log_sigmoid,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    maximum,
+    minimum,
+    mod,
+    multiply,
+    negative,
+    not_equal,
+    pow,
+    reciprocal,
+    reduce_all,
+    reduce_any,
+    reduce_logsumexp,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+    round,
+    rsqrt,
+    sigmoid,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    square,
+    squared_difference,
+    subtract,
+    tan,
+    tanh,
+    truediv,
+)
+from kelpdist.compat.v1.random import set_random_seed, truncated_normal
+from kelpdist.graph.dtypes import as_dtype as _as_dtype
+from kelpdist.graph.graph import Graph, get_default_graph, reset_default_graph
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import (
+    broadcast_to,
+    cast,
+    clip_by_value,
+    ensure_shape,
+    global_variables_initializer,
+    group,
+    identity,
+    no_op,
+    one_hot,
+    placeholder_with_default,
+    reshape,
+    slice,
+    stop_gradient,
+    tile,
+)
+
+bool = _as_dtype("bool")
+float32 = _as_dtype("float32")
+float64 = double = _as_dtype("float64")
+int8 = _as_dtype("int8")
+int16 = _as_dtype("int16")
+int32 = _as_dtype("int32")
+int64 = _as_dtype("int64")
+uint8 = _as_dtype("uint8")
+newaxis = None
+
+initialize_all_variables = global_variables_initializer
+matrix_determinant = linalg.det
+matrix_inverse = linalg.inv
+random_normal = random.normal
+random_uniform = random.uniform
+
+constant_initializer = initializers.constant
+glorot_normal_initializer = initializers.glorot_normal
+glorot_uniform_initializer = initializers.glorot_uniform
+ones_initializer = initializers.ones
+orthogonal_initializer = initializers.orthogonal
+random_normal_initializer = initializers.random_normal
+random_uniform_initializer = initializers.random_uniform
+truncated_normal_initializer = initializers.truncated_normal
+variance_scaling_initializer = initializers.variance_scaling
+zeros_initializer = initializers.zeros
+
+# fmt: off
+__all__ = [
+    "AUTO_REUSE", "ConfigProto", "GPUOptions", "Graph", "GraphKeys", "InteractiveSession",
+    "Session", "Tensor", "Variable", "abs", "acos", "acosh", "add", "add_n", "add_to_collection",
+    "add_to_collections", "argmax", "argmin", "asin", "asinh", "assign", "assign_add", "assign_sub",
+    "atan", "atanh", "bool", "broadcast_to", "cast", "ceil", "clip_by_global_norm", "clip_by_norm",
+    "clip_by_value", "concat", "constant", "constant_initializer", "contrib", "convert_to_tensor",
+    "cos", "cosh", "device", "disable_eager_execution", "disable_v2_behavior", "div", "divide",
+    "double", "ensure_shape", "equal", "erf", "exp", "expand_dims", "expm1", "eye", "fill",
+    "float32", "float64", "floor", "floordiv", "floormod", "gather", "get_collection",
+    "get_collection_ref", "get_default_graph", "get_default_session", "get_variable",
+    "get_variable_scope", "global_norm", "global_variables", "global_variables_initializer",
+    "glorot_normal_initializer", "glorot_uniform_initializer", "gradients", "greater",
+    "greater_equal", "group", "identity", "initialize_all_variables", "initializers", "int8",
+    "int16", "int32", "int64", "is_finite", "is_inf", "is_nan", "less", "less_equal", "linalg",
+    "local_variables", "local_variables_initializer", "log", "log1p", "log_sigmoid", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "math", "matmul", "matrix_determinant",
+    "matrix_inverse", "matrix_transpose", "maximum", "minimum", "mod", "multiply", "name_scope",
+    "negative", "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones",
+    "ones_initializer", "ones_like", "orthogonal_initializer", "placeholder",
+    "placeholder_with_default", "pow", "random", "random_normal", "random_normal_initializer",
+    "random_uniform", "random_uniform_initializer", "range", "rank", "reciprocal", "reduce_all",
+    "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
+    "reduce_sum", "reset_default_graph", "reshape", "reverse", "round", "rsqrt", "set_random_seed",
+    "shape", "sigmoid", "sign", "sin", "sinh", "size", "slice", "split", "sqrt", "square",
+    "squared_difference", "squeeze", "stack", "stop_gradient", "subtract", "summary", "tan", "tanh",
+    "tile", "to_double", "to_float", "to_int32", "to_int64", "trace", "train",
+    "trainable_variables", "transpose", "truediv", "truncated_normal",
+    "truncated_normal_initializer", "uint8", "unstack", "variable_scope", "variables_initializer",
+    "variance_scaling_initializer", "where", "where_v2", "zeros", "zeros_initializer", "zeros_like",
+]
+# fmt: on
+__getattr__ = _missing_names(__name__)

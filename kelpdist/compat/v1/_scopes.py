@@ -1,0 +1,216 @@
+"""Name scopes, variable scopes, and the sharing of variables by name."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.compat.v1 import initializers
+from kelpdist.compat.v1._arguments import refuse
+from kelpdist.compat.v1._state import GraphKeys, add_to_collection, state_of
+from kelpdist.compat.v1._variables import Variable
+from kelpdist.errors import ArgumentError, GraphError, ShapeError
+from kelpdist.graph import dtypes, graph, shapes
+from kelpdist.graph.dtypes import DType
+from kelpdist.graph.sites import user_site
+
+
+class _Reuse(enum.Enum):
+    AUTO_REUSE = 1
+
+
+AUTO_REUSE = _Reuse.AUTO_REUSE
+
+
+@dataclass
+class VariableScope:
+    """The prefix and the defaults that ``get_variable`` uses."""
+
+    name: str = ""
+    reuse: Any = False
+    initializer: Any = None
+    regularizer: Any = None
+    dtype: Any = dtypes.FLOAT32
+    original_name_scope: str = ""
+
+    def reuse_variables(self) -> None:
+        self.reuse = True
+
+    def inside(self, name: str) -> str:
+        return f"{self.name}/{name}" if self.name else name
+
+
+def name_scope(
+    name: str | None, default_name: str | None = None, values: Any = None
+) -> AbstractContextManager[str]:
+    return graph.name_scope((default_name if name is None else name) or "")
+
+
+def get_variable_scope() -> VariableScope:
+    scopes = state_of(graph.get_default_graph()).scopes
+    if not scopes:
+        scopes.append(VariableScope())
+    return scopes[-1]
+
+
+@contextmanager
+def variable_scope(
+    name_or_scope: str | VariableScope | None,
+    default_name: str | None = None,
+    values: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    caching_device: Any = None,
+    partitioner: Any = None,
+    custom_getter: Any = None,
+    reuse: Any = None,
+    dtype: Any = None,
+    use_resource: bool | None = None,
+    constraint: Any = None,
+    auxiliary_name_scope: bool = True,
+) -> Iterator[VariableScope]:
+    """Prefix the names of ``get_variable``. A string nests; a scope from before is entered anew."""
+    refuse(
+        "variable_scope",
+        partitioner=partitioner,
+        custom_getter=custom_getter,
+        constraint=constraint,
+    )
+    state, outer = state_of(graph.get_default_graph()), get_variable_scope()
+    if isinstance(name_or_scope, VariableScope):
+        scope, label = replace(name_or_scope), name_or_scope.name.rpartition("/")[2]
+        uses_after = state.scope_uses.copy()
+    else:
+        label = _unused_name(default_name, reuse) if name_or_scope is None else name_or_scope
+        scope, uses_after = replace(outer, name=outer.inside(label)), None
+    scope.reuse = reuse or scope.reuse
+    for setting, value in (("initializer", initializer), ("regularizer", regularizer)):
+        if value is not None:
+            setattr(scope, setting, value)
+    if dtype is not None:
+        scope.dtype = dtype
+
+    with graph.name_scope(label) if label and auxiliary_name_scope else nullcontext() as prefix:
+        if uses_after is None:
+            scope.original_name_scope = prefix or outer.original_name_scope
+        state.scope_uses[scope.name] += 1
+        state.scopes.append(scope)
+        try:
+            yield scope
+        finally:
+            state.scopes.pop()
+            # The default names inside count from the start again, so that a reuse finds them.
+            if uses_after is not None:
+                state.scope_uses = uses_after
+            else:
+                for name in [n for n in state.scope_uses if n.startswith(scope.name + "/")]:
+                    del state.scope_uses[name]
+
+
+def _unused_name(default_name: str | None, reuse: Any) -> str:
+    if default_name is None or reuse:
+        raise ArgumentError(
+            f"At {user_site()}: variable_scope needs a name, or else a default_name and no reuse."
+        )
+    uses, outer = state_of(graph.get_default_graph()).scope_uses, get_variable_scope()
+    name, number = default_name, 0
+    while uses[outer.inside(name)]:
+        number += 1
+        name = f"{default_name}_{number}"
+    return name
+
+
+def get_variable(
+    name: str,
+    shape: Any = None,
+    dtype: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    trainable: bool | None = None,
+    collections: Any = None,
+    caching_device: Any = None,
+    partitioner: Any = None,
+    validate_shape: bool = True,
+    use_resource: bool | None = None,
+    custom_getter: Any = None,
+    constraint: Any = None,
+    synchronization: Any = None,
+    aggregation: Any = None,
+) -> ops.Variable:
+    """A new variable in the current scope or, if that reuses, the one made there before."""
+    refuse(
+        "get_variable",
+        partitioner=partitioner,
+        validate_shape=not validate_shape,
+        custom_getter=custom_getter,
+        constraint=constraint,
+        synchronization=synchronization,
+        aggregation=aggregation,
+    )
+    scope, variables = get_variable_scope(), state_of(graph.get_default_graph()).variables
+    name, shape = scope.inside(name), None if shape is None else shapes.as_shape(shape)
+    if initializer is not None and not callable(initializer):
+        initializer = ops.convert_to_tensor(initializer, dtype)
+        dtype = initializer.dtype
+    dtype = dtypes.as_dtype(scope.dtype if dtype is None else dtype)
+    if name in variables:
+        return _shared(variables[name], scope, shape, dtype)
+    if scope.reuse and scope.reuse is not AUTO_REUSE:
+        raise GraphError(
+            f"At {user_site()}: variable {name!r} does not exist, or was not made by get_variable."
+            f"{checks.suggestion(name, variables)} To make it here, pass reuse=tf.AUTO_REUSE."
+        )
+
+    initializer = scope.initializer if initializer is None else initializer
+    initial = _initial_value(name, initializer, shape, dtype)
+    with graph.name_scope(""):
+        variable = Variable(initial, trainable, collections, name=name, dtype=dtype, shape=shape)
+    variables[name] = variable
+    if (regularizer := regularizer or scope.regularizer) is not None:
+        with graph.name_scope(f"{name}/Regularizer/"):
+            if (penalty := regularizer(variable)) is not None:
+                add_to_collection(GraphKeys.REGULARIZATION_LOSSES, penalty)
+    return variable
+
+
+def _shared(variable: ops.Variable, scope: VariableScope, shape: Any, dtype: DType) -> ops.Variable:
+    if not scope.reuse:
+        raise GraphError(
+            f"At {user_site()}: variable {variable.label} already exists. To share it, pass "
+            "reuse=True or reuse=tf.AUTO_REUSE to variable_scope."
+        )
+    if not shapes.compatible(shape, variable.shape) or dtype != variable.dtype:
+        raise GraphError(
+            f"At {user_site()}: cannot share {variable.label}, {variable.dtype} of shape "
+            f"{variable.shape}, as {dtype} of shape {shape}. Ask for it as it was made."
+        )
+    return variable
+
+
+def _initial_value(name: str, initializer: Any, shape: Any, dtype: DType) -> Any:
+    if initializer is None:
+        initializer = initializers.glorot_uniform if dtype.kind == "f" else initializers.zeros
+    if not callable(initializer):
+        if shape is not None:
+            raise ArgumentError(
+                f"At {user_site()}: the initializer of {name!r} is a value, so leave the shape out."
+            )
+        return initializer
+    if isinstance(initializer, type):
+        initializer = initializer()
+    parameters = inspect.signature(initializer).parameters
+    if not parameters:
+        return initializer()
+    if shape is None or None in shape:
+        raise ShapeError(
+            f"At {user_site()}: the new variable {name!r} needs a full shape, got {shape}."
+        )
+    if isinstance(initializer, initializers.Initializer):
+        return initializer.recipe(shape, dtype)
+    extra = {"partition_info": None} if "partition_info" in parameters else {}
+    return initializer(list(shape), dtype=dtype, **extra)

@@ -1,0 +1,93 @@
+"""``tf.linalg``. Numbers are real here, so an adjoint is a transpose."""
+
+import math
+from typing import Any
+
+from kelpdist import ops
+from kelpdist.compat.v1._arguments import either, known, missing_names, refuse, unsupported
+from kelpdist.compat.v1.nn import l2_normalize
+from kelpdist.graph import shapes
+from kelpdist.graph.dtypes import FLOAT32
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import matrix_determinant as det
+from kelpdist.optimizers.clipping import global_norm
+
+# fmt: off
+__all__ = [
+    "det", "eye", "global_norm", "inv", "l2_normalize", "matmul", "matrix_transpose", "norm",
+    "trace", "transpose",
+]
+# fmt: on
+__getattr__ = missing_names(__name__)
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    output_type: Any = None,
+    grad_a: bool = False,
+    grad_b: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    refuse("matmul", output_type=output_type)
+    flip_a = either(transpose_a=transpose_a or None, adjoint_a=adjoint_a or None)
+    flip_b = either(transpose_b=transpose_b or None, adjoint_b=adjoint_b or None)
+    return ops.matmul(a, b, bool(flip_a), bool(flip_b), name)
+
+
+def matrix_transpose(
+    a: Any, name: str | None = "matrix_transpose", conjugate: bool = False
+) -> Tensor:
+    return ops.matrix_transpose(a, name)
+
+
+transpose = matrix_transpose
+
+
+def inv(input: Any, adjoint: bool = False, name: str | None = None) -> Tensor:
+    return ops.matrix_inverse(ops.matrix_transpose(input) if adjoint else input, name)
+
+
+def eye(
+    num_rows: Any,
+    num_columns: Any = None,
+    batch_shape: Any = None,
+    dtype: Any = FLOAT32,
+    name: str | None = None,
+) -> Tensor:
+    columns = num_rows if num_columns is None else num_columns
+    matrix = ops.one_hot(ops.range(num_rows), columns, dtype=dtype)
+    if batch_shape is not None:
+        matrix = ops.broadcast_to(matrix, [*batch_shape, num_rows, columns])
+    return ops.named(matrix, name)
+
+
+def trace(x: Any, name: str | None = None) -> Tensor:
+    x = ops.convert_to_tensor(x)
+    diagonal = eye(ops.shape(x)[-2], ops.shape(x)[-1]) > 0
+    return ops.reduce_sum(ops.where(diagonal, x, 0), (-2, -1), name=name)
+
+
+def norm(
+    tensor: Any,
+    ord: str | float = "euclidean",
+    axis: Any = None,
+    keepdims: bool | None = None,
+    name: str | None = None,
+    keep_dims: bool | None = None,
+) -> Tensor:
+    """A vector norm over one axis or all elements, or a matrix norm over two axes."""
+    axes = shapes.as_axes(known("axis", axis))
+    keepdims = bool(either(keepdims=keepdims, keep_dims=keep_dims))
+    if axes is None or len(axes) != 2 or isinstance(ord, str):
+        return ops.norm(tensor, ord, axes, keepdims, name)
+    if ord not in (1, math.inf):
+        raise unsupported(f"the matrix norm ord={ord}", "Use 'fro', 1 or np.inf.")
+    sums = ops.reduce_sum(ops.abs(tensor), axes[0] if ord == 1 else axes[1], keepdims=True)
+    return ops.reduce_max(sums, axes, keepdims, name)

@@ -1,0 +1,159 @@
+"""``tf.math``: elementwise ops and reductions."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kelpdist import ops
+from kelpdist.compat.v1._arguments import either, known, missing_names
+from kelpdist.compat.v1.nn import l2_normalize, log_softmax, softmax, softplus, softsign
+from kelpdist.graph.dtypes import INT64, INTEGERS
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import (
+    abs,
+    acos,
+    acosh,
+    add,
+    add_n,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    ceil,
+    cos,
+    cosh,
+    divide,
+    equal,
+    erf,
+    exp,
+    expm1,
+    floor,
+    floordiv,
+    greater,
+    greater_equal,
+    is_finite,
+    is_nan,
+    less,
+    less_equal,
+    log,
+    log1p,
+    logical_and,
+    logical_not,
+    logical_or,
+    maximum,
+    minimum,
+    mod,
+    multiply,
+    negative,
+    not_equal,
+    pow,
+    reciprocal,
+    rsqrt,
+    sigmoid,
+    sign,
+    sin,
+    sinh,
+    sqrt,
+    square,
+    squared_difference,
+    subtract,
+    tan,
+    tanh,
+)
+
+# fmt: off
+__all__ = [
+    "abs", "acos", "acosh", "add", "add_n", "argmax", "argmin", "asin", "asinh", "atan", "atanh",
+    "ceil", "cos", "cosh", "divide", "equal", "erf", "exp", "expm1", "floor", "floordiv",
+    "floormod", "greater", "greater_equal", "is_finite", "is_inf", "is_nan", "l2_normalize", "less",
+    "less_equal", "log", "log1p", "log_sigmoid", "log_softmax", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "not_equal",
+    "pow", "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max",
+    "reduce_mean", "reduce_min", "reduce_prod", "reduce_std", "reduce_sum", "reduce_variance",
+    "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "softmax", "softplus", "softsign", "sqrt",
+    "square", "squared_difference", "subtract", "tan", "tanh", "truediv",
+]
+# fmt: on
+__getattr__ = missing_names(__name__)
+
+floormod = mod
+truediv = divide
+
+
+def round(x: Any, name: str | None = None) -> Tensor:
+    x = ops.convert_to_tensor(x)
+    return x if x.dtype.kind in INTEGERS else ops.round(x, name)
+
+
+def is_inf(x: Any, name: str | None = None) -> Tensor:
+    return logical_not(is_finite(x) | is_nan(x), name)
+
+
+def logical_xor(x: Any, y: Any, name: str | None = "LogicalXor") -> Tensor:
+    return logical_and(logical_or(x, y), ~logical_and(x, y), name)
+
+
+def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
+    return negative(softplus(negative(x)), name)
+
+
+def _with_old_spellings(reduction: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def reduce(
+        input_tensor: Any,
+        axis: Any = None,
+        keepdims: bool | None = None,
+        name: str | None = None,
+        reduction_indices: Any = None,
+        keep_dims: bool | None = None,
+    ) -> Tensor:
+        axis = known("axis", either(axis=axis, reduction_indices=reduction_indices))
+        keepdims = bool(either(keepdims=keepdims, keep_dims=keep_dims))
+        return reduction(input_tensor, axis, keepdims, name)
+
+    reduce.__name__ = reduce.__qualname__ = reduction.__name__
+    reduce.__doc__ = reduction.__doc__
+    return reduce
+
+
+reduce_all = _with_old_spellings(ops.reduce_all)
+reduce_any = _with_old_spellings(ops.reduce_any)
+reduce_logsumexp = _with_old_spellings(ops.reduce_logsumexp)
+reduce_max = _with_old_spellings(ops.reduce_max)
+reduce_mean = _with_old_spellings(ops.reduce_mean)
+reduce_min = _with_old_spellings(ops.reduce_min)
+reduce_prod = _with_old_spellings(ops.reduce_prod)
+reduce_sum = _with_old_spellings(ops.reduce_sum)
+
+
+def reduce_variance(
+    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    squares = squared_difference(input_tensor, reduce_mean(input_tensor, axis, keepdims=True))
+    return reduce_mean(squares, axis, keepdims, name)
+
+
+def reduce_std(
+    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    return sqrt(reduce_variance(input_tensor, axis, keepdims), name)
+
+
+def argmax(
+    input: Any,
+    axis: Any = None,
+    name: str | None = None,
+    dimension: Any = None,
+    output_type: Any = INT64,
+) -> Tensor:
+    axis = known("axis", either(axis=axis, dimension=dimension))
+    return ops.argmax(input, axis, name, output_type)
+
+
+def argmin(
+    input: Any,
+    axis: Any = None,
+    name: str | None = None,
+    dimension: Any = None,
+    output_type: Any = INT64,
+) -> Tensor:
+    axis = known("axis", either(axis=axis, dimension=dimension))
+    return ops.argmin(input, axis, name, output_type)

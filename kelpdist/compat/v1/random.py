@@ -1,0 +1,52 @@
+"""``tf.random``. The distributions are TensorFlow's; the numbers drawn from them are not."""
+
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.compat.v1._arguments import as_seed, missing_names
+from kelpdist.graph.dtypes import FLOAT32
+from kelpdist.graph.graph import get_default_graph
+from kelpdist.graph.tensor import Tensor
+
+__all__ = ["normal", "set_random_seed", "truncated_normal", "uniform"]
+__getattr__ = missing_names(__name__)
+
+
+def set_random_seed(seed: int | None) -> None:
+    """Seed the default graph alone."""
+    if seed is not None:
+        # The counters go on, so that seeding before each layer does not make the layers equal.
+        get_default_graph().random.seed = checks.whole_number("The seed", as_seed(seed), minimum=0)
+
+
+def normal(
+    shape: Any,
+    mean: Any = 0.0,
+    stddev: Any = 1.0,
+    dtype: Any = FLOAT32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    return ops.random_normal(shape, mean, stddev, dtype, as_seed(seed), name)
+
+
+def truncated_normal(
+    shape: Any,
+    mean: Any = 0.0,
+    stddev: Any = 1.0,
+    dtype: Any = FLOAT32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    return ops.truncated_normal(shape, mean, stddev, dtype, as_seed(seed), name)
+
+
+def uniform(
+    shape: Any,
+    minval: Any = 0,
+    maxval: Any = None,
+    dtype: Any = FLOAT32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    return ops.random_uniform(shape, minval, maxval, dtype, as_seed(seed), name)
