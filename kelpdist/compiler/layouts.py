@@ -29,7 +29,7 @@ class Layouts:
     of: dict[Tensor, Layout] = field(default_factory=dict)
     # How the nodes that have a split operand run on one rank's rows.
     shardings: dict[Tensor, Sharding] = field(default_factory=dict)
-    # The nodes that have a split operand and yet must run whole, in graph order.
+    # The nodes that have a split operand, not an empty one, and yet must run whole; in order.
     unsplittable: dict[Tensor, None] = field(default_factory=dict)
     # The partial sums that only one node reads, which may therefore take them unreduced.
     private: set[Tensor] = field(default_factory=set)
@@ -74,7 +74,8 @@ def _with_split_operand(node: Tensor, layouts: Layouts) -> Layout:
     rule = node.primitive.split
     sharding = rule(node, *next(iter(splits.items()))) if rule else None
     if sharding is None or any(sharding.operands[at] != split for at, split in splits.items()):
-        layouts.unsplittable[node] = None
+        if any(math.prod(node.inputs[at].dims) for at in splits):
+            layouts.unsplittable[node] = None
         return WHOLE
     layouts.shardings[node] = sharding
     return sharding.result or (WHOLE if sharding.merge else PARTIAL)

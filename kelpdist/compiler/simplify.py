@@ -73,6 +73,7 @@ def _without_neutral(number: int, commutes: bool) -> Callable[..., Tensor | None
 
 
 def _pow(node: Tensor, x: Tensor, y: Tensor) -> Tensor | None:
+    """As in numpy, a power of 0.5 is a root, though the two differ at minus infinity."""
     if _equals(y, 2):
         return ops.square(x)
     if _equals(y, 3):

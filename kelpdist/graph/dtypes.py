@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kelpdist.errors import DTypeError
+from kelpdist.graph.sites import user_site
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -30,7 +31,9 @@ def as_dtype(spec: Any) -> DType:
         dtype = None
     if spec is None or dtype is None or dtype not in SUPPORTED:
         names = ", ".join(map(str, SUPPORTED))
-        raise DTypeError(f"{spec!r} is not a number type of kelpdist. Use one of: {names}.")
+        raise DTypeError(
+            f"At {user_site()}: {spec!r} is not a number type of kelpdist. Use one of: {names}."
+        )
     return dtype
 
 
@@ -59,9 +62,21 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
     return converted
 
 
+def as_argument(value: Any, dtype: Any = None) -> Array:
+    """``as_array`` for what a user gave to an op, with errors that point to the user's line."""
+    wanted = None if dtype is None else as_dtype(dtype)
+    try:
+        return as_array(value, wanted)
+    except DTypeError as error:
+        raise DTypeError(f"At {user_site()}: {error}") from None
+
+
 def _natural_dtype(value: Any, array: Array) -> DType:
     if isinstance(value, (np.ndarray, np.generic)) or array.dtype == BOOL:
-        return as_dtype(array.dtype.newbyteorder("=").name)
+        dtype = array.dtype.newbyteorder("=")
+        if dtype not in SUPPORTED:
+            raise DTypeError(f"Tensors cannot hold {dtype}. Convert the array with astype.")
+        return np.dtype(dtype.name)
     if array.dtype.kind == "f":
         return FLOAT32
     return INT32 if np.array_equal(array.astype(INT32), array) else INT64

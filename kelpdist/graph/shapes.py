@@ -1,10 +1,12 @@
 """Arithmetic on shapes, in which ``None`` is a size that only the feeds will tell."""
 
 import numbers
+import operator
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 from kelpdist.errors import ShapeError
+from kelpdist.graph.sites import user_site
 
 Shape: TypeAlias = tuple[int | None, ...]
 Dims: TypeAlias = tuple[int, ...]
@@ -31,8 +33,8 @@ def as_shape(sizes: Iterable[int | None] | int) -> Shape:
     for size in listed:
         if size is not None and (not isinstance(size, numbers.Integral) or size < 0):
             raise ShapeError(
-                f"{sizes!r} is not a shape. Each size is a whole number of at least 0, "
-                "or None for one that the feeds decide."
+                f"At {user_site()}: {sizes!r} is not a shape. Each size is a whole number of at "
+                "least 0, or None for one that the feeds decide."
             )
     return tuple(None if size is None else int(size) for size in listed)
 
@@ -77,13 +79,22 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def as_axis(axis: Any, shape: Shape | None = None) -> int:
+    """A user's ``axis`` argument, which must be one of the axes of ``shape`` if that is given."""
+    try:
+        number = operator.index(axis)
+    except TypeError:
+        raise ShapeError(f"At {user_site()}: an axis is a whole number, got {axis!r}.") from None
+    if shape is not None and not -len(shape) <= number < len(shape):
+        raise ShapeError(f"At {user_site()}: there is no axis {number} in the shape {shape}.")
+    return number
+
+
 def as_axes(axis: Axes) -> tuple[int, ...] | None:
     if axis is None:
         return None
-    listed = list(axis) if isinstance(axis, Iterable) else [axis]
-    if not all(isinstance(each, numbers.Integral) for each in listed):
-        raise ShapeError(f"An axis is a whole number, got {axis!r}.")
-    return tuple(map(int, listed))
+    several = isinstance(axis, Iterable) and getattr(axis, "shape", None) != ()
+    return tuple(map(as_axis, cast(Iterable[int], axis) if several else [axis]))
 
 
 def normalize_axis(axis: int, rank: int) -> int:

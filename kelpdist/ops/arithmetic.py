@@ -9,7 +9,7 @@ import numpy as np
 
 from kelpdist.errors import ArgumentError
 from kelpdist.graph import shapes
-from kelpdist.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS
+from kelpdist.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS, Array
 from kelpdist.graph.layout import broadcast_labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Shape
@@ -47,6 +47,21 @@ _floordiv = binary(
     "{1} == 0 ? 0 : {1} == -1 ? -{0} : {0} / {1} - ({0} % {1} != 0 && ({0} < 0) != ({1} < 0))",
     accepts=INTEGERS,
 )
+_float_mod = binary(
+    "float_mod",
+    np.mod,
+    "fmod({0}, {1}) + (fmod({0}, {1}) != 0 && ({0} < 0) != ({1} < 0) ? {1} : 0)",
+    lambda g, *_: g,
+    lambda g, rest, x, y: g * round((rest - x) / y),
+    accepts=FLOATS,
+)
+
+
+def _integer_power(x: Array, y: Array) -> Array:
+    return np.where(y < 0, np.where(np.abs(x) == 1, x ** (y & 1), 0), x ** np.maximum(y, 0))
+
+
+_integer_pow = binary("integer_pow", _integer_power, "integer_pow({0}, {1})", accepts=INTEGERS)
 _pow = binary(
     "pow",
     np.power,
@@ -108,14 +123,16 @@ def floordiv(x: Any, y: Any, name: str | None = None) -> Tensor:
 def mod(x: Any, y: Any, name: str | None = None) -> Tensor:
     """``x % y``, with the sign of ``y`` as in Python."""
     x, y = convert_together(x, y)
-    return subtract(x, (x // y) * y, name)
+    if x.dtype.kind == "f":
+        return _float_mod(x, y, name)
+    quotient = _floordiv(x, y, "mod")
+    return where(equal(y, 0), 0, x - quotient * y, name or "mod")
 
 
 def pow(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """``x ** y``. For integers, a negative power drops its fraction."""
     x, y = convert_together(x, y)
-    if x.dtype == y.dtype and x.dtype.kind in INTEGERS:
-        return cast(round(_pow(cast(x, FLOAT64), cast(y, FLOAT64))), x.dtype, name)
-    return _pow(x, y, name)
+    return _integer_pow(x, y, name) if x.dtype.kind in INTEGERS else _pow(x, y, name)
 
 
 def reciprocal(x: Any, name: str | None = None) -> Tensor:

@@ -81,7 +81,8 @@ gather_p = Primitive(
 
 def gather(params: Any, indices: Any, *, axis: int = 0, name: str | None = None) -> Tensor:
     """The slices of ``params`` at ``indices`` along ``axis``. An index out of range is an error."""
-    return gather_p(convert_to_tensor(params), as_positions(indices), axis=int(axis), name=name)
+    table = convert_to_tensor(params)
+    return gather_p(table, as_positions(indices), axis=shapes.as_axis(axis), name=name)
 
 
 def _scatter_add(rows: Array, indices: Array, axis: int, shape: Dims) -> Array:

@@ -180,6 +180,10 @@ def slice(
     begin, size = list(begin), list(size)
     if len(begin) != len(size) or (x.shape is not None and len(begin) != x.ndim):
         raise ShapeError(f"At {user_site()}: begin and size need one entry an axis of {x.shape}.")
+    if any(not isinstance(start, Tensor) and start < 0 for start in begin):
+        raise ShapeError(
+            f"At {user_site()}: begin={begin} cannot be negative. Use x[-n:] for that."
+        )
     key, expected = [], []
     for start, length in zip(begin, size, strict=True):
         fixed = not isinstance(length, Tensor)

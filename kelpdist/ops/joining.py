@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -89,12 +90,19 @@ def _parts(values: Sequence[Any]) -> list[Tensor]:
 
 def concat(values: Sequence[Any], axis: int, name: str | None = None) -> Tensor:
     """Join tensors along an axis that they have."""
-    return concat_p(*_parts(values), axis=int(axis), name=name)
+    return concat_p(*_parts(values), axis=shapes.as_axis(axis), name=name)
 
 
 def stack(values: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return concat([expand_dims(part, axis) for part in _parts(values)], axis, name or "stack")
+    parts = _parts(values)
+    for part in parts:
+        if not shapes.compatible(parts[0].shape, part.shape):
+            raise ShapeError(
+                f"At {user_site()}: cannot stack {parts[0].shape} with {part.shape}. The shapes "
+                "must be the same; to join along an axis that they have, use concat."
+            )
+    return concat([expand_dims(part, axis) for part in parts], axis, name or "stack")
 
 
 def unstack(
@@ -102,6 +110,7 @@ def unstack(
 ) -> list[Tensor]:
     """The reverse of ``stack``. Give ``num`` if the axis's size is not known yet."""
     x = convert_to_tensor(value)
+    axis = shapes.as_axis(axis, x.sizes)
     if num is None and isinstance(num := _length(x, axis), Tensor):
         raise ShapeError(f"At {user_site()}: axis {axis} of {x.shape} is unknown. Pass num=.")
     x = _with_length(x, axis, num)
@@ -113,6 +122,7 @@ def split(
 ) -> list[Tensor]:
     """Cut an axis into that many equal parts, or into parts of these sizes, one of them -1."""
     x = convert_to_tensor(value)
+    axis = shapes.as_axis(axis, x.sizes)
     if isinstance(num_or_size_splits, (int, np.integer)):
         parts = int(num_or_size_splits)
         if parts < 1:
@@ -130,7 +140,8 @@ def split(
         raise ArgumentError(f"At {user_site()}: {lengths} are not sizes; only one may be -1.")
     if -1 in lengths:
         rest = lengths.index(-1)
-        from_end = [-sum(lengths[at:]) or None for at in range(rest + 1, len(lengths) + 1)]
+        after = (sum(lengths[at:]) for at in range(rest + 1, len(lengths) + 1))
+        from_end = [-count or sys.maxsize for count in after]
         edges = [*itertools.accumulate(lengths[:rest], initial=0), *from_end]
     else:
         x = _with_length(x, axis, sum(lengths))

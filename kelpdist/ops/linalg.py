@@ -12,6 +12,7 @@ from kelpdist.graph.dtypes import Array
 from kelpdist.graph.layout import Labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Axes, Shape
+from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import arithmetic
 from kelpdist.ops.broadcasting import broadcast_p
@@ -78,6 +79,14 @@ def matmul(
     a, b = convert_together(a, b)
     a = matrix_transpose(a) if transpose_a else a
     b = matrix_transpose(b) if transpose_b else b
+    if a.shape and b.shape and 1 in (a.ndim, b.ndim):
+        # Checked here, while the shapes are still those that the user gave.
+        columns, rows = a.shape[-1], b.shape[-min(b.ndim, 2)]
+        if not shapes.compatible((columns,), (rows,)):
+            raise ShapeError(
+                f"At {user_site()}: matmul cannot multiply {a.shape} by {b.shape}, in which "
+                f"{columns} columns meet {rows} rows."
+            )
     if b.shape is not None and b.ndim == 1:
         return squeeze(matmul(a, expand_dims(b, 1)), -1, name)
     if a.shape is not None and a.ndim == 1:

@@ -9,7 +9,7 @@ from kelpdist.graph.dtypes import ANYTHING, BOOL, BOOLS, DType
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.elementwise import binary, elementwise, unary
 from kelpdist.ops.identity import named
-from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
+from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together, holds_tensor
 
 equal = binary("equal", np.equal, "{0} == {1}", accepts=ANYTHING, result=BOOL)
 not_equal = binary("not_equal", np.not_equal, "{0} != {1}", accepts=ANYTHING, result=BOOL)
@@ -56,11 +56,18 @@ cast_p = elementwise(
 )
 
 
+def _are_python_floats(value: Any) -> bool:
+    if isinstance(value, (list, tuple)):
+        return any(map(_are_python_floats, value)) and not holds_tensor(value)
+    return isinstance(value, float)
+
+
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
     """Convert to another type. Floats become integers by dropping their fraction."""
     dtype = dtypes.as_dtype(dtype)
     # Python floats would otherwise lose digits on their way through float32.
-    x = convert_to_tensor(np.float64(x) if isinstance(x, float) and dtype == "float64" else x)
+    exact = dtype != dtypes.FLOAT32 and _are_python_floats(x)
+    x = convert_to_tensor(x, dtypes.FLOAT64 if exact else None)
     if x.dtype == dtype:
         return named(x, name)
     return not_equal(x, 0, name) if dtype == BOOL else cast_p(x, dtype=dtype, name=name)

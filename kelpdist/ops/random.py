@@ -20,7 +20,8 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import static
 from kelpdist.ops.arithmetic import add, clip_by_value, floor, sqrt, square
 from kelpdist.ops.elementwise import elementwise
-from kelpdist.ops.logic import cast
+from kelpdist.ops.identity import named
+from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.sources import constant, convert_to_tensor
 from kelpdist.ops.static import ShapeLike
 from kelpdist.ops.transcendental import log1p
@@ -109,7 +110,12 @@ def random_uniform(
         steps = floor(_uniform(shape, dtypes.FLOAT64, seed) * (high - low))
         return cast(low + steps, dtype, name)
     low, high = (convert_to_tensor(x, dtype) for x in (minval, 1 if maxval is None else maxval))
-    return add(_uniform(shape, dtype, seed) * (high - low), low, name or "random_uniform")
+    draws = _uniform(shape, dtype, seed)
+    if maxval is None and isinstance(minval, int) and minval == 0:
+        return named(draws, name or "random_uniform")
+    # Rounding can carry the largest draws up to the excluded end.
+    scaled = draws * (high - low) + low
+    return where(equal(scaled, high), low, scaled, name or "random_uniform")
 
 
 def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:

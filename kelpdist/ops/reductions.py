@@ -247,11 +247,15 @@ def argmax(
     input: Any, axis: int | None = None, name: str | None = None, output_type: Any = "int64"
 ) -> Tensor:
     """The position of the first largest element along ``axis``, which is 0 by default."""
-    return cast(argmax_p(convert_to_tensor(input), axis=int(axis or 0)), output_type, name)
+    return cast(
+        argmax_p(convert_to_tensor(input), axis=shapes.as_axis(axis or 0)), output_type, name
+    )
 
 
 def argmin(
     input: Any, axis: int | None = None, name: str | None = None, output_type: Any = "int64"
 ) -> Tensor:
     """The position of the first smallest element along ``axis``, which is 0 by default."""
-    return cast(argmin_p(convert_to_tensor(input), axis=int(axis or 0)), output_type, name)
+    return cast(
+        argmin_p(convert_to_tensor(input), axis=shapes.as_axis(axis or 0)), output_type, name
+    )

@@ -134,7 +134,8 @@ expand_dims_p = Primitive("expand_dims", _expanded, gradient=_reshape_back, lowe
 
 def expand_dims(input: Any, axis: int | Sequence[int], name: str | None = None) -> Tensor:
     """Insert axes of size 1, at these positions of the result."""
-    return expand_dims_p(convert_to_tensor(input), axes=shapes.as_axes(axis), name=name)
+    axes = shapes.as_axes([axis] if axis is None else axis)
+    return expand_dims_p(convert_to_tensor(input), axes=axes, name=name)
 
 
 def _squeezed(x: Tensor, axes: tuple[int, ...] | None) -> Shape | None:

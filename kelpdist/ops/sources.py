@@ -32,11 +32,7 @@ default_p = Primitive(
 
 def constant(value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A fixed value. If the ranks of a job hold different ones, all use rank 0's."""
-    try:
-        array = dtypes.as_array(value, None if dtype is None else dtypes.as_dtype(dtype))
-    except DTypeError as error:
-        raise DTypeError(f"At {user_site()}: {error}") from None
-    return constant_p(value=array.copy(), name=name)
+    return constant_p(value=dtypes.as_argument(value, dtype).copy(), name=name)
 
 
 def placeholder(
@@ -54,7 +50,9 @@ def placeholder(
     sizes = None if shape is None else shapes.as_shape(shape)
     if batch_axis is not None:
         if sizes is None or not -len(sizes) <= batch_axis < len(sizes):
-            raise ShapeError(f"batch_axis={batch_axis} is not an axis of the shape {sizes}.")
+            raise ShapeError(
+                f"At {user_site()}: batch_axis={batch_axis} is not an axis of the shape {sizes}."
+            )
         batch_axis %= len(sizes)
     return placeholder_p(
         shape=sizes, dtype=dtypes.as_dtype(dtype), batch_axis=batch_axis, name=name
@@ -78,7 +76,7 @@ def batch_axis_of(tensor: Tensor) -> int | None:
 
 def convert_to_tensor(value: Any, dtype: Any = None) -> Tensor:
     """A tensor as it is, a list that holds tensors stacked, and anything else as a constant."""
-    if _holds_tensor(value):
+    if holds_tensor(value):
         value = value if isinstance(value, Tensor) else OPERATORS["stack"](value)
         if dtype is not None and value.dtype != dtypes.as_dtype(dtype):
             raise DTypeError(
@@ -91,10 +89,10 @@ def convert_to_tensor(value: Any, dtype: Any = None) -> Tensor:
 
 def convert_together(*values: Any) -> list[Tensor]:
     """Convert operands that must share a type. Numbers and arrays adopt that of the tensors."""
-    converted = [convert_to_tensor(value) if _holds_tensor(value) else None for value in values]
+    converted = [convert_to_tensor(value) if holds_tensor(value) else None for value in values]
     dtype = next((each.dtype for each in converted if each is not None), None)
     if dtype is None:
-        dtype = _widest([dtypes.as_array(value).dtype for value in values])
+        dtype = _widest([dtypes.as_argument(value).dtype for value in values])
     return [
         constant(value, dtype) if tensor is None else tensor
         for value, tensor in zip(values, converted, strict=True)
@@ -105,9 +103,9 @@ def _widest(candidates: list[DType]) -> DType:
     return max(candidates, key=lambda dtype: ("buif".index(dtype.kind), dtype.itemsize))
 
 
-def _holds_tensor(value: Any) -> bool:
+def holds_tensor(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
-        return any(map(_holds_tensor, value))
+        return any(map(holds_tensor, value))
     return isinstance(value, Tensor)
 
 

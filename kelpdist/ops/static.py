@@ -69,6 +69,8 @@ def known_result_shape(sizes: Tensor) -> Shape:
 
 def _known_entries(node: Tensor) -> Array:
     """An array of objects in the node's shape, with ``None`` where a value is not known yet."""
+    while node.primitive.name in ("cast", "identity") and _is_integer(node.inputs[0]):
+        node = node.inputs[0]
     if is_constant(node):
         return np.asarray(node.attrs["value"]).astype(object)
     kind, operands = node.primitive.name, node.inputs
@@ -76,14 +78,15 @@ def _known_entries(node: Tensor) -> Array:
         return np.array(operands[0].sizes, object)
     if None in node.sizes:
         raise UnknownRank
-    if kind in ("cast", "identity") and operands[0].dtype.kind in dtypes.INTEGERS:
-        return _known_entries(operands[0])
     if kind == "expand_dims":
         return _known_entries(operands[0]).reshape(node.dims)
     if kind == "concat":
         return np.concatenate([_known_entries(each) for each in operands], node.attrs["axis"])
     if kind == "index" and len(operands) == 1 and operands[0].primitive is shape_p:
-        (entry,) = node.attrs["key"]
-        key = slice(*entry) if isinstance(entry, tuple) else entry
+        key = tuple(slice(*e) if isinstance(e, tuple) else e for e in node.attrs["key"])
         return np.array(_known_entries(operands[0])[key], object)
     return np.full(node.dims, None, object)
+
+
+def _is_integer(node: Tensor) -> bool:
+    return node.dtype.kind in dtypes.INTEGERS

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kelpdist.errors import DTypeError, GraphError, ShapeError
+from kelpdist.errors import GraphError, ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.graph import get_default_graph
@@ -116,10 +116,7 @@ class Recipe:
 
 def _recipe_for(value: Any, dtype: Any) -> Recipe:
     if not isinstance(value, Tensor):
-        try:
-            array = dtypes.as_array(value, None if dtype is None else dtypes.as_dtype(dtype)).copy()
-        except DTypeError as error:
-            raise DTypeError(f"At {user_site()}: {error}") from None
+        array = dtypes.as_argument(value, dtype).copy()
         return Recipe(array.shape, array.dtype, lambda: array)
     value = convert_to_tensor(value, dtype)
     nodes = topological([value])

@@ -35,7 +35,11 @@ _HEADERS = ("prelude.h", "vector_math.h", "threefry.h")
 
 def find_toolchain() -> "Toolchain":
     chosen = os.environ.get("CC")
-    for command in [shlex.split(chosen)] if chosen else [["cc"], ["gcc"], ["clang"]]:
+    try:
+        commands = [shlex.split(chosen)] if chosen else [["cc"], ["gcc"], ["clang"]]
+    except ValueError:  # An unclosed quote.
+        commands = []
+    for command in commands:
         if command and (program := shutil.which(command[0])):
             return _toolchain((program, *command[1:]), files.cache_folder() / "kernels")
     looked_for = f"CC={chosen}" if chosen else "cc, gcc or clang"
@@ -99,14 +103,26 @@ class Toolchain:
                         f"{self._command[0]} could not build {source}: {complaint} "
                         "Name another compiler in CC, or use the device 'numpy'."
                     )
+            with files.replacing(_checksum_file(path)) as temporary:
+                temporary.write_bytes(_checksum(path))
         return ctypes.CDLL(str(path))
 
 
 _toolchain = functools.cache(Toolchain)
 
 
+def _checksum(library: Path) -> bytes:
+    return xxhash.xxh3_128_hexdigest(library.read_bytes()).encode()
+
+
+def _checksum_file(library: Path) -> Path:
+    return library.with_suffix(".xxh128")
+
+
 def _load(path: Path) -> ctypes.CDLL | None:
+    """The library, if it is there and intact. Loading a truncated one would kill the process."""
     try:
-        return ctypes.CDLL(str(path))
+        intact = _checksum_file(path).read_bytes() == _checksum(path)
+        return ctypes.CDLL(str(path)) if intact else None
     except OSError:
         return None

@@ -58,7 +58,8 @@ INLINE float expm1_float(float x) {
     const float rest = reduced_expm1(x, &n);
     const int32_t half = n >> 1;
     const float scale = two_to_the(n - half);
-    return MULTIPLY_ADD(rest, scale, scale - two_to_the(-half)) * two_to_the(half);
+    const float result = MULTIPLY_ADD(rest, scale, scale - two_to_the(-half)) * two_to_the(half);
+    return __builtin_copysignf(result, x); /* For x = -0. */
 }
 
 INLINE float tanh_float(float x) {
@@ -87,7 +88,16 @@ INLINE float log1p_float(float x) {
      * and the bound keeps it a number at x = -1. */
     const float sum = 1 + x;
     const float lost = (x - (sum - 1)) / (sum > 0x1p-30f ? sum : 1);
-    return log_float(sum) + (x < 2 ? lost : 0);
+    return __builtin_copysignf(log_float(sum) + (x < 2 ? lost : 0), x);
+}
+
+/* By repeated squaring, which is exact up to the same wrap-around as a product. */
+INLINE int64_t integer_pow(int64_t base, int64_t exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    int64_t result = 1;
+    for (uint64_t bits = exponent; bits; bits >>= 1, base *= base)
+        if (bits & 1) result *= base;
+    return result;
 }
 
 #define BY_TYPE(x, for_float, for_double) _Generic((x) + 0.0f, float: for_float, default: for_double)
@@ -117,4 +127,5 @@ INLINE float log1p_float(float x) {
 #define asinh(x) LIBM(asinh, x)
 #define acosh(x) LIBM(acosh, x)
 #define atanh(x) LIBM(atanh, x)
+#define fmod(x, y) BY_TYPE(x, __builtin_fmodf(x, y), __builtin_fmod(x, y))
 #define pow(x, y) BY_TYPE(x, __builtin_powf(x, y), __builtin_pow(x, y))
