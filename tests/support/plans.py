@@ -1,0 +1,53 @@
+"""Looks at the plans that the compiler makes, without a session or any other rank."""
+
+import numpy as np
+
+import kelpdist as kd
+from kelpdist.compiler.place import place
+from kelpdist.compiler.plan import Call
+from kelpdist.compiler.schedule import schedule
+from kelpdist.runtime.request import Request
+
+
+def plan_of(fetches, feeds, rank=0, size=1, alike=True):
+    request = Request(kd.get_default_graph(), fetches, list(feeds))
+    values = [np.asarray(feeds[slot.key], slot.target.dtype) for slot in request.slots]
+    placed, _ = place(request.specialize(values), rank, size, alike)
+    return schedule(placed, rank)
+
+
+def steps_of(plan):
+    return [step for phase in plan.phases for step in phase.steps]
+
+
+def calls_of(plan, name):
+    return [s for s in steps_of(plan) if isinstance(s, Call) and s.node.primitive.name == name]
+
+
+def exchanges_of(plan):
+    return [exchange.kind for phase in plan.phases for exchange in phase.exchanges]
+
+
+class Classifier:
+    """Two dense layers under Adam. ``between`` is applied to the hidden values."""
+
+    def __init__(self, between=lambda x: x, features=20, hidden=30, classes=5):
+        rng = np.random.default_rng(0)
+        shapes = (features, hidden), (hidden,), (hidden, classes), (classes,)
+        self.weights = [kd.Variable(rng.normal(0, 0.1, s), dtype="float32") for s in shapes]
+        w1, b1, w2, b2 = self.weights
+        self.x, self.y = (
+            kd.placeholder("float32", [None, features]),
+            kd.placeholder("int64", [None]),
+        )
+        self.logits = between(kd.ops.softplus(self.x @ w1 + b1)) @ w2 + b2
+        self.loss = kd.reduce_mean(kd.losses.softmax_cross_entropy(self.y, self.logits))
+        self.loss += 0.01 * kd.reduce_sum(w1 * w1)
+        right = kd.equal(kd.argmax(self.logits, 1), self.y)
+        self.optimizer = kd.optimizers.Adam()
+        self.train = self.optimizer.minimize(self.loss)
+        self.step = [self.train, self.loss, kd.reduce_mean(kd.cast(right, "float32"))]
+
+    def feeds(self, rows):
+        x = np.random.default_rng(rows).random((rows, self.x.shape[1]), np.float32)
+        return {self.x: x, self.y: np.arange(rows) % self.logits.shape[1]}
