@@ -27,7 +27,10 @@ class LazyArray(NDArrayOperatorsMixin):
 
     def __init__(self, source: Source, selection: Selection, column: int) -> None:
         self._source, self._selection, self._column = source, selection, column
-        self._array: Array | None = None
+
+    @property
+    def _array(self) -> Array | None:
+        return self._selection.whole_columns.get(self._column)
 
     @property
     def is_loaded(self) -> bool:
@@ -46,15 +49,13 @@ class LazyArray(NDArrayOperatorsMixin):
         return self._source.read(self._selection, self._column, part)
 
     def select(self, indices: Array) -> None:
-        """Make this, and the batch's other fields, stand for other examples."""
-        if not np.array_equal(indices, self.indices):
-            self._selection.indices = indices
-            self._selection.examples.clear()
+        """Make this and the batch's other fields, loaded or not, stand for other examples."""
+        self._selection.change_to(indices)
 
     def _whole(self) -> Array:
-        if self._array is None:
-            self._array = self.rows(range(len(self)))
-        return self._array
+        if not self.is_loaded:
+            self._selection.whole_columns[self._column] = self.rows(range(len(self)))
+        return self._selection.whole_columns[self._column]
 
     def _sample(self) -> Array:
         first = own_first_row(len(self))
@@ -83,6 +84,15 @@ class LazyArray(NDArrayOperatorsMixin):
             return NotImplemented
         return getattr(ufunc, method)(*_loaded(inputs), **_loaded(options))
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """Some functions, such as ``np.copyto``, insist on a true array."""
+        if function in (np.shape, np.ndim):
+            return getattr(self, function.__name__)
+        # An array's own method runs the function without coming back here.
+        return self._whole().__array_function__(
+            function, (np.ndarray,), _loaded(args), _loaded(kwargs)
+        )
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and not name.startswith("__dlpack"):
             raise AttributeError(name)
@@ -96,6 +106,9 @@ class LazyArray(NDArrayOperatorsMixin):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._whole())
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self._whole()
 
     def __bool__(self) -> bool:
         return bool(self._whole())

@@ -36,7 +36,7 @@ class ArrayDataset:
         return tuple(array[index] for array in self.arrays)
 
 
-def spread_over(count: int, samples: int = 16) -> list[int]:
+def spread_over(count: int, samples: int) -> list[int]:
     """A few indices, evenly spaced from the first to the last."""
     return sorted(set(np.linspace(0, count - 1, min(count, samples)).astype(int).tolist()))
 

@@ -17,13 +17,15 @@ def download(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str])
         folder.mkdir(parents=True, exist_ok=True)
         with files.exclusively(folder / "download"):
             for name, checksum in checksums.items():
-                if not (folder / name).exists():
-                    _from_any_mirror(folder / name, checksum, mirrors)
+                if not (folder / name).is_file():
+                    good = _from_any_mirror(folder / name, checksum, mirrors)
+                    # A silent mirror is to cost one time-out, not one a file.
+                    mirrors = [good, *(mirror for mirror in mirrors if mirror != good)]
     except OSError as error:
         raise DataError(f"cannot write to {folder} ({error.strerror})") from None
 
 
-def _from_any_mirror(path: Path, checksum: str, mirrors: Sequence[str]) -> None:
+def _from_any_mirror(path: Path, checksum: str, mirrors: Sequence[str]) -> str:
     from http.client import HTTPException
 
     problems = []
@@ -31,7 +33,7 @@ def _from_any_mirror(path: Path, checksum: str, mirrors: Sequence[str]) -> None:
         try:
             with files.replacing(path) as temporary:
                 _fetch(mirror + path.name, temporary, checksum)
-            return
+            return mirror
         except (OSError, HTTPException, DataError) as error:
             problems.append(f"{mirror}{path.name}: {getattr(error, 'reason', error)}")
     raise DataError("; ".join(problems))

@@ -17,12 +17,10 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 def read_idx(path: Path) -> Array:
-    """The content tells whether a file is gzipped: browsers unpack some and keep the name."""
+    """The content tells if a file is gzipped: browsers unpack some, and servers pack some twice."""
     try:
         with path.open("rb") as file:
-            is_gzipped = file.read(2) == _GZIP_MAGIC
-            file.seek(0)
-            return _parse(gzip.GzipFile(fileobj=file) if is_gzipped else file)
+            return _parse(_unpacked(_unpacked(file)))
     except EOFError:
         problem = "is cut short"
     except (gzip.BadGzipFile, zlib.error, ValueError) as error:
@@ -30,6 +28,12 @@ def read_idx(path: Path) -> Array:
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     raise DataError(f"{path} {problem}. Delete it and fetch it again.")
+
+
+def _unpacked(file: BinaryIO | gzip.GzipFile) -> BinaryIO | gzip.GzipFile:
+    is_gzipped = file.read(2) == _GZIP_MAGIC
+    file.seek(0)
+    return gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped else file
 
 
 def _parse(file: BinaryIO | gzip.GzipFile) -> Array:

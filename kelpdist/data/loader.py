@@ -40,11 +40,15 @@ class DataLoader:
         if batch_sampler is None:
             sampler = ShuffledBatchSampler if shuffle else SequentialBatchSampler
             size = 1 if batch_size is None else batch_size
-            batch_sampler = sampler(len(dataset), size, drop_last=drop_last)
+            batch_sampler = sampler(dataset, size, drop_last=drop_last)
         elif batch_size is not None or shuffle or drop_last:
             raise ArgumentError(
                 "A batch_sampler decides the batches alone. Leave out batch_size, shuffle and "
                 "drop_last."
+            )
+        if not isinstance(batch_sampler, Iterable):
+            raise ArgumentError(
+                f"batch_sampler must be an iterable of index lists, got {batch_sampler!r:.60}."
             )
         self.dataset, self.batch_sampler = dataset, batch_sampler
         self._source = open_source(dataset)
@@ -79,10 +83,11 @@ class DataLoader:
         return self._source.arrange(selection, own_first_row(len(selection.indices)), fields)
 
     def _checked(self, indices: Any) -> Array:
-        listed = np.asarray(
-            indices if isinstance(indices, Sized) or np.isscalar(indices) else [*indices]
-        )
-        if listed.ndim != 1 or (listed.size and listed.dtype.kind not in "iu"):
+        try:
+            listed = np.asarray(indices if hasattr(indices, "__array__") else list(indices))
+        except (TypeError, ValueError):
+            listed = None
+        if listed is None or listed.ndim != 1 or (listed.size and listed.dtype.kind not in "iu"):
             raise DataError(
                 f"A batch sampler must yield lists of whole numbers, but it gave {indices!r:.60}."
             )

@@ -5,6 +5,7 @@ images are float32 in [0, 1] of shape (N, 784), or (N, 28, 28, 1) with ``flatten
 labels are int64 of shape (N,).
 """
 
+import hashlib
 import os
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -89,12 +90,19 @@ def _locate(publication: Publication, data_dir: Folder) -> list[Path]:
     if shared := os.environ.get("KELPDIST_DATA"):
         folders.append(Path(shared).expanduser() / publication.name)
     for folder in [*folders, cache]:
-        if len(found := _present(folder)) == len(FILES):
+        if len(found := _present(folder, publication)) == len(FILES):
             return list(found.values())
 
     # Both sets use the same file names, so a new download gets a folder of its own.
-    target = cache if data_dir is None else folders[1] if _present(folders[1]) else folders[0]
-    present = _present(target)
+    target = cache if data_dir is None else folders[0]
+    if data_dir is not None and _present(folders[1], publication):
+        target = folders[1]
+    if _holds_another_set(target, publication):
+        raise DataError(
+            f"{target} holds another data set than {publication.name}, under the same file names. "
+            "Move those files to a folder of their own."
+        )
+    present = _present(target, publication)
     checksums = dict(zip(FILES, publication.checksums, strict=True))
     missing = {name: checksums[name] for name in FILES if name not in present}
     try:
@@ -105,11 +113,24 @@ def _locate(publication: Publication, data_dir: Folder) -> list[Path]:
             f"not download it: {error}.\nOn a machine that is online, fetch {', '.join(missing)} "
             f"from {publication.mirrors[0]} and put them in {target}."
         ) from None
-    return list(_present(target).values())
+    return list(_present(target, publication).values())
 
 
-def _present(folder: Path) -> dict[str, Path]:
+def _holds_another_set(folder: Path, publication: Publication) -> bool:
+    """Whether the labels, which are quick to check, are those published under another name."""
+    others = {*MNIST.checksums, *FASHION_MNIST.checksums} - {*publication.checksums}
+    labels = [folder / name for name in FILES if "labels" in name]
+    return any(
+        hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() in others
+        for path in labels
+        if os.path.isfile(path) and os.access(path, os.R_OK)
+    )
+
+
+def _present(folder: Path, publication: Publication) -> dict[str, Path]:
     """The files that a folder has, also unpacked, or named as some archivers name them."""
+    if _holds_another_set(folder, publication):
+        return {}
     found = {}
     for name in FILES:
         plain = name.removesuffix(".gz")

@@ -19,11 +19,17 @@ class SequentialBatchSampler:
     """Every example once, in order."""
 
     def __init__(self, source: Sized | int, batch_size: int, *, drop_last: bool = False) -> None:
-        count = len(source) if isinstance(source, Sized) else source
-        self.count = checks.whole_number("The number of examples", count, minimum=0)
+        if not isinstance(source, Sized):
+            source = range(checks.whole_number("The number of examples", source, minimum=0))
+        self._source = source
         self.batch_size = checks.whole_number("batch_size", batch_size)
         self.drop_last = drop_last
         self.epoch = 0  # The number of the coming pass.
+
+    @property
+    def count(self) -> int:
+        """Asked anew each epoch, since a data set may grow."""
+        return len(self._source)
 
     def order(self, epoch: int) -> Array:
         return np.arange(self.count)
@@ -82,12 +88,18 @@ class WeightedBatchSampler(ShuffledBatchSampler):
         drop_last: bool = False,
         seed: int | None = None,
     ) -> None:
-        weights = np.asarray(weights, np.float64)
-        if weights.ndim != 1 or (weights < 0).any() or not 0 < weights.sum() < math.inf:
+        try:
+            weights = np.asarray(weights, np.float64)
+            usable = weights.ndim == 1 and (weights >= 0).all() and 0 < weights.sum() < math.inf
+        except (TypeError, ValueError):
+            usable = False
+        if not usable:
             raise ArgumentError(
                 "weights must be finite numbers, one an example: none negative, and not all 0."
             )
-        count = len(weights) if num_samples is None else num_samples
+        count = (
+            len(weights) if num_samples is None else checks.whole_number("num_samples", num_samples)
+        )
         super().__init__(count, batch_size, drop_last=drop_last, seed=seed)
         if not replacement and self.count > np.count_nonzero(weights):
             raise ArgumentError(

@@ -13,11 +13,18 @@ from kelpdist.graph.dtypes import Array
 
 
 class Selection:
-    """The examples that make up one batch, and those of them that were read already."""
+    """The examples that make up one batch, and what was read of them already."""
 
     def __init__(self, indices: Array) -> None:
         self.indices = indices
         self.examples: dict[int, list[Array]] = {}
+        self.whole_columns: dict[int, Array] = {}
+
+    def change_to(self, indices: Array) -> None:
+        if not np.array_equal(indices, self.indices):
+            self.indices = indices
+            self.examples.clear()
+            self.whole_columns.clear()
 
 
 class Source:
@@ -29,14 +36,23 @@ class Source:
         self._columns = 0
 
     def start_epoch(self) -> None:
-        pass
+        self.__dict__.pop("fingerprint", None)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Reading every example would cost an epoch, and a few give a reshuffled set away."""
-        count = len(self.dataset)
-        examples = (self._example(index) for index in spread_over(count))
-        return f"{count}:{fingerprint(column for example in examples for column in example)}"
+        """A close look, once; and a glance each epoch, in case the set was shuffled in place."""
+        return f"{len(self.dataset)}:{self._close_look}:{self._glance()}"
+
+    @functools.cached_property
+    def _close_look(self) -> str:
+        """Reading every example would cost an epoch, and a few give an unseeded split away."""
+        return self._hash_of(spread_over(len(self.dataset), 14))
+
+    def _glance(self) -> str:
+        return self._hash_of([len(self.dataset) // 3, len(self.dataset) * 2 // 3])
+
+    def _hash_of(self, indices: list[int]) -> str:
+        return fingerprint(column for index in indices for column in self._example(index))
 
     def arrange(self, batch: Selection, position: int, columns: Iterator[Any]) -> Any:
         """Nest the columns as an example is. To learn how, read the one at ``position``."""
@@ -70,7 +86,8 @@ class Source:
                 f"Example {index} has {len(fields)} fields, where {self._columns or 'some'} were "
                 "expected. __getitem__ must return the same fields for every example."
             )
-        return [np.array(field) for field in fields]
+        # Copies, since a data set may hand out one buffer again and again.
+        return [np.asarray(field).copy() for field in fields]
 
 
 def _is_list(value: Any) -> bool:
@@ -82,17 +99,12 @@ class ArraySource(Source):
 
     dataset: ArrayDataset
 
-    def start_epoch(self) -> None:
-        self.__dict__.pop("fingerprint", None)
-
     @functools.cached_property
-    def fingerprint(self) -> str:
-        """All the data, once; and a few rows each epoch, in case they were shuffled in place."""
-        return self._of_everything + fingerprint(self.dataset[spread_over(len(self.dataset), 64)])
-
-    @functools.cached_property
-    def _of_everything(self) -> str:
+    def _close_look(self) -> str:
         return fingerprint(self.dataset.arrays)
+
+    def _glance(self) -> str:
+        return fingerprint(self.dataset[spread_over(len(self.dataset), 64)])
 
     def arrange(self, batch: Selection, position: int, columns: Iterator[Any]) -> Any:
         return tuple(next(columns) for _ in self.dataset.arrays)
