@@ -83,7 +83,7 @@ def test_any_rank_count_trains_on_the_samplers_rows(dataset, sampler):
     def program():
         return train(DataLoader(dataset(X, IDS), batch_sampler=SAMPLERS[sampler]()), epochs=3)
 
-    results, again = assert_ranks_agree(program), SAMPLERS[sampler]()
+    results, again = assert_ranks_agree(program, sizes=(3, 4)), SAMPLERS[sampler]()
     assert_close(results, plain([rows for _ in range(3) for rows in again]))
 
 
