@@ -75,6 +75,8 @@ class Layer:
         outer, frame = _calling.get(), _Frame(self, [])
         if outer is not None and self not in outer.layer._made:
             outer.layer._made.append(self)
+            if not outer.layer.trainable:
+                self.trainable = False
         token = _calling.set(frame)
         try:
             with graph.as_default(), phase.within(training), name_scope(self.name):
@@ -83,7 +85,7 @@ class Layer:
                     self._build_for(inputs, tensors)
                 if "training" in inspect.signature(self.call).parameters:
                     kwargs["training"] = phase.current()
-                outputs = self.call(inputs, *args, **kwargs)
+                outputs = _apart_from(tensors, self.call(inputs, *args, **kwargs))
                 self._adopt(graph, known)
         finally:
             _calling.reset(token)
@@ -168,9 +170,10 @@ class Layer:
 
     def _children(self) -> list[Variable | Layer]:
         attributes = [value for name, value in vars(self).items() if name not in _BOOKKEEPING]
-        made_weights = [each for each in self._made if isinstance(each, Variable)]
-        found = [*made_weights, *_held_in(attributes), *self._made]
-        return sorted(found, key=lambda part: isinstance(part, Layer))
+        found = list(dict.fromkeys([*_held_in(attributes), *self._made]))
+        weights = [part for part in found if isinstance(part, Variable)]
+        weights.sort(key=lambda weight: weight.graph.collections["variables"].index(weight))
+        return [*weights, *(part for part in found if isinstance(part, Layer))]
 
     @property
     def weights(self) -> list[Variable]:
@@ -258,6 +261,13 @@ def _held_in(value: Any) -> Iterator[Variable | Layer]:
     elif isinstance(value, (list, tuple, Mapping)):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _held_in(each)
+
+
+def _apart_from(inputs: list[Tensor], outputs: Any) -> Any:
+    """A layer that passes an input on still gets a node, by which a ``Model`` can find it."""
+    leaves = nesting.leaves(outputs)
+    own = (ops.identity(y) if any(y is x for x in inputs) else y for y in leaves)
+    return nesting.rebuild(outputs, own)
 
 
 def _shapes_of(values: Any) -> Any:

@@ -81,7 +81,7 @@ class Model(Layer):
 
     @property
     def layers(self) -> list[Layer]:
-        return list(dict.fromkeys(part for part in self._children() if isinstance(part, Layer)))
+        return [part for part in self._children() if isinstance(part, Layer)]
 
     def get_layer(self, name: str) -> Layer:
         return checks.one_of("layer", name, {layer.name: layer for layer in self.layers})

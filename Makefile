@@ -1,0 +1,30 @@
+# Every target sets up .venv by itself. Pass flags on with ARGS, as in: make run ARGS="--model vae"
+PYTHON ?= python3
+RANKS ?= 4
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run test lint bench setup
+
+run: $(READY)
+	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m kelpdist.train $(ARGS)
+
+test: $(READY)
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: $(READY)
+	$(BIN)/python -m pip install --quiet --editable ".[lint]"
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.race $(ARGS)
+
+setup: $(READY)
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[mpich,test]"
+	touch $@

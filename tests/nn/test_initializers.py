@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import kelpdist as kd
+from kelpdist import errors
+
+SHAPE, FAN_IN, FAN_OUT = (3, 3, 40, 80), 360, 720
+
+
+@pytest.mark.parametrize(
+    ("name", "variance"),
+    [
+        ("glorot_uniform", 2 / (FAN_IN + FAN_OUT)),
+        ("glorot_normal", 2 / (FAN_IN + FAN_OUT)),
+        ("he_uniform", 2 / FAN_IN),
+        ("he_normal", 2 / FAN_IN),
+        ("lecun_uniform", 1 / FAN_IN),
+        ("lecun_normal", 1 / FAN_IN),
+        ("random_normal", 0.05**2),
+        ("random_uniform", 0.1**2 / 12),
+        ("truncated_normal", (0.05 * 0.87962566) ** 2),
+    ],
+)
+def test_mean_and_variance(name, variance):
+    values = kd.initializers.get(name)(SHAPE)
+    assert values.shape == SHAPE and values.dtype == "float32"
+    assert values.var() == pytest.approx(variance, rel=0.03)
+    assert abs(values.mean()) < 0.02 * values.std()
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (3, 7)])
+def test_orthogonal(shape):
+    values = kd.initializers.Orthogonal(2.0)(shape, "float64")
+    np.testing.assert_allclose(np.linalg.svd(values, compute_uv=False), 2)
+
+
+def test_draws_follow_the_seed():
+    def two_draws(seed):
+        kd.set_seed(seed)
+        return [kd.initializers.GlorotUniform()((4, 4)).tolist() for _ in range(2)]
+
+    first = two_draws(1)
+    assert first == two_draws(1) != two_draws(2) and first[0] != first[1]
+
+
+def test_a_misspelt_name_gets_a_suggestion():
+    with pytest.raises(errors.ArgumentError, match="Did you mean 'he_normal'"):
+        kd.layers.Dense(1, kernel_initializer="he_norml")
