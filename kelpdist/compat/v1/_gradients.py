@@ -43,7 +43,7 @@ def clip_by_global_norm(
     """The tensors scaled to a global norm of ``clip_norm`` at most, and the norm they had."""
     length = clipping.global_norm(t_list) if use_norm is None else use_norm
     # An infinite norm makes every result NaN, so that it cannot pass for a step of zero.
-    factor = clip_norm / ops.maximum(length, clip_norm) + ops.subtract(length, length)
+    factor = 1 / ops.maximum(ops.divide(length, clip_norm), 1) + ops.subtract(length, length)
     tensors = [None if t is None else ops.convert_to_tensor(t) for t in t_list]
     scaled = [
         None if t is None else _clipped_from(t, t * ops.cast(factor, t.dtype)) for t in tensors

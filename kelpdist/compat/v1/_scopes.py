@@ -58,7 +58,6 @@ def get_variable_scope() -> VariableScope:
     return scopes[-1]
 
 
-@contextmanager
 def variable_scope(
     name_or_scope: str | VariableScope | None,
     default_name: str | None = None,
@@ -73,7 +72,7 @@ def variable_scope(
     use_resource: bool | None = None,
     constraint: Any = None,
     auxiliary_name_scope: bool = True,
-) -> Iterator[VariableScope]:
+) -> AbstractContextManager[VariableScope]:
     """Prefix the names of ``get_variable``. A string nests; a scope from before is entered anew."""
     refuse(
         "variable_scope",
@@ -81,19 +80,34 @@ def variable_scope(
         custom_getter=custom_getter,
         constraint=constraint,
     )
+    if name_or_scope is None and (default_name is None or reuse):
+        raise ArgumentError(
+            f"At {user_site()}: variable_scope needs a name, or else a default_name and no reuse."
+        )
+    given = {
+        "reuse": reuse or None,
+        "initializer": initializer,
+        "regularizer": regularizer,
+        "dtype": dtype,
+    }
+    settings = {name: value for name, value in given.items() if value is not None}
+    return _entered(name_or_scope, default_name or "", settings, auxiliary_name_scope)
+
+
+@contextmanager
+def _entered(
+    name_or_scope: str | VariableScope | None,
+    default_name: str,
+    settings: dict[str, Any],
+    auxiliary_name_scope: bool,
+) -> Iterator[VariableScope]:
     state, outer = state_of(graph.get_default_graph()), get_variable_scope()
     if isinstance(name_or_scope, VariableScope):
-        scope, label = replace(name_or_scope), name_or_scope.name.rpartition("/")[2]
+        scope, label = replace(name_or_scope, **settings), name_or_scope.name.rpartition("/")[2]
         uses_after = state.scope_uses.copy()
     else:
-        label = _unused_name(default_name, reuse) if name_or_scope is None else name_or_scope
-        scope, uses_after = replace(outer, name=outer.inside(label)), None
-    scope.reuse = reuse or scope.reuse
-    for setting, value in (("initializer", initializer), ("regularizer", regularizer)):
-        if value is not None:
-            setattr(scope, setting, value)
-    if dtype is not None:
-        scope.dtype = dtype
+        label = _unused_name(default_name) if name_or_scope is None else name_or_scope
+        scope, uses_after = replace(outer, name=outer.inside(label), **settings), None
 
     with graph.name_scope(label) if label and auxiliary_name_scope else nullcontext() as prefix:
         if uses_after is None:
@@ -112,11 +126,7 @@ def variable_scope(
                     del state.scope_uses[name]
 
 
-def _unused_name(default_name: str | None, reuse: Any) -> str:
-    if default_name is None or reuse:
-        raise ArgumentError(
-            f"At {user_site()}: variable_scope needs a name, or else a default_name and no reuse."
-        )
+def _unused_name(default_name: str) -> str:
     uses, outer = state_of(graph.get_default_graph()).scope_uses, get_variable_scope()
     name, number = default_name, 0
     while uses[outer.inside(name)]:

@@ -10,6 +10,7 @@ from kelpdist.graph import shapes
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.nn import activations, losses, noise
+from kelpdist.nn.losses.functions import matched
 from kelpdist.ops import sigmoid, tanh
 from kelpdist.ops.gathering import as_positions
 
@@ -185,7 +186,7 @@ def softmax_cross_entropy_with_logits_v2(
     labels: Any, logits: Any, axis: Any = None, name: str | None = None, dim: Any = None
 ) -> Tensor:
     """The labels are distributions over the classes, and get a gradient too."""
-    labels, logits = losses.matched(*_both(labels, logits))
+    labels, logits = matched(*_both(labels, logits))
     if (axis := _class_axis(axis, dim)) != -1:
         axis = shapes.normalize_axis(axis, logits.ndim)
         order = [*range(axis), *range(axis + 1, logits.ndim), axis]
@@ -197,7 +198,7 @@ def softmax_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, dim: Any = -1, name: str | None = None, axis: Any = None
 ) -> Tensor:
     """The labels are distributions over the classes, and get no gradient."""
-    labels, logits = losses.matched(*_both(labels, logits))
+    labels, logits = matched(*_both(labels, logits))
     fixed = ops.stop_gradient(labels)
     return softmax_cross_entropy_with_logits_v2(
         fixed, logits, axis, name, None if dim == -1 else dim

@@ -32,21 +32,26 @@ def _filed(
     make: Callable[[str], Tensor], name: str, collections: Any, family: str | None
 ) -> Tensor:
     if family is None:
-        node = make(name)
+        node = made = make(name)
     else:
-        # The family comes both before the name scope and after it.
-        with name_scope(f"{family}/{name}") as scope, name_scope(""):
-            node = make(f"{family}/{scope}")
-    if collections is not None:
-        node.graph.collections[GraphKeys.SUMMARIES].remove(node)
-        add_to_collections(collections, node)
+        # The tag has the family both before the name scope and after it, the op only after it.
+        with name_scope(f"{family}/{name}") as scope:
+            with name_scope(""):
+                made = make(f"{family}/{scope}")
+            node = _renamed(made, "summary")
+    made.graph.collections[GraphKeys.SUMMARIES].remove(made)
+    add_to_collections([GraphKeys.SUMMARIES] if collections is None else collections, node)
     return node
+
+
+def _renamed(node: Tensor, name: str) -> Tensor:
+    return ops.report(node.attrs["finish"], *node.inputs, name=name)
 
 
 def merge(inputs: Iterable[Tensor], collections: Any = None, name: str | None = None) -> Tensor:
     node = summary.merge(inputs)
     if name is not None:
-        node = ops.report(node.attrs["finish"], *node.inputs, name=name)
+        node = _renamed(node, name)
     add_to_collections(collections or (), node)
     return node
 

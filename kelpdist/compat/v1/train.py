@@ -14,7 +14,7 @@ from kelpdist.errors import ArgumentError, GraphError
 from kelpdist.graph.graph import Graph, get_default_graph, name_scope
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Runner, Tensor
-from kelpdist.optimizers.optimizer import Optimizer, Updates
+from kelpdist.optimizers.optimizer import Updates
 
 # fmt: off
 __all__ = [
@@ -30,7 +30,7 @@ class _Optimizer:
 
     GATE_NONE, GATE_OP, GATE_GRAPH = 0, 1, 2
 
-    def __init__(self, rule: Optimizer) -> None:
+    def __init__(self, rule: optimizers.Optimizer) -> None:
         self._rule = rule
 
     def get_name(self) -> str:

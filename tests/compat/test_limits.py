@@ -1,0 +1,139 @@
+"""What TensorFlow cannot be the oracle for: refusals, and what this layer adds or leaves out."""
+
+import importlib
+import re
+
+import numpy as np
+import pytest
+
+import kelpdist as kd
+import kelpdist.compat.v1 as tf
+from kelpdist.errors import ArgumentError, GraphError, ShapeError, UnsupportedError
+from tests.support import jobs
+
+MODULES = ["", ".contrib", ".contrib.layers", ".initializers", ".linalg", ".math", ".nn"]
+MODULES += [".random", ".summary", ".train"]
+
+
+@pytest.fixture(autouse=True)
+def reference_device(monkeypatch):
+    monkeypatch.setenv("KELPDIST_DEVICE", "numpy")
+
+
+@pytest.mark.parametrize("path", MODULES)
+def test_an_unsupported_name_says_so(path):
+    module = importlib.import_module(tf.__name__ + path)
+    assert all(hasattr(module, name) for name in module.__all__)
+    with pytest.raises(AttributeError, match=re.escape(f"tf{path}.while_loop is not supported")):
+        _ = module.while_loop
+
+
+def test_a_misspelt_name_gets_a_suggestion():
+    with pytest.raises(AttributeError, match="Did you mean 'AdamOptimizer'"):
+        _ = tf.train.AdamOptimiser
+
+
+REFUSED = {
+    "constraint": lambda x: tf.Variable(1.0, constraint=tf.abs),
+    "validate_shape": lambda x: tf.assign(tf.Variable(1.0), x, validate_shape=False),
+    "a variable of shape": lambda x: tf.Variable([1.0], shape=[None]),
+    "outside GraphKeys.GLOBAL_VARIABLES": lambda x: tf.Variable(1.0, collections=["own"]),
+    "partitioner": lambda x: tf.get_variable("v", [2], partitioner=len),
+    "custom_getter": lambda x: tf.variable_scope("s", custom_getter=len),
+    "trainable variables": lambda x: tf.add_to_collection(tf.GraphKeys.TRAINABLE_VARIABLES, x),
+    "batch_dims": lambda x: tf.gather(x, [[0]], batch_dims=1),
+    "depends on the data": lambda x: tf.where(x > 0),
+    "tensor as axis": lambda x: tf.reduce_sum(x, tf.rank(x) - 1),
+    "tensor as beta1": lambda x: tf.train.AdamOptimizer(beta1=tf.placeholder(tf.float32)),
+    "matrix norm ord=2": lambda x: tf.norm(x, 2, (0, 1)),
+    "output_type": lambda x: tf.matmul(x, x, output_type=tf.float64),
+    "shards": lambda x: tf.nn.embedding_lookup([x, x], [0]),
+    "the target": lambda x: tf.Session("another machine"),
+    "run_metadata": lambda x: tf.Session().run(x, run_metadata=object()),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_an_argument_that_would_change_the_result_is_refused(cause):
+    with pytest.raises(UnsupportedError, match=rf"At test_limits.py:\d+: .*{cause}.*not supported"):
+        REFUSED[cause](tf.placeholder(tf.float32, [None, 3]))
+
+
+MISTAKES = {
+    "one of axis and reduction_indices": lambda x: tf.reduce_sum(x, 0, reduction_indices=1),
+    "one of keep_prob and rate": lambda x: tf.nn.dropout(x, 0.5, rate=0.5),
+    "needs keep_prob or rate": lambda x: tf.nn.dropout(x),
+    "keep_prob must be above 0": lambda x: tf.nn.dropout(x, 0),
+    "does not fit the shape": lambda x: tf.constant([1, 2, 3], shape=[2]),
+    "use where_v2": lambda x: tf.where(x > 0, x, 0.0),
+    "must be the same": lambda x: tf.nn.bias_add(x, [1.0]),
+    "For one-hot labels": lambda x: tf.nn.sparse_softmax_cross_entropy_with_logits([[0, 1, 0]], x),
+    "needs labels= and logits=": lambda x: tf.nn.softmax_cross_entropy_with_logits(logits=x),
+    r"concat\(values, axis\)": lambda x: tf.concat(1, [x, x]),
+    "Write graph=": lambda x: tf.Session(x.graph),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_named(message):
+    with pytest.raises((ArgumentError, ShapeError), match=message):
+        MISTAKES[message](tf.placeholder(tf.float32, [None, 3]))
+
+
+def test_interactive_sessions_close_in_any_order():
+    graph = tf.Graph()
+    first, second = tf.InteractiveSession(graph=graph), tf.InteractiveSession()
+    assert tf.get_default_graph() is graph
+    first.close()
+    assert tf.get_default_graph() is not graph
+    assert tf.get_default_session() is second
+    second.close()
+    with pytest.raises(GraphError, match="no default session"):
+        tf.constant(1).eval()
+
+
+def test_a_seed_belongs_to_its_graph_and_does_not_repeat_weights():
+    def weights(seed):
+        with tf.Graph().as_default():
+            drawn = []
+            for name in "ab":
+                tf.set_random_seed(seed)
+                drawn.append(tf.get_variable(name, [3]).numpy().tolist())
+            return drawn
+
+    unseeded = weights(None)
+    assert weights(1) == weights(1) != weights(2)
+    assert weights(1)[0] != weights(1)[1]
+    assert weights(None) == unseeded
+
+
+@pytest.mark.parametrize("uniform", [True, False])
+def test_xavier_weights_have_glorots_variance(uniform):
+    w = tf.Variable(tf.contrib.layers.xavier_initializer(uniform)([100, 300])).numpy()
+    assert w.var() == pytest.approx(2 / 400, rel=0.03)
+    assert (np.abs(w).max() <= (6 / 400) ** 0.5) == uniform
+
+
+def test_kelpdists_own_layers_are_trained_too():
+    x = tf.placeholder(tf.float32, [None, 1])
+    dense = kd.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+    train = tf.train.GradientDescentOptimizer(0.25).minimize(tf.reduce_sum(dense(x)))
+    with tf.device("/cpu:0"), tf.Session() as sess:
+        sess.run(train, {x: [[2]]})
+    assert dense.kernel.numpy() == 0.5
+
+
+def test_a_script_under_mpirun_matches_tensorflow_and_writes_one_event_file(tmp_path):
+    source = """
+        import kelpdist.compat.v1 as tf
+        from tests.compat import oracle, script_programs
+        from tests.support.ranks import assert_close
+
+        tf.disable_v2_behavior()
+        tf.disable_eager_execution()
+        assert_close(script_programs.perceptron(tf), oracle.recorded_arrays("script perceptron"))
+        tf.summary.FileWriter("log", tf.get_default_graph(), flush_secs=5).close()
+    """
+    jobs.run_script(source, tmp_path, ranks=2)
+    (events,) = (tmp_path / "log").iterdir()
+    assert b"hidden/w" in events.read_bytes()
