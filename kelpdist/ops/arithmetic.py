@@ -95,7 +95,7 @@ square = unary("square", np.square, "{0} * {0}", lambda g, _, x: (g * 2) * x, ac
 sqrt = unary("sqrt", np.sqrt, "sqrt({0})", lambda g, root, x: g * 0.5 / root)
 floor = unary("floor", np.floor, "floor({0})")
 ceil = unary("ceil", np.ceil, "ceil({0})")
-round = unary("round", np.rint, "rint({0})")
+round: Unary = unary("round", np.rint, "rint({0})")
 relu = unary(
     "relu",
     lambda x: np.maximum(x, 0),

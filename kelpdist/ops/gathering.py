@@ -21,7 +21,8 @@ from kelpdist.ops.sources import constant, convert_to_tensor, convert_together
 
 def as_positions(values: Any, what: str = "indices") -> Tensor:
     """Positions of any integer type as int64, the one type that kernels take."""
-    positions = convert_to_tensor(values)
+    nothing = isinstance(values, (list, tuple)) and not values
+    positions = convert_to_tensor(values, dtypes.INT64 if nothing else None)
     if positions.dtype.kind not in dtypes.INTEGERS:
         raise DTypeError(
             f"At {user_site()}: {what} must be integers, but '{positions.name}' is "

@@ -128,6 +128,8 @@ def index(x: Tensor, key: Any) -> Tensor:
             return _OPERAND
         if isinstance(part, builtins.slice):
             return stored(part.start), stored(part.stop), stored(part.step)
+        if isinstance(part, np.ndarray):
+            part = part[()]
         if isinstance(part, numbers.Integral) and not isinstance(part, bool):
             return int(part)
         if part is None or part is Ellipsis:
@@ -144,7 +146,8 @@ def _is_positions(entry: Any) -> bool:
 
 def _index_by_positions(x: Tensor, entries: list[Any]) -> Tensor:
     at = next(at for at, entry in enumerate(entries) if _is_positions(entry))
-    positions = convert_to_tensor(entries[at])
+    nothing = isinstance(entries[at], list) and not entries[at]
+    positions = convert_to_tensor(entries[at], dtypes.INT64 if nothing else None)
     others = entries[:at] + entries[at + 1 :]
     mixed = any(map(_is_positions, others)) or (
         positions.shape != () and any(isinstance(entry, numbers.Integral) for entry in others)

@@ -5,6 +5,7 @@ draw for the same rows, on any device.
 """
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -106,6 +107,8 @@ def random_uniform(
     if dtypes.as_dtype(dtype).kind in dtypes.INTEGERS:
         if maxval is None:
             raise ArgumentError("random_uniform needs a maxval to draw integers.")
+        if all(isinstance(x, numbers.Real) for x in (minval, maxval)) and minval >= maxval:
+            raise ArgumentError(f"There is no integer from minval={minval} up to maxval={maxval}.")
         low, high = (cast(convert_to_tensor(x), dtypes.FLOAT64) for x in (minval, maxval))
         steps = floor(_uniform(shape, dtypes.FLOAT64, seed) * (high - low))
         return cast(low + steps, dtype, name)

@@ -90,6 +90,11 @@ def convert_to_tensor(value: Any, dtype: Any = None) -> Tensor:
 def convert_together(*values: Any) -> list[Tensor]:
     """Convert operands that must share a type. Numbers and arrays adopt that of the tensors."""
     converted = [convert_to_tensor(value) if holds_tensor(value) else None for value in values]
+    for each in converted:
+        if each is not None and each.dtype.kind not in dtypes.ANYTHING:
+            raise DTypeError(
+                f"At {user_site()}: {each.label} is an op, which has no value to compute with."
+            )
     dtype = next((each.dtype for each in converted if each is not None), None)
     if dtype is None:
         dtype = _widest([dtypes.as_argument(value).dtype for value in values])

@@ -35,8 +35,9 @@ erf = unary("erf", _erf, "erf({0})", lambda g, y, x: g * (2 / math.sqrt(math.pi)
 sin = unary("sin", np.sin, "sin({0})", lambda g, y, x: g * cos(x))
 cos: Unary = unary("cos", np.cos, "cos({0})", lambda g, y, x: -g * sin(x))
 tan = unary("tan", np.tan, "tan({0})", lambda g, y, x: g * (1 + y * y))
-asin = unary("asin", np.arcsin, "asin({0})", lambda g, y, x: g / cos(y))
-acos = unary("acos", np.arccos, "acos({0})", lambda g, y, x: -g / sin(y))
+# Not 1 / cos(y): the rounded π/2 lies beyond the true one, where the cosine has changed its sign.
+asin = unary("asin", np.arcsin, "asin({0})", lambda g, y, x: g / ((1 - x) * (1 + x)) ** 0.5)
+acos = unary("acos", np.arccos, "acos({0})", lambda g, y, x: -g / ((1 - x) * (1 + x)) ** 0.5)
 atan = unary("atan", np.arctan, "atan({0})", lambda g, y, x: g / (1 + x * x))
 
 sinh = unary("sinh", np.sinh, "sinh({0})", lambda g, y, x: g * cosh(x))

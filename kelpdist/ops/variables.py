@@ -19,7 +19,13 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite, topological
 from kelpdist.ops.effects import effect
 from kelpdist.ops.random import random_key_p, stream_offset
-from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together, placeholder_p
+from kelpdist.ops.sources import (
+    common_dtype,
+    convert_to_tensor,
+    convert_together,
+    holds_tensor,
+    placeholder_p,
+)
 
 variable_p = Primitive("variable", shape=lambda: None)
 
@@ -115,7 +121,7 @@ class Recipe:
 
 
 def _recipe_for(value: Any, dtype: Any) -> Recipe:
-    if not isinstance(value, Tensor):
+    if not holds_tensor(value):
         array = dtypes.as_argument(value, dtype).copy()
         return Recipe(array.shape, array.dtype, lambda: array)
     value = convert_to_tensor(value, dtype)

@@ -6,6 +6,9 @@ import pytest
 import kelpdist as kd
 from kelpdist.errors import DTypeError, KelpError, OutOfRangeError, ShapeError
 
+with kd.Graph().as_default():
+    NO_OP = kd.no_op()
+
 # Each takes float32 operands of the shapes (None, 3) and (4, 5).
 MISTAKES = [
     (lambda x, w: x + w, ShapeError, "add", "(None, 3)", "(4, 5)"),
@@ -40,6 +43,7 @@ MISTAKES = [
     (lambda x, w: kd.exp(kd.shape(x)), DTypeError, "exp", "int32"),
     (lambda x, w: kd.shape(x) * 0.5, DTypeError, "int32", "0.5"),
     (lambda x, w: kd.gather(w, x), DTypeError, "indices", "float32"),
+    (lambda x, w: w + NO_OP, DTypeError, "no_op", "no value"),
     (lambda x, w: kd.add("one", 1), DTypeError, "'one'"),
     (lambda x, w: kd.cast(x, "complex64"), DTypeError, "complex64"),
 ]

@@ -68,6 +68,11 @@ def test_uniform_never_reaches_maxval():
     assert draws.min() == 2**22 and draws.max() < 2**22 + 2
 
 
+def test_an_empty_range_of_integers_is_refused():
+    with pytest.raises(kd.errors.ArgumentError, match="minval=5 up to maxval=2"):
+        kd.random_uniform([3], 5, 2, "int32")
+
+
 def test_runs_differ_and_the_seed_repeats_them():
     noise, session = kd.random_normal([4]), kd.Session(device="numpy")
 

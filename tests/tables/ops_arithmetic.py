@@ -118,6 +118,13 @@ ROWS = [
     ),
     Row("integers divide as floats", lambda x: x / 4, lambda x: x / 4, batch(2, dtype="int32")),
     Row("constant exponents", powers, powers, POSITIVE),
+    Row(
+        "slopes at the ends of asin and acos",
+        lambda x: [*kd.gradients(kd.asin(x), x), *kd.gradients(kd.acos(x), x)],
+        lambda x: [np.full_like(x, inf), np.full_like(x, -inf)],
+        given([1.0, -1]),
+        derivatives=0,
+    ),
     Row("square at zero", lambda x: x**2, lambda x: x**2, given([0.0, -1, 2, 0])),
     Row("zero times infinity", lambda x: x * 0, lambda x: x * 0, given(SPECIAL), derivatives=0),
     Row("both broadcast", kd.multiply, np.multiply, batch(1, 3), whole(5, 1)),

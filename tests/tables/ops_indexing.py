@@ -31,6 +31,7 @@ ROWS = [
     indexed("empty slices", s_[:, 2:2], s_[..., 1:3:-1]),
     indexed("slices of bytes", s_[:, 1:, ::2], dtype="int8"),
     indexed("lists of positions", s_[:, [3, 0, -1]], s_[..., [1, 1]], s_[:, None, :, [[0], [2]]]),
+    indexed("positions as arrays", s_[:, []], s_[:, np.array(1) : np.array(3)], s_[:, np.array(2)]),
     indexed("some rows", s_[1:], s_[2], s_[::2, 1], splits=False),
     indexed("rows backwards", s_[::-1], splits=False),
     Row("fed positions", by_tensor, by_tensor, batch(4, 5), whole(within=(1, 3), dtype="int32")),

@@ -30,6 +30,11 @@ ROWS = [
     Row("one draw for all", lambda x: x + kd.random_uniform([], dtype=x.dtype), None, batch(2)),
     Row("dropout", lambda x, w: kd.dropout(x, 0.4) @ w, None, batch(5), whole(5, 2)),
     Row(
+        "initial values from tensors",
+        lambda: kd.Variable([kd.reduce_sum(kd.Variable([1.0, 2.0])), 4.0]),
+        lambda: np.float32([3, 4]),
+    ),
+    Row(
         "assignments",
         assignments,
         lambda x: [x.sum(0), 1 + x.sum(0), 1 - x.sum(0), np.ones(3, x.dtype)],
