@@ -136,7 +136,9 @@ class Optimizer:
                 if global_step is not None:
                     updates[global_step] = global_step + 1
                 rate, step = self._current_rate(), ops.cast(iterations + 1, dtypes.FLOAT64)
-                clipped = self._clipping.apply(list(given.values()))
+                clipped = self._clipping.apply(
+                    [ops.ensure_shape(gradient, v.dims) for v, gradient in given.items()]
+                )
                 for variable, gradient in zip(given, clipped, strict=True):
                     with name_scope(f"update_{variable.name.replace('/', '_')}"):
                         updates.update(self.update(variable, gradient, rate, step))
@@ -174,7 +176,7 @@ def _checked_pairs(pairs: Iterable[tuple[Any, Variable]]) -> dict[Variable, Tens
                 f"At {user_site()}: {variable.label} has the shape {variable.shape}, but its "
                 f"gradient has the shape {gradient.shape}."
             )
-        given[variable] = ops.ensure_shape(gradient, variable.dims)
+        given[variable] = gradient
     if not given:
         raise GraphError(
             f"At {user_site()}: the loss has no gradient for any trainable variable. Look for "

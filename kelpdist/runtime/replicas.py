@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from kelpdist.comm.communicator import Communicator
+from kelpdist.data.batches import LazyArray
 from kelpdist.errors import RankError
 from kelpdist.graph.randomness import derive_key
 from kelpdist.ops import Variable
 from kelpdist.runtime import feeds
-from kelpdist.runtime.feeds import OwnRows, Value
+from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.request import Request, Slot
 
 OUT_OF_DATE = 0
@@ -52,22 +53,23 @@ def align_constants(comm: Communicator, request: Request) -> None:
     )
 
 
-def align_feeds(comm: Communicator, slots: Sequence[Slot], values: list[Value]) -> list[Slot]:
+def align_feeds(
+    comm: Communicator, slots: Sequence[Slot], given: Sequence[object], values: list[Value]
+) -> list[Slot]:
     """Replace ``values`` by rank 0's, sending as little as will do. Returns those that differed."""
     replaced = []
-    origins = comm.share([v.batch.origin() if isinstance(v, OwnRows) else None for v in values])
+    origins = comm.share([x.origin() if isinstance(x, LazyArray) else None for x in given])
     for at in _differing(comm, values):
-        slot, value = slots[at], values[at]
-        everyones = {origin[at] for origin in origins}
-        if isinstance(value, OwnRows) and len(everyones) == 1:
-            # One data set, so the row numbers are enough.
-            value.batch.select(comm.from_rank_zero(value.batch.indices))
-            value = feeds.convert(slot.target, value.batch, comm)
-            replaced.append(slot)
-        if everyones != {None} and not _differing(comm, [value]):
-            values[at] = value
-            continue
-        array = np.asarray(feeds.whole(slot.target, value), slot.target.dtype)
+        slot, batch = slots[at], given[at]
+        if isinstance(batch, LazyArray) and len({origin[at] for origin in origins}) == 1:
+            # One data set, so the row numbers are enough, unless the rows were written to.
+            if _differing(comm, [batch.indices]):
+                batch.select(comm.from_rank_zero(batch.indices))
+                replaced.append(slot)
+            values[at] = feeds.convert(slot.target, batch, comm, slot.static)
+            if not _differing(comm, [values[at]]):
+                continue
+        array = np.asarray(feeds.whole(slot.target, values[at]), slot.target.dtype)
         values[at] = comm.from_rank_zero(array)
         # A batch that one rank has merely looked at differs in form only.
         if slot not in replaced and _differing(comm, [array]):

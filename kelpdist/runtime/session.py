@@ -106,7 +106,7 @@ class Session:
         if headers is None:
             arrays = (bound.alone or self._planner.alone(bound)).run(values, key)
         else:
-            bound = self._align(bound, values, headers)
+            bound = self._align(bound, feed_dict, values, headers)
             executable = self._planner.together(bound, self._ranks_are_alike(headers))
             arrays = executable.run(values, headers[0].key)
 
@@ -141,7 +141,11 @@ class Session:
         return headers
 
     def _align(
-        self, bound: Specialization, values: list[Value], headers: list[Header]
+        self,
+        bound: Specialization,
+        feed_dict: Mapping[Any, Any],
+        values: list[Value],
+        headers: list[Header],
     ) -> Specialization:
         """Take over rank 0's variables, constants and feeds, where they differ."""
         request, first = bound.request, headers[0]
@@ -153,7 +157,8 @@ class Session:
             replicas.align_constants(self._comm, request)
             self._planner.plans.clear()
         if _differ(headers, "feeds"):
-            replaced = replicas.align_feeds(self._comm, request.slots, values)
+            given = [feed_dict[slot.key] for slot in request.slots]
+            replaced = replicas.align_feeds(self._comm, request.slots, given, values)
             if replaced and not self._warned_of_feeds:
                 self._warned_of_feeds = True
                 console.warn(

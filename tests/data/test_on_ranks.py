@@ -129,7 +129,7 @@ def test_an_unseeded_sampler_gives_rank_zeros_batches_and_one_warning(dataset, s
 
 
 @datasets
-@pytest.mark.parametrize("early", [[], [0], [1], [2], [0, 2]], ids=str)
+@pytest.mark.parametrize("early", [[], [0], [1], [2], [0, 1]], ids=str)
 @pytest.mark.parametrize("lookers", [[0], [1], [0, 1, 2]], ids=str)
 def test_a_field_shows_the_rows_that_were_trained_on(dataset, early, lookers):
     """The third field is never fed. The ``early`` ones are loaded whole before the step."""
@@ -141,7 +141,7 @@ def test_a_field_shows_the_rows_that_were_trained_on(dataset, early, lookers):
     def program():
         step = trainer()
         data = ArrayDataset(X, IDS, -IDS) if dataset is ArrayDataset else WithNames()
-        for batch in DataLoader(data, batch_sampler=Unseeded(32)):
+        for batch in DataLoader(data, batch_sampler=Unseeded(34)):
             for field in early if kd.rank() in lookers else []:
                 str(batch[field])
             rows = step(*batch[:2])[-1]
