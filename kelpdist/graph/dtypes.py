@@ -72,7 +72,7 @@ def as_argument(value: Any, dtype: Any = None) -> Array:
 
 
 def _natural_dtype(value: Any, array: Array) -> DType:
-    if isinstance(value, (np.ndarray, np.generic)) or array.dtype == BOOL:
+    if hasattr(value, "dtype") or array.dtype == BOOL:
         dtype = array.dtype.newbyteorder("=")
         if dtype not in SUPPORTED:
             raise DTypeError(f"Tensors cannot hold {dtype}. Convert the array with astype.")

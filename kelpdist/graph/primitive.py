@@ -14,7 +14,7 @@ from kelpdist.errors import DTypeError, GraphError, KelpError, ShapeError
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.layout import SplitRule
-from kelpdist.graph.shapes import Dims, Shape, UnknownRank
+from kelpdist.graph.shapes import Dims, Shape, ShapeList, UnknownRank
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
@@ -77,6 +77,7 @@ class Primitive:
             self, inputs, attrs, None, _UNSET, graph, graph.unique_name(name or self.name), site
         )
         self._infer(node)
+        node.shape = None if node.shape is None else ShapeList(node.shape)
         graph.tensors[node.name] = node
         return node
 

@@ -127,19 +127,35 @@ def _picked_shape(scores: Tensor, labels: Tensor) -> Shape | None:
     )
 
 
-def _pick(scores: Array, labels: Array) -> Array:
-    classes = scores.shape[-1]
-    if (bad := _first_outside(labels, classes)) is not None:
+def _checked_labels(labels: Array, classes: Any) -> Array:
+    if (bad := _first_outside(labels, int(classes))) is not None:
         raise OutOfRangeError(
             f"label {bad} is out of range. There are {classes} classes, so labels run from 0 to "
             f"{classes - 1}. Renumber the labels, or give the last layer more units."
         )
-    return np.take_along_axis(scores, labels[..., None], -1)[..., 0]
+    return labels
+
+
+checked_labels_p = Primitive(
+    "checked_labels",
+    shape=lambda labels, classes: labels.shape,
+    compute=_checked_labels,
+    split=by_labels(lambda node: ([range(node.ndim), ()], range(node.ndim))),
+)
+
+
+def _pick(scores: Array, labels: Array) -> Array:
+    return np.take_along_axis(scores, _checked_labels(labels, scores.shape[-1])[..., None], -1)[
+        ..., 0
+    ]
 
 
 def _pick_gradient(g: Tensor, node: Tensor, position: int) -> Tensor:
     scores, labels = node.inputs
-    return where(_is_class(labels, static.shape(scores)[-1], -1), expand_dims(g, -1), 0)
+    classes = static.shape(scores, out_type=dtypes.INT64)[-1]
+    # A step that fetches no loss never runs the pick itself, and must refuse a bad label too.
+    chosen = _is_class(checked_labels_p(labels, classes), classes, -1)
+    return where(chosen, expand_dims(g, -1), 0)
 
 
 pick_p = Primitive(

@@ -16,7 +16,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import static
 from kelpdist.ops.gathering import as_positions, gather
 from kelpdist.ops.identity import ensure_shape, named
-from kelpdist.ops.logic import where
+from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.sources import common_dtype, convert_to_tensor
 from kelpdist.ops.windows import embed_p, slice_p
@@ -188,8 +188,10 @@ def slice(
             f"At {user_site()}: begin={begin} cannot be negative. Use x[-n:] for that."
         )
     key, expected = [], []
-    for start, length in zip(begin, size, strict=True):
-        fixed = not isinstance(length, Tensor)
+    for axis, (start, length) in enumerate(zip(begin, size, strict=True)):
+        if not (fixed := not isinstance(length, Tensor)):
+            rest = static.shape(x, out_type=length.dtype)[axis] - cast(start, length.dtype)
+            length = where(equal(length, -1), rest, length)
         to_end = fixed and length == -1
         key.append(builtins.slice(start, None if to_end else start + length))
         expected.append(length if fixed and not to_end else None)

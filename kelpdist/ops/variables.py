@@ -56,6 +56,7 @@ class Variable(Tensor):
         super().__init__(
             variable_p, (), {}, initial_value.shape, initial_value.dtype, graph, name, user_site()
         )
+        self.shape = shapes.ShapeList(self.sizes)
         self.trainable = trainable
         # The number by which all ranks know this variable, or 0 while its value may differ
         # from rank 0's.

@@ -43,6 +43,12 @@ ROWS = [
     gathered("gather of integers", 0, whole(4, dtype="int16"), LABELS),
     gathered("gather of nothing", 1, batch(4), whole(0, dtype="int32")),
     gathered("gather of rows", 0, batch(2), LABELS, splits=False),
+    Row(
+        "slice to the end by a tensor",
+        lambda x: kd.slice(x, [0, 1], kd.constant([-1, 2])),
+        lambda x: x[:, 1:3],
+        batch(4),
+    ),
     Row("pick", kd.ops.pick, lambda x, y: x[np.arange(len(x)), y], batch(4), LABELS),
     Row(
         "one_hot",

@@ -86,6 +86,10 @@ def _pick(step: Call, addresses: list[int]) -> Launch:
     )
 
 
+def _checked_labels(step: Call, addresses: list[int]) -> Launch:
+    return Launch(template("checked_labels"), [*addresses, step.outputs[0].size])
+
+
 _LAUNCHERS: dict[str, Callable[[Call, list[int]], Launch | None]] = {
     "matmul": _matmul,
     "reduce_sum": _reduction,
@@ -97,4 +101,5 @@ _LAUNCHERS: dict[str, Callable[[Call, list[int]], Launch | None]] = {
     "gather": _lookup,
     "scatter_add": _lookup,
     "pick": _pick,
+    "checked_labels": _checked_labels,
 }

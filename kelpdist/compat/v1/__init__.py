@@ -22,7 +22,6 @@ from kelpdist.compat.v1._arrays import (
     reverse,
     shape,
     size,
-    slice,
     split,
     squeeze,
     stack,
@@ -157,6 +156,7 @@ from kelpdist.ops import (
     one_hot,
     placeholder_with_default,
     reshape,
+    slice,
     stop_gradient,
     tile,
 )

@@ -179,16 +179,6 @@ def split(
     return ops.split(value, parts, known("axis", axis), name)
 
 
-def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor:
-    """A size of -1 takes the rest of its axis, also if it comes from a tensor."""
-    x, begin, sizes = ops.convert_to_tensor(input_), list(begin), list(size)
-    for axis, (start, length) in enumerate(zip(begin, sizes, strict=False)):
-        if isinstance(length, Tensor):
-            rest = ops.shape(x, out_type=length.dtype)[axis] - ops.cast(start, length.dtype)
-            sizes[axis] = ops.where(ops.equal(length, -1), rest, length)
-    return ops.slice(x, begin, sizes, name)
-
-
 def gather(
     params: Any,
     indices: Any,

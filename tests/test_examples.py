@@ -1,0 +1,36 @@
+"""Every example runs, offline, on two ranks, and is in the index."""
+
+import re
+
+import pytest
+
+from tests.support import jobs
+
+FOLDER = jobs.ROOT / "examples"
+# For each example: flags that keep it short, a pattern for figures that it prints, and a check.
+EXAMPLES = {
+    "autoencoder_mnist.py": (
+        ["--epochs", "2"],
+        r"per digit ([\d.]+)",
+        lambda *costs: costs[1] < costs[0],
+    ),
+    "batch_samplers.py": ([], r"test accuracy ([\d.]+)", lambda *scores: min(scores[:5]) > 0.85),
+    "linear_tensorboard.py": ([], r"det A = ([\d.]+)", lambda *dets: abs(dets[-1] - 8) < 0.01),
+}
+
+
+def test_every_example_is_tested_and_listed():
+    names = sorted(path.name for path in FOLDER.glob("*.py"))
+    assert names == sorted(EXAMPLES)
+    assert [name for name in names if f"({name})" not in (FOLDER / "README.md").read_text()] == []
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name, tmp_path):
+    flags, pattern, check = EXAMPLES[name]
+    done = jobs.run(
+        [FOLDER / name, *flags], ranks=2, cwd=tmp_path, env={"KELPDIST_DEVICE": "numpy"}
+    )
+    figures = [float(figure) for figure in re.findall(pattern, done.stdout)]
+    assert figures and check(*figures), done.stdout
+    assert "Warning" not in done.stderr
