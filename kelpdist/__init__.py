@@ -9,7 +9,7 @@ from kelpdist.comm import rank, size
 from kelpdist.console import print
 from kelpdist.graph.graph import Graph, get_default_graph, name_scope, reset_default_graph, set_seed
 from kelpdist.graph.tensor import Tensor
-from kelpdist.nn import activations, initializers, losses, metrics
+from kelpdist.nn import activations, initializers, losses, metrics, regularizers
 from kelpdist.nn.noise import dropout
 from kelpdist.ops import (
     Variable,
@@ -148,11 +148,12 @@ __all__ = [
     "negative", "no_op", "norm", "not_equal", "one_hot", "ones", "ones_like", "optimizers",
     "placeholder", "placeholder_with_default", "pow", "print", "random_normal", "random_uniform",
     "range", "rank", "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max",
-    "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "reset_default_graph", "reshape",
-    "reverse", "round", "rsqrt", "set_seed", "shape", "sigmoid", "sign", "sin", "sinh", "size",
-    "slice", "split", "sqrt", "square", "squared_difference", "squeeze", "stack", "stop_gradient",
-    "subtract", "summary", "tan", "tanh", "tile", "trainable_variables", "transpose",
-    "truncated_normal", "unstack", "variables_initializer", "where", "zeros", "zeros_like",
+    "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "regularizers", "reset_default_graph",
+    "reshape", "reverse", "round", "rsqrt", "set_seed", "shape", "sigmoid", "sign", "sin", "sinh",
+    "size", "slice", "split", "sqrt", "square", "squared_difference", "squeeze", "stack",
+    "stop_gradient", "subtract", "summary", "tan", "tanh", "tile", "trainable_variables",
+    "transpose", "truncated_normal", "unstack", "variables_initializer", "where", "zeros",
+    "zeros_like",
 ]
 # fmt: on
 

@@ -6,7 +6,7 @@ from kelpdist import checks, ops
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import Layer
-from kelpdist.nn import activations, initializers
+from kelpdist.nn import activations, initializers, regularizers
 
 
 class Dense(Layer):
@@ -22,6 +22,8 @@ class Dense(Layer):
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -30,14 +32,21 @@ class Dense(Layer):
         self.use_bias = use_bias
         self.kernel_initializer = initializers.get(kernel_initializer)
         self.bias_initializer = initializers.get(bias_initializer)
+        self.kernel_regularizer = regularizers.get(kernel_regularizer)
+        self.bias_regularizer = regularizers.get(bias_regularizer)
 
     def build(self, input_shape: Shape) -> None:
         shape = self.input_channels(input_shape), self.units
-        self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
+        self.kernel = self.add_weight(
+            shape, self.kernel_initializer, regularizer=self.kernel_regularizer, name="kernel"
+        )
         if self.use_bias:
-            self.bias = self.add_weight([self.units], self.bias_initializer, name="bias")
+            self.bias = self.add_weight(
+                [self.units], self.bias_initializer, regularizer=self.bias_regularizer, name="bias"
+            )
 
     def call(self, x: Tensor) -> Tensor:
+        self.check_axes(x, at_least=1)
         self.check_input(x, (*x.sizes[:-1], self.kernel.dims[0]))
         y = ops.matmul(self.floats(x), self.kernel)
         return self.activation(y + self.bias if self.use_bias else y)

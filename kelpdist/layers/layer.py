@@ -20,7 +20,7 @@ from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import phase
-from kelpdist.nn import initializers
+from kelpdist.nn import initializers, regularizers
 from kelpdist.ops import Variable
 
 
@@ -122,7 +122,7 @@ class Layer:
         initializer: Any = "glorot_uniform",
         dtype: Any = None,
         trainable: bool = True,
-        regularizer: Callable[[Tensor], Tensor] | None = None,
+        regularizer: Any = None,
         name: str | None = None,
     ) -> Variable:
         sizes = shapes.as_shape(shape)
@@ -130,15 +130,15 @@ class Layer:
             raise self.error(f"cannot make a weight of shape {sizes}: all sizes must be known.")
         dims = tuple(size or 0 for size in sizes)
         dtype = dtypes.as_dtype(next(t for t in (dtype, self.dtype, "float32") if t is not None))
-        make = initializers.get(initializer)
+        make, penalty = initializers.get(initializer), regularizers.get(regularizer)
         is_ours = isinstance(make, initializers.Initializer)
         initial = make.recipe(dims, dtype) if is_ours else make(dims, dtype=dtype)  # type: ignore[attr-defined]
         variable = Variable(initial, trainable, name=name or "weight", dtype=dtype)
         if variable.shape != sizes:
             raise self.error(f"asked its initializer for {sizes}, and got {variable.shape}.")
         self._made.append(variable)
-        if regularizer is not None:
-            self._regularizers.append((regularizer, variable))
+        if penalty is not None:
+            self._regularizers.append((penalty, variable))
         return variable
 
     def add_loss(self, loss: Tensor) -> None:
@@ -247,6 +247,21 @@ class Layer:
             raise self.error(f"takes one tensor, but got a {type(x).__name__}.")
         if not shapes.compatible(x.shape, expected):
             raise self.error(f"expects the shape {expected}, but got {x.shape}.")
+
+    def check_axes(self, x: Any, at_least: int) -> None:
+        if not isinstance(x, Tensor):
+            raise self.error(f"takes one tensor, but got a {type(x).__name__}.")
+        if x.shape is None or x.ndim < at_least:
+            raise self.error(f"needs an input of {at_least} or more axes, but got {x.shape}.")
+
+    def axes_of(self, shape: Any, axes: Sequence[int] | None) -> tuple[int, ...]:
+        """Axes of the input, counted from the left and in order."""
+        if not isinstance(shape, tuple) or any(isinstance(size, tuple) for size in shape):
+            raise self.error(f"takes one tensor with a known number of axes, but got {shape}.")
+        try:
+            return shapes.normalize_axes(axes, len(shape))
+        except ShapeError as error:
+            raise self.error(f"got the shape {shape}: {error}") from None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} '{self.name}'>"

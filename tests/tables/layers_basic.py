@@ -24,4 +24,19 @@ ROWS = [
         "idle dropout", lambda: layers.Dropout(0.4), lambda _, w, x: x, batch(5), training=False
     ),
     LayerRow("noise", lambda: layers.GaussianNoise(0.5), None, batch(5)),
+    LayerRow("flatten", layers.Flatten, lambda _, w, x: x.flatten(1), batch(2, 3)),
+    LayerRow("flatten of scalars", layers.Flatten, lambda _, w, x: x[:, None], batch()),
+    LayerRow(
+        "reshape", lambda: layers.Reshape([-1, 2]), lambda _, w, x: x.reshape(-1, 3, 2), batch(2, 3)
+    ),
+    LayerRow(
+        "concatenate",
+        lambda: layers.Concatenate(1),
+        lambda torch, w, *xs: torch.cat(xs, 1),
+        batch(2, 3),
+        batch(1, 3),
+    ),
+    LayerRow("add", layers.Add, lambda _, w, a, b, c: a + b + c, batch(3), batch(3), batch(1)),
+    LayerRow("multiply", layers.Multiply, lambda _, w, a, b: a * b[:, None], batch(7, 3), batch(3)),
+    LayerRow("maximum", layers.Maximum, lambda _, w, a, b: a.maximum(b), batch(3), batch(3)),
 ]

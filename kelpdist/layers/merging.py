@@ -1,0 +1,87 @@
+"""Layers that make one tensor of a list of them."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from kelpdist import ops
+from kelpdist.graph import shapes
+from kelpdist.graph.shapes import Shape
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers.layer import Layer
+
+
+class _Merge(Layer):
+    def _listed(self, inputs: Any) -> list[Tensor]:
+        if not isinstance(inputs, (list, tuple)) or not inputs:
+            raise self.error(f"takes a list of tensors, as in layer([a, b]), but got {inputs!r}.")
+        for x in inputs:
+            self.check_axes(x, at_least=1)
+        return list(inputs)
+
+    def _check_pairs(
+        self, inputs: list[Tensor], fit: Callable[[Shape, Shape], bool], rule: str
+    ) -> None:
+        for a, b in itertools.combinations(inputs, 2):
+            if not fit(a.sizes, b.sizes):
+                raise self.error(f"cannot merge the shapes {a.shape} and {b.shape}: {rule}")
+
+
+class _Elementwise(_Merge):
+    """The examples broadcast against each other, so the first axis always meets the first."""
+
+    def _fold(self, op: Callable[[Tensor, Tensor], Tensor], inputs: Any) -> Tensor:
+        inputs = self._listed(inputs)
+        rule = "after the batch axis and counted from the right, sizes must be equal or 1."
+        self._check_pairs(inputs, _broadcast_by_example, rule)
+        rank = max(x.ndim for x in inputs)
+        aligned = (
+            x if x.ndim == rank else ops.expand_dims(x, range(1, 1 + rank - x.ndim)) for x in inputs
+        )
+        return functools.reduce(op, aligned)
+
+
+def _broadcast_by_example(a: Shape, b: Shape) -> bool:
+    pairs = [(a[0], b[0]), *zip(reversed(a[1:]), reversed(b[1:]), strict=False)]
+    return all(len(set(pair) - {1, None}) < 2 for pair in pairs)
+
+
+class Add(_Elementwise):
+    """The elementwise sum of a list of tensors."""
+
+    def call(self, inputs: Any) -> Tensor:
+        return self._fold(ops.add, inputs)
+
+
+class Multiply(_Elementwise):
+    """The elementwise product of a list of tensors."""
+
+    def call(self, inputs: Any) -> Tensor:
+        return self._fold(ops.multiply, inputs)
+
+
+class Maximum(_Elementwise):
+    """The elementwise maximum of a list of tensors. On a tie the first gets the gradient."""
+
+    def call(self, inputs: Any) -> Tensor:
+        return self._fold(ops.maximum, inputs)
+
+
+class Concatenate(_Merge):
+    """Joins a list of tensors along ``axis``."""
+
+    def __init__(self, axis: int = -1, **options: Any) -> None:
+        super().__init__(**options)
+        self.axis = shapes.as_axis(axis)
+
+    def call(self, inputs: Any) -> Tensor:
+        inputs = self._listed(inputs)
+        (axis,) = self.axes_of(inputs[0].shape, [self.axis])
+
+        def fit(a: Shape, b: Shape) -> bool:
+            others = (shape[:axis] + shape[axis + 1 :] for shape in (a, b))
+            return len(a) == len(b) and shapes.compatible(*others)
+
+        self._check_pairs(inputs, fit, f"they may differ in axis {self.axis} only.")
+        return ops.concat(inputs, axis)

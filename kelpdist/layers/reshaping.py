@@ -1,0 +1,46 @@
+"""Layers that rearrange each example's elements, and leave the batch axis alone."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.errors import ArgumentError
+from kelpdist.graph import shapes
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers.layer import Layer
+
+
+class Flatten(Layer):
+    """From (batch, ...) to (batch, all the rest)."""
+
+    def call(self, x: Tensor) -> Tensor:
+        self.check_axes(x, at_least=1)
+        return ops.merge_axes(x, 1)
+
+
+class Reshape(Layer):
+    """From (batch, ...) to (batch, *target_shape), in which one size may be -1 for "the rest"."""
+
+    def __init__(self, target_shape: Iterable[int], **options: Any) -> None:
+        super().__init__(**options)
+        sizes = list(target_shape) if isinstance(target_shape, Iterable) else [target_shape]
+        self.target_shape = tuple(
+            -1 if size == -1 else checks.whole_number("A size in target_shape, unless -1,", size)
+            for size in sizes
+        )
+        if self.target_shape.count(-1) > 1:
+            raise ArgumentError(f"Only one size in target_shape may be -1, got {tuple(sizes)}.")
+
+    def call(self, x: Tensor) -> Tensor:
+        self.check_axes(x, at_least=1)
+        target, count = self.target_shape, shapes.element_count(x.sizes[1:])
+        if count is not None:
+            given = abs(math.prod(target))
+            if count % given if -1 in target else count != given:
+                raise self.error(
+                    f"cannot reshape {x.shape} to {(x.sizes[0], *target)}: an example has "
+                    f"{count} elements. target_shape leaves out the batch axis."
+                )
+            target = tuple(count // given if size == -1 else size for size in target)
+        return ops.reshape(x, [ops.shape(x)[0], *target])

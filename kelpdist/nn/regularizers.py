@@ -1,0 +1,48 @@
+"""Penalties on weights, with Keras's names. A penalty counts once, on any number of ranks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.graph.tensor import Tensor
+
+__all__ = ["L1", "L1L2", "L2", "get"]
+
+
+class L1L2:
+    """``l1 * sum(|w|) + l2 * sum(w²)``."""
+
+    def __init__(self, l1: float = 0.0, l2: float = 0.0) -> None:
+        self.l1, self.l2 = checks.non_negative("l1", l1), checks.non_negative("l2", l2)
+
+    def __call__(self, weight: Any) -> Tensor:
+        weight = ops.convert_to_tensor(weight)
+        terms = (self.l1, ops.abs), (self.l2, ops.square)
+        sums = [factor * ops.reduce_sum(size(weight)) for factor, size in terms if factor]
+        return ops.add_n(sums or [ops.constant(0, weight.dtype)], name="penalty")
+
+
+class L1(L1L2):
+    """``l1 * sum(|w|)``."""
+
+    def __init__(self, l1: float = 0.01) -> None:
+        super().__init__(l1=l1)
+
+
+class L2(L1L2):
+    """``l2 * sum(w²)``, with no factor of a half."""
+
+    def __init__(self, l2: float = 0.01) -> None:
+        super().__init__(l2=l2)
+
+
+_BY_NAME: dict[str, Callable[[], L1L2]] = {"l1": L1, "l2": L2, "l1_l2": lambda: L1L2(0.01, 0.01)}
+
+
+def get(identifier: Any) -> Callable[[Tensor], Tensor] | None:
+    """A regularizer from its name. A function of one weight, or ``None``, stays as it is."""
+    if isinstance(identifier, type):
+        identifier = identifier()
+    if identifier is None or callable(identifier):
+        return identifier
+    return checks.one_of("regularizer", identifier, _BY_NAME)()
