@@ -1,24 +1,64 @@
 """Layers, with Keras's names, arguments and weight layouts. They know nothing of ranks."""
 
-from kelpdist.layers.activation import Activation
-from kelpdist.layers.dense import Dense
+from kelpdist.layers.activation import ELU, Activation, LeakyReLU, ReLU, Softmax, Swish
+from kelpdist.layers.convolution import Conv1D, Conv2D, Conv2DTranspose
+from kelpdist.layers.dense import Dense, MaskedDense
 from kelpdist.layers.layer import Layer
 from kelpdist.layers.merging import Add, Concatenate, Maximum, Multiply
-from kelpdist.layers.normalization import LayerNormalization
-from kelpdist.layers.regularization import Dropout, GaussianNoise
+from kelpdist.layers.normalization import (
+    BatchNormalization,
+    LayerNormalization,
+    LocalResponseNormalization,
+)
+from kelpdist.layers.pooling import (
+    AveragePooling1D,
+    AveragePooling2D,
+    GlobalAveragePooling1D,
+    GlobalAveragePooling2D,
+    GlobalMaxPooling1D,
+    GlobalMaxPooling2D,
+    MaxPooling1D,
+    MaxPooling2D,
+)
+from kelpdist.layers.regularization import Dropout, GaussianNoise, StochasticDepth
 from kelpdist.layers.reshaping import Flatten, Reshape
+from kelpdist.layers.resizing import UpSampling1D, UpSampling2D, ZeroPadding1D, ZeroPadding2D
 
 __all__ = [
+    "ELU",
     "Activation",
     "Add",
+    "AveragePooling1D",
+    "AveragePooling2D",
+    "BatchNormalization",
     "Concatenate",
+    "Conv1D",
+    "Conv2D",
+    "Conv2DTranspose",
     "Dense",
     "Dropout",
     "Flatten",
     "GaussianNoise",
+    "GlobalAveragePooling1D",
+    "GlobalAveragePooling2D",
+    "GlobalMaxPooling1D",
+    "GlobalMaxPooling2D",
     "Layer",
     "LayerNormalization",
+    "LeakyReLU",
+    "LocalResponseNormalization",
+    "MaskedDense",
+    "MaxPooling1D",
+    "MaxPooling2D",
     "Maximum",
     "Multiply",
+    "ReLU",
     "Reshape",
+    "Softmax",
+    "StochasticDepth",
+    "Swish",
+    "UpSampling1D",
+    "UpSampling2D",
+    "ZeroPadding1D",
+    "ZeroPadding2D",
 ]

@@ -37,6 +37,7 @@ from kelpdist.ops.broadcasting import (
     zeros,
     zeros_like,
 )
+from kelpdist.ops.convolution import conv2d, conv2d_transpose
 from kelpdist.ops.effects import group, no_op, report
 from kelpdist.ops.gathering import gather, one_hot, pick
 from kelpdist.ops.identity import ensure_same_shape, ensure_shape, identity, named, stop_gradient
@@ -58,6 +59,8 @@ from kelpdist.ops.logic import (
     not_equal,
     where,
 )
+from kelpdist.ops.padding import pad
+from kelpdist.ops.pooling import avg_pool, max_pool
 from kelpdist.ops.random import random_normal, random_uniform, truncated_normal
 from kelpdist.ops.reductions import (
     argmax,

@@ -1,0 +1,98 @@
+"""Layers that enlarge sequences and images, without weights."""
+
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.errors import ArgumentError
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers.spatial import Spatial
+from kelpdist.ops.indexing import along
+from kelpdist.ops.sliding import as_margins
+
+
+def _repeated(x: Tensor, axis: int, factor: int) -> Tensor:
+    counts = [factor if at == axis + 1 else 1 for at in range(x.ndim + 1)]
+    return ops.merge_axes(ops.tile(ops.expand_dims(x, axis + 1), counts), axis, axis + 2)
+
+
+def _interpolated(x: Tensor, axis: int, factor: int) -> Tensor:
+    """Each new pixel lies between the old one that covers it and the nearer neighbour."""
+    framed = ops.pad(x, [(int(at == axis),) * 2 for at in range(x.ndim)], "SYMMETRIC")
+    earlier, later = framed[along(axis, slice(-2))], framed[along(axis, slice(2, None))]
+    offsets = [(2 * part + 1 - factor) / (2 * factor) for part in range(factor)]
+    parts = [(1 - abs(t)) * x + abs(t) * (later if t > 0 else earlier) if t else x for t in offsets]
+    return ops.merge_axes(ops.stack(parts, axis + 1), axis, axis + 2)
+
+
+class UpSampling1D(Spatial):
+    """Repeats each step of (batch, steps, channels) ``size`` times."""
+
+    rank = 1
+
+    def __init__(self, size: int = 2, **options: Any) -> None:
+        super().__init__(**options)
+        self.size = checks.whole_number("size", size)
+
+    def call(self, x: Tensor) -> Tensor:
+        return _repeated(self.checked(x), 1, self.size)
+
+
+class UpSampling2D(Spatial):
+    """Multiplies the height and the width by ``size``.
+
+    "bilinear" interpolates between the pixels' centres, and holds the value beyond the outer ones.
+    """
+
+    rank = 2
+
+    def __init__(
+        self,
+        size: Any = (2, 2),
+        data_format: str | None = None,
+        interpolation: str = "nearest",
+        **options: Any,
+    ) -> None:
+        super().__init__(data_format, **options)
+        self.size = self.per_axis("size", size)
+        self.interpolation = checks.among("interpolation", interpolation, ("nearest", "bilinear"))
+
+    def call(self, x: Tensor) -> Tensor:
+        x, enlarge = self.checked(x), _repeated
+        if self.interpolation == "bilinear":
+            x, enlarge = self.floats(x), _interpolated
+        return enlarge(enlarge(x, 2, self.size[1]), 1, self.size[0])
+
+
+class _ZeroPadding(Spatial):
+    def __init__(self, padding: Any = 1, data_format: str | None = None, **options: Any) -> None:
+        super().__init__(data_format, **options)
+        by_axis = self.rank == 2 and isinstance(padding, (list, tuple))
+        given = padding if by_axis else [padding] * self.rank
+        pairs = as_margins(n if isinstance(n, (list, tuple)) else (n, n) for n in given)
+        if pairs is None or len(pairs) != self.rank:
+            forms = (
+                "(height, width), or ((top, bottom), (left, right))"
+                if self.rank == 2
+                else "or (before, after)"
+            )
+            raise ArgumentError(
+                f"padding of '{self.name}' must be a whole number of at least 0, {forms}; "
+                f"got {padding!r}."
+            )
+        self.padding = pairs if self.rank == 2 else pairs[0]
+        self._paddings = [(0, 0), *pairs, (0, 0)]
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.pad(self.checked(x), self._paddings)
+
+
+class ZeroPadding1D(_ZeroPadding):
+    """Adds steps of zeros: ``padding`` at both ends, or (before, after)."""
+
+    rank = 1
+
+
+class ZeroPadding2D(_ZeroPadding):
+    """Adds a border of zeros: one number, (height, width), or ((top, bottom), (left, right))."""
+
+    rank = 2

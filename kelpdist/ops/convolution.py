@@ -1,0 +1,264 @@
+"""Convolution, and its gradients for the images and for the kernel.
+
+Images are (batch, height, width, channels), and a kernel is (height, width, channels of a group,
+filters); the number of groups follows from the two. The three ops are one trilinear form, of
+images, kernel and features, solved for each in turn. So each one's gradients are the other two.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kelpdist.errors import ShapeError
+from kelpdist.graph import dtypes, shapes
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.layout import by_labels
+from kelpdist.graph.primitive import GradientRule, Primitive
+from kelpdist.graph.shapes import Dims, Shape
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import sliding, static
+from kelpdist.ops.linalg import matmul_p
+from kelpdist.ops.reshaping import matrix_transpose, merge_axes, reshape_p
+from kelpdist.ops.sliding import BY_IMAGE, Margins
+from kelpdist.ops.sources import common_dtype, convert_together
+from kelpdist.ops.static import ShapeLike
+
+_WHOLE = (None,) * 4
+
+
+def _features_shape(images: Shape | None, kernel: Shape | None, **geometry: Any) -> Shape:
+    images, kernel = _WHOLE if images is None else images, _WHOLE if kernel is None else kernel
+    problem = f"cannot convolve images of shape {images} with a kernel of shape {kernel}"
+    if len(images) != 4 or len(kernel) != 4:
+        raise ShapeError(
+            f"{problem}. Images are (batch, height, width, channels), and a kernel is "
+            "(height, width, channels, filters)."
+        )
+    channels, (depth, filters) = images[3], kernel[2:]
+    known = channels is not None and depth is not None
+    if known and (not channels or not depth or channels % depth):
+        raise ShapeError(f"{problem}: it takes {depth} channels, or whole groups of that many.")
+    if channels and depth and filters and filters % (channels // depth):
+        raise ShapeError(
+            f"{problem}: it takes {depth} channels, and its {filters} filters cannot be shared "
+            f"among {channels // depth} groups of that many."
+        )
+    return images[0], *sliding.grid(images, kernel[:2], **geometry), filters
+
+
+def _check_features(
+    features: Tensor, images: Shape | None, kernel: Shape | None, **geometry: Any
+) -> None:
+    expected = _features_shape(images, kernel, **geometry)
+    if not shapes.compatible(features.shape, expected):
+        raise ShapeError(
+            f"convolving the shape {images} with a kernel of shape {kernel} gives {expected}, so "
+            f"the transpose of that needs this shape, but got {features.shape}."
+        )
+
+
+def _transposed_shape(features: Tensor, kernel: Tensor, sizes: Tensor, **geometry: Any) -> Shape:
+    images = static.known_result_shape(sizes)
+    _check_features(features, images, kernel.shape, **geometry)
+    return images
+
+
+def _floats(first: Tensor, second: Tensor, *sizes: Tensor, **attrs: Any) -> DType:
+    return common_dtype([first, second], dtypes.FLOATS)
+
+
+# In numpy: a matrix product for each place in the window and each group.
+
+
+def _by_group(array: Array, groups: int) -> Array:
+    """From (..., channels) to (groups, rows, channels of a group)."""
+    rows = math.prod(array.shape[:-1])
+    return array.reshape(rows, groups, array.shape[-1] // groups).swapaxes(0, 1)
+
+
+def _pairs(
+    frame: Array, kernel: Array, strides: Dims, dilations: Dims
+) -> Iterator[tuple[Array, Array]]:
+    """For each place in the window, views of its pixels and of its weights."""
+    weights = (place for row in kernel for place in row)
+    return zip(sliding.taps(frame, kernel.shape[:2], strides, dilations), weights, strict=True)
+
+
+def _convolve(images: Array, kernel: Array, padding: Margins, **steps: Dims) -> Array:
+    groups = images.shape[3] // kernel.shape[2]
+    shape: Any = _features_shape(images.shape, kernel.shape, padding=padding, **steps)
+    features = np.zeros(shape, images.dtype)
+    grouped = _by_group(features, groups)
+    for pixels, weights in _pairs(sliding.framed(images, padding), kernel, **steps):
+        grouped += _by_group(pixels, groups) @ _by_group(weights, groups)
+    return features
+
+
+def _to_images(
+    features: Array, kernel: Array, shape: Dims, padding: Margins, **steps: Dims
+) -> Array:
+    groups = shape[3] // kernel.shape[2]
+    frame = sliding.framed(np.zeros(shape, features.dtype), padding)
+    for pixels, weights in _pairs(frame, kernel, **steps):
+        product = _by_group(features, groups) @ _by_group(weights, groups).swapaxes(1, 2)
+        pixels += product.swapaxes(0, 1).reshape(pixels.shape)
+    return sliding.unframed(frame, padding)
+
+
+def _to_kernel(
+    images: Array, features: Array, shape: Dims, padding: Margins, **steps: Dims
+) -> Array:
+    groups = images.shape[3] // shape[2]
+    kernel = np.empty(shape, images.dtype)
+    for pixels, weights in _pairs(sliding.framed(images, padding), kernel, **steps):
+        product = _by_group(pixels, groups).swapaxes(1, 2) @ _by_group(features, groups)
+        weights[...] = product.swapaxes(0, 1).reshape(weights.shape)
+    return kernel
+
+
+# What back ends see: the padding is in numbers, and no kernel is a plain matrix.
+
+convolve_p = Primitive(
+    "convolve",
+    shape=lambda images, kernel, **geometry: _features_shape(
+        images.shape, kernel.shape, **geometry
+    ),
+    compute=_convolve,
+    split=by_labels(lambda node: ([BY_IMAGE, _WHOLE], BY_IMAGE)),
+    linear=(0, 1),
+)
+convolve_to_images_p = Primitive(
+    "convolve_to_images",
+    shape=lambda *_, shape, **__: shape,
+    compute=_to_images,
+    split=by_labels(lambda node: ([BY_IMAGE, _WHOLE], BY_IMAGE)),
+    linear=(0, 1),
+)
+convolve_to_kernel_p = Primitive(
+    "convolve_to_kernel",
+    shape=lambda *_, shape, **__: shape,
+    compute=_to_kernel,
+    split=by_labels(lambda node: ([BY_IMAGE, BY_IMAGE], _WHOLE)),
+    linear=(0, 1),
+)
+
+
+def _geometry(node: Tensor, images: Dims, kernel: Dims) -> dict[str, Any] | None:
+    """The attributes with the padding in numbers, or ``None`` for a plain matrix product."""
+    padding = sliding.margins(images, kernel[:2], **node.attrs)
+    pointwise = kernel[:3] == (1, 1, images[3]) and node.attrs["strides"] == (1, 1)
+    return None if pointwise and padding == ((0, 0), (0, 0)) else node.attrs | {"padding": padding}
+
+
+def _matrix(x: Tensor) -> Tensor:
+    return merge_axes(x, 0, -1)
+
+
+def _lower_conv2d(node: Tensor) -> Tensor:
+    images, kernel = node.inputs
+    if geometry := _geometry(node, images.dims, kernel.dims):
+        return convolve_p(images, kernel, **geometry)
+    return matmul_p(images, _matrix(kernel))
+
+
+def _lower_transpose(node: Tensor) -> Tensor:
+    features, kernel, _ = node.inputs
+    if geometry := _geometry(node, node.dims, kernel.dims):
+        return convolve_to_images_p(features, kernel, shape=node.dims, **geometry)
+    return matmul_p(features, matrix_transpose(_matrix(kernel)))
+
+
+def _lower_kernel_gradient(node: Tensor) -> Tensor:
+    images, features, _ = node.inputs
+    if geometry := _geometry(node, images.dims, node.dims):
+        return convolve_to_kernel_p(images, features, shape=node.dims, **geometry)
+    product = matmul_p(matrix_transpose(_matrix(images)), _matrix(features))
+    return reshape_p(product, shape=node.dims)
+
+
+# What users' graphs hold.
+
+
+def _solve(wanted: str, node: Tensor, images: Tensor, kernel: Tensor, features: Tensor) -> Tensor:
+    """One of the three from the other two. Of the ``wanted`` one, only the shape is used."""
+    if wanted == "images":
+        return conv2d_transpose_p(features, kernel, static.shape(images), **node.attrs)
+    if wanted == "kernel":
+        return conv2d_kernel_gradient_p(images, features, static.shape(kernel), **node.attrs)
+    return conv2d_p(images, kernel, **node.attrs)
+
+
+def _gradient_rule(first: str, second: str, result: str) -> GradientRule:
+    def rule(g: Tensor, node: Tensor, position: int) -> Tensor:
+        roles = {first: node.inputs[0], second: node.inputs[1], result: g}
+        return _solve((first, second)[position], node, **roles)
+
+    return rule
+
+
+conv2d_p: Primitive = Primitive(
+    "conv2d",
+    shape=convolve_p.shape,
+    dtype=_floats,
+    gradient=_gradient_rule("images", "kernel", result="features"),
+    lower=_lower_conv2d,
+)
+conv2d_transpose_p: Primitive = Primitive(
+    "conv2d_transpose",
+    shape=_transposed_shape,
+    dtype=_floats,
+    gradient=_gradient_rule("features", "kernel", result="images"),
+    lower=_lower_transpose,
+    static_from=2,
+)
+conv2d_kernel_gradient_p: Primitive = Primitive(
+    "conv2d_kernel_gradient",
+    shape=lambda images, features, sizes, **_: static.known_sizes(sizes),
+    dtype=_floats,
+    gradient=_gradient_rule("images", "features", result="kernel"),
+    lower=_lower_kernel_gradient,
+    static_from=2,
+)
+
+
+def _attributes(strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
+    return {
+        "strides": sliding.as_pair("strides", strides),
+        "padding": sliding.as_padding(padding),
+        "dilations": sliding.as_pair("dilations", dilations),
+    }
+
+
+def conv2d(
+    input: Any,
+    filters: Any,
+    strides: Any,
+    padding: Any,
+    *,
+    dilations: Any = 1,
+    name: str | None = None,
+) -> Tensor:
+    """Slide (height, width, channels, filters) over (batch, height, width, channels), unflipped.
+
+    ``padding`` is "SAME", "VALID" or ``[[top, bottom], [left, right]]``. If the images have n times
+    the channels that the filters take, channels and filters form n separate groups.
+    """
+    attrs = _attributes(strides, padding, dilations)
+    return conv2d_p(*convert_together(input, filters), name=name, **attrs)
+
+
+def conv2d_transpose(
+    input: Any,
+    filters: Any,
+    output_shape: ShapeLike,
+    strides: Any,
+    padding: Any = "SAME",
+    *,
+    dilations: Any = 1,
+    name: str | None = None,
+) -> Tensor:
+    """The gradient of ``conv2d`` for images of ``output_shape``, given that of its result."""
+    attrs, sizes = _attributes(strides, padding, dilations), static.as_shape_tensor(output_shape)
+    return conv2d_transpose_p(*convert_together(input, filters), sizes, name=name, **attrs)
