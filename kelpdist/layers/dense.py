@@ -2,8 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from kelpdist import checks, ops
+from kelpdist.errors import ArgumentError
+from kelpdist.graph import dtypes
 from kelpdist.graph.shapes import Shape
+from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import Layer
 from kelpdist.nn import activations, initializers, regularizers
@@ -48,5 +53,37 @@ class Dense(Layer):
     def call(self, x: Tensor) -> Tensor:
         self.check_axes(x, at_least=1)
         self.check_input(x, (*x.sizes[:-1], self.kernel.dims[0]))
-        y = ops.matmul(self.floats(x), self.kernel)
+        y = ops.matmul(self.floats(x), self._connections())
         return self.activation(y + self.bias if self.use_bias else y)
+
+    def _connections(self) -> Tensor:
+        return self.kernel
+
+
+class MaskedDense(Dense):
+    """``Dense`` with only the connections at which ``mask``, of shape (inputs, units), is 1.
+
+    The mask is fixed, and no weight. The kernel's other entries start at 0 and get no gradient.
+    """
+
+    def __init__(self, units: int, mask: Any, *args: Any, **options: Any) -> None:
+        super().__init__(units, *args, **options)
+        given = dtypes.as_array(mask, dtypes.FLOAT64)
+        if not np.isin(given, (0, 1)).all():
+            raise ArgumentError(f"At {user_site()}: a mask may hold only zeros and ones.")
+        self.mask = connected = given == 1
+        initial = self.kernel_initializer
+        self.kernel_initializer = lambda shape, dtype: ops.where(
+            connected, ops.convert_to_tensor(initial(shape, dtype=dtype), dtype), 0
+        )
+
+    def build(self, input_shape: Shape) -> None:
+        if self.mask.shape != (wanted := (self.input_channels(input_shape), self.units)):
+            raise self.error(
+                f"needs a mask of shape {wanted} for inputs of shape {input_shape}, but its mask "
+                f"has the shape {self.mask.shape}."
+            )
+        super().build(input_shape)
+
+    def _connections(self) -> Tensor:
+        return ops.where(self.mask, self.kernel, 0)

@@ -54,7 +54,7 @@ class Layer:
         self.output_shape: Any = None  # That of the latest call.
         self._trainable = trainable
         self._made: list[Variable | Layer] = []
-        self._frozen: list[Variable] = []
+        self._frozen: dict[Variable, bool] = {}  # Whether each was trainable before.
         self._regularizers: list[tuple[Callable[[Tensor], Tensor], Variable]] = []
         self._added_losses: list[Tensor] = []
 
@@ -197,7 +197,8 @@ class Layer:
         for layer in [part for part in self._parts() if isinstance(part, Layer)]:
             layer._trainable = bool(trainable)
             while trainable and layer._frozen:
-                layer._frozen.pop().trainable = True
+                weight, weight_was_trainable = layer._frozen.popitem()
+                weight.trainable, weight.frozen = weight_was_trainable, False
         if not trainable:
             self._freeze()
 
@@ -206,9 +207,9 @@ class Layer:
         for layer in reversed([part for part in self._parts() if isinstance(part, Layer)]):
             if not layer._trainable:
                 own = (each for each in layer._children() if isinstance(each, Variable))
-                for weight in filter(lambda weight: weight.trainable, own):
-                    weight.trainable = False
-                    layer._frozen.append(weight)
+                for weight in filter(lambda weight: weight.trainable or not weight.frozen, own):
+                    layer._frozen[weight] = weight.trainable
+                    weight.trainable, weight.frozen = False, True
 
     def count_params(self) -> int:
         return sum(math.prod(weight.dims) for weight in self.weights)
@@ -242,15 +243,17 @@ class Layer:
         """``x`` in the type of this layer's weights, so that pixels can be fed as bytes."""
         return ops.cast(x, dtypes.FLOAT32 if self.dtype is None else self.dtype)
 
-    def check_input(self, x: Any, expected: Shape) -> None:
+    def check_tensor(self, x: Any) -> None:
         if not isinstance(x, Tensor):
             raise self.error(f"takes one tensor, but got a {type(x).__name__}.")
+
+    def check_input(self, x: Any, expected: Shape) -> None:
+        self.check_tensor(x)
         if not shapes.compatible(x.shape, expected):
             raise self.error(f"expects the shape {expected}, but got {x.shape}.")
 
     def check_axes(self, x: Any, at_least: int) -> None:
-        if not isinstance(x, Tensor):
-            raise self.error(f"takes one tensor, but got a {type(x).__name__}.")
+        self.check_tensor(x)
         if x.shape is None or x.ndim < at_least:
             raise self.error(f"needs an input of {at_least} or more axes, but got {x.shape}.")
 

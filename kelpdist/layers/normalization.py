@@ -5,10 +5,13 @@ from typing import Any
 
 from kelpdist import checks, ops
 from kelpdist.graph import shapes
+from kelpdist.graph.dtypes import FLOAT64
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.tensor import Tensor
+from kelpdist.layers import phase
 from kelpdist.layers.layer import Layer
 from kelpdist.nn import initializers, regularizers
+from kelpdist.ops.averages import is_learning, track_average
 
 
 class _Normalization(Layer):
@@ -67,3 +70,110 @@ class LayerNormalization(_Normalization):
         y = centered * ops.rsqrt(variance + self.epsilon)
         y = y * ops.expand_dims(self.gamma, others) if self.scale else y
         return y + ops.expand_dims(self.beta, others) if self.center else y
+
+
+class BatchNormalization(_Normalization):
+    """``gamma * (x - mean) / sqrt(variance + epsilon) + beta``, over all axes but ``axis``.
+
+    In training the statistics are those of the whole batch, over all ranks, and every run that
+    computes them also updates the moving averages. Otherwise, or if frozen, it uses the averages.
+    """
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        moving_mean_initializer: Any = "zeros",
+        moving_variance_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        **options: Any,
+    ) -> None:
+        initial, penalties = (
+            (beta_initializer, gamma_initializer),
+            (beta_regularizer, gamma_regularizer),
+        )
+        super().__init__(axis, epsilon, center, scale, *initial, *penalties, **options)
+        self.momentum = checks.fraction("momentum", momentum)
+        self.moving_mean_initializer = initializers.get(moving_mean_initializer)
+        self.moving_variance_initializer = initializers.get(moving_variance_initializer)
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self._learned = [vars(self)[name] for name in ("gamma", "beta") if name in vars(self)]
+        self.moving_mean = self.add_weight(
+            self._dims, self.moving_mean_initializer, trainable=False, name="moving_mean"
+        )
+        self.moving_variance = self.add_weight(
+            self._dims, self.moving_variance_initializer, trainable=False, name="moving_variance"
+        )
+
+    def call(self, x: Tensor, training: phase.Flag) -> Tensor:
+        _, others = self._own_and_other_axes(x)
+        x = self.floats(x)
+        mean, variance = (
+            ops.cast(self.moving_mean, FLOAT64),
+            ops.cast(self.moving_variance, FLOAT64),
+        )
+        if training is not False:
+            learning = is_learning(self.moving_mean, self._learned) & training
+            batch_mean, batch_variance = self._statistics(x, others, learning)
+            mean = ops.where(learning, batch_mean, mean)
+            variance = ops.where(learning, batch_variance, variance)
+
+        # The mean is taken off in two parts: as much as the type of x can hold, and the rest.
+        coarse = ops.stop_gradient(ops.cast(mean, x.dtype))
+        rest = ops.cast(mean - ops.cast(coarse, FLOAT64), x.dtype)
+        factor = ops.cast(ops.rsqrt(variance + self.epsilon), x.dtype)
+        factor = factor * self.gamma if self.scale else factor
+        offset = (self.beta if self.center else 0) - rest * factor
+        coarse, factor, offset = (ops.expand_dims(v, others) for v in (coarse, factor, offset))
+        return (x - coarse) * factor + offset
+
+    def _statistics(self, x: Tensor, axes: Dims, learning: Tensor) -> tuple[Tensor, Tensor]:
+        # Cut off here, a step that does not learn has no backward pass through the statistics.
+        x = ops.where(learning, x, ops.stop_gradient(x))
+        # Neither sum waits for the other, so one message carries both. In float32, the difference
+        # would lose every digit of a small variance around a large mean.
+        wide = ops.cast(x, FLOAT64)
+        mean = ops.reduce_mean(wide, axes)
+        variance = ops.maximum(ops.reduce_mean(ops.square(wide), axes) - ops.square(mean), 0)
+        when = learning & (ops.size(x, out_type="int64") > 0)
+        return (
+            track_average(mean, self.moving_mean, self.momentum, when),
+            track_average(variance, self.moving_variance, self.momentum, when),
+        )
+
+
+class LocalResponseNormalization(Layer):
+    """``x / (bias + alpha * sum(x²)) ** beta``, as in Krizhevsky et al. (2012).
+
+    The sum is over the channels within ``depth_radius``. Arguments are those of ``tf.nn.lrn``.
+    """
+
+    def __init__(
+        self,
+        depth_radius: int = 5,
+        bias: float = 1.0,
+        alpha: float = 1.0,
+        beta: float = 0.5,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.depth_radius = checks.whole_number("depth_radius", depth_radius, minimum=0)
+        self.bias, self.alpha = checks.positive("bias", bias), checks.non_negative("alpha", alpha)
+        self.beta = checks.non_negative("beta", beta)
+
+    def call(self, x: Tensor) -> Tensor:
+        self.check_axes(x, at_least=2)
+        x, channels = self.floats(x), self.input_channels(x.shape)
+        radius = min(self.depth_radius, channels - 1)
+        margin = ops.zeros_like(x[..., :radius])
+        squares = ops.concat([margin, ops.square(x), margin], -1)
+        total = ops.add_n([squares[..., at : at + channels] for at in range(2 * radius + 1)])
+        return x * ops.exp(-self.beta * ops.log(self.bias + self.alpha * total))

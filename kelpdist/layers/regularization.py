@@ -40,3 +40,28 @@ class GaussianNoise(Layer):
             return ops.random_normal(ops.shape(x), x, self.stddev, x.dtype, self.seed)
 
         return phase.choose(training, noisy, x)
+
+
+class StochasticDepth(Layer):
+    """``shortcut + residual`` from a list of the two, as in Huang et al. (2016).
+
+    A training step leaves the residual out for the whole batch, with probability ``rate``.
+    Outside training it is scaled by ``1 - rate``.
+    """
+
+    def __init__(self, rate: float = 0.5, seed: int | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.rate, self.seed = checks.fraction("rate", rate), seed
+
+    def call(self, inputs: Any, training: phase.Flag) -> Tensor:
+        if not isinstance(inputs, (list, tuple)) or len(inputs) != 2:
+            raise self.error(f"takes the list [shortcut, residual], but got {inputs!r}.")
+        shortcut, residual = inputs
+        self.check_tensor(shortcut)
+        self.check_input(residual, shortcut.sizes)
+        residual = ops.ensure_same_shape(residual, shortcut)
+
+        def all_or_nothing() -> Tensor:
+            return ops.where(ops.random_uniform([], seed=self.seed) >= self.rate, residual, 0)
+
+        return shortcut + phase.choose(training, all_or_nothing, residual * (1 - self.rate))

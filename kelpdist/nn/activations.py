@@ -6,6 +6,7 @@ from typing import Any
 
 from kelpdist import checks, ops
 from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.shapes import Axes
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import sigmoid, softplus, tanh
 
@@ -95,7 +96,7 @@ def softsign(x: Any) -> Tensor:
     return x / (1 + abs(x))
 
 
-def below_maximum(logits: Any, axis: int = -1) -> Tensor:
+def below_maximum(logits: Any, axis: Axes = -1) -> Tensor:
     """Logits shifted so that the largest is 0: the same softmax, with no overflow."""
     logits = ops.convert_to_tensor(logits)
     return logits - ops.stop_gradient(ops.reduce_max(logits, axis, keepdims=True))
@@ -110,13 +111,13 @@ softmax_p = Primitive(
 )
 
 
-def softmax(x: Any, axis: int = -1) -> Tensor:
+def softmax(x: Any, axis: Axes = -1) -> Tensor:
     x = ops.convert_to_tensor(x)
     weights = ops.exp(below_maximum(x, axis))
     return softmax_p(weights / ops.reduce_sum(weights, axis, keepdims=True), x, axis=axis)
 
 
-def log_softmax(x: Any, axis: int = -1) -> Tensor:
+def log_softmax(x: Any, axis: Axes = -1) -> Tensor:
     shifted = below_maximum(x, axis)
     return shifted - ops.log(ops.reduce_sum(ops.exp(shifted), axis, keepdims=True))
 

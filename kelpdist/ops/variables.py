@@ -37,7 +37,7 @@ class Variable(Tensor):
     either. Under mpirun, every rank takes rank 0's value at the next run that uses the variable.
     """
 
-    __slots__ = ("_initial", "_storage", "replica_id", "trainable")
+    __slots__ = ("_initial", "_storage", "frozen", "replica_id", "trainable")
 
     def __init__(
         self,
@@ -58,6 +58,7 @@ class Variable(Tensor):
         )
         self.shape = shapes.ShapeList(self.sizes)
         self.trainable = trainable
+        self.frozen = False  # Set by a frozen layer, on weights that were never trainable too.
         # The number by which all ranks know this variable, or 0 while its value may differ
         # from rank 0's.
         self.replica_id = 0

@@ -14,10 +14,12 @@ from kelpdist.graph.graph import Graph
 from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
+from kelpdist.ops.averages import in_call_order, is_learning_p, learning_now
 from kelpdist.ops.effects import NO_ARRAY, report_p
 from kelpdist.ops.sources import placeholder_p
 from kelpdist.ops.variables import Variable, assign_p, initialize_p
 from kelpdist.runtime import feeds
+from kelpdist.runtime.averages import with_averages
 
 
 class Slot(NamedTuple):
@@ -49,6 +51,8 @@ class Request:
         self.variables = [node for node in inner if isinstance(node, Variable)]
         # Replaced by rank 0's where the ranks' constants differ.
         self.constants: dict[Tensor, Array] = {n: n.attrs["value"] for n in inner if is_constant(n)}
+        self.constants |= {n: learning_now(n.inputs) for n in inner if n.primitive is is_learning_p}
+        self._tracked = in_call_order(inner)
         results = [array for fetch in self.fetches for array in _arrays_of(fetch)]
         self.only_arrays = results == self.fetches
         self._computation = Computation(results, _updates(inner, fed))
@@ -60,7 +64,8 @@ class Request:
             shapes[slot.target] = value.shape
             if slot.static:
                 known[slot.target] = feeds.whole(slot.target, value).copy()
-        return simplify(bind(self._computation, shapes, known))
+        step = simplify(bind(self._computation, shapes, known))
+        return with_averages(step, self._tracked, shapes) if self._tracked else step
 
     def deliver(self, arrays: Sequence[Any]) -> list[Any]:
         """The value of each fetch, from the arrays that the step returned."""
@@ -77,6 +82,7 @@ class Request:
         number = {node: at for at, node in enumerate(self._nodes)}
         fed = {slot.target for slot in self.slots}
         hasher = xxhash.xxh3_64(repr([number[fetch] for fetch in self.fetches]).encode())
+        hasher.update(repr([number[call] for call in self._tracked]).encode())
         for node in self._nodes:
             is_leaf = node in fed or node.primitive is initialize_p
             operands = None if is_leaf else [number[operand] for operand in node.inputs]

@@ -1,3 +1,5 @@
+import numpy as np
+
 from kelpdist import layers
 from tests.support.layer_table import LayerRow
 from tests.support.op_table import batch
@@ -6,6 +8,8 @@ from tests.support.op_table import batch
 def linear(torch, w, x):
     return torch.nn.functional.linear(x, w[0].T, *w[1:])
 
+
+MASK = np.tri(4, 3)
 
 ROWS = [
     LayerRow("dense", lambda: layers.Dense(3), linear, batch(5)),
@@ -39,4 +43,47 @@ ROWS = [
     LayerRow("add", layers.Add, lambda _, w, a, b, c: a + b + c, batch(3), batch(3), batch(1)),
     LayerRow("multiply", layers.Multiply, lambda _, w, a, b: a * b[:, None], batch(7, 3), batch(3)),
     LayerRow("maximum", layers.Maximum, lambda _, w, a, b: a.maximum(b), batch(3), batch(3)),
+    LayerRow(
+        "masked dense",
+        lambda: layers.MaskedDense(3, MASK, "tanh"),
+        lambda torch, w, x: linear(torch, [w[0] * torch.tensor(MASK), w[1]], x).tanh(),
+        batch(4),
+    ),
+    LayerRow("stochastic depth", lambda: layers.StochasticDepth(0.3), None, batch(3), batch(3)),
+    LayerRow(
+        "idle stochastic depth",
+        lambda: layers.StochasticDepth(0.3),
+        lambda _, w, shortcut, residual: shortcut + 0.7 * residual,
+        batch(3),
+        batch(3),
+        training=False,
+    ),
+    LayerRow(
+        "relu",
+        lambda: layers.ReLU(1.5, 0.1),
+        lambda torch, w, x: torch.nn.functional.leaky_relu(x, 0.1).clamp(max=1.5),
+        batch(5),
+    ),
+    LayerRow(
+        "leaky relu",
+        layers.LeakyReLU,
+        lambda torch, w, x: torch.nn.functional.leaky_relu(x, 0.3),
+        batch(5),
+    ),
+    LayerRow(
+        "elu",
+        lambda: layers.ELU(0.7),
+        lambda torch, w, x: torch.nn.functional.elu(x, 0.7),
+        batch(5),
+    ),
+    LayerRow("softmax", lambda: layers.Softmax(1), lambda _, w, x: x.softmax(1), batch(3, 2)),
+    LayerRow(
+        "masked softmax",
+        layers.Softmax,
+        lambda _, w, x, mask: x.masked_fill(~mask, -1e300).softmax(-1) * mask,
+        batch(4, 3),
+        batch(4, 3, dtype="bool"),
+        call=lambda layer, x, mask: layer(x, mask=mask),
+    ),
+    LayerRow("swish", layers.Swish, lambda _, w, x: x * (w[0] * x).sigmoid(), batch(5)),
 ]
