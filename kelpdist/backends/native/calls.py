@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from kelpdist.backends.host import HostMemory
+from kelpdist.backends.native import spatial
 from kelpdist.backends.native.blas import find_gemm
 from kelpdist.backends.native.launch import Launch, address, c_type, template
 from kelpdist.compiler.plan import Call
@@ -102,4 +103,11 @@ _LAUNCHERS: dict[str, Callable[[Call, list[int]], Launch | None]] = {
     "scatter_add": _lookup,
     "pick": _pick,
     "checked_labels": _checked_labels,
+    "convolve": spatial.convolution,
+    "convolve_to_images": spatial.convolution,
+    "convolve_to_kernel": spatial.convolution,
+    "max_pool": spatial.pooling,
+    "max_unpool": spatial.pooling,
+    "avg_pool": spatial.pooling,
+    "spread": spatial.pooling,
 }

@@ -1,0 +1,58 @@
+"""Launches the kernels for convolution and pooling."""
+
+import math
+
+from kelpdist.backends.native.blas import find_gemm
+from kelpdist.backends.native.launch import Launch, c_type, kernel_file, template
+from kelpdist.compiler.plan import Call
+
+# A block of patches shares the second-level cache with BLAS's packed copies, and is on the stack.
+_BLOCK_BYTES = 256 * 1024
+_MAX_WEIGHTS = 256
+_MAX_WINDOWS = 1024
+# Fewer neighbours in memory than this do not fill a vector.
+_SHORT_RUN = 8
+
+# Where the images, the kernel and the features are among a call's operands and its result.
+_ROLES = {"convolve": (0, 1, 2), "convolve_to_images": (2, 1, 0), "convolve_to_kernel": (0, 2, 1)}
+
+
+def _even_part(total: int, limit: int) -> int:
+    """The length that cuts ``total`` into the fewest, nearly equal parts within ``limit``."""
+    return math.ceil(total / math.ceil(total / limit))
+
+
+def convolution(step: Call, addresses: list[int]) -> Launch | None:
+    dtype, attrs = step.node.dtype, step.node.attrs
+    roles, views = _ROLES[step.node.primitive.name], [*step.inputs, *step.outputs]
+    images, kernel, features = (views[at].shape for at in roles)
+    groups, header = images[3] // kernel[2], kernel_file("convolution.h")
+    arrays = [*(addresses[at] for at in roles), roles.index(2)]
+    sizes = [*images, *features[1:], groups, *kernel[:2], *attrs["strides"], *attrs["dilations"]]
+    sizes += [before for before, _ in attrs["padding"]]
+    if images[3] == features[3] == groups > 1:
+        return Launch(header + template("depthwise", T=c_type(dtype)), [*arrays, *sizes])
+    if (gemm := find_gemm(dtype)) is None:
+        return None
+
+    # A run: successive weights of a filter that meet successive elements of an image.
+    run = kernel[2] * (kernel[1] if groups == 1 and attrs["dilations"][1] == 1 else 1)
+    if run > _MAX_WEIGHTS:
+        weights = _even_part(run, _MAX_WEIGHTS)
+    else:
+        weights = run * _even_part(math.prod(kernel[:3]) // run, _MAX_WEIGHTS // run)
+    windows = min(_BLOCK_BYTES // dtype.itemsize // weights, _MAX_WINDOWS) // 16 * 16
+    blocking = [gemm.address, windows, weights, run, run < _SHORT_RUN]
+    macros = {"T": c_type(dtype), "BLAS_INT": gemm.integer, "BLOCK_BYTES": str(_BLOCK_BYTES)}
+    return Launch(header + template("convolution", **macros), [*arrays, *blocking, *sizes])
+
+
+def pooling(step: Call, addresses: list[int]) -> Launch:
+    name, attrs = step.node.primitive.name, step.node.attrs
+    back, maxima = name in ("max_unpool", "spread"), name in ("max_pool", "max_unpool")
+    views, pooled = [*step.inputs, *step.outputs], -2 if back else -1
+    arguments = [addresses[0], addresses[-1], addresses[pooled]]
+    arguments += [*views[-1 if back else 0].shape, *views[pooled].shape[1:3], *attrs["window"]]
+    arguments += [*attrs["strides"], *(before for before, _ in attrs["padding"])]
+    macros = {"T": c_type(step.node.dtype), "MAXIMA": f"{maxima:d}", "BACK": f"{back:d}"}
+    return Launch(template("pooling", **macros), arguments)
