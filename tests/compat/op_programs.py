@@ -36,6 +36,15 @@ def one_hot(tf):
     return tf.one_hot(CLASSES, 3)
 
 
+def picture(tf, x):
+    """Two images of 5 by 4 pixels and 2 channels, some of whose pixels are equal."""
+    return tf.reshape(tf.gather(tf.reshape(x, [-1]), np.arange(80) ** 2 // 7 % 12), [2, 5, 4, 2])
+
+
+def kernel(*shape):
+    return np.sin(np.arange(np.prod(shape), dtype="float32")).reshape(shape)
+
+
 CASES = {
     "unary": lambda tf, x: [getattr(tf, name)(x) for name in UNARY],
     "unary_on_fractions": lambda tf, x: [
@@ -182,6 +191,25 @@ CASES = {
         tf.nn.softmax_cross_entropy_with_logits_v2(tf.nn.softmax(-x), x),
         tf.nn.sparse_softmax_cross_entropy_with_logits(labels=CLASSES, logits=x),
         tf.nn.sigmoid_cross_entropy_with_logits(labels=one_hot(tf), logits=x),
+    ],
+    "convolution": lambda tf, x: [
+        tf.nn.conv2d(p := picture(tf, x), kernel(2, 3, 2, 1), [1, 2, 2, 1], "SAME"),
+        tf.nn.conv2d(p, filters=kernel(2, 2, 2, 1), strides=1, padding="VALID", dilations=2),
+        tf.nn.conv2d(p, kernel(3, 3, 2, 1), [2, 3], [[0, 0], [2, 0], [1, 1], [0, 0]]),
+        tf.nn.conv2d(kernel(1, 3, 3, 2), tf.reshape(x, [3, 1, 2, 2]), [1, 1, 1, 1], "SAME"),
+        tf.nn.conv2d_transpose(p[:1, :2, :2], kernel(3, 2, 1, 2), [1, 4, 3, 1], [1, 2, 2, 1]),
+        tf.nn.conv2d_transpose(p[:1, :2, :1], kernel(2, 2, 1, 2), [1, 5, 2, 1], 2, "VALID"),
+        tf.nn.conv1d(p[0], kernel(3, 2, 1), 2, "SAME"),
+        tf.nn.conv1d(input=p[1], filters=kernel(2, 2, 1), padding="VALID", dilations=[1, 2, 1]),
+    ],
+    "pooling": lambda tf, x: [
+        pool(picture(tf, x), *geometry)
+        for pool in (tf.nn.max_pool, tf.nn.avg_pool)
+        for geometry in (([1, 3, 3, 1], [1, 2, 2, 1], "SAME"), (2, [2, 3], "VALID"))
+    ],
+    "pad": lambda tf, x: [
+        tf.pad(x, tf.constant([[1, 0], [0, 2]]), constant_values=3),
+        *(tf.pad(x, [[0, 1], [2, 1]], mode) for mode in ("CONSTANT", "reflect", "SYMMETRIC")),
     ],
     "gradients": lambda tf, x: [
         *tf.gradients(x * x, x, X),

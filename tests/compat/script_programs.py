@@ -76,6 +76,34 @@ def perceptron(tf, keep=1.0, **session_options):
         return [np.array(losses), tf.train.global_step(sess, step), *trained]
 
 
+def deep_mnist(tf, **session_options):
+    """The network of "Deep MNIST for Experts", narrower and with fixed initial weights."""
+    images, labels = data(12, 784, 10)
+    x, y_ = tf.placeholder(tf.float32, [None, 784]), tf.placeholder(tf.float32, [None, 10])
+    keep_prob = tf.placeholder(tf.float32)
+
+    def variables(*shape):
+        return tf.Variable(0.4 * weights(*shape)), tf.Variable(tf.constant(0.1, shape=shape[-1:]))
+
+    def convolve_and_pool(h, W, b):
+        h = tf.nn.relu(tf.nn.conv2d(h, W, strides=[1, 1, 1, 1], padding="SAME") + b)
+        return tf.nn.max_pool(h, ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="SAME")
+
+    W_conv1, b_conv1 = variables(5, 5, 1, 2)
+    h_pool1 = convolve_and_pool(tf.reshape(x, [-1, 28, 28, 1]), W_conv1, b_conv1)
+    h_pool2 = convolve_and_pool(h_pool1, *variables(5, 5, 2, 4))
+    (W_fc1, b_fc1), (W_fc2, b_fc2) = variables(7 * 7 * 4, 16), variables(16, 10)
+    h_fc1 = tf.nn.relu(tf.matmul(tf.reshape(h_pool2, [-1, 7 * 7 * 4]), W_fc1) + b_fc1)
+    y_conv = tf.matmul(tf.nn.dropout(h_fc1, keep_prob), W_fc2) + b_fc2
+    loss = tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(labels=y_, logits=y_conv))
+    train_step = tf.train.AdamOptimizer(1e-3).minimize(loss)
+    with tf.Session(**session_options) as sess:
+        sess.run(tf.global_variables_initializer())
+        feeds = {x: images, y_: np.eye(10)[labels], keep_prob: 1.0}
+        losses = [sess.run([train_step, loss], feeds)[1] for _ in range(5)]
+        return [np.array(losses), *sess.run([y_conv, W_conv1, b_conv1], feeds)]
+
+
 def ten_steps(make_optimizer, tf, **session_options):
     """A table that is looked up, clipping, a decaying rate, and gradients near Adam's epsilon."""
     ids, target = tf.placeholder(tf.int32, [None]), tf.placeholder(tf.float32, [None, 2])
@@ -102,11 +130,56 @@ OPTIMIZERS = {
     "momentum": lambda train, rate: train.MomentumOptimizer(rate, 0.9),
     "nesterov": lambda train, rate: train.MomentumOptimizer(rate, 0.8, use_nesterov=True),
     "adam": lambda train, rate: train.AdamOptimizer(rate),
+    "adagrad": lambda train, rate: train.AdagradOptimizer(rate),
+    "adadelta": lambda train, rate: train.AdadeltaOptimizer(10 * rate, 0.9, 1e-3),
+    "rmsprop": lambda train, rate: train.RMSPropOptimizer(rate),
+    "centered_rmsprop": lambda train, rate: train.RMSPropOptimizer(rate, 0.8, 0.5, 0.01, False, True),
 }
+
+
+def schedules(tf, **session_options):
+    step = tf.placeholder(tf.int64, [])
+    rates = [
+        tf.train.piecewise_constant(step, [2, 5], [1.0, 0.5, 0.1]),
+        tf.train.polynomial_decay(0.1, step, 6),
+        tf.train.polynomial_decay(tf.constant(0.1, tf.float64), step, 3, 0.01, 2.0, cycle=True),
+        tf.train.cosine_decay(0.1, step, 6, alpha=0.2),
+    ]
+    with tf.Session(**session_options) as sess:
+        by_step = [sess.run(rates, {step: number}) for number in range(9)]
+    return [np.array(column) for column in zip(*by_step, strict=True)]
+
+
+def custom_gradients(tf, **session_options):
+    """Gradients that are not the true ones, for two inputs, two outputs and two variables."""
+    x, y = tf.placeholder(tf.float32, [None, 3]), tf.placeholder(tf.float32, [None, 3])
+    w, b = tf.Variable(weights(3), name="w"), tf.Variable(-weights(3), name="b")
+
+    @tf.custom_gradient
+    def mix(x, y):
+        product = x * y * w
+
+        def gradient(first, second, variables=None):
+            both = tf.clip_by_value(first + second, -0.5, 0.5)
+            own = [tf.reduce_sum(both * x, 0), tf.reduce_sum(first * product, 0)]
+            return (both * y, second), own
+
+        return (product, x - y + b), gradient
+
+    first, second = mix(x, y)
+    losses = tf.reduce_sum(tf.sin(first) + first * second), tf.reduce_sum(tf.square(first))
+    found = [g for loss in losses for g in tf.gradients(loss, [x, y, w, b])]
+    with tf.Session(**session_options) as sess:
+        sess.run(tf.global_variables_initializer())
+        return sess.run([first, second, *found], {x: data(7, 3, 2)[0], y: weights(7, 3)})
+
 
 SCRIPTS = {
     "linear_regression": linear_regression,
     "logistic_regression": logistic_regression,
     "perceptron": perceptron,
+    "schedules": schedules,
+    "custom_gradients": custom_gradients,
+    "deep_mnist": deep_mnist,
     **{name: functools.partial(ten_steps, make) for name, make in OPTIMIZERS.items()},
 }

@@ -47,6 +47,8 @@ REFUSED = {
     "tensor as beta1": lambda x: tf.train.AdamOptimizer(beta1=tf.placeholder(tf.float32)),
     "matrix norm ord=2": lambda x: tf.norm(x, 2, (0, 1)),
     "output_type": lambda x: tf.matmul(x, x, output_type=tf.float64),
+    "NCHW": lambda x: tf.nn.max_pool(x, 2, 2, "SAME", "NCHW"),
+    "tensor as paddings": lambda x: tf.pad(x, tf.ones([2, 2], tf.int32) + tf.rank(x)),
     "shards": lambda x: tf.nn.embedding_lookup([x, x], [0]),
     "the target": lambda x: tf.Session("another machine"),
     "run_metadata": lambda x: tf.Session().run(x, run_metadata=object()),
@@ -62,6 +64,7 @@ def test_an_argument_that_would_change_the_result_is_refused(cause):
 MISTAKES = {
     "one of axis and reduction_indices": lambda x: tf.reduce_sum(x, 0, reduction_indices=1),
     "one of keep_prob and rate": lambda x: tf.nn.dropout(x, 0.5, rate=0.5),
+    "filters is missing": lambda x: tf.nn.conv2d(x, strides=1, padding="SAME"),
     "needs keep_prob or rate": lambda x: tf.nn.dropout(x),
     "keep_prob must be above 0": lambda x: tf.nn.dropout(x, 0),
     "does not fit the shape": lambda x: tf.constant([1, 2, 3], shape=[2]),

@@ -16,6 +16,7 @@ from kelpdist.compat.v1._arrays import (
     gather,
     ones,
     ones_like,
+    pad,
     placeholder,
     range,
     rank,
@@ -160,6 +161,7 @@ from kelpdist.ops import (
     stop_gradient,
     tile,
 )
+from kelpdist.ops.custom import custom_gradient
 
 bool = _as_dtype("bool")
 float32 = _as_dtype("float32")
@@ -195,9 +197,9 @@ __all__ = [
     "add_to_collections", "argmax", "argmin", "asin", "asinh", "assign", "assign_add", "assign_sub",
     "atan", "atanh", "bool", "broadcast_to", "cast", "ceil", "clip_by_global_norm", "clip_by_norm",
     "clip_by_value", "concat", "constant", "constant_initializer", "contrib", "convert_to_tensor",
-    "cos", "cosh", "device", "disable_eager_execution", "disable_v2_behavior", "div", "divide",
-    "double", "ensure_shape", "equal", "erf", "exp", "expand_dims", "expm1", "eye", "fill",
-    "float32", "float64", "floor", "floordiv", "floormod", "gather", "get_collection",
+    "cos", "cosh", "custom_gradient", "device", "disable_eager_execution", "disable_v2_behavior",
+    "div", "divide", "double", "ensure_shape", "equal", "erf", "exp", "expand_dims", "expm1", "eye",
+    "fill", "float32", "float64", "floor", "floordiv", "floormod", "gather", "get_collection",
     "get_collection_ref", "get_default_graph", "get_default_session", "get_variable",
     "get_variable_scope", "global_norm", "global_variables", "global_variables_initializer",
     "glorot_normal_initializer", "glorot_uniform_initializer", "gradients", "greater",
@@ -207,7 +209,7 @@ __all__ = [
     "logical_not", "logical_or", "logical_xor", "math", "matmul", "matrix_determinant",
     "matrix_inverse", "matrix_transpose", "maximum", "minimum", "mod", "multiply", "name_scope",
     "negative", "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones",
-    "ones_initializer", "ones_like", "orthogonal_initializer", "placeholder",
+    "ones_initializer", "ones_like", "orthogonal_initializer", "pad", "placeholder",
     "placeholder_with_default", "pow", "random", "random_normal", "random_normal_initializer",
     "random_uniform", "random_uniform_initializer", "range", "rank", "reciprocal", "reduce_all",
     "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",

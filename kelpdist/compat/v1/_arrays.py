@@ -149,6 +149,16 @@ def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
     return ops.reverse(tensor, known("axis", axis), name)
 
 
+def pad(
+    tensor: Any,
+    paddings: Any,
+    mode: str = "CONSTANT",
+    name: str | None = None,
+    constant_values: Any = 0,
+) -> Tensor:
+    return ops.pad(tensor, known("paddings", paddings), mode, name or "Pad", constant_values)
+
+
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
     if isinstance(values, int) and isinstance(axis, (list, tuple)):
         raise ArgumentError(f"At {user_site()}: since TensorFlow 1.0 it is concat(values, axis).")

@@ -5,6 +5,7 @@ from typing import Any
 from kelpdist import checks, ops
 from kelpdist.compat.v1._arguments import as_seed, either, known, missing_names, unsupported
 from kelpdist.compat.v1._gradients import clip_by_norm
+from kelpdist.compat.v1._spatial import avg_pool, conv1d, conv2d, conv2d_transpose, max_pool
 from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import shapes
 from kelpdist.graph.sites import user_site
@@ -16,11 +17,12 @@ from kelpdist.ops.gathering import as_positions
 
 # fmt: off
 __all__ = [
-    "batch_normalization", "bias_add", "dropout", "elu", "embedding_lookup", "l2_loss",
-    "l2_normalize", "leaky_relu", "log_softmax", "moments", "relu", "relu6", "selu", "sigmoid",
-    "sigmoid_cross_entropy_with_logits", "softmax", "softmax_cross_entropy_with_logits",
-    "softmax_cross_entropy_with_logits_v2", "softplus", "softsign",
-    "sparse_softmax_cross_entropy_with_logits", "swish", "tanh", "xw_plus_b",
+    "avg_pool", "batch_normalization", "bias_add", "conv1d", "conv2d", "conv2d_transpose",
+    "dropout", "elu", "embedding_lookup", "l2_loss", "l2_normalize", "leaky_relu", "log_softmax",
+    "max_pool", "moments", "relu", "relu6", "selu", "sigmoid", "sigmoid_cross_entropy_with_logits",
+    "softmax", "softmax_cross_entropy_with_logits", "softmax_cross_entropy_with_logits_v2",
+    "softplus", "softsign", "sparse_softmax_cross_entropy_with_logits", "swish", "tanh",
+    "xw_plus_b",
 ]
 # fmt: on
 __getattr__ = missing_names(__name__)

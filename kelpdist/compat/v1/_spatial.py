@@ -1,0 +1,121 @@
+"""The convolutions and pools of ``tf.nn``. Channels come last."""
+
+from typing import Any
+
+import numpy as np
+
+from kelpdist import checks, ops
+from kelpdist.compat.v1._arguments import either, known, unsupported
+from kelpdist.errors import ArgumentError
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import Tensor
+
+
+def conv2d(
+    input: Any,
+    filter: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    use_cudnn_on_gpu: bool = True,
+    data_format: str = "NHWC",
+    dilations: Any = [1, 1, 1, 1],  # noqa: B006
+    name: str | None = None,
+    filters: Any = None,
+) -> Tensor:
+    _channels_last(data_format)
+    kernel = _required(filters=filters, filter=filter)
+    return ops.conv2d(
+        input, kernel, _step(strides), padding, dilations=_step(dilations), name=name or "Conv2D"
+    )
+
+
+def conv2d_transpose(
+    value: Any = None,
+    filter: Any = None,
+    output_shape: Any = None,
+    strides: Any = None,
+    padding: Any = "SAME",
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+    filters: Any = None,
+    dilations: Any = None,
+) -> Tensor:
+    _channels_last(data_format)
+    x, kernel = _required(input=input, value=value), _required(filters=filters, filter=filter)
+    shape = _required(output_shape=output_shape)
+    return ops.conv2d_transpose(
+        x, kernel, shape, _step(strides), padding, dilations=_step(dilations), name=name
+    )
+
+
+def conv1d(
+    value: Any = None,
+    filters: Any = None,
+    stride: Any = None,
+    padding: Any = None,
+    use_cudnn_on_gpu: bool | None = None,
+    data_format: str | None = None,
+    name: str | None = None,
+    input: Any = None,
+    dilations: Any = None,
+) -> Tensor:
+    _channels_last(data_format)
+    x, kernel = ops.convert_together(
+        _required(input=input, value=value), _required(filters=filters)
+    )
+    x, kernel = (ops.ensure_shape(each, [None] * 3) for each in (x, kernel))
+    images, kernel = ops.expand_dims(x, 1), ops.expand_dims(kernel, 0)
+    strides, dilations = _along_width("stride", stride), _along_width("dilations", dilations)
+    return ops.squeeze(ops.conv2d(images, kernel, strides, padding, dilations=dilations), 1, name)
+
+
+def max_pool(
+    value: Any,
+    ksize: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+) -> Tensor:
+    _channels_last(data_format)
+    x = _required(input=input, value=value)
+    return ops.max_pool(x, ksize, _step(strides), padding, name=name or "MaxPool")
+
+
+def avg_pool(
+    value: Any,
+    ksize: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+) -> Tensor:
+    _channels_last(data_format)
+    x = _required(input=input, value=value)
+    return ops.avg_pool(x, ksize, _step(strides), padding, name=name or "AvgPool")
+
+
+def _channels_last(data_format: str | None) -> None:
+    if data_format in ("NCHW", "NCW"):
+        raise unsupported(f"data_format={data_format!r}", "Move the channels last with transpose.")
+    checks.among("data_format", data_format or "NHWC", ("NHWC", "NWC"))
+
+
+def _required(**spellings: Any) -> Any:
+    if (value := either(**spellings)) is None:
+        raise ArgumentError(f"At {user_site()}: the argument {next(iter(spellings))} is missing.")
+    return value
+
+
+def _step(given: Any) -> Any:
+    return 1 if given is None else known("a stride or dilation", given)
+
+
+def _along_width(name: str, given: Any) -> tuple[int, Any]:
+    match np.ravel(_step(given)).tolist():
+        case [step] | [1, step, 1]:
+            return 1, step
+    raise ArgumentError(f"At {user_site()}: {name} must be n or [1, n, 1], got {given!r}.")
