@@ -132,7 +132,7 @@ avg_unpool_p: Primitive = Primitive(
     ),
     static_from=1,
 )
-spread_p = Primitive(
+spread_p: Primitive = Primitive(
     "spread",
     shape=lambda pooled, shape, **_: shape,
     compute=_spread,

@@ -149,7 +149,7 @@ def test_a_training_step_computes_no_needless_convolution():
     x = kd.placeholder("float32", [None, 6, 6, 1])
     y = layers.Conv2D(2, 1)(layers.Conv2D(3, 3)(layers.Conv2D(4, 3)(x)))
     step = kd.optimizers.SGD().minimize(kd.reduce_mean(y * y))
-    plan = plans.plan_of(step, {x: np.ones((4, 6, 6, 1))}, size=2)
+    plan = plans.plan_of([step], {x: np.ones((4, 6, 6, 1))}, size=2)
     names = ("convolve", "convolve_to_kernel", "convolve_to_images", "matmul")
     assert [len(plans.calls_of(plan, name)) for name in names] == [2, 2, 1, 3]
     assert plans.exchanges_of(plan) == ["sum"]
