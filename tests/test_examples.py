@@ -15,7 +15,20 @@ EXAMPLES = {
         lambda *costs: costs[1] < costs[0],
     ),
     "batch_samplers.py": ([], r"test accuracy ([\d.]+)", lambda *scores: min(scores[:5]) > 0.85),
+    "branching.py": ([], r"test accuracy ([\d.]+)", lambda score: score > 0.85),
+    "cnn.py": (["--epochs", "1", "--width", "4"], r"accuracy ([\d.]+)", lambda score: score > 0.75),
+    "conv1d_signal.py": (
+        ["--epochs", "2"],
+        r"squared error ([\d.]+)",
+        lambda naive, network: network < naive / 5,
+    ),
+    "unet.py": (
+        ["--epochs", "1", "--pictures", "768"],
+        r"over union ([\d.]+)",
+        lambda *overlaps: min(overlaps) > 0.6,
+    ),
     "linear_tensorboard.py": ([], r"det A = ([\d.]+)", lambda *dets: abs(dets[-1] - 8) < 0.01),
+    "xor.py": ([], r"accuracy ([\d.]+)", lambda *scores: scores == (1, 1, 1)),
 }
 
 
