@@ -29,14 +29,12 @@ class Workload:
     matrix_flops: int = 0  # Of one step. With none, there is no floor.
     summed_loss: bool = False  # Whether the loss is a sum over the rows, and not their mean.
     one_process: bool = False
+    dropout: float = 0.0  # Its rate. It is left out while losses are compared.
 
     def weights(self) -> list[Array]:
         """Glorot's uniform values, for biases too: zeros would hide one that is left out."""
         random = np.random.default_rng(0)
-        return [
-            (2 * _uniform(random, *shape) - 1) * math.sqrt(6 / (shape[0] + shape[-1]))
-            for shape in self.shapes
-        ]
+        return [(2 * _uniform(random, *shape) - 1) * _glorot(shape) for shape in self.shapes]
 
     def batches(self) -> list[Batch]:
         random = np.random.default_rng(1)
@@ -74,11 +72,33 @@ def mlp(scale: float, batch_size: int | None) -> Workload:
     return Workload("mlp", rows, shapes, draw, "adam", 0.0001, flops)
 
 
-WORKLOADS = {define.__name__: define for define in (tiny, autoencoder, mlp)}
+def cnn(scale: float, batch_size: int | None) -> Workload:
+    """Twice a 5x5 "same" convolution, ReLU and 2x2 max pooling; then dense, dropout and dense."""
+    rows, first, second = batch_size or 128, _scaled(32, scale), _scaled(64, scale)
+    widths = [7 * 7 * second, _scaled(1024, scale), 10]
+
+    def draw(random: Random) -> Batch:
+        return _uniform(random, rows, 28, 28, 1), random.integers(10, size=rows)
+
+    shapes = [(5, 5, 1, first), (first,), (5, 5, first, second), (second,), *_dense_shapes(widths)]
+    # A weight is used once for each pixel of its layer. The images need no gradient.
+    products = [
+        2 * rows * n * math.prod(w) for n, w in zip((784, 196, 1, 1), shapes[::2], strict=True)
+    ]
+    flops = 3 * sum(products) - products[0]
+    return Workload("cnn", rows, shapes, draw, "adam", 0.0001, flops, dropout=0.5)
+
+
+WORKLOADS = {define.__name__: define for define in (tiny, autoencoder, mlp, cnn)}
 
 
 def _uniform(random: Random, *shape: int) -> Array:
     return random.random(shape, np.float32)
+
+
+def _glorot(shape: tuple[int, ...]) -> float:
+    inputs, outputs = shape[-2:][0], shape[-1]
+    return math.sqrt(6 / (math.prod(shape[:-2]) * (inputs + outputs)))
 
 
 def _scaled(width: int, scale: float) -> int:

@@ -29,7 +29,23 @@ def mlp(weights: Weights, x: Array, y: Array) -> Array:
     return -jnp.mean(jnp.take_along_axis(jax.nn.log_softmax(logits), y[:, None], axis=1))
 
 
-MODELS: dict[str, Callable[..., Array]] = {"tiny": tiny, "autoencoder": autoencoder, "mlp": mlp}
+def cnn(weights: Weights, x: Array, y: Array, drop: Callable[[Array], Array]) -> Array:
+    for kernel, bias in (weights[:2], weights[2:4]):
+        layouts = "NHWC", "HWIO", "NHWC"
+        x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layouts)
+        window = 1, 2, 2, 1
+        x = jax.lax.reduce_window(jax.nn.relu(x + bias), -jnp.inf, jax.lax.max, window, window)
+    w1, b1, w2, b2 = weights[4:]
+    logits = drop(jax.nn.relu(x.reshape(len(x), -1) @ w1 + b1)) @ w2 + b2
+    return -jnp.mean(jnp.take_along_axis(jax.nn.log_softmax(logits), y[:, None], axis=1))
+
+
+MODELS: dict[str, Callable[..., Array]] = {
+    "tiny": tiny,
+    "autoencoder": autoencoder,
+    "mlp": mlp,
+    "cnn": cnn,
+}
 
 
 class Moments(NamedTuple):
@@ -54,23 +70,31 @@ def build(workload: Workload, seat: Seat) -> Trainer:
     jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
     loss_and_gradients, rate = jax.value_and_grad(MODELS[workload.name]), workload.learning_rate
 
-    def update(state: State, batch: Batch) -> tuple[State, Array]:
+    def update(state: State, batch: Batch, training: bool) -> tuple[State, Array]:
         weights, moments = state
-        loss, gradients = loss_and_gradients(weights, *batch)
+
+        def drop(x: Array) -> Array:
+            assert moments is not None
+            key, keep = jax.random.fold_in(jax.random.key(0), moments.steps), 1 - workload.dropout
+            return (
+                jnp.where(jax.random.bernoulli(key, keep, x.shape), x / keep, 0) if training else x
+            )
+
+        loss, gradients = loss_and_gradients(weights, *batch, *([drop] if workload.dropout else []))
         if moments is not None:
             return _adam(weights, gradients, moments, rate), loss
         return (jax.tree.map(lambda w, g: w - rate * g, weights, gradients), None), loss
 
-    jitted = jax.jit(update, donate_argnums=0)
+    jitted = jax.jit(update, donate_argnums=0, static_argnums=2)
     weights = [jnp.array(array) for array in workload.weights()]
     state: State = weights, None
     if workload.optimizer == "adam":
         m, v = ([jnp.zeros_like(weight) for weight in weights] for _ in range(2))
         state = weights, Moments(jnp.zeros((), jnp.float32), m, v)
 
-    def step(batch: Batch) -> float:
+    def step(batch: Batch, training: bool = True) -> float:
         nonlocal state
-        state, loss = jitted(state, batch)
+        state, loss = jitted(state, batch, training and workload.dropout > 0)
         return float(loss)
 
-    return Trainer(step, {"jax": jax.__version__})
+    return Trainer(step, {"jax": jax.__version__}, checked_step=lambda batch: step(batch, False))

@@ -8,7 +8,8 @@ from benchmarks.errors import RaceError
 from benchmarks.frameworks import Seat, Trainer
 from benchmarks.workloads import BETA_1, BETA_2, EPSILON, Batch, Workload
 
-Model = tuple[list[kd.Tensor], kd.Tensor]  # The placeholders and the loss.
+# The placeholders, with a training flag last if there is dropout; and the loss.
+Model = tuple[list[kd.Tensor], kd.Tensor]
 
 
 def tiny(workload: Workload) -> Model:
@@ -28,10 +29,32 @@ def mlp(workload: Workload) -> Model:
     return [x, y], kd.reduce_mean(kd.losses.softmax_cross_entropy(labels=y, logits=logits))
 
 
+def cnn(workload: Workload) -> Model:
+    x, y = kd.placeholder("float32", [None, 28, 28, 1]), kd.placeholder("int64", [None])
+    training, weights = kd.placeholder("bool", []), workload.weights()
+    first, second, hidden, classes = map(len, weights[1::2])
+    net = kd.Sequential(
+        [
+            kd.layers.Conv2D(first, 5, padding="same", activation="relu"),
+            kd.layers.MaxPooling2D(2),
+            kd.layers.Conv2D(second, 5, padding="same", activation="relu"),
+            kd.layers.MaxPooling2D(2),
+            kd.layers.Flatten(),
+            kd.layers.Dense(hidden, "relu"),
+            kd.layers.Dropout(workload.dropout),
+            kd.layers.Dense(classes),
+        ]
+    )
+    losses = kd.losses.softmax_cross_entropy(labels=y, logits=net(x, training=training))
+    net.set_weights(weights)
+    return [x, y, training], kd.reduce_mean(losses)
+
+
 MODELS: dict[str, Callable[[Workload], Model]] = {
     "tiny": tiny,
     "autoencoder": autoencoder,
     "mlp": mlp,
+    "cnn": cnn,
 }
 
 
@@ -59,7 +82,9 @@ def build(workload: Workload, seat: Seat) -> Trainer:
     fetches = [optimizer.minimize(loss), loss]
     session = kd.Session(strict=True)
 
-    def step(batch: Batch) -> float:
-        return float(session.run(fetches, dict(zip(inputs, batch, strict=True)))[1])
+    def step(batch: Batch, training: bool = True) -> float:
+        values = (*batch, training) if workload.dropout else batch
+        return float(session.run(fetches, dict(zip(inputs, values, strict=True)))[1])
 
-    return Trainer(step, {"kelpdist": f"{kd.__version__} on {session.device}"})
+    versions = {"kelpdist": f"{kd.__version__} on {session.device}"}
+    return Trainer(step, versions, checked_step=lambda batch: step(batch, training=False))

@@ -45,11 +45,30 @@ class Mlp(nn.Module):
         return functional.cross_entropy(self.net(x), y)
 
 
+class Cnn(nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        weights, self.features = workload.weights(), nn.Sequential()
+        for kernel, bias in (weights[:2], weights[2:4]):
+            layer = nn.Conv2d(kernel.shape[2], kernel.shape[3], 5, padding=2)
+            layer.weight, layer.bias = _parameter(kernel.transpose(3, 2, 0, 1)), _parameter(bias)
+            self.features.extend([layer, nn.ReLU(inplace=True), nn.MaxPool2d(2)])
+        self.features.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        hidden, last = _linear_layers(weights[4:])
+        self.head = nn.Sequential(hidden, nn.ReLU(inplace=True), nn.Dropout(workload.dropout), last)
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        # The channels are last in memory throughout, so neither permutation copies.
+        features = self.features(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return functional.cross_entropy(self.head(features.flatten(1)), y)
+
+
 # A model's forward pass goes from the batch to the loss.
 MODELS: dict[str, Callable[[Workload], nn.Module]] = {
     "tiny": Tiny,
     "autoencoder": Autoencoder,
     "mlp": Mlp,
+    "cnn": Cnn,
 }
 
 
@@ -80,7 +99,10 @@ def build(workload: Workload, seat: Seat) -> Trainer:
     def step_with_keras_epsilon(batch: Batch) -> float:
         # PyTorch adds epsilon after the correction. This value makes the two formulas one.
         optimizer.param_groups[0]["eps"] = EPSILON / math.sqrt(1 - BETA_2 ** next(numbers))
-        return step(batch)
+        model.train(not workload.dropout)
+        loss = step(batch)
+        model.train()
+        return loss
 
     checked_step = step_with_keras_epsilon if workload.optimizer == "adam" else None
     return Trainer(step, {"torch": str(torch.__version__)}, checked_step)
