@@ -41,7 +41,8 @@ def relu(
     """``x`` above ``threshold``, a slope below it, and never more than ``max_value``."""
     x = ops.convert_to_tensor(x)
     if negative_slope or threshold:
-        y = ops.where(x > threshold, x, negative_slope * (x - threshold) if negative_slope else 0)
+        below = negative_slope * (x - threshold) if negative_slope else 0
+        y = ops.where(x <= threshold, below, x)  # This way round, a NaN comes through.
     else:
         y = ops.relu(x)
     return y if max_value is None else ops.where(y >= max_value, max_value, y)

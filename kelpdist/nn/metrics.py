@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kelpdist import checks, ops
+from kelpdist.errors import DTypeError
+from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.nn import losses
 from kelpdist.nn.losses import functions, weighting
@@ -19,30 +21,40 @@ def _class_numbers(labels: Any, scores: Tensor) -> Tensor:
     return ops.argmax(functions.matched(labels, scores)[0], -1)
 
 
+def _scores(given: Any) -> Tensor:
+    scores = ops.convert_to_tensor(given)
+    if scores.dtype.kind != "f":
+        raise DTypeError(
+            f"At {user_site()}: scores are floats, such as logits, but these are {scores.dtype}. "
+            "To compare predicted class numbers with labels, use kd.equal."
+        )
+    return scores
+
+
 def accuracy(labels: Any, scores: Any, threshold: float = 0.5) -> Tensor:
     """1 for each row whose highest score is its label's, else 0.
 
     Labels are class numbers or one-hot rows. One score a row says "yes" above ``threshold``.
     """
-    scores = ops.convert_to_tensor(scores)
+    scores = _scores(scores)
     if scores.ndim == 1 or scores.sizes[-1] == 1:
         right = _binary_accuracy(labels, scores, threshold)
         return ops.squeeze(right, -1) if right.ndim > 1 else right
-    guesses = ops.argmax(scores, -1)
-    wanted = ops.ensure_same_shape(_class_numbers(labels, scores), guesses)
-    return ops.cast(ops.equal(guesses, wanted), scores.dtype)
+    wanted = _class_numbers(labels, scores)
+    is_number = ~ops.is_nan(ops.pick(scores, wanted))  # It also refuses a label out of range.
+    return ops.cast(ops.equal(ops.argmax(scores, -1), wanted) & is_number, scores.dtype)
 
 
 def _binary_accuracy(labels: Any, scores: Tensor, threshold: float) -> Tensor:
     labels, _ = functions.matched(*like_predictions(labels, scores))
-    return ops.cast(ops.equal(scores > threshold, labels > 0.5), scores.dtype)
+    return ops.cast(ops.equal(scores > threshold, labels > 0.5) & ~ops.is_nan(scores), scores.dtype)
 
 
 def top_k_accuracy(labels: Any, scores: Any, k: int = 5) -> Tensor:
     """1 for each row in which fewer than ``k`` classes score higher than its label's, else 0."""
-    scores = ops.convert_to_tensor(scores)
+    scores = _scores(scores)
     own = ops.pick(scores, _class_numbers(labels, scores))
-    better = ops.reduce_sum(ops.cast(scores > ops.expand_dims(own, -1), "int32"), -1)
+    better = ops.reduce_sum(ops.cast(~(scores <= ops.expand_dims(own, -1)), "int32"), -1)
     return ops.cast((better < checks.whole_number("k", k)) & ~ops.is_nan(own), scores.dtype)
 
 
@@ -93,6 +105,8 @@ def get(identifier: Any, loss: losses.Loss | None = None) -> Metric:
 
     The ``loss`` tells whether the outputs are yes-or-no answers, and whether they are logits.
     """
+    if isinstance(identifier, type):
+        identifier = identifier()
     if isinstance(identifier, Metric):
         return identifier
     if isinstance(identifier, losses.Loss):

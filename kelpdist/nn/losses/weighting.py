@@ -34,7 +34,7 @@ def spread(weights: Any, values: Tensor) -> Tensor:
 
 
 def weighted(values: Tensor, weights: Tensor) -> Tensor:
-    """A weight of 0 masks its value out, even one that is not finite."""
+    """A weight of 0 masks its value out, even one that is not finite; its gradient may be NaN."""
     return ops.where(ops.equal(weights, 0) & ~ops.is_finite(values), 0, values) * weights
 
 
