@@ -1,0 +1,163 @@
+"""CIFAR-10 and CIFAR-100 (Krizhevsky 2009), from their binary archives, which hold no code.
+
+Each loader returns ``(train_images, train_labels), (test_images, test_labels)``, ready to feed:
+images are float32 in [0, 1] of shape (N, 32, 32, 3), or (N, 3072) with ``flatten=True``, and
+labels are int64 of shape (N,).
+"""
+
+import gzip
+import os
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kelpdist import checks, files
+from kelpdist.data.download import download
+from kelpdist.data.mnist import Folder, Split
+from kelpdist.errors import DataError
+from kelpdist.graph.dtypes import Array
+
+MIRRORS: tuple[str, ...] = ("https://www.cs.toronto.edu/~kriz/",)
+_PIXELS = 3 * 32 * 32
+
+
+class Archive(NamedTuple):
+    name: str
+    file: str
+    checksum: str
+    # The folder inside it, and the number of examples in each of its files; the test file last.
+    folder: str
+    members: dict[str, int]
+    # An example is one byte for each of these numbers of classes, and then its pixels.
+    classes: tuple[int, ...]
+
+    def size_of(self, member: str) -> int:
+        return self.members[member] * (len(self.classes) + _PIXELS)
+
+
+CIFAR10 = Archive(
+    "cifar10",
+    "cifar-10-binary.tar.gz",
+    "c32a1d4ab5d03f1284b67883e8d87530",
+    "cifar-10-batches-bin",
+    dict.fromkeys([*(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin"], 10_000),
+    (10,),
+)
+CIFAR100 = Archive(
+    "cifar100",
+    "cifar-100-binary.tar.gz",
+    "03b5dce01913d631647c71ecec9e9cb8",
+    "cifar-100-binary",
+    {"train.bin": 50_000, "test.bin": 10_000},
+    (20, 100),
+)
+
+
+def load_cifar10(data_dir: Folder = None, *, flatten: bool = False) -> tuple[Split, Split]:
+    """50,000 training and 10,000 test photographs, in 10 classes.
+
+    The archive, or its unpacked folder, is looked for in ``data_dir``, ``$KELPDIST_DATA/cifar10``
+    and the user's cache. If it is in none, it is downloaded, to ``data_dir`` or else the cache.
+    """
+    return _load(CIFAR10, data_dir, 0, flatten)
+
+
+def load_cifar100(
+    data_dir: Folder = None, *, flatten: bool = False, label_mode: str = "fine"
+) -> tuple[Split, Split]:
+    """As ``load_cifar10``, in 100 classes, or with ``label_mode="coarse"`` in their 20 groups."""
+    column = checks.one_of("label_mode", label_mode, {"fine": 1, "coarse": 0})
+    return _load(CIFAR100, data_dir, column, flatten)
+
+
+def _load(archive: Archive, data_dir: Folder, column: int, flatten: bool) -> tuple[Split, Split]:
+    path = _locate(archive, data_dir)
+    try:
+        contents = (_read_folder if path.is_dir() else _read_archive)(archive, path)
+    except (OSError, EOFError, zlib.error, DataError) as error:
+        raise _damaged(path, error) from None
+    parts = []
+    for member, count in archive.members.items():
+        records = np.frombuffer(contents[member], np.uint8).reshape(count, -1)
+        if (bad := np.argwhere(records[:, :-_PIXELS] >= archive.classes)).size:
+            row, at = bad[0]
+            raise _damaged(
+                path, f"label {records[row, at]} of example {row} in {member} is out of range"
+            )
+        parts.append(records)
+    train, test = (_split(np.concatenate(p), column, flatten) for p in (parts[:-1], parts[-1:]))
+    return train, test
+
+
+def _damaged(path: Path, problem: object) -> DataError:
+    return DataError(
+        f"Cannot read {path}: {problem}. Replace it, or delete it to have it downloaded again."
+    )
+
+
+def _split(records: Array, column: int, flatten: bool) -> Split:
+    planes = records[:, -_PIXELS:].reshape(-1, 3, 32, 32)
+    images = np.divide(planes.transpose(0, 2, 3, 1), 255, dtype=np.float32, order="C")
+    return images.reshape(-1, _PIXELS) if flatten else images, records[:, column].astype(np.int64)
+
+
+def _locate(archive: Archive, data_dir: Folder) -> Path:
+    cache = files.cache_folder() / "data" / archive.name
+    folders = []
+    if data_dir is not None:
+        folders += [Path(data_dir).expanduser() / archive.name, Path(data_dir).expanduser()]
+    if shared := os.environ.get("KELPDIST_DATA"):
+        folders.append(Path(shared).expanduser() / archive.name)
+    folders.append(cache)
+    for folder in folders:
+        for unpacked in folder / archive.folder, folder:
+            if all(os.path.isfile(unpacked / member) for member in archive.members):
+                return unpacked
+        if os.path.isfile(folder / archive.file):
+            return folder / archive.file
+
+    target = cache if data_dir is None else folders[0]
+    try:
+        download(target, {archive.file: archive.checksum}, MIRRORS)
+    except DataError as error:
+        raise DataError(
+            f"Found no {archive.name} in {', '.join(map(str, folders))}, and could not download "
+            f"it: {error}.\nOn a machine that is online, fetch {MIRRORS[0]}{archive.file} and put "
+            f"it in {target}."
+        ) from None
+    return target / archive.file
+
+
+def _check_size(archive: Archive, member: str, size: int) -> None:
+    if size != archive.size_of(member):
+        raise DataError(f"{member} has {size:,} bytes instead of {archive.size_of(member):,}")
+
+
+def _read_folder(archive: Archive, folder: Path) -> dict[str, bytes]:
+    for member in archive.members:
+        _check_size(archive, member, (folder / member).stat().st_size)
+    return {member: (folder / member).read_bytes() for member in archive.members}
+
+
+def _read_archive(archive: Archive, path: Path) -> dict[str, bytes]:
+    """Straight into memory: no name inside the archive ever becomes a path on disk."""
+    import tarfile
+
+    contents = {}
+    with gzip.open(path) as stream:
+        try:
+            with tarfile.open(fileobj=stream, mode="r:") as tar:
+                for entry in tar:
+                    member = entry.name.rpartition("/")[2]
+                    if member in archive.members and entry.isfile():
+                        _check_size(archive, member, entry.size)
+                        contents[member] = tar.extractfile(entry).read()  # type: ignore[union-attr]
+        except tarfile.TarError as error:
+            raise DataError(str(error)) from None
+        while stream.read(2**20):  # gzip checks its sum only at the very end.
+            pass
+    if missing := [member for member in archive.members if member not in contents]:
+        raise DataError(f"it lacks {missing[0]}, so it is not the binary version of {archive.name}")
+    return contents
