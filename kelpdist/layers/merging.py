@@ -13,6 +13,11 @@ from kelpdist.layers.layer import Layer
 
 
 class _Merge(Layer):
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if args:
+            raise self.error("takes a list of tensors: write layer([a, b]), not layer(a, b).")
+        return super().__call__(inputs, **kwargs)
+
     def _listed(self, inputs: Any) -> list[Tensor]:
         if not isinstance(inputs, (list, tuple)) or not inputs:
             raise self.error(f"takes a list of tensors, as in layer([a, b]), but got {inputs!r}.")

@@ -142,9 +142,9 @@ def test_a_step_that_fails_leaves_them_as_they_were(device):
 def test_an_average_cannot_be_fed_or_assigned_while_it_is_updated():
     (x, layer), flag = make(), kd.placeholder("bool", [])
     y, reset = layer(x, training=flag), layer.moving_mean.assign(A[0])
-    with pytest.raises(FeedError, match="moving_mean.*trains its layer"):
+    with pytest.raises(FeedError, match=r"moving_mean.*trains its layer"):
         run(y, {x: A, flag: True, layer.moving_mean: A[0]})
-    with pytest.raises(GraphError, match="moving_mean.*one after the other"):
+    with pytest.raises(GraphError, match=r"moving_mean.*one after the other"):
         run([y, reset], {x: A, flag: True})
     assert not run(y, {x: A, flag: False, layer.moving_mean: A[0]})[0].any()
     run([y, reset], {x: A, flag: False})
