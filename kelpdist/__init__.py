@@ -5,7 +5,9 @@ Every name exported here is a lasting promise. Importing the package never start
 
 from kelpdist import data, errors, layers, optimizers, summary
 from kelpdist.autodiff import gradients
+from kelpdist.checkpoint.saver import Saver, latest_checkpoint
 from kelpdist.comm import rank, size
+from kelpdist.comm.lateness import set_timeout
 from kelpdist.console import print
 from kelpdist.graph.graph import Graph, get_default_graph, name_scope, reset_default_graph, set_seed
 from kelpdist.graph.tensor import Tensor
@@ -102,6 +104,7 @@ from kelpdist.ops import (
     reverse,
     round,
     rsqrt,
+    sequence_mask,
     shape,
     sigmoid,
     sign,
@@ -128,10 +131,12 @@ from kelpdist.ops import (
     zeros,
     zeros_like,
 )
+from kelpdist.ops.custom import custom_gradient
 from kelpdist.optimizers.clipping import clip_by_global_norm, clip_by_norm, global_norm
 from kelpdist.runtime.ending import watch_over_job as _watch_over_job
 from kelpdist.runtime.session import Session
 from kelpdist.training import callbacks
+from kelpdist.training.gradient_check import check_gradients
 from kelpdist.training.model import Input, Model
 from kelpdist.training.saving import load_model
 from kelpdist.training.sequential import Sequential
@@ -139,26 +144,27 @@ from kelpdist.version import __version__
 
 # fmt: off
 __all__ = [
-    "Graph", "Input", "Model", "Sequential", "Session", "Tensor", "Variable", "__version__", "abs",
-    "acos", "acosh", "activations", "add", "add_n", "argmax", "argmin", "asin", "asinh", "assign",
-    "assign_add", "assign_sub", "atan", "atanh", "avg_pool", "broadcast_to", "callbacks", "cast",
-    "ceil", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "concat", "constant", "conv2d",
-    "conv2d_transpose", "convert_to_tensor", "cos", "cosh", "data", "divide", "dropout",
+    "Graph", "Input", "Model", "Saver", "Sequential", "Session", "Tensor", "Variable",
+    "__version__", "abs", "acos", "acosh", "activations", "add", "add_n", "argmax", "argmin",
+    "asin", "asinh", "assign", "assign_add", "assign_sub", "atan", "atanh", "avg_pool",
+    "broadcast_to", "callbacks", "cast", "ceil", "check_gradients", "clip_by_global_norm",
+    "clip_by_norm", "clip_by_value", "concat", "constant", "conv2d", "conv2d_transpose",
+    "convert_to_tensor", "cos", "cosh", "custom_gradient", "data", "divide", "dropout",
     "ensure_shape", "equal", "erf", "errors", "exp", "expand_dims", "expm1", "eye", "fill", "floor",
     "floordiv", "gather", "get_default_graph", "global_norm", "global_variables",
     "global_variables_initializer", "gradients", "greater", "greater_equal", "group", "identity",
-    "initializers", "is_finite", "is_nan", "layers", "less", "less_equal", "load_model", "log",
-    "log1p", "logical_and", "logical_not", "logical_or", "losses", "matmul", "matrix_determinant",
-    "matrix_inverse", "matrix_transpose", "max_pool", "maximum", "metrics", "minimum", "mod",
-    "multiply", "name_scope", "negative", "no_op", "norm", "not_equal", "one_hot", "ones",
-    "ones_like", "optimizers", "pad", "placeholder", "placeholder_with_default", "pow", "print",
-    "random_normal", "random_uniform", "range", "rank", "reciprocal", "reduce_all", "reduce_any",
-    "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum",
-    "regularizers", "reset_default_graph", "reshape", "reverse", "round", "rsqrt", "set_seed",
-    "shape", "sigmoid", "sign", "sin", "sinh", "size", "slice", "split", "sqrt", "square",
-    "squared_difference", "squeeze", "stack", "stop_gradient", "subtract", "summary", "tan", "tanh",
-    "tile", "trainable_variables", "transpose", "truncated_normal", "unstack",
-    "variables_initializer", "where", "zeros", "zeros_like",
+    "initializers", "is_finite", "is_nan", "latest_checkpoint", "layers", "less", "less_equal",
+    "load_model", "log", "log1p", "logical_and", "logical_not", "logical_or", "losses", "matmul",
+    "matrix_determinant", "matrix_inverse", "matrix_transpose", "max_pool", "maximum", "metrics",
+    "minimum", "mod", "multiply", "name_scope", "negative", "no_op", "norm", "not_equal", "one_hot",
+    "ones", "ones_like", "optimizers", "pad", "placeholder", "placeholder_with_default", "pow",
+    "print", "random_normal", "random_uniform", "range", "rank", "reciprocal", "reduce_all",
+    "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
+    "reduce_sum", "regularizers", "reset_default_graph", "reshape", "reverse", "round", "rsqrt",
+    "sequence_mask", "set_seed", "set_timeout", "shape", "sigmoid", "sign", "sin", "sinh", "size",
+    "slice", "split", "sqrt", "square", "squared_difference", "squeeze", "stack", "stop_gradient",
+    "subtract", "summary", "tan", "tanh", "tile", "trainable_variables", "transpose",
+    "truncated_normal", "unstack", "variables_initializer", "where", "zeros", "zeros_like",
 ]
 # fmt: on
 

@@ -9,10 +9,13 @@ from collections.abc import Callable, Hashable
 from kelpdist import ops
 from kelpdist.compiler.bind import Computation
 from kelpdist.graph.primitive import compute, constant_p, derived_from, is_constant
+from kelpdist.graph.shapes import with_size
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
 from kelpdist.ops.broadcasting import broadcast_p
+from kelpdist.ops.joining import concat_p
 from kelpdist.ops.reshaping import reshape_p
+from kelpdist.ops.windows import embed_p
 
 
 def simplify(computation: Computation) -> Computation:
@@ -96,8 +99,30 @@ def _reshape(node: Tensor, x: Tensor) -> Tensor | None:
     return _skip_inner(node, x)
 
 
+def _add_n(node: Tensor, *terms: Tensor) -> Tensor | None:
+    """The gradients of slices that cover a tensor are one concat, and no sum of mostly zeros."""
+    windows = [x for x in terms if x.primitive is embed_p and set(x.attrs["steps"]) == {1}]
+    if len(windows) < 2:
+        return None
+    windows.sort(key=lambda x: x.attrs["starts"])
+    parts = [x.inputs[0] for x in windows]
+    axis = next(axis for axis, size in enumerate(node.dims) if size != parts[0].dims[axis])
+    edge = 0
+    for window, part in zip(windows, parts, strict=True):
+        is_slab = part.dims == with_size(node.dims, axis, part.dims[axis])
+        if not is_slab or window.attrs["starts"][axis] != edge:
+            return None
+        edge += part.dims[axis]
+    if edge != node.dims[axis]:
+        return None
+    joined, covered = concat_p(*parts, axis=axis), set(windows)
+    others = [x for x in terms if x not in covered]
+    return ops.add_n([joined, *others]) if others else joined
+
+
 _RULES: dict[str, Callable[..., Tensor | None]] = {
     "add": _without_neutral(0, commutes=True),
+    "add_n": _add_n,
     "subtract": _without_neutral(0, commutes=False),
     "multiply": _without_neutral(1, commutes=True),
     "divide": _without_neutral(1, commutes=False),

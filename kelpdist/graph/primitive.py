@@ -114,6 +114,20 @@ def is_constant(node: Tensor) -> bool:
     return node.primitive is constant_p
 
 
+def with_operands(node: Tensor, operands: tuple[Tensor, ...]) -> Tensor:
+    """A bound node's op on other operands of the same shapes and types. No rule runs again."""
+    return Tensor(
+        node.primitive,
+        operands,
+        node.attrs,
+        node.shape,
+        node.dtype,
+        node.graph,
+        node.name,
+        node.site,
+    )
+
+
 def located(error: KelpError, node: Tensor) -> KelpError:
     """The same error, led by the node's name and the user's line."""
     return type(error)(f"In {node.label}: {error}")

@@ -1,0 +1,93 @@
+"""A recurrent layer run in both directions."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.errors import ArgumentError
+from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers.layer import Layer
+from kelpdist.layers.rnn import Recurrent
+
+_MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "concat": lambda a, b: ops.concat([a, b], -1),
+    "sum": ops.add,
+    "mul": ops.multiply,
+    "ave": lambda a, b: (a + b) / 2,
+}
+
+
+class Bidirectional(Layer):
+    """Two copies of ``layer``, one for each direction, whose outputs are merged step by step.
+
+    Weights, states and the outputs of ``merge_mode=None`` come forward layer first.
+    """
+
+    def __init__(
+        self,
+        layer: Recurrent,
+        merge_mode: str | None = "concat",
+        *,
+        backward_layer: Recurrent | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if merge_mode is not None:
+            checks.among("merge_mode", merge_mode, _MERGES)
+        self.merge_mode = merge_mode
+        self.forward_layer = forward = _unbuilt_copy(layer, "forward")
+        self.backward_layer = backward = _unbuilt_copy(backward_layer or layer, "backward")
+        if backward_layer is None:
+            backward.go_backwards = not forward.go_backwards
+        elif forward.go_backwards == backward.go_backwards or _returns(forward) != _returns(
+            backward
+        ):
+            raise ArgumentError(
+                f"At {user_site()}: layer and backward_layer must differ in go_backwards, and "
+                "agree in return_sequences and return_state."
+            )
+
+    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None) -> Any:
+        forward, backward = self.forward_layer, self.backward_layer
+        forward.dtype, backward.dtype = forward.dtype or self.dtype, backward.dtype or self.dtype
+        first, second = self._shared_out(initial_state)
+        ahead, behind = forward(sequences, first, mask), backward(sequences, second, mask)
+        states = ()
+        if forward.return_state:
+            ahead, behind, states = ahead[0], behind[0], (*ahead[1:], *behind[1:])
+        if forward.return_sequences:
+            behind = behind[:, ::-1]
+        if self.merge_mode is None:
+            return (ahead, behind, *states)
+        merged = _MERGES[self.merge_mode](ahead, behind)
+        return (merged, *states) if states else merged
+
+    def _shared_out(self, states: Any) -> tuple[Any, Any]:
+        if states is None:
+            return None, None
+        half = self.forward_layer.state_count
+        count = half + self.backward_layer.state_count
+        if not isinstance(states, (list, tuple)) or len(states) != count:
+            raise self.error(f"needs a list of {count} initial states, the forward layer's first.")
+        return states[:half], states[half:]
+
+
+def _returns(layer: Recurrent) -> tuple[bool, bool]:
+    return layer.return_sequences, layer.return_state
+
+
+def _unbuilt_copy(layer: Any, direction: str) -> Recurrent:
+    if not isinstance(layer, Recurrent) or layer.built:
+        raise ArgumentError(
+            f"At {user_site()}: Bidirectional takes a SimpleRNN, LSTM or GRU that has not been "
+            f"called yet; got {layer!r}."
+        )
+    twin = copy.copy(layer)
+    Layer.__init__(
+        twin, name=f"{direction}_{layer.name}", trainable=layer.trainable, dtype=layer.dtype
+    )
+    # As in Keras: repeated outputs would fall on different steps in the two directions.
+    twin.zero_output_for_mask = layer.return_sequences
+    return twin

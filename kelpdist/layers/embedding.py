@@ -1,0 +1,51 @@
+"""A table of vectors, looked up by id."""
+
+from typing import Any
+
+from kelpdist import checks, ops
+from kelpdist.errors import UnsupportedError
+from kelpdist.graph.shapes import Shape
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers.layer import Layer
+from kelpdist.nn import initializers
+
+
+class Embedding(Layer):
+    """From ids of any shape to (..., output_dim). An id outside ``range(input_dim)`` is an error.
+
+    The table has the shape (input_dim, output_dim).
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: Any = "uniform",
+        embeddings_regularizer: Any = None,
+        *,
+        mask_zero: bool = False,
+        **options: Any,
+    ) -> None:
+        if mask_zero:
+            raise UnsupportedError(
+                "mask_zero is not supported, as masks do not travel from layer to layer by "
+                "themselves. Call the layers that need one with mask=kd.not_equal(ids, 0)."
+            )
+        super().__init__(**options)
+        self.input_dim = checks.whole_number("input_dim", input_dim)
+        self.output_dim = checks.whole_number("output_dim", output_dim)
+        self.embeddings_initializer = initializers.get(embeddings_initializer)
+        self.embeddings_regularizer = embeddings_regularizer
+
+    def build(self, input_shape: Shape) -> None:
+        self.embeddings = self.add_weight(
+            (self.input_dim, self.output_dim),
+            self.embeddings_initializer,
+            regularizer=self.embeddings_regularizer,
+            name="embeddings",
+        )
+
+    def call(self, ids: Tensor) -> Tensor:
+        self.check_input(ids, getattr(ids, "shape", ()))
+        # As in Keras, where an Input is a float unless it says otherwise.
+        return ops.gather(self.embeddings, ops.cast(ids, "int64"), name="lookup")
