@@ -4,13 +4,24 @@ from collections.abc import Callable
 from typing import Any
 
 from kelpdist import checks
-from kelpdist.optimizers.adam import Adam
+from kelpdist.optimizers import schedules
+from kelpdist.optimizers.adam import AdaBound, Adam, AdamW, AMSBound, AMSGrad
+from kelpdist.optimizers.adaptive import Adadelta, Adagrad, RMSprop
 from kelpdist.optimizers.optimizer import Optimizer
-from kelpdist.optimizers.sgd import SGD, Momentum
+from kelpdist.optimizers.sgd import SGD, Momentum, Nesterov
 
-__all__ = ["SGD", "Adam", "Momentum", "Optimizer", "get"]
+# fmt: off
+__all__ = [
+    "SGD", "AMSBound", "AMSGrad", "AdaBound", "Adadelta", "Adagrad", "Adam", "AdamW", "Momentum",
+    "Nesterov", "Optimizer", "RMSprop", "get", "schedules",
+]
 
-BY_NAME: dict[str, Callable[..., Optimizer]] = {"sgd": SGD, "momentum": Momentum, "adam": Adam}
+BY_NAME: dict[str, Callable[..., Optimizer]] = {
+    "sgd": SGD, "momentum": Momentum, "nesterov": Nesterov, "adagrad": Adagrad,
+    "adadelta": Adadelta, "rmsprop": RMSprop, "adam": Adam, "adamw": AdamW, "amsgrad": AMSGrad,
+    "adabound": AdaBound, "amsbound": AMSBound,
+}
+# fmt: on
 
 
 def get(identifier: Any) -> Optimizer:

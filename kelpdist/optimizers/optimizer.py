@@ -1,6 +1,8 @@
-"""What all optimizers share: gradients, clipping, slots, the step count and the learning rate."""
+"""What all optimizers share: gradients, clipping, weight decay, state and the learning rate."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,12 +11,13 @@ from kelpdist import checks, ops
 from kelpdist.autodiff import gradients
 from kelpdist.errors import ArgumentError, GraphError, ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.graph import name_scope
+from kelpdist.graph.graph import Graph, name_scope
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops import Variable
 from kelpdist.ops.variables import Recipe
+from kelpdist.optimizers.accumulation import Accumulation, Weights
 from kelpdist.optimizers.clipping import Clipping
 
 # A number, a scalar tensor, or a schedule: a function of the number of steps taken so far.
@@ -25,16 +28,20 @@ Updates: TypeAlias = Mapping[Variable, Tensor]
 class Optimizer:
     """The base of all update rules. A subclass writes ``update``, and asks for slots there.
 
-    Clipping sees the gradient of the whole batch, on any number of ranks.
+    Clipping sees the gradient of the whole batch, on any number of ranks. ``weight_decay`` takes
+    ``rate * weight_decay`` of a weight off it each step, apart from the gradient. With
+    ``gradient_accumulation_steps=n``, every n-th run takes a step, for the rows of all n runs.
     """
 
     def __init__(
         self,
         learning_rate: LearningRate,
         *,
+        weight_decay: float | None = None,
         clipnorm: float | None = None,
         clipvalue: float | None = None,
         global_clipnorm: float | None = None,
+        gradient_accumulation_steps: int | None = None,
         name: str | None = None,
     ) -> None:
         self.name = name or type(self).__name__
@@ -43,7 +50,17 @@ class Optimizer:
         self._rate_variable: Variable | None = None
         self._iterations: Variable | None = None
         self._slots: dict[tuple[Variable, str], Variable] = {}
+        self._scalars: dict[str, Variable] = {}
         self._scope = ""
+        self._weight_decay = (
+            None if weight_decay is None else checks.non_negative("weight_decay", weight_decay)
+        )
+        self._undecayed: list[Variable | re.Pattern[str]] = []
+        self._has_step = False
+        self._accumulation: Accumulation | None = None
+        if gradient_accumulation_steps is not None:
+            steps = checks.whole_number("gradient_accumulation_steps", gradient_accumulation_steps)
+            self._accumulation = Accumulation(steps, self.slot, self._scalar) if steps > 1 else None
 
     def update(self, variable: Variable, gradient: Tensor, rate: Tensor, step: Tensor) -> Updates:
         """The new values of ``variable`` and its slots.
@@ -61,6 +78,42 @@ class Optimizer:
                 slot = Variable(recipe, trainable=False, name=f"{variable.name}/{name}")
             self._slots[variable, name] = slot
         return self._slots[variable, name]
+
+    def _scalar(self, name: str) -> Variable:
+        if name not in self._scalars:
+            with name_scope(self._scope):
+                self._scalars[name] = Variable(np.float64(0), trainable=False, name=name)
+        return self._scalars[name]
+
+    @property
+    def weight_decay(self) -> float | None:
+        return self._weight_decay
+
+    @property
+    def gradient_accumulation_steps(self) -> int | None:
+        return None if self._accumulation is None else self._accumulation.steps
+
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
+    ) -> None:
+        """Spare these variables, and those whose own name has a match of one of these patterns.
+
+        A variable's own name is the part after the last slash, such as ``bias``.
+        """
+        if self._has_step:
+            raise GraphError(
+                f"At {user_site()}: {self.name} has built its update already. Call "
+                "exclude_from_weight_decay before minimize or fit."
+            )
+        variables = [var_list] if isinstance(var_list, Variable) else list(var_list or ())
+        for each in variables:
+            if not isinstance(each, Variable):
+                raise ArgumentError(f"var_list holds variables, got {each!r}. Use var_names.")
+        names = [var_names] if isinstance(var_names, str) else var_names or ()
+        try:
+            self._undecayed = [*variables, *map(re.compile, names)]
+        except (re.error, TypeError) as error:
+            raise ArgumentError(f"var_names holds regular expressions: {error}.") from None
 
     @property
     def learning_rate(self) -> Any:
@@ -92,7 +145,7 @@ class Optimizer:
     @property
     def variables(self) -> list[Variable]:
         """All of the optimizer's state."""
-        scalars = (self._iterations, self._rate_variable)
+        scalars = (self._iterations, self._rate_variable, *self._scalars.values())
         return [*(each for each in scalars if each is not None), *self._slots.values()]
 
     def minimize(
@@ -100,17 +153,30 @@ class Optimizer:
         loss: Tensor,
         var_list: Iterable[Variable] | None = None,
         *,
+        weight: Weights | None = None,
         global_step: Variable | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """An op that takes one step. Variables that the loss does not reach stay untouched."""
-        pairs = self.compute_gradients(loss, var_list)
+        """An op that takes one step. Variables that the loss does not reach stay untouched.
+
+        To accumulate gradients, ``weight`` says how micro-batches combine: it is what a mean loss
+        divides by, or ``"sum"``, or a dict of these by the terms that the loss adds up.
+        """
+        pairs = self.compute_gradients(loss, var_list, weight=weight)
         return self.apply_gradients(pairs, global_step=global_step, name=name)
 
     def compute_gradients(
-        self, loss: Tensor, var_list: Iterable[Variable] | None = None
+        self,
+        loss: Tensor,
+        var_list: Iterable[Variable] | None = None,
+        *,
+        weight: Weights | None = None,
     ) -> list[tuple[Tensor | None, Variable]]:
-        """(gradient, variable) pairs; by default for the trainable variables behind the loss."""
+        """(gradient, variable) pairs; by default for the trainable variables behind the loss.
+
+        Accumulated gradients cover the runs since the last step and this one. Fetching them
+        changes nothing.
+        """
         if not isinstance(loss, Tensor):
             raise ArgumentError(f"At {user_site()}: the loss must be a tensor, got {loss!r}.")
         if var_list is None:
@@ -118,7 +184,11 @@ class Optimizer:
             in_order = loss.graph.collections["variables"]
             var_list = [v for v in in_order if v in behind and v.trainable and v.dtype.kind == "f"]
         variables = list(dict.fromkeys(var_list))
-        return list(zip(gradients(loss, variables), variables, strict=True))
+        if self._accumulation is None:
+            return list(zip(gradients(loss, variables), variables, strict=True))
+        with self._in_own_scope(loss.graph):
+            found = self._accumulation.gradients(loss, variables, weight)
+        return list(zip(found, variables, strict=True))
 
     def apply_gradients(
         self,
@@ -129,21 +199,41 @@ class Optimizer:
     ) -> Tensor:
         """An op that takes one step with these gradients, and adds 1 to ``global_step``."""
         given = _checked_pairs(grads_and_vars)
-        with next(iter(given)).graph.as_default():
-            iterations = self.iterations
+        with self._in_own_scope(next(iter(given)).graph):
+            updates = self._updates(given)
+            if global_step is not None:
+                updates[global_step] = global_step + 1
+            if self._accumulation is not None:
+                updates = self._accumulation.when_due(updates, given)
+            self._has_step = True
+            assignments = [ops.assign(variable, new) for variable, new in updates.items()]
+            return ops.group(assignments, name=name or "train")
+
+    @contextmanager
+    def _in_own_scope(self, graph: Graph) -> Iterator[None]:
+        with graph.as_default():
+            _ = self.iterations  # Its first use names the scope.
             with name_scope(self._scope):
-                updates = {iterations: iterations + 1}
-                if global_step is not None:
-                    updates[global_step] = global_step + 1
-                rate, step = self._current_rate(), ops.cast(iterations + 1, dtypes.FLOAT64)
-                clipped = self._clipping.apply(
-                    [ops.ensure_shape(gradient, v.dims) for v, gradient in given.items()]
-                )
-                for variable, gradient in zip(given, clipped, strict=True):
-                    with name_scope(f"update_{variable.name.replace('/', '_')}"):
-                        updates.update(self.update(variable, gradient, rate, step))
-                assignments = [ops.assign(variable, new) for variable, new in updates.items()]
-                return ops.group(assignments, name=name or "train")
+                yield
+
+    def _updates(self, given: Mapping[Variable, Tensor]) -> dict[Variable, Tensor]:
+        updates = {self.iterations: self.iterations + 1}
+        rate, step = self._current_rate(), ops.cast(self.iterations + 1, dtypes.FLOAT64)
+        clipped = self._clipping.apply([ops.ensure_shape(g, v.dims) for v, g in given.items()])
+        for variable, gradient in zip(given, clipped, strict=True):
+            with name_scope(f"update_{variable.name.replace('/', '_')}"):
+                updates.update(self.update(variable, gradient, rate, step))
+                if self._weight_decay and not self._is_spared(variable):
+                    decay = ops.cast(rate * self._weight_decay, variable.dtype)
+                    updates[variable] -= decay * variable
+        return updates
+
+    def _is_spared(self, variable: Variable) -> bool:
+        own_name = variable.name.rpartition("/")[2]
+        return any(
+            each is variable if isinstance(each, Variable) else each.search(own_name)
+            for each in self._undecayed
+        )
 
     def _current_rate(self) -> Tensor:
         rate = self._rate if self._rate_variable is None else self._rate_variable

@@ -54,3 +54,12 @@ class Momentum(Optimizer):
         total = momentum * slot + gradient
         direction = momentum * total + gradient if self.nesterov else total
         return {variable: variable - ops.cast(rate, variable.dtype) * direction, slot: total}
+
+
+class Nesterov(Momentum):
+    """``Momentum(nesterov=True)``."""
+
+    def __init__(
+        self, learning_rate: LearningRate = 0.01, momentum: float | Tensor = 0.9, **options: Any
+    ) -> None:
+        super().__init__(learning_rate, momentum, nesterov=True, **options)

@@ -133,7 +133,9 @@ OPTIMIZERS = {
     "adagrad": lambda train, rate: train.AdagradOptimizer(rate),
     "adadelta": lambda train, rate: train.AdadeltaOptimizer(10 * rate, 0.9, 1e-3),
     "rmsprop": lambda train, rate: train.RMSPropOptimizer(rate),
-    "centered_rmsprop": lambda train, rate: train.RMSPropOptimizer(rate, 0.8, 0.5, 0.01, False, True),
+    "centered_rmsprop": lambda train, rate: train.RMSPropOptimizer(
+        rate, 0.8, 0.5, 0.01, False, True
+    ),
 }
 
 
@@ -142,7 +144,7 @@ def schedules(tf, **session_options):
     rates = [
         tf.train.piecewise_constant(step, [2, 5], [1.0, 0.5, 0.1]),
         tf.train.polynomial_decay(0.1, step, 6),
-        tf.train.polynomial_decay(tf.constant(0.1, tf.float64), step, 3, 0.01, 2.0, cycle=True),
+        tf.train.polynomial_decay(tf.constant(0.1), step, 3, 0.01, 2.0, cycle=True),
         tf.train.cosine_decay(0.1, step, 6, alpha=0.2),
     ]
     with tf.Session(**session_options) as sess:

@@ -5,9 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from kelpdist import nesting, ops, optimizers
+from kelpdist import checks, nesting, ops, optimizers
 from kelpdist.compat.v1._arguments import known, missing_names
 from kelpdist.compat.v1._gradients import gradients, rows_looked_up
+from kelpdist.compat.v1._schedules import (
+    cosine_decay,
+    exponential_decay,
+    piecewise_constant,
+    piecewise_constant_decay,
+    polynomial_decay,
+)
 from kelpdist.compat.v1._state import GraphKeys, add_to_collection, trainable_in
 from kelpdist.compat.v1._variables import Variable
 from kelpdist.errors import ArgumentError, GraphError
@@ -18,8 +25,10 @@ from kelpdist.optimizers.optimizer import Updates
 
 # fmt: off
 __all__ = [
-    "AdamOptimizer", "GradientDescentOptimizer", "MomentumOptimizer", "create_global_step",
+    "AdadeltaOptimizer", "AdagradOptimizer", "AdamOptimizer", "GradientDescentOptimizer",
+    "MomentumOptimizer", "RMSPropOptimizer", "cosine_decay", "create_global_step",
     "exponential_decay", "get_global_step", "get_or_create_global_step", "global_step",
+    "piecewise_constant", "piecewise_constant_decay", "polynomial_decay",
 ]
 # fmt: on
 __getattr__ = missing_names(__name__)
@@ -92,7 +101,7 @@ class GradientDescentOptimizer(_Optimizer):
         super().__init__(optimizers.SGD(_value(learning_rate), name=name))
 
 
-class _RowwiseMomentum(optimizers.Momentum):
+class _Rowwise(optimizers.Optimizer):
     """As in TensorFlow, the rows of a table that a step did not look up stand still."""
 
     def update(
@@ -102,6 +111,18 @@ class _RowwiseMomentum(optimizers.Momentum):
         if (rows := rows_looked_up(gradient)) is None:
             return updates
         return {old: ops.where(rows, new, old) for old, new in updates.items()}
+
+
+class _RowwiseMomentum(_Rowwise, optimizers.Momentum):
+    pass
+
+
+class _RowwiseAdadelta(_Rowwise, optimizers.Adadelta):
+    pass
+
+
+class _RowwiseRMSprop(_Rowwise, optimizers.RMSprop):
+    _initial_v = 1.0
 
 
 class MomentumOptimizer(_Optimizer):
@@ -114,6 +135,54 @@ class MomentumOptimizer(_Optimizer):
         use_nesterov: bool = False,
     ) -> None:
         rule = _RowwiseMomentum(_value(learning_rate), _value(momentum), use_nesterov, name=name)
+        super().__init__(rule)
+
+
+class AdagradOptimizer(_Optimizer):
+    def __init__(
+        self,
+        learning_rate: Any,
+        initial_accumulator_value: Any = 0.1,
+        use_locking: bool = False,
+        name: str = "Adagrad",
+    ) -> None:
+        # Without an epsilon, only this keeps the first step from dividing by zero.
+        initial = checks.positive("initial_accumulator_value", initial_accumulator_value)
+        super().__init__(optimizers.Adagrad(_value(learning_rate), initial, 0.0, name=name))
+
+
+class AdadeltaOptimizer(_Optimizer):
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        rho: Any = 0.95,
+        epsilon: Any = 1e-8,
+        use_locking: bool = False,
+        name: str = "Adadelta",
+    ) -> None:
+        settings = known("rho", _value(rho)), known("epsilon", _value(epsilon))
+        super().__init__(_RowwiseAdadelta(_value(learning_rate), *settings, name=name))
+
+
+class RMSPropOptimizer(_Optimizer):
+    def __init__(
+        self,
+        learning_rate: Any,
+        decay: Any = 0.9,
+        momentum: Any = 0.0,
+        epsilon: Any = 1e-10,
+        use_locking: bool = False,
+        centered: bool = False,
+        name: str = "RMSProp",
+    ) -> None:
+        rule = _RowwiseRMSprop(
+            _value(learning_rate),
+            known("decay", _value(decay)),
+            known("momentum", _value(momentum)),
+            known("epsilon", _value(epsilon)),
+            centered,
+            name=name,
+        )
         super().__init__(rule)
 
 
@@ -136,23 +205,6 @@ class AdamOptimizer(_Optimizer):
             name=name,
         )
         super().__init__(rule)
-
-
-def exponential_decay(
-    learning_rate: Any,
-    global_step: Any,
-    decay_steps: Any,
-    decay_rate: Any,
-    staircase: bool = False,
-    name: str | None = None,
-) -> Tensor:
-    """``learning_rate * decay_rate ** (global_step / decay_steps)``, in whole periods if asked."""
-    if global_step is None:
-        raise ArgumentError(f"At {user_site()}: exponential_decay needs a global_step.")
-    rate = ops.convert_to_tensor(learning_rate)
-    periods = ops.cast(global_step, rate.dtype) / ops.cast(decay_steps, rate.dtype)
-    factor = ops.cast(decay_rate, rate.dtype) ** (ops.floor(periods) if staircase else periods)
-    return ops.multiply(rate, factor, name or "ExponentialDecay")
 
 
 def get_global_step(graph: Graph | None = None) -> Tensor | None:
