@@ -3,10 +3,11 @@
 import difflib
 import math
 import numbers
+import sys
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from kelpdist.errors import ArgumentError
+from kelpdist.errors import ArgumentError, DTypeError
 
 T = TypeVar("T")
 
@@ -55,6 +56,14 @@ def broadcasts(name: str, shape: tuple[int, ...], target: tuple[int, ...]) -> No
         raise ArgumentError(f"{name} has the shape {shape}, which does not broadcast to {target}.")
 
 
+def unmasked(value: T) -> T:
+    """``np.asarray`` would drop a mask, and let the filler behind it pass for data."""
+    masked = sys.modules.get("numpy.ma")
+    if masked is not None and isinstance(value, masked.MaskedArray) and masked.is_masked(value):
+        raise DTypeError("The array has masked entries. Leave those rows out, or use .filled().")
+    return value
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, list(known), n=1)
+    close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.7)
     return f" Did you mean {close[0]!r}?" if close else ""

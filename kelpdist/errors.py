@@ -29,6 +29,10 @@ class OutOfRangeError(KelpError, ValueError):
     """A label or an index lies outside the range it selects from."""
 
 
+class NonFiniteError(KelpError, ArithmeticError):
+    """A loss or a gradient is NaN or infinite."""
+
+
 class PlacementError(KelpError):
     """Under ``strict=True``, an op cannot be split between the ranks."""
 

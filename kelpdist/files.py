@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -26,6 +26,20 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+    # The new name is on disk only once its folder is. Not every file system can be asked.
+    with suppress(OSError):
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def remove_leftovers(folder: Path, pattern: str = "*") -> None:
+    """Delete what killed writers left of files that match. No other may be writing those now."""
+    for temporary in folder.glob(f".{'[0-9a-f]' * 12}.{pattern}"):
+        with suppress(OSError):
+            temporary.unlink()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The one file format: safetensors, with a JSON description and a checksum in its metadata."""
 
+import errno
 import json
 import os
 from collections.abc import Mapping
@@ -28,11 +29,14 @@ class Archive(NamedTuple):
 class DamagedError(CheckpointError):
     """The file is not as it was written."""
 
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem} Use another copy, or an earlier one.")
+        self.problem = problem
+
 
 def write(path: PathLike, archive: Archive) -> None:
     """Replace ``path`` in one go, or leave it as it was."""
-    from safetensors import SafetensorError
-    from safetensors.numpy import save_file
+    from safetensors.numpy import save
 
     path = Path(path)
     arrays = {name: np.asarray(array, order="C") for name, array in archive.arrays.items()}
@@ -40,12 +44,19 @@ def write(path: PathLike, archive: Archive) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(path) as temporary:
-            save_file(arrays, temporary, {"kelpdist": text, "checksum": _checksum(text, arrays)})
-    except (OSError, SafetensorError) as error:
-        raise CheckpointError(
-            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. Nothing that was "
-            "saved before has changed. Free some space, or choose another folder."
-        ) from None
+            # The library's own file writer makes a file that only its owner can read.
+            metadata = {"kelpdist": text, "checksum": _checksum(text, arrays)}
+            temporary.write_bytes(save(arrays, metadata))
+    except OSError as error:
+        raise cannot_write(path, error) from None
+
+
+def cannot_write(path: Path, error: OSError) -> CheckpointError:
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return CheckpointError(
+        f"Cannot write {path}: {error.strerror or error}. What was saved before is intact. "
+        + ("Free some space, and run again." if is_full else "Choose a folder that you can write.")
+    )
 
 
 def read(path: PathLike) -> Archive:
@@ -57,27 +68,21 @@ def read(path: PathLike) -> Archive:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if not {"kelpdist", "checksum"} & metadata.keys():
-                raise CheckpointError(f"{path} is a safetensors file, but not one of kelpdist's.")
+                raise DamagedError(f"{path} is a safetensors file, but kelpdist did not write it.")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["checksum"] != _checksum(metadata["kelpdist"], arrays):
+            raise ValueError("its checksum does not match")
         details = json.loads(metadata["kelpdist"])
-        if details["version"] > VERSION and _is_intact(metadata, arrays):
+        if details["version"] > VERSION:
             raise CheckpointError(
                 f"{path} has format version {details['version']}, and this kelpdist reads up to "
                 f"{VERSION}. Upgrade kelpdist."
             )
-        if not _is_intact(metadata, arrays):
-            raise ValueError("its checksum does not match")
         return Archive({name: arrays[name] for name in details.pop("order")}, details)
     except OSError as error:
         raise CheckpointError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise DamagedError(
-            f"{path} is damaged or cut short ({error}). Use another copy, or an earlier one."
-        ) from None
-
-
-def _is_intact(metadata: Mapping[str, str], arrays: Mapping[str, Array]) -> bool:
-    return metadata["checksum"] == _checksum(metadata["kelpdist"], arrays)
+        raise DamagedError(f"{path} is damaged or cut short ({str(error)[:100]}).") from None
 
 
 def _checksum(text: str, arrays: Mapping[str, Array]) -> str:

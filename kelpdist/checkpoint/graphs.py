@@ -6,11 +6,9 @@ The names and attributes of the primitives that users' graphs hold are thereby p
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
-
 from kelpdist import ops
+from kelpdist.checkpoint.values import Decoder, Encoder
 from kelpdist.errors import CheckpointError, UnsupportedError
-from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.primitive import PRIMITIVES
@@ -20,37 +18,21 @@ from kelpdist.layers import phase
 from kelpdist.ops.sources import batch_axis_of, placeholder_p
 
 
-class GraphWriter:
+class GraphWriter(Encoder):
     """``inputs`` become placeholders, and ``flags`` the training flag of whoever loads it."""
 
     def __init__(self, inputs: Sequence[Tensor], flags: Sequence[Tensor]) -> None:
+        super().__init__("constant")
         self.nodes: list[dict[str, Any]] = []
-        self.arrays: dict[str, Array] = {}
         self._inputs, self._flags = set(inputs), set(flags)
         self._numbers: dict[Tensor, int] = {}
 
     def encode(self, value: Any) -> Any:
-        """JSON for tensors, attribute values, and lists, tuples and dicts of these."""
         if isinstance(value, Tensor):
             return {"node": self._number(value)}
-        if isinstance(value, list):
-            return [self.encode(each) for each in value]
-        if isinstance(value, tuple):
-            return {"tuple": [self.encode(each) for each in value]}
-        if isinstance(value, Mapping):
-            return {"dict": [[self.encode(key), self.encode(each)] for key, each in value.items()]}
-        if isinstance(value, np.ndarray):
-            self.arrays[name := f"constant:{len(self.arrays)}"] = value
-            return {"array": name}
-        if isinstance(value, np.dtype):
-            return {"dtype": value.name}
-        if isinstance(value, (float, np.floating)):
-            return {"float": repr(float(value))}
-        if value is None or isinstance(value, (bool, int, str, np.integer, np.bool_)):
-            return value.item() if isinstance(value, np.generic) else value
         if value is Ellipsis or callable(value):
             return {"special": "..." if value is Ellipsis else "function"}
-        raise UnsupportedError(f"Cannot save a graph that holds the value {value!r}.")
+        return super().encode(value)
 
     def _number(self, output: Tensor) -> int:
         if output not in self._numbers:
@@ -80,11 +62,11 @@ class GraphWriter:
         }
 
 
-class GraphReader:
+class GraphReader(Decoder):
     """Builds the nodes in the default graph."""
 
     def __init__(self, nodes: Sequence[Mapping[str, Any]], arrays: Mapping[str, Array]) -> None:
-        self._arrays = arrays
+        super().__init__(arrays)
         self._nodes: list[Tensor] = []
         with name_scope(""):
             for entry in nodes:
@@ -94,9 +76,7 @@ class GraphReader:
         if entry["op"] == "training_flag":
             return ops.convert_to_tensor(phase.current())
         if entry["op"] == "variable":
-            return ops.Variable(
-                self._arrays[entry["array"]], entry["trainable"], name=entry["name"]
-            )
+            return ops.Variable(self.arrays[entry["array"]], entry["trainable"], name=entry["name"])
         if entry["op"] not in PRIMITIVES:
             raise CheckpointError(f"it uses the op {entry['op']!r}. Upgrade kelpdist")
         inputs = [self._nodes[number] for number in entry["inputs"]]
@@ -104,25 +84,12 @@ class GraphReader:
         return PRIMITIVES[entry["op"]](*inputs, name=entry["name"], **attrs)
 
     def decode(self, stored: Any) -> Any:
-        if isinstance(stored, list):
-            return [self.decode(each) for each in stored]
-        if not isinstance(stored, dict):
-            return stored
-        ((kind, value),) = stored.items()
-        match kind:
-            case "node":
-                return self._nodes[value]
-            case "tuple":
-                return tuple(self.decode(value))
-            case "dict":
-                return dict(self.decode(value))
-            case "array":
-                return self._arrays[value]
-            case "dtype":
-                return dtypes.as_dtype(value)
-            case "float":
-                return float(value)
-        return {"...": Ellipsis, "function": _unsaved}[value]
+        match stored:
+            case {"node": number}:
+                return self._nodes[number]
+            case {"special": name}:
+                return {"...": Ellipsis, "function": _unsaved}[name]
+        return super().decode(stored)
 
 
 def _unsaved(*arguments: Any, **options: Any) -> NoReturn:

@@ -1,5 +1,6 @@
 """The ``kelpdist`` command. However many ranks run it, it says each thing once."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from kelpdist.errors import KelpError
 from kelpdist.runtime import ending
 from kelpdist.version import __version__
 
-FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+FAILED, BAD_USAGE = 1, 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,12 +22,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = parser.parse_args(arguments)
         return int(options.command(options))
     except KelpError as error:
-        _fail(f"error: {error}")
-        return BAD_USAGE if isinstance(error, UsageError) else FAILED
+        return _fail(f"error: {error}", BAD_USAGE if isinstance(error, UsageError) else FAILED)
+    except BrokenPipeError:
+        # Whoever read our output has gone, as `head` does. Python would try once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _fail("error: the output was closed.", FAILED)
+    except OSError as error:
+        return _fail(f"error: {error.filename or 'a file'}: {error.strerror or error}.", FAILED)
     except KeyboardInterrupt:
-        _fail("interrupted")
-        return INTERRUPTED
+        return _fail("interrupted", ending.INTERRUPTED)
 
 
-def _fail(message: str) -> None:
-    ending.fail(lambda who: print(f"kelpdist: {message}", file=sys.stderr))
+def _fail(message: str, status: int) -> int:
+    def show(who: str) -> None:
+        # A rank is named only where it may be to blame, as when one machine lacks a file.
+        where = "" if who in ("every rank", "this process", "rank 0") else f" (on {who})"
+        sys.stderr.write(f"kelpdist: {message}{where * (status == FAILED)}\n")
+
+    ending.fail(show, status)
+    return status

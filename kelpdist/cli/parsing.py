@@ -1,13 +1,17 @@
 """Flags, with mistakes in them raised as errors, so that one rank reports them for all."""
 
 import argparse
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from kelpdist import checks, comm
 from kelpdist.errors import ArgumentError
+from kelpdist.runtime import ending
 
 T = TypeVar("T")
+
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class UsageError(ArgumentError):
@@ -23,6 +27,10 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         ended = message if message.endswith((".", "?")) else f"{message}."
         raise UsageError(f"{ended} See `{self.prog} --help`.")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        ending.leave_at_once()
+        super().exit(status, message)
 
     def parse_known_args(  # type: ignore[override]
         self, args: Sequence[str] | None = None, namespace: Any = None
@@ -63,6 +71,25 @@ def whole_number(minimum: int = 1) -> Callable[[str], int]:
 
 def positive() -> Callable[[str], float]:
     return checked(float, lambda value: checks.positive("it", value))
+
+
+def duration(may_be_zero: bool = False) -> Callable[[str], float]:
+    """Seconds, from a number that may end in s, m, h or d, or from [days-]HH:MM:SS."""
+
+    def parse(text: str) -> float:
+        seconds = -1.0
+        if plain := re.fullmatch(r"(\d+\.?\d*|\.\d+)([smhd]?)", text):
+            seconds = float(plain[1]) * _SECONDS_IN[plain[2] or "s"]
+        elif clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", text):
+            parts = zip(clock.groups("0"), "dhms", strict=True)
+            seconds = sum(int(part) * _SECONDS_IN[unit] for part, unit in parts)
+        if seconds < 0 or not (seconds or may_be_zero):
+            raise argparse.ArgumentTypeError(
+                f"it must be a length of time such as 90s, 45m, 2h or 11:30:00, got {text!r}."
+            )
+        return seconds
+
+    return parse
 
 
 def among(kind: str, choices: Iterable[str]) -> Callable[[str], str]:

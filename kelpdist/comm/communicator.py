@@ -2,12 +2,32 @@
 
 import json
 import os
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from kelpdist.comm.cores import allowed_cores
+from kelpdist.errors import RankError
 from kelpdist.graph.dtypes import Array
+
+
+class OneThread:
+    """Refuses a second thread. With a lock, threads would take turns differently on each rank."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        if not self._lock.acquire(blocking=False):
+            raise RankError(
+                "Two threads use kelpdist at once. On several ranks, calls must come in the same "
+                "order everywhere, so make them all from one thread."
+            )
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
 
 
 class Communicator:
@@ -19,6 +39,13 @@ class Communicator:
     def __init__(self) -> None:
         # The cores that each rank on this machine may use, this rank's own among them.
         self.neighbours_cores = [allowed_cores()]
+        self.one_thread = OneThread()
+        # How many runs that change variables the ranks have made together.
+        self.steps = 0
+        # The call that this rank is in, for when others are late. `None` waits for any time.
+        self.doing: Callable[[], str] | None = None
+        # Why this rank would like to stop, and why any rank did at the latest step; or 0.
+        self.stop_wish = self.agreed_stop = 0
 
     def all_sum(self, message: Array) -> None:
         """Leave the same bits on every rank: the sum of all ranks' vectors."""
@@ -37,6 +64,12 @@ class Communicator:
         """
         return header
 
+    def excuse(self, ranks: Sequence[int]) -> None:
+        """These ranks are in a call of their own, so they are not late."""
+
+    def back_from_own_call(self, companions: Sequence[int]) -> None:
+        """End the excuse of this rank, which made the call along with ``companions``."""
+
     @property
     def interrupted(self) -> bool:
         """Whether a collective was left unfinished, after which only ``abort`` will do."""
@@ -47,9 +80,9 @@ class Communicator:
         """Whether the user's program has shut MPI down."""
         return False
 
-    def abort(self) -> NoReturn:
-        """End all ranks at once, with a non-zero status."""
-        os._exit(1)
+    def abort(self, status: int = 1) -> NoReturn:
+        """End all ranks at once."""
+        os._exit(status)
 
     def share(self, value: Any) -> list[Any]:
         """Every rank's ``value``, which is anything that JSON can hold."""

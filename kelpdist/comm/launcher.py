@@ -1,8 +1,15 @@
 """What a launcher such as mpirun or srun tells a process through its environment."""
 
+import math
 import os
+import signal
 import sys
-from typing import NamedTuple
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, NoReturn
+
+from kelpdist.comm import lateness
 
 
 class Position(NamedTuple):
@@ -20,7 +27,23 @@ _VARIABLES = (
 _RANK_ONLY = ("PMIX_RANK", "PALS_RANKID", "PMI_ID")
 
 
+# A process that a rank starts inherits the launcher's variables. These say whose they are.
+_IMPORTER, _STARTER = "KELPDIST_IMPORTED_BY", "KELPDIST_MPI_STARTED_BY"
+
+
+def _is_someone_elses(variable: str) -> bool:
+    return os.environ.get(variable, str(os.getpid())) != str(os.getpid())
+
+
+def claim_rank() -> bool:
+    """Whether this is the first process at its place in the job to import kelpdist."""
+    os.environ.setdefault(_IMPORTER, str(os.getpid()))
+    return not _is_someone_elses(_IMPORTER)
+
+
 def position() -> Position | None:
+    if _is_someone_elses(_STARTER):
+        return None
     for rank, size in _VARIABLES:
         if os.environ.get(rank, "").isdigit() and os.environ.get(size, "").isdigit():
             return Position(int(os.environ[rank]), int(os.environ[size]))
@@ -29,9 +52,45 @@ def position() -> Position | None:
 
 def is_parallel() -> bool:
     """Whether there may be other ranks. If not, MPI is never loaded."""
+    if _is_someone_elses(_STARTER):
+        return False
     if (told := position()) is not None:
         return told.size > 1
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
         return bool(mpi.COMM_WORLD.size > 1)
     return any(name in os.environ for name in _RANK_ONLY)
+
+
+def kill_job() -> NoReturn:
+    """Without MPI there is no abort, but every launcher ends a job in which a rank is killed."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.kill(os.getpid(), signal.SIGKILL)
+    raise AssertionError
+
+
+@contextmanager
+def watching_the_start() -> Iterator[None]:
+    """Apply the time-out while MPI starts, when no rank can yet tell which others are missing."""
+    rank, started = (position() or Position(0, 0)).rank, threading.Event()
+    late, timeout = lateness.late_after(), lateness.timeout()
+
+    def say(seconds: float, rest: str) -> None:
+        waited = f"Rank {rank} has waited {seconds:g} s for the other ranks to start MPI"
+        print(f"kelpdist: {waited}{rest}", file=sys.stderr, flush=True)
+
+    def watch() -> None:
+        if not started.wait(late) and rank == 0:
+            say(late, ", which they do at their first Session or kd.rank().")
+        # Higher ranks wait longer, so that the first to give up ends them before they speak.
+        if timeout < math.inf and not started.wait(timeout - late + math.log2(1 + rank)):
+            say(timeout, ". That is past the time-out (KELPDIST_TIMEOUT), so the job ends.")
+            kill_job()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        started.set()
+    os.environ[_STARTER] = str(os.getpid())

@@ -1,7 +1,9 @@
 """Ranks as MPI processes. This is the only module that imports mpi4py."""
 
+import ctypes
 import os
 import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -9,21 +11,21 @@ import numpy as np
 from kelpdist.comm import launcher
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.cores import allowed_cores
+from kelpdist.comm.lateness import Note, Watch
 from kelpdist.errors import RankError
 from kelpdist.graph.dtypes import Array
 
 # A short wait only yields the core, as waking from sleep is slow. A long one gives it up.
 _SPIN_SECONDS = 0.05
-_NAP_SECONDS = 0.0002
+_LONGEST_NAP_SECONDS = 0.002
 # MPI counts in 32-bit integers.
 MAX_MESSAGE_BYTES = 2**30
 
 
-def _start_mpi() -> Any:
+def _load_mpi() -> Any:
     try:
         import mpi4py
 
-        # Started by hand, because that lets other Python threads run while it waits for the ranks.
         mpi4py.rc(initialize=False, finalize=True)
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -32,28 +34,57 @@ def _start_mpi() -> Any:
             f"This job was started on several ranks, but MPI cannot be loaded ({reason}). Load "
             "your cluster's MPI module, or run `pip install mpich` and use the mpirun it brings."
         ) from None
-    if not MPI.Is_initialized():
-        MPI.Init_thread(MPI.THREAD_SERIALIZED)
     return MPI
+
+
+def _initialize(mpi: Any) -> None:
+    """This waits for all ranks. Through ctypes it lets other threads run, to end a vain wait."""
+    initialize = getattr(ctypes.CDLL(mpi.__file__), "MPI_Init_thread", None)
+    provided = ctypes.c_int()
+    if initialize is None or initialize(None, None, mpi.THREAD_SERIALIZED, ctypes.byref(provided)):
+        mpi.Init_thread(mpi.THREAD_SERIALIZED)
+
+
+def _mismatch(mpi: Any, problem: str) -> RankError:
+    library = " ".join(mpi.Get_library_version().split()[:3]).rstrip(",").replace(" Version:", "")
+    return RankError(
+        f"The launcher and the MPI library ({library}) come from different MPIs: {problem}. Start "
+        "the job with that library's own mpirun, or point MPI4PY_LIBMPI at the launcher's library."
+    )
+
+
+class _Post:
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self._comm = mpi, mpi.COMM_WORLD.Dup()
+        self._status = mpi.Status()
+
+    def send(self, note: Note, ranks: Iterable[int]) -> None:
+        for rank in ranks:
+            self._comm.Isend(b"", rank, tag=note).Free()
+
+    def received(self) -> Iterator[tuple[Note, int]]:
+        while message := self._comm.Improbe(status=self._status):
+            message.Recv(bytearray())
+            yield Note(self._status.tag), self._status.source
 
 
 class MPICommunicator(Communicator):
     def __init__(self) -> None:
-        self._mpi = mpi = _start_mpi()
+        super().__init__()
+        self._mpi = mpi = _load_mpi()
         told = launcher.position()
-        if told is not None and told.size != mpi.COMM_WORLD.size:
-            library = " ".join(mpi.Get_library_version().split()[:3]).rstrip(",")
-            raise RankError(
-                f"The launcher started {told.size} ranks, but the MPI library ({library}) sees "
-                f"{mpi.COMM_WORLD.size}: they come from different MPIs. Start the job with that "
-                "library's own mpirun, or point MPI4PY_LIBMPI at the launcher's library."
-            )
-        self._data, self._headers = mpi.COMM_WORLD.Dup(), mpi.COMM_WORLD.Dup()
-        self.rank, self.size = self._data.rank, self._data.size
+        with launcher.watching_the_start():
+            if not mpi.Is_initialized():
+                _initialize(mpi)
+            if told is not None and told.size != (seen := mpi.COMM_WORLD.size):
+                raise _mismatch(mpi, f"one started {told.size} ranks, and the other sees {seen}")
+            self._data, self._headers = mpi.COMM_WORLD.Dup(), mpi.COMM_WORLD.Dup()
+            self.rank, self.size = self._data.rank, self._data.size
+            self._watch = Watch(_Post(mpi), self.rank, self.size)
+            machine = self._data.Split_type(mpi.COMM_TYPE_SHARED)
+            self.neighbours_cores = machine.allgather(allowed_cores())
+            machine.Free()
         self._unfinished: Any = None
-        machine = self._data.Split_type(mpi.COMM_TYPE_SHARED)
-        self.neighbours_cores = machine.allgather(allowed_cores())
-        machine.Free()
 
     def all_sum(self, message: Array) -> None:
         for part in _chunks(message):
@@ -84,23 +115,30 @@ class MPICommunicator(Communicator):
     def closed(self) -> bool:
         return bool(self._mpi.Is_finalized())
 
-    def abort(self) -> NoReturn:
+    def abort(self, status: int = 1) -> NoReturn:
         if not self.closed:
-            self._mpi.COMM_WORLD.Abort(1)
-        os._exit(1)
+            self._mpi.COMM_WORLD.Abort(status)
+        os._exit(status)
+
+    def excuse(self, ranks: Sequence[int]) -> None:
+        self._watch.excuse(ranks)
+
+    def back_from_own_call(self, companions: Sequence[int]) -> None:
+        self._watch.back_from_own_call(companions)
 
     def _wait(self, request: Any, timeout: float | None = None) -> None:
         """Poll, so that signals are handled and ranks that outnumber the cores take turns."""
         self._unfinished = request
-        start = time.monotonic()
+        start, watching = time.monotonic(), None
         while not request.Test():
             waited = time.monotonic() - start
             if waited < _SPIN_SECONDS:
                 os.sched_yield()
-            elif timeout is not None and waited > timeout:
+                continue
+            if timeout is not None and waited > timeout:
                 raise TimeoutError
-            else:
-                time.sleep(_NAP_SECONDS)
+            next(watching := watching or self._watch.waiting(self.doing))
+            time.sleep(min(waited / 200, _LONGEST_NAP_SECONDS))
         self._unfinished = None
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import xxhash
 
+from kelpdist import checks
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 
@@ -22,7 +23,7 @@ class ArrayDataset:
     """Arrays with one row an example. An example is the tuple of its rows, even of just one."""
 
     def __init__(self, *arrays: Any) -> None:
-        self.arrays = tuple(np.asarray(array) for array in arrays)
+        self.arrays = tuple(np.asarray(checks.unmasked(array)) for array in arrays)
         if len({array.shape[:1] for array in self.arrays}) != 1 or not self.arrays[0].ndim:
             raise DataError(
                 "ArrayDataset needs arrays with the same number of rows, got the shapes "

@@ -1,7 +1,7 @@
 """The loader: batches from a data set, in the order that a sampler gives."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,25 @@ class DataLoader:
         self.dataset, self.batch_sampler = dataset, batch_sampler
         self._source = open_source(dataset)
         self._was_iterated = False
+        # The number of the pass that is under way, or else of the coming one.
+        self.epoch = 0
+        self._taken = self._to_skip = 0
+
+    def state_dict(self) -> dict[str, int]:
+        """The place in the data, for ``kd.Saver(state=...)``."""
+        return {"epoch": self.epoch, "batch": self._taken or self._to_skip}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Make the coming pass the rest of the one that was under way.
+
+        A sampler is told the pass's number through ``set_epoch`` or ``epoch``, if it has either.
+        """
+        self.epoch, self._taken, self._to_skip = state["epoch"], 0, state["batch"]
+        sampler: Any = self.batch_sampler
+        if hasattr(sampler, "set_epoch"):
+            sampler.set_epoch(self.epoch)
+        elif isinstance(getattr(sampler, "epoch", None), int):
+            sampler.epoch = self.epoch
 
     def __len__(self) -> int:
         """The number of batches in the coming pass."""
@@ -74,9 +93,13 @@ class DataLoader:
 
     def _batches(self, index_lists: Iterator[Sequence[int]]) -> Iterator[Any]:
         self._source.start_epoch()
-        for indices in index_lists:
-            if len(checked := self._checked(indices)):
-                yield self._batch(Selection(checked))
+        self.epoch += bool(self._taken)  # The last pass was left unfinished.
+        skipped, self._to_skip, self._taken = self._to_skip, 0, 0
+        batches = (checked for checked in map(self._checked, index_lists) if len(checked))
+        for taken, checked in enumerate(itertools.islice(batches, skipped, None), skipped + 1):
+            self._taken = taken
+            yield self._batch(Selection(checked))
+        self.epoch, self._taken = self.epoch + 1, 0
 
     def _batch(self, selection: Selection) -> Any:
         fields = (LazyArray(self._source, selection, column) for column in itertools.count())

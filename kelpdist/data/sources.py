@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,12 @@ class Source:
         return self._hash_of([len(self.dataset) // 3, len(self.dataset) * 2 // 3])
 
     def _hash_of(self, indices: list[int]) -> str:
-        return fingerprint(column for index in indices for column in self._example(index))
+        columns = []
+        for index in indices:
+            # An unreadable example is an error of the batch that holds it, and of no other.
+            with suppress(Exception):
+                columns += self._example(index)
+        return fingerprint(columns)
 
     def arrange(self, batch: Selection, position: int, columns: Iterator[Any]) -> Any:
         """Nest the columns as an example is. To learn how, read the one at ``position``."""

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from kelpdist import checks
 from kelpdist.errors import DTypeError
 from kelpdist.graph.sites import user_site
 
@@ -43,7 +44,7 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
     Without a ``dtype``, arrays keep theirs and Python numbers become float32 or int32.
     """
     try:
-        array = np.asarray(value)
+        array = np.asarray(checks.unmasked(value))
     except ValueError as error:
         raise DTypeError(f"The value is not a rectangular array: {error}") from None
     if array.dtype.kind == "O" and all(isinstance(item, (int, float)) for item in array.flat):

@@ -1,23 +1,28 @@
 """How a rank leaves a job, or fails in it, without the others' waiting for it forever."""
 
 import atexit
+import faulthandler
 import math
 import os
-import signal
 import sys
+import textwrap
 import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from types import TracebackType
 
 from kelpdist import comm
 from kelpdist.comm import launcher
 from kelpdist.comm.communicator import Communicator
-from kelpdist.errors import RankError
-from kelpdist.runtime import lockstep
+from kelpdist.comm.lateness import name_ranks
+from kelpdist.errors import KelpError
+from kelpdist.graph.graph import get_default_graph
+from kelpdist.runtime import exits, lockstep
 from kelpdist.runtime.lockstep import Header, Kind
 
+INTERRUPTED = 130
 # How long a failing rank waits for the others, so that an error which all of them meet is shown
 # once and the job ends in good order.
 _GRACE_SECONDS = 3.0
@@ -27,41 +32,76 @@ _ended = False
 
 
 def watch_over_job() -> None:
-    """Under a launcher, make an uncaught exception in one rank end them all."""
+    """Under a launcher, make whatever ends one rank early end them all."""
     if not launcher.is_parallel():
         return
-    show = sys.excepthook
+    is_rank, show = launcher.claim_rank(), sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        is_interrupt = isinstance(error, KeyboardInterrupt)
+
         def show_with_rank(who: str) -> None:
-            print(f"kelpdist: {who} failed:", file=sys.stderr)
+            _say(f"kelpdist: {'interrupted' if is_interrupt else f'{who} failed'}:")
             if show is sys.__excepthook__:
-                traceback.print_exception(error)
+                _say("".join(traceback.format_exception(error)).rstrip())
             else:
                 show(kind, error, trace)
 
-        fail(show_with_rank)
+        if is_rank or comm.started():
+            fail(show_with_rank, INTERRUPTED if is_interrupt else 1)
+        else:
+            show(kind, error, trace)
 
     sys.excepthook = hook
-    atexit.register(_leave_at_exit)
+    exits.watch_exits()
+    atexit.register(lambda: _leave_at_exit() if is_rank or comm.started() else None)
+    if not faulthandler.is_enabled():
+        with suppress(OSError, ValueError, AttributeError):  # stderr may not be a real file.
+            faulthandler.enable()
 
 
-def leave(world: Communicator) -> None:
-    """Wait until no rank needs this one any more."""
-    lockstep.meet(world, Header(Kind.LEAVE), lambda: "has reached the end of the program")
+def leave_at_once() -> None:
+    """Say that every rank ends here, as after ``--help``, so that none need wait for another."""
+    global _ended
+    _ended = True
+
+
+def _say(text: str) -> None:
+    """In one write, which a launcher passes on in one piece."""
+    sys.stderr.write(f"{text}\n")
 
 
 def _leave_at_exit() -> None:
-    world = comm.started()
-    if world is None or _ended or os.getpid() != _process:
+    if _ended or os.getpid() != _process:
         return
-    if world.interrupted:
-        world.abort()
-    if not world.closed:
-        leave(world)
+    request = exits.uncaught()
+    if request is not None and request.status:
+        report = f"left while other ranks were at work:\n{request}"
+        fail(
+            lambda who: _say(f"kelpdist: {who} {report}"), request.status, only_if_others_work=True
+        )
+        return
+    is_bare_import = sys.argv[:1] in (["-c"], [""]) and not get_default_graph().tensors
+    if is_bare_import and comm.started() is None and request is None:
+        return
+    try:
+        world = comm.world()  # Other ranks may be waiting for this one to start it.
+    except KelpError:
+        return
+    how = "has reached the end of the program"
+    if request is not None:
+        how = f"has exited\n{textwrap.indent(str(request), '    ')}"
+    try:
+        if world.interrupted:
+            _say(f"kelpdist: rank {world.rank} {how}\nin the middle of an exchange.")
+            world.abort()
+        if not world.closed:
+            lockstep.meet(world, Header(Kind.LEAVE), lambda: how)
+    except KeyboardInterrupt:
+        world.abort(INTERRUPTED)
 
 
-def fail(show: Callable[[str], None]) -> None:
+def fail(show: Callable[[str], None], status: int = 1, only_if_others_work: bool = False) -> None:
     """End the job. On one of the ranks that fail, ``show`` is called with words for which did.
 
     This returns if the job is ending in good order; the caller then exits with a non-zero status.
@@ -73,53 +113,73 @@ def fail(show: Callable[[str], None]) -> None:
         return
 
     def report(who: str) -> None:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
         show(who)
-        sys.stdout.flush()
         sys.stderr.flush()
 
     rank = (launcher.position() or launcher.Position(0, 0)).rank
     # Higher ranks wait longer, so that the first to give up ends them before they speak.
-    patience = _GRACE_SECONDS + 0.5 * math.log2(1 + rank)
-    world = _join(patience, lambda: report(f"rank {rank}"))
+    delay = 0.4 * math.log2(1 + rank)
+    world = _join(2 * _GRACE_SECONDS + delay, lambda: report(f"rank {rank}"))
     if world is None:
         # Without MPI every rank gets here. Some launchers kill the rest when the first exits.
-        if rank == 0:
-            report("every rank")
-        else:
-            time.sleep(_GRACE_SECONDS)
+        if not only_if_others_work:
+            report("every rank") if rank == 0 else time.sleep(_GRACE_SECONDS)
         return
+    if world.closed and only_if_others_work:
+        return
+    _tell_the_others(world, report, status, delay, only_if_others_work)
 
-    shown = False
+
+def _tell_the_others(
+    world: Communicator,
+    report: Callable[[str], None],
+    status: int,
+    delay: float,
+    only_if_others_work: bool,
+) -> None:
+    shown, world.doing = False, None
     try:
         if world.interrupted or world.closed:
-            time.sleep(patience - _GRACE_SECONDS)
+            time.sleep(delay)
             raise TimeoutError
+        # After a plain exit, the others may only be slower in getting there.
+        patience = (2 if only_if_others_work else 1) * _GRACE_SECONDS + delay
         while True:
             headers = lockstep.exchange(world, Header(Kind.FAIL), patience)
+            done = lockstep.all_done(headers)
             failed = [at for at, header in enumerate(headers) if header.kind == Kind.FAIL]
-            if not shown and failed[0] == world.rank:
-                report("every rank" if len(failed) == len(headers) else lockstep.name_ranks(failed))
-            shown = True
-            if lockstep.all_done(headers):
-                return
+            if not shown and failed[0] == world.rank and not (done and only_if_others_work):
+                report("every rank" if len(failed) == len(headers) else name_ranks(failed))
+            shown, patience = True, _GRACE_SECONDS
+            if done:
+                break
     except (TimeoutError, KeyboardInterrupt):
         if not shown:
             report(f"rank {world.rank}")
-        world.abort()
+        world.abort(status % 256 or 1)
+    if not only_if_others_work:
+        # Python would wait forever for a thread of the user's that is no daemon.
+        last_resort = threading.Timer(_GRACE_SECONDS, os._exit, [status])
+        last_resort.daemon = True
+        last_resort.start()
 
 
 def _join(patience: float, report: Callable[[], None]) -> Communicator | None:
     """Start MPI, if this rank failed before it had. The others may never get that far."""
+    if (world := comm.started()) is not None:
+        return world
 
     def give_up() -> None:
         report()
-        os.kill(os.getpid(), signal.SIGKILL)  # Launchers end the job when a rank is killed.
+        launcher.kill_job()
 
-    timer = threading.Timer(patience + _GRACE_SECONDS, give_up)
+    timer = threading.Timer(patience, give_up)
     timer.start()
     try:
         return comm.world()
-    except RankError:
+    except KelpError:
         return None
     finally:
         timer.cancel()

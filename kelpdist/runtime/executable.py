@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kelpdist import errors
 from kelpdist.backends.interface import Program
 from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler.plan import Plan
 from kelpdist.graph.dtypes import Array
+from kelpdist.runtime.failures import common_error
 from kelpdist.runtime.feeds import OwnRows, Value
 from kelpdist.runtime.request import Slot
 
@@ -75,15 +75,3 @@ class Executable:
                 anyone_failed = message[:, -1].any()
             if anyone_failed or failure is not None:
                 raise common_error(self._comm, failure)
-
-
-def common_error(comm: Communicator, mine: Exception | None) -> Exception:
-    """The error of the first rank that has one, for every rank to raise."""
-    reports = comm.share(None if mine is None else [type(mine).__name__, str(mine)])
-    rank, (kind, text) = next((rank, report) for rank, report in enumerate(reports) if report)
-    if mine is not None and rank == comm.rank:
-        return mine
-    if hasattr(errors, kind):
-        known: type[Exception] = getattr(errors, kind)
-        return known(text)
-    return errors.RankError(f"Rank {rank} failed with {kind}: {text}")

@@ -1,6 +1,6 @@
 """Checks and converts what the user feeds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -28,6 +28,18 @@ class OwnRows:
 
 
 Value: TypeAlias = Array | OwnRows
+
+
+def convert_all(
+    slots: Sequence[tuple[Any, Tensor, bool]], feed_dict: Mapping[Any, Any], comm: Communicator
+) -> list[Value]:
+    values: list[Value] = []
+    for key, target, static in slots:
+        value = feed_dict[key]
+        if type(value) is not np.ndarray or value.dtype is not target.dtype:
+            value = convert(target, value, comm, static)
+        values.append(value)
+    return values
 
 
 def convert(target: Tensor, value: Any, comm: Communicator, static: bool = False) -> Value:

@@ -9,13 +9,15 @@ import functools
 import struct
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
 
 import xxhash
 
 from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.lateness import name_ranks
 from kelpdist.errors import RankError
 from kelpdist.graph.randomness import derive_key
 from kelpdist.graph.sites import user_site
@@ -24,12 +26,13 @@ from kelpdist.graph.sites import user_site
 class Kind(enum.IntEnum):
     READ = 0  # A call that a rank can make alone.
     UPDATE = 1  # A call that all ranks must make together.
-    LEAVE = 2
-    FAIL = 3
+    RAISE = 2  # A call that has failed on this rank already, as its feeds could not be read.
+    LEAVE = 3
+    FAIL = 4
 
 
 class Header(NamedTuple):
-    """Apart from the kind and the random key, each field is a hash."""
+    """The fields between the kind and the random key are hashes."""
 
     kind: int
     structure: int = 0
@@ -39,6 +42,7 @@ class Header(NamedTuple):
     variables: int = 0
     arithmetic: int = 0
     key: int = 0
+    stop_wish: int = 0
 
 
 _LAYOUT = struct.Struct(f"<{len(Header._fields)}Q")
@@ -60,21 +64,31 @@ def exchange(comm: Communicator, mine: Header, timeout: float | None = None) -> 
     return [Header(*fields) for fields in _LAYOUT.iter_unpack(everyones)]
 
 
-def meet(comm: Communicator, mine: Header, describe: Callable[[], str]) -> list[Header] | None:
-    """Wait until all ranks make this call and return their headers, or ``None`` to go alone."""
+class Alone(NamedTuple):
+    """The ranks that make a call while the others wait. Each must call ``back_from_own_call``."""
+
+    ranks: list[int]
+
+
+def meet(comm: Communicator, mine: Header, describe: Callable[[], str]) -> list[Header] | Alone:
+    """Wait until all ranks make this call and return their headers, or else go alone."""
+    leaving = mine.kind == Kind.LEAVE
+    # A rank that has finished waits as long as the others need, just as a shell would.
+    comm.doing = None if leaving else lambda: f"at step {comm.steps + 1}, in {describe()}"
     while True:
         headers = exchange(comm, mine)
-        if all_done(headers) or _one_call(headers):
+        if len(headers) == 1 or all_done(headers) or _one_call(headers):
             return headers
         if any(header.kind == Kind.FAIL for header in headers):
-            if mine.kind != Kind.LEAVE:
+            if not leaving:
                 raise OtherRankFailed
         elif alone := _first_to_go_alone(headers):
             if comm.rank in alone:
-                return None
+                return Alone(alone)
+            comm.excuse(alone)
         else:
-            error = _disagreement(comm.share(describe()))
-            if mine.kind != Kind.LEAVE:
+            error = _disagreement(comm.share(describe()), headers)
+            if not leaving:
                 raise error
 
 
@@ -96,26 +110,27 @@ def _first_to_go_alone(headers: Sequence[Header]) -> list[int]:
     """The fewest ranks that make one reading call: the others may be where these go next."""
     callers: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     for rank, header in enumerate(headers):
-        if header.kind == Kind.READ:
+        if header.kind in (Kind.READ, Kind.RAISE):
             callers[header.structure, header.stack].append(rank)
     return min(callers.values(), key=len, default=[])
 
 
-def _disagreement(calls: Sequence[str]) -> RankError:
-    callers: defaultdict[str, list[int]] = defaultdict(list)
-    for rank, call in enumerate(calls):
-        callers[call].append(rank)
-    lines = "".join(f"\n  {name_ranks(ranks)}: {call}" for call, ranks in callers.items())
+def _disagreement(calls: Sequence[str], headers: Sequence[Header]) -> RankError:
+    callers: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
+    for rank, (call, header) in enumerate(zip(calls, headers, strict=True)):
+        callers[call, header.structure].append(rank)
+    lines = "".join(f"\n  {name_ranks(ranks)}: {call}" for (call, _), ranks in callers.items())
+    if any(header.kind == Kind.LEAVE for header in headers):
+        return RankError(
+            f"Some ranks have left the job while others still train:{lines}\nAll ranks must make "
+            "the same training steps. Decide when to stop by fetched values, which all share, and "
+            "seed whatever decides the amount of data."
+        )
     return RankError(
         f"A call that changes variables must be made by every rank, but the ranks differ:{lines}\n"
         "Build the same graph and run the same training steps on all ranks. Only calls that "
         "change nothing may stand under `if kd.rank() == 0:`."
     )
-
-
-def name_ranks(ranks: Sequence[int]) -> str:
-    shown = ", ".join(map(str, ranks[:8])) + (f" and {len(ranks) - 8} more" * (len(ranks) > 8))
-    return f"rank{'s' * (len(ranks) > 1)} {shown}"
 
 
 def call_stack() -> int:
@@ -133,8 +148,23 @@ def _hash_lines(lines: tuple[tuple[str, int | None], ...]) -> int:
     return xxhash.xxh3_64_intdigest(repr(lines).encode())
 
 
+@contextmanager
+def call(comm: Communicator, purpose: str, kind: Kind = Kind.UPDATE) -> Iterator[Communicator]:
+    """A call other than a run. It yields the ranks that make it: all, or this one alone."""
+    if comm.size == 1:
+        yield comm
+        return
+    with comm.one_thread:
+        header = Header(kind, derive_key(purpose), call_stack())
+        met = meet(comm, header, lambda: f"{purpose} at {user_site()}")
+        try:
+            yield Communicator() if isinstance(met, Alone) else comm
+        finally:
+            if isinstance(met, Alone):
+                comm.back_from_own_call(met.ranks)
+
+
 def share(comm: Communicator, purpose: str, value: Any) -> list[Any]:
     """Every rank's ``value``, as a call of its own that all ranks must make."""
-    if comm.size > 1:
-        meet(comm, Header(Kind.UPDATE, derive_key(purpose)), lambda: f"{purpose} at {user_site()}")
-    return comm.share(value)
+    with call(comm, purpose):
+        return comm.share(value)

@@ -14,6 +14,7 @@ from kelpdist.errors import PlacementError
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
+from kelpdist.runtime import drift
 from kelpdist.runtime.cache import RecentlyUsed
 from kelpdist.runtime.executable import Executable
 from kelpdist.runtime.feeds import Value
@@ -31,6 +32,7 @@ class Specialization:
         draws = any(node.attrs["source"] is None for node in inputs)
         # Runs that update nothing draw from a stream of their own, so they leave training's alone.
         self.stream = ("training" if computation.updates else "sampling") if draws else None
+        self.drift_period = drift.period_for(request.variables)
         self.alone: Executable | None = None
         self.together: dict[bool, Executable] = {}
 

@@ -1,15 +1,19 @@
 """Rank 0 is the truth: where the headers show that ranks hold different values, send rank 0's."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from kelpdist import console
 from kelpdist.comm.communicator import Communicator
 from kelpdist.data.batches import LazyArray
 from kelpdist.errors import RankError
 from kelpdist.graph.randomness import derive_key
+from kelpdist.graph.sites import user_site
 from kelpdist.ops import Variable
 from kelpdist.runtime import feeds
+from kelpdist.runtime.failures import together
 from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.request import Request, Slot
 
@@ -66,15 +70,27 @@ def align_feeds(
             if _differing(comm, [batch.indices]):
                 batch.select(comm.from_rank_zero(batch.indices))
                 replaced.append(slot)
-            values[at] = feeds.convert(slot.target, batch, comm, slot.static)
+            values[at] = together(
+                comm, partial(feeds.convert, slot.target, batch, comm, slot.static)
+            )
             if not _differing(comm, [values[at]]):
                 continue
-        array = np.asarray(feeds.whole(slot.target, values[at]), slot.target.dtype)
+        loaded = together(comm, partial(feeds.whole, slot.target, values[at]))
+        array = np.asarray(loaded, slot.target.dtype)
         values[at] = comm.from_rank_zero(array)
         # A batch that one rank has merely looked at differs in form only.
         if slot not in replaced and _differing(comm, [array]):
             replaced.append(slot)
     return replaced
+
+
+def warn_of_ignored_data(difference: str) -> None:
+    console.warn(
+        f"The ranks were {difference}. All use rank 0's, and the others' are ignored. If you split "
+        "the data by rank, don't: pass all of it on every rank. If it is random, seed it, which "
+        "saves sending it.",
+        user_site(),
+    )
 
 
 def _differing(comm: Communicator, values: Sequence[Value]) -> list[int]:

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
-
-from kelpdist import comm, console, nesting
+from kelpdist import comm, nesting
 from kelpdist.backends import open_device
 from kelpdist.errors import ArgumentError, FeedError, GraphError
 from kelpdist.graph.graph import Graph, get_default_graph
-from kelpdist.graph.randomness import derive_key
-from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, default_session
-from kelpdist.runtime import feeds, lockstep, replicas
+from kelpdist.runtime import feeds
 from kelpdist.runtime.cache import RecentlyUsed
-from kelpdist.runtime.feeds import Value
-from kelpdist.runtime.lockstep import Header, Kind
-from kelpdist.runtime.planner import MAX_PLANS, Planner, Specialization
+from kelpdist.runtime.joint import JointRunner
+from kelpdist.runtime.planner import MAX_PLANS, Planner
 from kelpdist.runtime.request import Request, not_a_tensor
 
 _NO_FEEDS: Mapping[Any, Any] = {}
@@ -45,10 +39,13 @@ class Session:
         self._backend = open_device(device)
         self._planner = Planner(self._backend, self._comm, strict)
         self._requests: RecentlyUsed[Request] = RecentlyUsed(MAX_PLANS)
-        self._lock = threading.RLock()
+        self._joint: JointRunner | None = None
+        self._lock: AbstractContextManager[Any] = threading.RLock()
+        if self._comm.size > 1:
+            self._joint = JointRunner(self._comm, self._planner, self._backend.arithmetic())
+            self._lock = self._comm.one_thread
         self._defaults = ExitStack()
         self._closed = False
-        self._warned_of_feeds = False
 
     @property
     def device(self) -> str:
@@ -93,94 +90,19 @@ class Session:
         )
 
     def _run(self, request: Request, feed_dict: Mapping[Any, Any]) -> list[Any]:
-        values: list[Value] = []
-        for key, target, static in request.slots:
-            value = feed_dict[key]
-            if type(value) is not np.ndarray or value.dtype is not target.dtype:
-                value = feeds.convert(target, value, self._comm, static)
-            values.append(value)
-        bound = self._planner.specialize(request, values)
-        key = self.graph.random.peek(bound.stream) if bound.stream else 0
-
-        headers = self._meet(bound, values, key) if self._comm.size > 1 else None
-        if headers is None:
-            arrays = (bound.alone or self._planner.alone(bound)).run(values, key)
+        random = self.graph.random
+        if self._joint is not None:
+            arrays = self._joint.run(request, feed_dict, random)
         else:
-            bound = self._align(bound, feed_dict, values, headers)
-            executable = self._planner.together(bound, self._ranks_are_alike(headers))
-            arrays = executable.run(values, headers[0].key)
-
-        if bound.stream:
-            self.graph.random.counters[bound.stream] += 1
-        if request.resets:
+            values = feeds.convert_all(request.slots, feed_dict, self._comm)
+            bound = self._planner.specialize(request, values)
+            key = random.peek(bound.stream) if bound.stream else 0
+            arrays = (bound.alone or self._planner.alone(bound)).run(values, key)
+            if bound.stream:
+                random.counters[bound.stream] += 1
             for variable in request.resets:
                 variable.reset()
-            if headers is not None:
-                replicas.align_after_reset(self._comm, request.resets)
         return arrays if request.only_arrays else request.deliver(arrays)
-
-    def _meet(self, bound: Specialization, values: list[Value], key: int) -> list[Header] | None:
-        """All ranks' headers, or ``None`` if this rank is to make the run alone."""
-        request = bound.request
-        header = Header(
-            Kind.UPDATE if bound.computation.updates else Kind.READ,
-            request.structure,
-            lockstep.call_stack(),
-            feeds.digest(values),
-            request.constants_digest,
-            replicas.variables_digest(request.variables),
-            self._arithmetic,
-            key,
-        )
-        headers = lockstep.meet(
-            self._comm, header, lambda: f"{request.describe()} at {user_site()}"
-        )
-        if headers is None:
-            pairs = zip(request.slots, values, strict=True)
-            values[:] = [feeds.whole(slot.target, value) for slot, value in pairs]
-        return headers
-
-    def _align(
-        self,
-        bound: Specialization,
-        feed_dict: Mapping[Any, Any],
-        values: list[Value],
-        headers: list[Header],
-    ) -> Specialization:
-        """Take over rank 0's variables, constants and feeds, where they differ."""
-        request, first = bound.request, headers[0]
-        if first.variables == replicas.OUT_OF_DATE or _differ(headers, "variables"):
-            replicas.align_variables(self._comm, request.variables)
-        if len(headers) == 1:
-            return bound
-        if _differ(headers, "constants"):
-            replicas.align_constants(self._comm, request)
-            self._planner.plans.clear()
-        if _differ(headers, "feeds"):
-            given = [feed_dict[slot.key] for slot in request.slots]
-            replaced = replicas.align_feeds(self._comm, request.slots, given, values)
-            if replaced and not self._warned_of_feeds:
-                self._warned_of_feeds = True
-                console.warn(
-                    f"The ranks were fed different values for {replaced[0].target.label}, so rank "
-                    "0's are sent to all. The result is right; to save the sending, seed "
-                    "whatever makes or shuffles the data.",
-                    user_site(),
-                )
-        return self._planner.specialize(request, values)
-
-    @functools.cached_property
-    def _arithmetic(self) -> int:
-        return derive_key(self._backend.arithmetic())
-
-    def _ranks_are_alike(self, headers: list[Header]) -> bool:
-        if len(headers) == 1 or not _differ(headers, "arithmetic"):
-            return True
-        console.notice_once(
-            "The ranks differ in device, processor or thread count, and so in rounding. Each "
-            "slice of an update is computed by one rank and shared, to keep them identical."
-        )
-        return False
 
     @contextmanager
     def as_default(self) -> Iterator[Session]:
@@ -207,7 +129,3 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self._defaults.close()
         self.close()
-
-
-def _differ(headers: list[Header], field: str) -> bool:
-    return len({getattr(header, field) for header in headers}) > 1

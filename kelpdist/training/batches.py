@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kelpdist import checks, nesting
+from kelpdist import checks, comm, nesting
 from kelpdist.data import ArrayDataset, DataLoader
 from kelpdist.errors import ArgumentError, DataError
+from kelpdist.graph.dtypes import Array
+from kelpdist.runtime import lockstep, replicas
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -38,12 +40,7 @@ class Batches:
         self.source: Iterable[Any]
         if _holds_arrays(data.x):
             self._arrays = data
-            columns = [np.asarray(array) for field in data for array in arrays_of(field)]
-            if len({column.shape[:1] for column in columns}) != 1 or not columns[0].ndim:
-                raise DataError(
-                    "Inputs, targets and weights need the same number of rows, but have the "
-                    f"shapes {', '.join(str(column.shape) for column in columns)}."
-                )
+            columns = _columns_of_rank_zero(data)
             size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
             self.source = DataLoader(ArrayDataset(*columns), size, shuffle)
         elif not isinstance(data.x, Iterable) or isinstance(data.x, (str, bytes)):
@@ -58,6 +55,7 @@ class Batches:
             )
         else:
             self.source = data.x
+            _check_ranks_agree_on(self.count())
 
     def count(self) -> int | None:
         """The number of batches in the coming pass, if it is known."""
@@ -66,13 +64,22 @@ class Batches:
         except TypeError:
             return None
 
-    def go_to_epoch(self, epoch: int) -> None:
-        """Make the coming pass the one that an unbroken run would make in this epoch."""
-        sampler = getattr(self.source, "batch_sampler", None)
-        if hasattr(sampler, "set_epoch"):
-            sampler.set_epoch(epoch)  # type: ignore[union-attr]
-        elif isinstance(getattr(sampler, "epoch", None), int):
-            sampler.epoch = epoch  # type: ignore[union-attr]
+    def passes_made(self) -> int:
+        return self.source.epoch if isinstance(self.source, DataLoader) else 0
+
+    def go_to_pass(self, number: int) -> None:
+        """Make the coming pass the one that an unbroken run would make after so many."""
+        if isinstance(self.source, DataLoader):
+            self.source.load_state_dict({"epoch": number, "batch": 0})
+
+    def peek(self) -> Batch:
+        """The first batch. To go on as if this had not happened, call ``go_to_pass``."""
+        batches = iter(self.source)
+        if (first := next(batches, None)) is None:
+            raise DataError("There is nothing to train on: the data has no rows.")
+        if batches is self.source:
+            self.source = itertools.chain([first], batches)
+        return self._as_batch(first)
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self._as_batch, self.source)
@@ -99,11 +106,68 @@ class Batches:
         return Batch(*fields)
 
 
+def _columns_of_rank_zero(data: Batch) -> list[Array]:
+    """A run sends rank 0's batch where they differ, but ranks must agree on how many there are."""
+    columns = [_as_array(array) for field in data for array in arrays_of(field)]
+    shapes = [column.shape for column in columns]
+    if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
+        raise DataError(
+            "Inputs, targets and weights need the same number of rows, but have the shapes "
+            f"{', '.join(map(str, shapes[:6]))}{', ...' * (len(shapes) > 6)}. A list of arrays "
+            "counts as several inputs; join a list of examples with np.stack."
+        )
+    with lockstep.call(comm.world(), "taking in arrays", lockstep.Kind.READ) as ranks:
+        if len(counts := set(ranks.share(shapes[0][0]))) > 1:
+            replicas.warn_of_ignored_data(f"given data of {min(counts)} to {max(counts)} rows")
+            return [ranks.from_rank_zero(column) for column in columns]
+    return columns
+
+
+def _as_array(value: Any) -> Array:
+    try:
+        return np.asarray(checks.unmasked(value))
+    except ValueError:
+        raise DataError(
+            "The rows of the data differ in shape. Pad them to one size, or pass a list of "
+            "(x, y) batches."
+        ) from None
+
+
+def _check_ranks_agree_on(batch_count: int | None) -> None:
+    with lockstep.call(comm.world(), "taking in a loader", lockstep.Kind.READ) as ranks:
+        if len(counts := set(ranks.share(batch_count))) > 1:
+            raise DataError(
+                f"The ranks' loaders have {' and '.join(sorted(map(str, counts)))} batches. Give "
+                "every rank the whole data set, and seed whatever selects its rows."
+            )
+
+
 def _holds_arrays(x: Any) -> bool:
     if isinstance(x, (list, tuple)):
-        # A list of tuples of arrays is a list of batches.
-        return not (x and isinstance(x[0], tuple) and not is_one_array(x[0]))
+        # A list of tuples or lists of arrays is a list of batches.
+        return not (x and isinstance(x[0], (tuple, list)) and not is_one_array(x[0]))
     return isinstance(x, Mapping) or hasattr(x, "__array__")
+
+
+def weighted_by_class(data: Batch, class_weight: Mapping[int, float]) -> Batch:
+    if data.sample_weight is not None or len(arrays_of(data.y)) != 1:
+        raise ArgumentError("class_weight needs one array y, and no sample_weight beside it.")
+    for key in class_weight:
+        checks.whole_number("A key of class_weight", key, minimum=0)
+    labels = _as_array(*arrays_of(data.y))
+    if labels.ndim > 1:
+        labels = labels.argmax(-1) if labels.shape[-1] > 1 else labels[..., 0]
+    classes, which = np.unique(labels, return_inverse=True)
+    weights = np.array([class_weight.get(int(each), 1.0) for each in classes])
+    return data._replace(sample_weight=weights[which])
+
+
+def as_validation(given: Any) -> Batch:
+    """``(x, y)`` or ``(x, y, sample_weight)``, also as a list; or a loader."""
+    is_fields = isinstance(given, tuple) or (isinstance(given, list) and _holds_arrays(given))
+    if is_fields and not 1 <= len(given) <= 3:
+        raise ArgumentError("validation_data is (x, y), (x, y, sample_weight) or a loader.")
+    return Batch(*given) if is_fields else Batch(given)
 
 
 def split_off_validation(data: Batch, fraction: float) -> tuple[Batch, Batch]:
@@ -117,7 +181,7 @@ def split_off_validation(data: Batch, fraction: float) -> tuple[Batch, Batch]:
 
     def cut(part: slice) -> Batch:
         def rows_of(field: Any) -> Any:
-            pieces = (np.asarray(array)[part] for array in arrays_of(field))
+            pieces = (_as_array(array)[part] for array in arrays_of(field))
             return None if field is None else nesting.rebuild(field, pieces, is_one_array)
 
         return Batch(*map(rows_of, data))

@@ -15,7 +15,13 @@ from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Layer, phase
 from kelpdist.training import overview, saving
-from kelpdist.training.batches import Batch, Batches, split_off_validation
+from kelpdist.training.batches import (
+    Batch,
+    Batches,
+    as_validation,
+    split_off_validation,
+    weighted_by_class,
+)
 from kelpdist.training.callbacks import Callback, History
 from kelpdist.training.loop import Loop
 from kelpdist.training.network import Network
@@ -39,6 +45,7 @@ class Model(Layer):
         super().__init__(**options)
         self.optimizer: optimizers.Optimizer | None = None
         self.stop_training = False
+        self.history: History | None = None
         self._network: Network | None = None
         self._runner = Runner(self, get_default_graph())
         if (inputs is None) != (outputs is None):
@@ -88,8 +95,7 @@ class Model(Layer):
 
     def summary(self) -> None:
         """Print a table of the layers, their output shapes and their numbers of weights."""
-        if not self.built:
-            raise GraphError(f"'{self.name}' has no weights yet. Call it, or start with kd.Input.")
+        self._check_built()
         console.print(overview.table(self, self.layers))
 
     def compile(
@@ -125,26 +131,29 @@ class Model(Layer):
         initial_epoch: int = 0,
         *,
         validation_batch_size: int | None = None,
+        on_nonfinite: str = "stop",
     ) -> History:
         """Train on arrays, or on a loader of ``(x, y)`` or ``(x, y, sample_weight)`` batches.
 
         ``batch_size`` (32 by default) counts the rows of all ranks together. ``verbose`` is 0
         for silence, 2 for a line an epoch, and otherwise shows progress too, all on stderr.
+        A step whose loss or gradient is not finite changes nothing, and is an error unless
+        ``on_nonfinite`` is ``"skip"``.
         """
-        if class_weight is not None:
-            sample_weight = _weights_by_class(class_weight, y, sample_weight)
         data, held_out = Batch(x, y, sample_weight), None
         if validation_data is not None:
-            is_fields = isinstance(validation_data, tuple) and len(validation_data) <= 3
-            held_out = Batch(*validation_data) if is_fields else Batch(validation_data)
+            held_out = as_validation(validation_data)
         elif validation_split:
             data, held_out = split_off_validation(data, validation_split)
+        if class_weight is not None:
+            data = weighted_by_class(data, class_weight)
         validation = None
         if held_out is not None:
             own_size = validation_batch_size or (None if held_out.y is None else batch_size)
             validation = Batches(held_out, own_size)
 
-        history = History()
+        self.history = history = History()
+        callbacks = [callbacks] if isinstance(callbacks, Callback) else callbacks
         shown = [Progress(within_epochs=verbose != 2)] if verbose else []
         Loop(
             self,
@@ -156,6 +165,7 @@ class Model(Layer):
                 checks.whole_number("epochs", epochs, minimum=0),
             ),
             [*(callbacks or ()), history, *shown],
+            on_nonfinite,
         ).run()
         return history
 
@@ -192,20 +202,14 @@ class Model(Layer):
 
     def save_weights(self, path: archive.PathLike) -> None:
         """Like ``save``, without the graph."""
+        self._check_built()
         weights.save(path, self.weights)
 
     def load_weights(self, path: archive.PathLike) -> None:
         """Take all weights from a file of a model with the same layers, or none if any differs."""
-        if not self.built:
-            raise GraphError(f"'{self.name}' has no weights yet. Call it, or start with kd.Input.")
+        self._check_built()
         weights.load(path, self.weights)
 
-
-def _weights_by_class(class_weight: Mapping[int, float], y: Any, sample_weight: Any) -> Any:
-    if sample_weight is not None or y is None or isinstance(y, Mapping):
-        raise ArgumentError("class_weight needs one array y, and no sample_weight beside it.")
-    labels = np.asarray(y)
-    if labels.ndim > 1:
-        labels = labels.argmax(-1) if labels.shape[-1] > 1 else labels[..., 0]
-    classes, which = np.unique(labels, return_inverse=True)
-    return np.array([class_weight.get(int(each), 1.0) for each in classes])[which]
+    def _check_built(self) -> None:
+        if not self.built:
+            raise GraphError(f"'{self.name}' has no weights yet. Call it, or start with kd.Input.")

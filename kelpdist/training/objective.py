@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from kelpdist import checks, ops
 from kelpdist.errors import ArgumentError
@@ -10,7 +10,13 @@ from kelpdist.graph.graph import name_scope
 from kelpdist.graph.tensor import Tensor
 from kelpdist.nn import losses, metrics
 from kelpdist.nn.losses import weighting
+from kelpdist.nn.losses.classes import like_predictions
 from kelpdist.nn.losses.weighting import Totals
+from kelpdist.optimizers.accumulation import Weight
+from kelpdist.optimizers.terms import STEADY, SUMMED, Terms
+
+# What a loss adds up, each with its weight among micro-batches, or None if a user's code hides it.
+Parts: TypeAlias = list[tuple[Tensor, Weight | None]]
 
 
 class Term(NamedTuple):
@@ -71,17 +77,20 @@ def build_loss(
     sample_weights: Sequence[Tensor | None],
     penalties: Sequence[Tensor],
     rows: Tensor,
-) -> tuple[Tensor, list[Term]]:
-    """The value to minimize, and the terms of the logs."""
-    parts: list[Tensor] = []
+) -> tuple[Tensor, list[Term], Parts]:
+    """The value to minimize, the terms of the logs, and the value's parts."""
+    parts: Parts = []
     terms: list[Term] = []
     for output, target, weight in zip(outputs, targets, sample_weights, strict=True):
         prefix = f"{output.name}_" if len(outputs) > 1 else ""
+        target = None if target is None else _prepared(target, output, weight)
         if output.loss is not None:
             with name_scope("loss"):
                 values = output.loss.call(target, output.prediction)
                 totals = output.loss.totals(values, weight)
-                parts.append(output.loss_weight * output.loss.reduce(totals))
+                part = output.loss_weight * output.loss.reduce(totals)
+                share: Weight = "sum" if output.loss.reduction in ("sum", "none") else totals.weight
+                parts.append((part, None if values.shape == () else share))
                 totals = _over_rows(totals, values, rows)
             terms.append(Term("loss", output.loss_weight, totals))
             terms += [Term(f"{prefix}loss", 1.0, totals)] if prefix else []
@@ -96,12 +105,49 @@ def build_loss(
                 totals = _over_rows(weighting.totals(values, weight), values, rows)
             terms.append(Term(prefix + metric.name, 1.0, totals))
     for penalty in penalties:
-        parts.append(penalty)
+        parts.append((penalty, None))
         terms.append(Term("loss", 1.0, _over_rows(weighting.totals(penalty), penalty, rows)))
     if not parts:
         raise ArgumentError("The model has no loss. Pass one to compile, such as loss='mse'.")
     terms.sort(key=lambda term: term.name != "loss")
-    return ops.add_n([ops.cast(part, parts[0].dtype) for part in parts], name="loss"), terms
+    dtype = parts[0][0].dtype
+    return ops.add_n([ops.cast(part, dtype) for part, _ in parts], name="loss"), terms, parts
+
+
+def _prepared(target: Tensor, output: Output, weight: Tensor | None) -> Tensor:
+    # In a user's own loss, targets (N,) against predictions (N, 1) would broadcast to (N, N).
+    target, _ = like_predictions(target, output.prediction)
+    if weight is None or weight.ndim > target.ndim:
+        return target
+    # Masking the loss is not enough: the gradient would be 0 times NaN, and a label out of range.
+    masked = ops.expand_dims(ops.equal(weight, 0), range(weight.ndim, target.ndim))
+    if isinstance(output.loss, losses.SparseCategoricalCrossentropy):
+        return ops.where(masked, 0, target)
+    return (
+        ops.where(masked & ~ops.is_finite(target), 0, target)
+        if target.dtype.kind == "f"
+        else target
+    )
+
+
+def micro_batch_weights(loss: Tensor, parts: Parts, rows: Tensor) -> dict[Tensor, Weight]:
+    """An optimizer's ``weight=``. It refuses the terms that are left out here as unclear."""
+    graph = Terms(loss)
+
+    def shared(weight: Weight) -> Weight:
+        # Terms with one weight share a backward pass.
+        return rows if isinstance(weight, Tensor) and graph.counts_rows(weight) else weight
+
+    weights = {part: shared(weight) for part, weight in parts if weight is not None}
+    for term in graph.addends(loss, kept=weights):
+        if term in weights or not graph.reads_data(term):
+            continue
+        divisors = set(map(shared, graph.divisors(term)))
+        if graph.growth[term] == SUMMED:
+            weights[term] = "sum"
+        elif graph.growth[term] == STEADY and len(divisors) == 1:
+            weights[term] = divisors.pop()
+    return weights
 
 
 def _over_rows(totals: Totals, values: Tensor, rows: Tensor) -> Totals:

@@ -13,11 +13,13 @@ from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import Variable
+from kelpdist.ops.guards import require_finite
 from kelpdist.runtime.session import Session
 from kelpdist.training.batches import Batch, Batches, arrays_of, is_one_array
 from kelpdist.training.network import Network
 from kelpdist.training.objective import Objective
-from kelpdist.training.steps import Steps, Tally, input_feeds, placeholder_for
+from kelpdist.training.steps import Steps, Tally, input_feeds, placeholder_for, takes_kind
 
 if TYPE_CHECKING:
     from kelpdist.training.model import Model
@@ -32,11 +34,17 @@ class Runner:
         self._objective: Objective | None = None
         self._options: dict[str, Any] = {}
         self._steps: list[Steps] = []
+        self._trainable: dict[Variable, bool] = {}
 
     def configure(self, objective: Objective, device: str, strict: bool) -> None:
         self._objective, self._steps = objective, []
         self._options = {"device": device, "strict": strict}
         self.__dict__.pop("session", None)
+        self._trainable = {weight: weight.trainable for weight in self._model.weights}
+
+    def _is_trained(self, weight: Variable) -> bool:
+        """As it was at ``compile``, so that of two models that share a layer, one may freeze it."""
+        return self._trainable.get(weight, weight.trainable) and weight.dtype.kind == "f"
 
     @functools.cached_property
     def session(self) -> Session:
@@ -69,9 +77,10 @@ class Runner:
         wanted: list[Shape] = [(None, *np.shape(array)[1:]) for array in arrays]
         if self.network is not None:
             known = self.network.input_list
-            if len(known) == len(arrays):
-                wanted = [_loosened(a, b) for a, b in zip(known, wanted, strict=True)]
-            if len(known) != len(arrays) or wanted == [tensor.shape for tensor in known]:
+            if len(known) != len(arrays):
+                return self.network
+            wanted = [_loosened(a, b) for a, b in zip(known, wanted, strict=True)]
+            if wanted == [tensor.shape for tensor in known] and all(map(takes_kind, known, arrays)):
                 return self.network
         floats = dtypes.FLOAT32 if self._model.dtype is None else self._model.dtype
         with self.graph.as_default():
@@ -95,14 +104,16 @@ class Runner:
             feeds = steps.feeds(batch, training)
         if training and steps.update is None:
             assert self._model.optimizer is not None
-            weights = [w for w in self._model.trainable_weights if w.dtype.kind == "f"]
-            steps.update = self._model.optimizer.minimize(steps.loss, weights)
+            weights = [w for w in self._model.weights if self._is_trained(w)]
+            pairs = steps.gradients(self._model.optimizer, weights)
+            steps.update = self._model.optimizer.apply_gradients(pairs)
+            steps.guard = require_finite(steps.loss, [g for g, _ in pairs if g is not None])
         assert feeds is not None
         return steps, feeds
 
     def train(self, batch: Batch, tally: Tally) -> None:
         steps, feeds = self.prepare(batch, training=True)
-        tally.add(steps, self.session.run([steps.update, *steps.totals], feeds)[1:])
+        tally.add(steps, self.session.run([steps.update, steps.guard, *steps.totals], feeds)[2:])
 
     def evaluate(self, batches: Batches) -> Tally:
         tally = Tally()

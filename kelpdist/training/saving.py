@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from kelpdist import comm
-from kelpdist.checkpoint import archive
+from kelpdist.checkpoint import archive, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.checkpoint.graphs import GraphReader, GraphWriter
 from kelpdist.errors import CheckpointError, KelpError
@@ -41,7 +41,7 @@ def load_model(path: PathLike) -> Model:
     """
     from kelpdist.training.model import Model
 
-    arrays, details = archive.read(path)
+    arrays, details = snapshot.read_for_all(path)
     if (described := details.get("model")) is None:
         raise CheckpointError(
             f"{path} holds values, but no model. Build the model and call load_weights, or for a "

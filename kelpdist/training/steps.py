@@ -14,9 +14,10 @@ from kelpdist.graph.dtypes import DType
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.nn import losses
+from kelpdist.optimizers import Optimizer
 from kelpdist.training.batches import Batch, arrays_of, is_one_array
 from kelpdist.training.network import Network
-from kelpdist.training.objective import Objective, Output, build_loss, for_each
+from kelpdist.training.objective import Objective, Output, build_loss, for_each, micro_batch_weights
 
 _CLASS_LOSSES = (losses.SparseCategoricalCrossentropy,)
 
@@ -48,7 +49,7 @@ def input_feeds(network: Network, x: Any, training: bool) -> dict[Tensor, Any]:
 
 def placeholder_for(array: Any, floats: DType, name: str, shape: Shape | None = None) -> Tensor:
     """Floats take the model's type; integers stay integers, for labels and look-ups."""
-    array = array if hasattr(array, "dtype") else np.asarray(array)
+    array = array if isinstance(getattr(array, "dtype", None), np.dtype) else np.asarray(array)
     if array.dtype.kind not in dtypes.ANYTHING:
         raise DataError(f"{name} must hold numbers, but its type is {array.dtype}. Convert it.")
     dtype = floats if array.dtype.kind == "f" else dtypes.INT64
@@ -56,7 +57,7 @@ def placeholder_for(array: Any, floats: DType, name: str, shape: Shape | None = 
 
 
 class Steps:
-    """Runs ``[update, *totals]`` to train, and ``totals`` alone to evaluate."""
+    """Runs ``[update, guard, *totals]`` to train, and ``totals`` alone to evaluate."""
 
     def __init__(
         self, network: Network, objective: Objective, penalties: Sequence[Tensor], batch: Batch
@@ -75,9 +76,20 @@ class Steps:
             for out, w in zip(outputs, weights, strict=True)
         ]
         rows = ops.shape(network.input_list[0])[0]
-        self.loss, self.terms = build_loss(outputs, self._targets, self._weights, penalties, rows)
+        self.loss, self.terms, self._parts = build_loss(
+            outputs, self._targets, self._weights, penalties, rows
+        )
         self.totals = [rows, *(total for term in self.terms for total in term.totals)]
         self.update: Tensor | None = None
+        self.guard: Tensor | None = None
+        self._form = _form_of(targets + weights)
+
+    def gradients(self, optimizer: Optimizer, variables: Sequence[ops.Variable]) -> list[Any]:
+        """The (gradient, variable) pairs for ``apply_gradients``."""
+        if not optimizer.gradient_accumulation_steps:
+            return optimizer.compute_gradients(self.loss, variables)
+        weight = micro_batch_weights(self.loss, self._parts, rows=self.totals[0])
+        return optimizer.compute_gradients(self.loss, variables, weight=weight)
 
     def _targets_and_weights(self, batch: Batch) -> tuple[list[Any], list[Any]]:
         wanted = [
@@ -98,12 +110,23 @@ class Steps:
         """``None`` if the batch has another form than the one that this graph was built for."""
         feeds = input_feeds(self.network, batch.x, training)
         targets, weights = self._targets_and_weights(batch)
-        for tensor, array in zip(self._targets + self._weights, targets + weights, strict=True):
-            if (tensor is None) != (array is None):
-                return None
-            if tensor is not None:
-                feeds[tensor] = array
-        return feeds
+        if _form_of(targets + weights) != self._form:
+            return None
+        pairs = zip(self._targets + self._weights, targets + weights, strict=True)
+        return feeds | {tensor: array for tensor, array in pairs if tensor is not None}
+
+
+def _form_of(arrays: Sequence[Any]) -> list[tuple[int, bool] | None]:
+    return [None if array is None else (np.ndim(array), _holds_floats(array)) for array in arrays]
+
+
+def _holds_floats(array: Any) -> bool:
+    dtype = getattr(array, "dtype", None)
+    return (dtype if isinstance(dtype, np.dtype) else np.asarray(array).dtype).kind == "f"
+
+
+def takes_kind(placeholder: Tensor, array: Any) -> bool:
+    return placeholder.dtype.kind == "f" or not _holds_floats(array)
 
 
 def _target_for(output: Output, array: Any) -> Tensor:

@@ -125,7 +125,7 @@ def test_an_unseeded_sampler_gives_rank_zeros_batches_and_one_warning(dataset, s
     for their_results, their_batches in others:
         assert their_batches != given
         assert_identical(their_results, results)
-    assert len(caught) == 1 and "rank 0's are sent" in caught[0]
+    assert len(caught) == 1 and "All use rank 0's" in caught[0]
 
 
 @datasets

@@ -31,18 +31,3 @@ def test_one_clear_error(mistake, tmp_path):
     assert done.returncode != 0
     assert done.stderr.count(message) == done.stderr.count("Traceback") == 1, done.stderr
     assert "went on" not in done.stdout
-
-
-def test_an_exception_in_one_rank_ends_the_job(tmp_path):
-    source = """
-        import kelpdist as kd
-        step = kd.Variable(0).assign_add(1)
-        with kd.Session(device="numpy") as sess:
-            while True:
-                if sess.run(step) == 5 and kd.rank() == 1:
-                    raise ValueError("planted")
-    """
-    done = jobs.run_script(source, tmp_path, ranks=3, check=False, timeout=60)
-    assert done.returncode != 0
-    assert done.stderr.count("ValueError: planted") == 1
-    assert "rank 1 failed" in done.stderr

@@ -1,12 +1,13 @@
 """The session's contract on several ranks, played by threads."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import kelpdist as kd
-from kelpdist import errors
+from kelpdist import comm, errors
 from kelpdist.comm.threads import run_on_threads
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 from tests.tables.programs import PROGRAMS
@@ -120,3 +121,38 @@ def test_every_rank_raises_for_a_bad_row_and_can_go_on():
         return v.numpy()
 
     assert_close(assert_ranks_agree(program), np.array([-1, -1, 2]) / 3)
+
+
+@pytest.mark.parametrize("shuffled_apart", [False, True])
+@pytest.mark.filterwarnings("ignore:The ranks were fed different values")
+def test_an_unreadable_row_raises_its_own_error_on_every_rank(shuffled_apart):
+    class Files:
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, index):
+            if index == 7:
+                raise FileNotFoundError("row 7")
+            return np.float64(index)
+
+    def program():
+        x, sess, totals = kd.placeholder("float64", [None]), session(), []
+        batches = np.arange(12).reshape(3, 4)
+        batches[1] *= not (shuffled_apart and kd.rank())
+        for rows in kd.data.DataLoader(Files(), batch_sampler=batches):
+            try:
+                totals.append(sess.run(kd.reduce_sum(x), {x: rows}))
+            except FileNotFoundError:
+                totals.append(None)
+        return totals
+
+    assert run_on_threads(program, 2) == [[6, None, 38]] * 2
+
+
+def test_two_threads_at_once_are_refused():
+    def program():
+        sess, one = session(), kd.constant(1)
+        with comm.world().one_thread, ThreadPoolExecutor(1) as pool:
+            return pool.submit(sess.run, one).exception()
+
+    assert all("Two threads" in str(error) for error in run_on_threads(program, 2))

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,40 @@ def finish(job, timeout=120):
     return subprocess.CompletedProcess(job.args, job.returncode, stdout, stderr)
 
 
+def is_open_mpi():
+    return "--oversubscribe" in (launcher() or ())
+
+
+def processes_in(folder):
+    """The live processes that were started in ``folder``: a test's own jobs, and no others."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (entry / "cwd").readlink() == folder.resolve() and int(entry.name) != os.getpid():
+                found.append(int(entry.name))
+    return found
+
+
+def ranks_in(folder):
+    """The process of each rank of the job in ``folder``, by rank."""
+    ranks = {}
+    for pid in processes_in(folder):
+        with contextlib.suppress(OSError):
+            environment = Path(f"/proc/{pid}/environ").read_bytes()
+            if told := re.search(rb"(?:^|\0)(?:PMI|OMPI_COMM_WORLD)_RANK=(\d+)", environment):
+                ranks.setdefault(int(told[1]), pid)
+    return ranks
+
+
+def wait_until(condition, job=None, timeout=90):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if job is not None and (job.poll() is not None or time.monotonic() > deadline):
+            pytest.fail(f"The job never got that far:\n{finish(job, 1).stderr}")
+        assert time.monotonic() <= deadline
+        time.sleep(0.002)
+
+
 def run(arguments, ranks=None, cwd=None, env=None, timeout=120, check=True):
     done = finish(start(arguments, ranks, cwd, env), timeout)
     if check:
@@ -65,7 +101,11 @@ def run(arguments, ranks=None, cwd=None, env=None, timeout=120, check=True):
     return done
 
 
+def script(source, folder):
+    (folder / "job.py").write_text(textwrap.dedent(source).lstrip("\n"))
+    return ["job.py"]
+
+
 def run_script(source, folder, ranks=None, **options):
     """Write ``source`` to ``folder/job.py``, and run it there."""
-    (folder / "job.py").write_text(textwrap.dedent(source).lstrip("\n"))
-    return run(["job.py"], ranks, cwd=folder, **options)
+    return run(script(source, folder), ranks, cwd=folder, **options)

@@ -5,7 +5,8 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import errors, layers
-from tests.support.ranks import assert_close, assert_ranks_agree
+from kelpdist.comm.threads import run_on_threads
+from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 
 X = np.random.default_rng(0).normal(size=(37, 4))
 Y = (X[:, 0] > 0).astype(int) + (X[:, 1] > 0)
@@ -174,3 +175,77 @@ def test_summary(capsys):
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(errors.KelpError, match=message):
         mistake()
+
+
+def test_class_weights_leave_the_validation_alone():
+    by_split = fit(compiled(), X, Y, class_weight={0: 50.0}, validation_split=0.25)
+    by_hand = fit(
+        compiled(), X[:27], Y[:27], class_weight={0: 50}, validation_data=[X[27:], Y[27:]]
+    )
+    assert by_split == by_hand != fit(compiled(), X, Y, validation_split=0.25)
+
+
+def test_what_was_frozen_at_compile_stays_frozen():
+    critic, maker = layers.Dense(1, trainable=False), layers.Dense(4)
+    model = kd.Sequential([kd.Input([4]), maker, critic])
+    model.compile(loss="mse", device="numpy")
+    critic.trainable, before = True, critic.get_weights()
+    fit(model, X, Y)
+    assert_identical(critic.get_weights(), before)
+
+
+def test_integers_may_be_followed_by_floats_and_a_vector_by_a_column():
+    model = kd.Sequential([layers.Dense(1)])
+    model.compile(loss="mse", device="numpy")
+    fit(model, np.arange(6)[:, None], np.arange(6), validation_data=([[0.5]], [[0.5]]))
+    kernel, bias = model.get_weights()
+    assert model.predict([[2.5]]) == pytest.approx(2.5 * kernel + bias)
+
+
+def test_ranks_with_different_amounts_of_data_use_rank_zeros():
+    def program():
+        rows, model = 17 - 9 * kd.rank(), compiled()
+        return [fit(model, X[:rows], Y[:rows], 8), model.predict(X[:rows], 8)]
+
+    with pytest.warns(errors.KelpWarning, match="given data of 8 to 17 rows"):
+        assert_ranks_agree(program, sizes=[2])
+    with pytest.raises(errors.DataError, match="loaders have 1 and 2 batches"):
+        run_on_threads(lambda: compiled().evaluate([(X, Y)] * (1 + kd.rank())), 2)
+
+
+def test_every_rank_loads_what_rank_zero_has_just_saved(tmp_path):
+    def program():
+        model = compiled()
+        for _ in range(3):
+            fit(model, X, Y)
+            model.save(tmp_path / "model")
+            assert_identical(kd.load_model(tmp_path / "model").get_weights(), model.get_weights())
+
+    run_on_threads(program, 3)
+
+
+def test_masked_entries_are_refused():
+    with pytest.raises(errors.DTypeError, match="masked entries"):
+        compiled().predict(np.ma.masked_less(X, 0))
+
+
+def test_a_loss_of_ones_own_gets_targets_shaped_like_the_predictions():
+    model = kd.Sequential([layers.Dense(1)])
+    model.compile(loss=lambda y, guess: kd.square(y - guess), device="numpy")
+    assert model.evaluate(X, X[:, 0]) == pytest.approx(np.mean((model.predict(X) - X[:, :1]) ** 2))
+
+
+@pytest.mark.parametrize(
+    ("loss", "units", "hole"), [("mse", 1, np.nan), ("sparse_categorical_crossentropy", 3, -1)]
+)
+def test_a_weight_of_zero_hides_a_missing_target(loss, units, hole):
+    def weights_after(*data, **options):
+        kd.set_seed(0)
+        model = kd.Sequential([layers.Dense(units, "sigmoid")], dtype="float64")
+        model.compile(loss=loss, device="numpy")
+        fit(model, *data, batch_size=64, **options)
+        return model.get_weights()
+
+    known = np.arange(37) != 5
+    masked = weights_after(X, np.where(known, Y, hole), sample_weight=known)
+    assert_close(masked, weights_after(X[known], Y[known]))

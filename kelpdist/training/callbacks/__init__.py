@@ -2,10 +2,12 @@
 
 from kelpdist.training.callbacks.base import Callback, History
 from kelpdist.training.callbacks.logging import JSONLogger, TensorBoard
+from kelpdist.training.callbacks.resuming import Checkpoint
 from kelpdist.training.callbacks.watching import EarlyStopping, ModelCheckpoint, ReduceLROnPlateau
 
 __all__ = [
     "Callback",
+    "Checkpoint",
     "EarlyStopping",
     "History",
     "JSONLogger",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -21,10 +22,26 @@ class Callback:
     model: Model
     params: dict[str, Any]
     _loop: Loop
+    _state: tuple[str, ...] = ()
 
-    def attach(self, loop: Loop) -> None:
+    def _attach(self, loop: Loop) -> None:
         self._loop, self.model = loop, loop.model
         self.params = {"epochs": loop.epochs, "steps": loop.batches.count()}
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint keeps of this callback: numbers, strings, arrays, lists and dicts."""
+        return {name: getattr(self, name) for name in self._state}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Called after ``on_train_begin``, when training resumes."""
+        for name in self._state:
+            setattr(self, name, state[name])
+
+    def _resume(self) -> None:
+        """Every callback has begun, and no step was made yet."""
+
+    def _at_rest(self) -> None:
+        """Every callback has seen the latest step or epoch, so this is a place to resume from."""
 
     def on_train_begin(self, logs: Logs) -> None: ...
 
@@ -41,6 +58,8 @@ class Callback:
 
 class History(Callback):
     """What ``fit`` returns: ``history[name]`` has a value for each entry of ``epoch``."""
+
+    _state = ("epoch", "history")
 
     def __init__(self) -> None:
         self.epoch: list[int] = []

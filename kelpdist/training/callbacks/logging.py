@@ -1,11 +1,15 @@
 """Callbacks that write the logs down. Rank 0 alone writes."""
 
+import functools
 import json
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from kelpdist import checks, comm, files
-from kelpdist.checkpoint.archive import PathLike
+from kelpdist.checkpoint.archive import PathLike, cannot_write
 from kelpdist.summary import FileWriter
 from kelpdist.training.callbacks.base import Callback, Logs
 
@@ -16,17 +20,39 @@ class JSONLogger(Callback):
     A figure that is not finite is written as ``null``, as JSON has no word for it.
     """
 
+    _state = ("lines",)
+
     def __init__(self, filename: PathLike) -> None:
         self.filename = Path(filename)
         self.lines: list[str] = []
 
+    def on_train_begin(self, logs: Logs) -> None:
+        if self._loop.epoch and not self.lines:  # An initial_epoch: the earlier ones stay.
+            with suppress(FileNotFoundError):
+                self.lines = self.filename.read_text("utf-8").splitlines()[: self._loop.epoch]
+
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        figures = {name: float(x) if math.isfinite(x) else None for name, x in logs.items()}
+        figures = {name: _as_json(x) for name, x in logs.items()}
         self.lines.append(json.dumps({"epoch": epoch + 1, "step": self._loop.step, **figures}))
-        if comm.position().rank == 0:
+        self._write()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._write()  # A killed job may have logged an epoch that is now trained again.
+
+    def _write(self) -> None:
+        if comm.position().rank != 0:
+            return
+        try:
             self.filename.parent.mkdir(parents=True, exist_ok=True)
             with files.replacing(self.filename) as temporary:
                 temporary.write_text("".join(f"{line}\n" for line in self.lines), encoding="utf-8")
+        except OSError as error:
+            raise cannot_write(self.filename, error) from None
+
+
+def _as_json(figure: float) -> float | None:
+    return figure if type(figure) is int else float(figure) if math.isfinite(figure) else None
 
 
 class TensorBoard(Callback):
@@ -47,8 +73,14 @@ class TensorBoard(Callback):
         self._every = 0 if by_epoch else checks.whole_number("update_freq", update_freq)
         self._before = (0.0, 0)
 
+    @functools.cached_property
+    def _writer(self) -> FileWriter:
+        """Opened when there is something to write, so that a refused job leaves no file."""
+        return self._loop.cleanups.enter_context(FileWriter(self.log_dir))
+
     def on_train_begin(self, logs: Logs) -> None:
-        self._writer, self._graph_is_due = FileWriter(self.log_dir), self.write_graph
+        vars(self).pop("_writer", None)
+        self._graph_is_due = self.write_graph
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
         tally = self._loop.tally
@@ -69,6 +101,3 @@ class TensorBoard(Callback):
         for name, value in logs.items():
             self._writer.add_scalar(name, value, self._loop.step)
         self._writer.flush()
-
-    def on_train_end(self, logs: Logs) -> None:
-        self._writer.close()

@@ -13,6 +13,8 @@ from kelpdist.training.callbacks.base import Callback, Logs
 class _Watcher(Callback):
     """In the mode ``"auto"``, higher is better for accuracies, and lower for losses and errors."""
 
+    _state: tuple[str, ...] = ("best", "wait")
+
     def __init__(self, monitor: str, mode: str, min_delta: float = 0.0) -> None:
         self.monitor, self.min_delta = monitor, checks.non_negative("min_delta", min_delta)
         if checks.among("mode", mode, ("auto", "min", "max")) == "auto":
@@ -46,6 +48,8 @@ def _natural_mode(monitor: str) -> str:
 
 class EarlyStopping(_Watcher):
     """Stops after ``patience`` epochs in a row that improve by no more than ``min_delta``."""
+
+    _state = ("best", "wait", "best_weights", "best_epoch", "stopped_epoch")
 
     def __init__(
         self,
@@ -87,6 +91,8 @@ class EarlyStopping(_Watcher):
 
 class ReduceLROnPlateau(_Watcher):
     """Multiplies the learning rate by ``factor`` after ``patience`` epochs without improvement."""
+
+    _state = ("best", "wait", "cooldown_counter")
 
     def __init__(
         self,

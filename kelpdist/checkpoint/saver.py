@@ -1,0 +1,142 @@
+"""``Saver``: checkpoints for a training loop of one's own."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from kelpdist import checks, comm
+from kelpdist.checkpoint import archive, folder, snapshot
+from kelpdist.checkpoint.archive import Archive, PathLike
+from kelpdist.errors import ArgumentError, CheckpointError
+from kelpdist.graph.graph import Graph
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import Variable
+from kelpdist.runtime import lockstep, replicas
+from kelpdist.runtime.session import Session
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> None: ...
+
+
+class Saver:
+    """Saves variables by name, with the random counters, so that a resumed run goes on exactly.
+
+    ``var_list`` is a list of variables, or a dict that gives them other names; by default it is
+    all of the session's graph, optimizers' slots included. ``state`` names other objects to save,
+    such as a ``DataLoader``: any with ``state_dict`` and ``load_state_dict``. Only the last
+    ``max_to_keep`` checkpoints of one path are kept, or with ``None`` all.
+    """
+
+    def __init__(
+        self,
+        var_list: Iterable[Variable] | Mapping[str, Variable] | None = None,
+        *,
+        max_to_keep: int | None = 5,
+        state: Mapping[str, Stateful] | None = None,
+    ) -> None:
+        self._chosen = None if var_list is None else _by_name(var_list)
+        self._keep = checks.whole_number("max_to_keep", max_to_keep or 0, minimum=0)
+        self._state = dict(state or {})
+        for name, each in self._state.items():
+            if not (hasattr(each, "state_dict") and hasattr(each, "load_state_dict")):
+                raise ArgumentError(
+                    f"state[{name!r}] needs the methods state_dict and load_state_dict. To save a "
+                    "plain number, keep it in a kd.Variable."
+                )
+
+    def _variables(self, graph: Graph) -> dict[str, Variable]:
+        return _by_name(graph.collections["variables"]) if self._chosen is None else self._chosen
+
+    def save(self, sess: Session, save_path: PathLike, global_step: Any = None) -> str:
+        """Write ``save_path[-global_step].safetensors``, and return its name without the ending.
+
+        Rank 0 alone writes, and waits for no other rank: call this on all ranks, or on that one.
+        """
+        _check_session(sess)
+        text = os.fspath(save_path).removesuffix(folder.SUFFIX)
+        if not (series := os.path.basename(text)):
+            raise ArgumentError(f"{text!r} is a folder. Add a name, as in {text + 'model'!r}.")
+        if isinstance(global_step, Variable):
+            global_step = global_step.numpy()
+        elif isinstance(global_step, Tensor):
+            global_step = sess.run(global_step)
+        if global_step is not None:
+            text += f"-{int(global_step)}"
+        if comm.position().rank == 0:
+            state = {name: each.state_dict() for name, each in self._state.items()}
+            taken = snapshot.take(sess.graph, self._variables(sess.graph), state)
+            folder.add(folder.file_of(text), taken, series, self._keep)
+        return text
+
+    def restore(self, sess: Session, save_path: PathLike) -> None:
+        """Take over all values, or none if any does not fit. All ranks call it; rank 0 reads."""
+        _check_session(sess)
+        variables = self._variables(sess.graph)
+
+        def read() -> Archive:
+            if save_path is None:
+                raise ArgumentError(
+                    "There is no checkpoint to restore: the path is None, which is what "
+                    "latest_checkpoint gives for a folder without any."
+                )
+            stored = archive.read(folder.file_of(save_path))
+            self._check(folder.file_of(save_path), stored, variables)
+            return stored
+
+        with lockstep.call(comm.world(), "Saver.restore") as ranks:
+            stored = snapshot.on_rank_zero(ranks, read)
+            for name, variable in variables.items():
+                if stored is not None:
+                    variable.set_value(stored.arrays[name])
+                variable.replica_id = 0
+            replicas.align_after_reset(ranks, list(variables.values()))
+            if stored is not None:
+                others = {n: x for n, x in stored.arrays.items() if n.startswith("state:")}
+                stored = Archive(others, stored.details)
+            stored = snapshot.from_rank_zero(ranks, stored)
+        assert stored is not None
+        snapshot.restore_random_counters(sess.graph, stored)
+        for name, each in self._state.items():
+            each.load_state_dict(snapshot.state_of(stored)[name])
+
+    def _check(self, path: Path, stored: Archive, variables: Mapping[str, Variable]) -> None:
+        missing = [name for name in variables if name not in stored.arrays]
+        missing += [name for name in self._state if name not in (snapshot.state_of(stored) or {})]
+        if missing:
+            more = f" and {len(missing) - 3} more" * (len(missing) > 3)
+            raise CheckpointError(
+                f"{path} holds no {', '.join(map(repr, missing[:3]))}{more}."
+                f"{checks.suggestion(missing[0], set(stored.arrays) - set(variables))} Build the "
+                "graph as it was when it was saved, or pass var_list. Nothing was changed."
+            )
+        snapshot.check_fit(path, stored, list(variables.items()))
+
+
+def latest_checkpoint(checkpoint_dir: PathLike) -> str | None:
+    """The newest intact checkpoint in a folder, or ``None`` if it has none. Rank 0 looks."""
+
+    def look() -> str | None:
+        found = folder.newest(Path(checkpoint_dir))
+        return None if found is None else str(found[0]).removesuffix(folder.SUFFIX)
+
+    with lockstep.call(comm.world(), "latest_checkpoint", lockstep.Kind.READ) as ranks:
+        return ranks.share(snapshot.on_rank_zero(ranks, look))[0]
+
+
+def _by_name(variables: Iterable[Variable] | Mapping[str, Variable]) -> dict[str, Variable]:
+    is_named = isinstance(variables, Mapping)
+    listed = list(variables.values() if isinstance(variables, Mapping) else variables)
+    for each in listed:
+        if not isinstance(each, Variable):
+            raise ArgumentError(f"var_list must hold variables, got {each!r}.")
+    names = list(map(str, variables)) if is_named else [variable.name for variable in listed]
+    return dict(zip(names, listed, strict=True))
+
+
+def _check_session(sess: object) -> None:
+    if not isinstance(sess, Session):
+        raise ArgumentError(f"The first argument is the session, got {sess!r}.")

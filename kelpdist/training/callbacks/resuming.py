@@ -1,0 +1,162 @@
+"""The callback that lets ``fit`` go on where an earlier job stopped."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from kelpdist import checks, comm, console
+from kelpdist.checkpoint import archive, folder, snapshot
+from kelpdist.checkpoint.archive import Archive, PathLike
+from kelpdist.errors import CheckpointError
+from kelpdist.ops import Variable
+from kelpdist.runtime import lockstep
+from kelpdist.training import stopping
+from kelpdist.training.callbacks.base import Callback, Logs
+
+_SERIES = "step"
+
+
+class Checkpoint(Callback):
+    """Saves all of the training's state in ``directory``, and resumes from there if it can.
+
+    It saves after each epoch, every ``every_seconds``, and every ``every`` steps. On SIGTERM,
+    SIGUSR1 or Ctrl-C, or after ``time_limit`` seconds, all ranks finish one and the same step,
+    save, and exit. A resumed run whose ``settings`` differ from the saved ones is refused.
+    """
+
+    def __init__(
+        self,
+        directory: PathLike,
+        *,
+        every: int | None = None,
+        every_seconds: float | None = 60,
+        max_to_keep: int | None = 3,
+        time_limit: float | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.directory, self.settings = Path(directory), dict(settings or {})
+        self._every = None if every is None else checks.whole_number("every", every)
+        self._seconds = _seconds("every_seconds", every_seconds)
+        self._keep = checks.whole_number("max_to_keep", max_to_keep or 0, minimum=0)
+        self._deadline = time.monotonic() + _seconds("time_limit", time_limit)
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self._world, self._saved_at = comm.world(), time.monotonic()
+        self._loop.cleanups.enter_context(stopping.on_signals(self._world))
+        with lockstep.call(self._world, "fit with a Checkpoint") as ranks:
+            found = snapshot.on_rank_zero(ranks, lambda: self._open(self._loop.cleanups))
+            self._found = snapshot.from_rank_zero(ranks, found)
+
+    def _open(self, cleanups: ExitStack) -> Archive | None:
+        from filelock import FileLock, Timeout
+
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            # The system lets go of this lock when its holder dies, however that happens.
+            cleanups.enter_context(FileLock(self.directory / ".lock", timeout=2))
+        except Timeout:
+            raise CheckpointError(
+                f"Another job is training in {self.directory}. Wait for it to end, or choose "
+                "another folder."
+            ) from None
+        except OSError as error:
+            raise archive.cannot_write(self.directory, error) from None
+        if (found := folder.newest(self.directory)) is None:
+            return None
+        path, stored = found
+        if "optimizer" not in stored.details:
+            raise CheckpointError(f"{path} was not saved by fit. Choose another folder.")
+        self._refuse_conflicts(snapshot.state_of(stored))
+        return stored
+
+    def _refuse_conflicts(self, state: Mapping[str, Any]) -> None:
+        before, place = state["settings"], state["place"]
+        changed = [
+            f"{name} was {before[name]}, and is now {value}"
+            for name, value in self.settings.items()
+            if name in before and before[name] != value
+        ]
+        if (begun := place["epoch"] + bool(place["batch"])) > self._loop.epochs:
+            changed.append(f"it is past epoch {begun - 1}, and epochs is now {self._loop.epochs}")
+        if changed:
+            raise CheckpointError(
+                f"Cannot resume the run in {self.directory}: {'; '.join(changed)}. Go on with the "
+                "settings as they were, or choose another folder. Nothing was changed."
+            )
+
+    def _resume(self) -> None:
+        stored, self._found, loop = self._found, None, self._loop
+        if stored is None:
+            return
+        state = snapshot.state_of(stored)
+        loop.build()
+        pairs: list[tuple[str, Variable]] = []
+        for kind, variables in self._variables().items():
+            if len(names := stored.details[kind]) != len(variables):
+                raise CheckpointError(
+                    f"The checkpoint in {self.directory} holds {len(names)} variables of the "
+                    f"{'model' if kind == 'weights' else kind}, which now has {len(variables)}. "
+                    "Build it as it was, or choose another folder. Nothing was changed."
+                )
+            pairs += zip(names, variables, strict=True)
+        snapshot.check_fit(f"the checkpoint in {self.directory}", stored, pairs)
+        loop.go_to(state["place"])
+        for name, variable in pairs:
+            variable.set_value(stored.arrays[name])
+        snapshot.restore_random_counters(loop.runner.graph, stored)
+        for name, callback in self._callbacks().items():
+            if name in state["callbacks"]:
+                callback.load_state_dict(state["callbacks"][name])
+        if loop.is_finished:
+            console.notice(f"The training in {self.directory} has ended, at step {loop.step}.")
+        else:
+            console.notice(f"Resuming after step {loop.step}, in epoch {loop.epoch + 1}.")
+
+    def _at_rest(self) -> None:
+        loop, now = self._loop, time.monotonic()
+        reason = stopping.agreed(self._world, time_is_up=now >= self._deadline)
+        is_due = not loop.batch or (self._every and loop.step % self._every == 0)
+        # Saving needs no other rank, so each may go by its own clock.
+        if reason or is_due or now - self._saved_at >= self._seconds:
+            self._save()
+            self._saved_at = time.monotonic()
+        if reason and not loop.is_finished:
+            raise stopping.paused(reason, loop.step)
+
+    def _save(self) -> None:
+        if self._world.rank != 0:
+            return
+        loop, groups = self._loop, self._variables()
+        state = {
+            "settings": self.settings,
+            "place": loop.place(),
+            "callbacks": {name: each.state_dict() for name, each in self._callbacks().items()},
+        }
+        named = {f"{kind}/{at}/{v.name}": v for kind in groups for at, v in enumerate(groups[kind])}
+        names = {kind: [name for name in named if name.startswith(kind)] for kind in groups}
+        taken = snapshot.take(loop.runner.graph, named, state, **names)
+        path = folder.file_of(self.directory / f"{_SERIES}-{loop.step}")
+        folder.add(path, taken, _SERIES, self._keep)
+
+    def _variables(self) -> dict[str, list[Variable]]:
+        assert self.model.optimizer is not None
+        return {"weights": self.model.weights, "optimizer": self.model.optimizer.variables}
+
+    def _callbacks(self) -> dict[str, Callback]:
+        """By class and number among their class, so that others may come and go."""
+        seen: Counter[str] = Counter()
+        named = {}
+        for callback in self._loop.callbacks:
+            seen[kind := type(callback).__name__] += 1
+            named[f"{kind} {seen[kind]}"] = callback
+        return named
+
+
+def _seconds(name: str, value: float | None) -> float:
+    return math.inf if value is None else checks.positive(name, value)
