@@ -10,7 +10,7 @@ from kelpdist import ops
 from kelpdist.compiler.bind import Computation, input_p
 from kelpdist.compiler.layouts import PARTIAL, WHOLE, Layout, Layouts, decide_layouts
 from kelpdist.graph.layout import RESULT, Sharding, Split, share_of
-from kelpdist.graph.primitive import derived_from
+from kelpdist.graph.primitive import derived_from, rebuilt
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.arithmetic import add_n_p
@@ -160,6 +160,8 @@ class _Placer:
 def _apply(node: Tensor, operands: tuple[Tensor, ...], attrs: dict[str, object]) -> Tensor:
     if node.primitive is add_n_p:
         return _total(operands)
+    if attrs is node.attrs:
+        return rebuilt(node, operands)
     return node.primitive(*operands, name=None, **attrs)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from kelpdist.compiler.arena import lay_out_arena, padded
 from kelpdist.compiler.bind import Computation, input_p
 from kelpdist.compiler.fuse import Group, Round, fuse
+from kelpdist.compiler.homes import parts_in_place, same_elements
 from kelpdist.compiler.plan import (
     Buffer,
     Call,
@@ -65,18 +66,27 @@ class _Scheduler:
             for node in self.nodes
             if node.primitive is input_p
         ]
+        self._settle_parts()
         rounds = fuse([*self.commits, *self.results], self.commits)
         phases = [self._phase(each) for each in rounds]
         results = [self._before_commits(self._view(node)) for node in self.results]
         self.steps += self.final_steps
         return Plan(feeds, phases, results, lay_out_arena(feeds, phases, results))
 
+    def _settle_parts(self) -> None:
+        """Outer concats first, so that the gates of a time step land in the stack of all steps."""
+        for node in reversed(self.nodes):
+            if parts := parts_in_place(node):
+                joined = self.homes.setdefault(node, _fresh(node.dtype, node.dims))
+                for part in parts:
+                    self.homes.setdefault(part.value, part.within(joined))
+
     def _phase(self, work: Round) -> Phase:
         self.steps = []
         exchanges, outboxes = self._pack(work.collectives)
         for value, outbox in outboxes:
             if len(self.consumers[value]) == 1 and value not in self.fetched:
-                self.homes[value] = outbox
+                self.homes.setdefault(value, outbox)
         for group in work.groups:
             if group[0].primitive.expression is not None:
                 self._map(group)
@@ -150,7 +160,8 @@ class _Scheduler:
                     zero = constant_p(value=np.zeros((), node.dtype))
                 self._copy(self._view(zero).broadcast_to(node.dims), result)
             for view, window in zip(inputs, primitive.windows(node), strict=True):
-                self._copy(view, result[window])
+                if not same_elements(view, target := result[window]):
+                    self._copy(view, target)
         else:
             usable = [
                 view

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 
 from kelpdist import ops
 from kelpdist.compiler.bind import Computation
-from kelpdist.graph.primitive import compute, constant_p, derived_from, is_constant
+from kelpdist.graph.primitive import compute, constant_p, derived_from, is_constant, rebuilt
 from kelpdist.graph.shapes import with_size
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
@@ -32,10 +32,12 @@ def simplify(computation: Computation) -> Computation:
             return node
         with derived_from(node):
             if node.primitive.expression is None:
-                return once(_simplest(node.primitive(*operands, **node.attrs)))
+                return once(_simplest(rebuilt(node, operands)))
             # Elementwise ops broadcast by themselves, so they can work on the smaller values.
             small = [x.inputs[0] if x.primitive is broadcast_p else x for x in operands]
-            result = once(_simplest(node.primitive(*small, **node.attrs)))
+            result = once(_simplest(rebuilt(node, small)))
+            if result.shape == node.shape:
+                return result
             return once(_simplest(broadcast_p(result, shape=node.dims)))
 
     simplified = computation.with_outputs(rewrite(computation.outputs, rule, {}))

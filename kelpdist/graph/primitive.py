@@ -128,6 +128,16 @@ def with_operands(node: Tensor, operands: tuple[Tensor, ...]) -> Tensor:
     )
 
 
+def rebuilt(node: Tensor, operands: Sequence[Tensor]) -> Tensor:
+    """A bound node's op on other operands. Most keep their shapes, which spares running rules."""
+    op = node.primitive
+    if op.expression is not None or op.view is not None:
+        pairs = zip(operands, node.inputs, strict=True)
+        if all(new.shape == old.shape for new, old in pairs):
+            return with_operands(node, tuple(operands))
+    return op(*operands, name=None, **node.attrs)
+
+
 def located(error: KelpError, node: Tensor) -> KelpError:
     """The same error, led by the node's name and the user's line."""
     return type(error)(f"In {node.label}: {error}")

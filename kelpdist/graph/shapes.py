@@ -64,8 +64,8 @@ def merge(first: Shape, second: Shape) -> Shape:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    if all(shape == shapes[0] for shape in shapes):
-        return shapes[0]
+    if len(distinct := set(shapes) - {()}) <= 1:
+        return next(iter(distinct), ())
     rank = max(map(len, shapes))
     result: list[int | None] = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):

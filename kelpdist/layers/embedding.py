@@ -3,10 +3,10 @@
 from typing import Any
 
 from kelpdist import checks, ops
-from kelpdist.errors import UnsupportedError
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import Layer
+from kelpdist.layers.unsupported import without_unsupported
 from kelpdist.nn import initializers
 
 
@@ -22,16 +22,9 @@ class Embedding(Layer):
         output_dim: int,
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
-        *,
-        mask_zero: bool = False,
         **options: Any,
     ) -> None:
-        if mask_zero:
-            raise UnsupportedError(
-                "mask_zero is not supported, as masks do not travel from layer to layer by "
-                "themselves. Call the layers that need one with mask=kd.not_equal(ids, 0)."
-            )
-        super().__init__(**options)
+        super().__init__(**without_unsupported(options))
         self.input_dim = checks.whole_number("input_dim", input_dim)
         self.output_dim = checks.whole_number("output_dim", output_dim)
         self.embeddings_initializer = initializers.get(embeddings_initializer)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from kelpdist import checks, ops
-from kelpdist.errors import UnsupportedError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import phase
 from kelpdist.layers.layer import Layer
+from kelpdist.layers.unsupported import without_unsupported
 from kelpdist.nn import activations, initializers
 from kelpdist.nn.noise import dropout
 from kelpdist.ops.scanning import scan
@@ -43,16 +43,12 @@ class Recurrent(Layer):
         return_state: bool = False,
         go_backwards: bool = False,
         zero_output_for_mask: bool = False,
-        stateful: bool = False,
-        unroll: bool = False,  # Has no effect: every loop is unrolled.
+        # These two choose among Keras's implementations, and have no effect here.
+        unroll: bool = False,
+        use_cudnn: bool | str = "auto",
         **options: Any,
     ) -> None:
-        if stateful:
-            raise UnsupportedError(
-                "stateful is not supported. Fetch the state with return_state=True, and feed it "
-                "to the next step through initial_state=."
-            )
-        super().__init__(**options)
+        super().__init__(**without_unsupported(options))
         self.units = checks.whole_number("units", units)
         self.activation = activations.get(activation)
         self.use_bias = use_bias

@@ -108,22 +108,8 @@ def _dependents(arguments: Mapping[Tensor, Any], results: Sequence[Tensor]) -> l
     return list(reached)[len(arguments) :]
 
 
-class _Function:
-    """A function among a cell's attributes. Its address would differ from rank to rank."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return self._function(*arguments, **options)
-
-    def __repr__(self) -> str:
-        return "function"
-
-
 def _instruction(node: Tensor, number: Mapping[Tensor, int]) -> Instruction:
-    attrs = ((key, _Function(a) if callable(a) else a) for key, a in node.attrs.items())
-    return node.primitive.name, tuple(number[x] for x in node.inputs), tuple(attrs)
+    return node.primitive.name, tuple(number[x] for x in node.inputs), tuple(node.attrs.items())
 
 
 def operands_of(loop: Tensor) -> tuple[Sequence[Tensor], Sequence[Tensor], Sequence[Tensor]]:

@@ -1,0 +1,28 @@
+"""Keras's arguments that the sequence layers lack, and what to do in their place."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kelpdist.errors import UnsupportedError
+from kelpdist.graph.sites import user_site
+
+_CONSTRAINED = ("kernel", "recurrent", "bias", "embeddings")
+_ADVICE = {
+    "stateful": "Fetch the state with return_state=True, and feed it back through initial_state=.",
+    "mask_zero": "Call the layers that need the mask with mask=kd.not_equal(ids, 0).",
+    "activity_regularizer": "Add a penalty on the layer's output to the loss.",
+    "weights": "Call the layer once, and then set_weights.",
+    "lora_rank": "Freeze the layer, and add the output of a narrow Embedding and a Dense to it.",
+    "sliding_window": "Pass a band as attention_mask.",
+    "use_gate": "Write a layer of your own.",
+    "flash_attention": "Leave it out: the result is the same.",
+    **{f"{x}_constraint": "Run a kd.assign of the weight after each step." for x in _CONSTRAINED},
+}
+
+
+def without_unsupported(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The other options. One that is switched off, as by default, does no harm."""
+    for name, value in options.items():
+        if name in _ADVICE and value is not None and value is not False:
+            raise UnsupportedError(f"At {user_site()}: {name} is not supported. {_ADVICE[name]}")
+    return {name: value for name, value in options.items() if name not in _ADVICE}
