@@ -53,8 +53,8 @@ ENDINGS = {
     "crash": ({"during": "ctypes.string_at(0)"}, ["line 15 in main"]),
     "exception beside a thread": ({"during": f"{THREAD}.start(); {PLANTED}"}, ["rank 1 failed"]),
     "exception before MPI": ({"before": PLANTED}, ["rank 1 failed", "ValueError: planted"]),
-    "exit 1 before MPI": ({"before": "sys.exit(1)"}, ["rank 1 left", "line 7"]),
-    "exit 0 before MPI": ({"before": "sys.exit(0)"}, ["rank 1: has exited", "line 7"]),
+    "exit 1 before MPI": ({"before": "sys.exit(1)"}, ["rank 1 left", "line 7, in main"]),
+    "exit 0 before MPI": ({"before": "sys.exit(0)"}, ["rank 1: has exited", "line 7, in main"]),
     "return before MPI": ({"before": "return"}, ["rank 1: has reached the end of the program"]),
     "exception while the others are busy": (
         {"before": f"kd.rank(); {PLANTED}", "others": "kd.rank(); time.sleep(999)"},
