@@ -22,6 +22,7 @@ SOURCE = Path(__file__).parents[2] / "kelpdist" / "compat" / "v1"
 METHODS = {
     "Session": ["run", "close", "as_default"],
     "Variable": ["__init__", "assign", "assign_add", "assign_sub", "eval", "load", "read_value"],
+    "train.Saver": ["save", "restore"],
     "train.AdamOptimizer": ["minimize", "compute_gradients", "apply_gradients"],
 }
 # Their signatures cannot be inspected in TensorFlow, or say nothing; `contrib` left it in 2.0.

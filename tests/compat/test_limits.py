@@ -140,3 +140,15 @@ def test_a_script_under_mpirun_matches_tensorflow_and_writes_one_event_file(tmp_
     jobs.run_script(source, tmp_path, ranks=2)
     (events,) = (tmp_path / "log").iterdir()
     assert b"hidden/w" in events.read_bytes()
+
+
+def test_a_saver_covers_the_variables_made_before_it(tmp_path):
+    early, step = tf.Variable(1.0), tf.train.get_or_create_global_step()
+    saver, late = tf.train.Saver(max_to_keep=1), tf.Variable(1.0)
+    with tf.Session() as sess:
+        assert tf.train.get_checkpoint_state(tmp_path) is None
+        path = saver.save(sess, str(tmp_path / "model.ckpt"), global_step=step)
+        sess.run([early.assign(2.0), late.assign(2.0)])
+        saver.restore(sess, tf.train.get_checkpoint_state(tmp_path).model_checkpoint_path)
+        assert sess.run([early, late]) == [1, 2]
+    assert path == tf.train.latest_checkpoint(tmp_path) == str(tmp_path / "model.ckpt-0")
