@@ -89,7 +89,22 @@ def cnn(scale: float, batch_size: int | None) -> Workload:
     return Workload("cnn", rows, shapes, draw, "adam", 0.0001, flops, dropout=0.5)
 
 
-WORKLOADS = {define.__name__: define for define in (tiny, autoencoder, mlp, cnn)}
+def lstm(scale: float, batch_size: int | None) -> Workload:
+    """An embedding, two LSTM layers that start from zero, and a softmax over all words."""
+    rows, steps, words, units = batch_size or 32, 20, 10_000, _scaled(200, scale)
+
+    def draw(random: Random) -> Batch:
+        # Zipf's law, as in text. Evenly spread words would leave the loss check nothing to see.
+        return tuple((words ** random.random((2, rows, steps))).astype(np.int64) - 1)
+
+    layer = [(units, 4 * units), (units, 4 * units), (4 * units,)]
+    shapes = [(words, units), *layer, *layer, (units, words), (words,)]
+    # Three products for each kernel. The recurrent ones have nothing to do at the first step.
+    flops = 3 * 2 * rows * units * (2 * (2 * steps - 1) * 4 * units + steps * words)
+    return Workload("lstm", rows, shapes, draw, "adam", 0.001, flops)
+
+
+WORKLOADS = {define.__name__: define for define in (tiny, autoencoder, mlp, cnn, lstm)}
 
 
 def _uniform(random: Random, *shape: int) -> Array:

@@ -40,11 +40,32 @@ def cnn(weights: Weights, x: Array, y: Array, drop: Callable[[Array], Array]) ->
     return -jnp.mean(jnp.take_along_axis(jax.nn.log_softmax(logits), y[:, None], axis=1))
 
 
+def lstm(weights: Weights, x: Array, y: Array) -> Array:
+    table, *inner, kernel, bias = weights
+    hidden = _lstm_layer(_lstm_layer(table[x.T], *inner[:3]), *inner[3:])
+    scores = jax.nn.log_softmax(hidden.reshape(y.size, -1) @ kernel + bias)
+    return -jnp.mean(jnp.take_along_axis(scores, y.T.reshape(-1, 1), axis=1))
+
+
+def _lstm_layer(x: Array, kernel: Array, recurrent_kernel: Array, bias: Array) -> Array:
+    """Time comes first, and the inputs of all steps go through one product."""
+
+    def step(state: tuple[Array, Array], projected: Array) -> tuple[tuple[Array, Array], Array]:
+        i, f, g, o = jnp.split(projected + state[0] @ recurrent_kernel, 4, axis=1)
+        c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        h = jax.nn.sigmoid(o) * jnp.tanh(c)
+        return (h, c), h
+
+    zeros = jnp.zeros((x.shape[1], len(recurrent_kernel)), x.dtype)
+    return jax.lax.scan(step, (zeros, zeros), x @ kernel + bias)[1]
+
+
 MODELS: dict[str, Callable[..., Array]] = {
     "tiny": tiny,
     "autoencoder": autoencoder,
     "mlp": mlp,
     "cnn": cnn,
+    "lstm": lstm,
 }
 
 

@@ -50,11 +50,22 @@ def cnn(workload: Workload) -> Model:
     return [x, y, training], kd.reduce_mean(losses)
 
 
+def lstm(workload: Workload) -> Model:
+    x, y = kd.placeholder("int64", [None, None]), kd.placeholder("int64", [None, None])
+    words, units = workload.shapes[0]
+    recurrent = [kd.layers.LSTM(units, return_sequences=True) for _ in range(2)]
+    net = kd.Sequential([kd.layers.Embedding(words, units), *recurrent, kd.layers.Dense(words)])
+    logits = net(x)
+    net.set_weights(workload.weights())
+    return [x, y], kd.reduce_mean(kd.losses.softmax_cross_entropy(labels=y, logits=logits))
+
+
 MODELS: dict[str, Callable[[Workload], Model]] = {
     "tiny": tiny,
     "autoencoder": autoencoder,
     "mlp": mlp,
     "cnn": cnn,
+    "lstm": lstm,
 }
 
 

@@ -63,12 +63,30 @@ class Cnn(nn.Module):
         return functional.cross_entropy(self.head(features.flatten(1)), y)
 
 
+class Lstm(nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        table, *inner, kernel, bias = workload.weights()
+        self.table, (self.dense,) = _parameter(table), _linear_layers([kernel, bias])
+        self.lstm = nn.LSTM(table.shape[1], table.shape[1], num_layers=2, batch_first=True)
+        for layer, arrays in enumerate([inner[:3], inner[3:]]):
+            for name, array in zip(("weight_ih", "weight_hh", "bias_ih"), arrays, strict=True):
+                setattr(self.lstm, f"{name}_l{layer}", _parameter(array.T))
+            # The others have one bias. Training a second one would double its steps.
+            getattr(self.lstm, f"bias_hh_l{layer}").requires_grad_(False).zero_()
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        hidden, _ = self.lstm(functional.embedding(x, self.table))
+        return functional.cross_entropy(self.dense(hidden.flatten(0, 1)), y.flatten())
+
+
 # A model's forward pass goes from the batch to the loss.
 MODELS: dict[str, Callable[[Workload], nn.Module]] = {
     "tiny": Tiny,
     "autoencoder": Autoencoder,
     "mlp": Mlp,
     "cnn": Cnn,
+    "lstm": Lstm,
 }
 
 
