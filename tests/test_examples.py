@@ -29,6 +29,16 @@ EXAMPLES = {
     ),
     "linear_tensorboard.py": ([], r"det A = ([\d.]+)", lambda *dets: abs(dets[-1] - 8) < 0.01),
     "xor.py": ([], r"accuracy ([\d.]+)", lambda *scores: scores == (1, 1, 1)),
+    "lstm_language_model.py": (
+        ["--epochs", "2", "--units", "32"],
+        r"validation loss ([\d.]+)",
+        lambda *losses: losses[-1] < 0.6,
+    ),
+    "transformer.py": (
+        ["--steps", "100", "--blocks", "1"],
+        r"without a mistake ([\d.]+)",
+        lambda share: share > 0.9,
+    ),
 }
 
 

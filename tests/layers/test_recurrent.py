@@ -1,5 +1,7 @@
 """What the table of layers leaves out: masks, dropout, unknown lengths, models and errors."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -96,6 +98,15 @@ def test_a_model_is_saved_applied_and_trained_on(tmp_path):
             assert_identical(trained(loaded, ids), expected)
             longer = np.pad(ids, [(0, 0), (0, 2)])
             assert_close(run(loaded(longer.astype("float32"))), model.predict(ids, verbose=0))
+
+
+def test_a_stored_cell_still_loads():
+    loaded = kd.load_model(Path(__file__).with_name("saved_lstm.safetensors"))
+    x = X.astype("float32")
+    layer = layers.LSTM(2, go_backwards=True, return_sequences=True)
+    expected = layer(x, mask=x[..., 0] > 0)
+    layer.set_weights(loaded.get_weights())
+    assert_close(run(loaded(x)), run(expected))
 
 
 def test_ranks_agree_though_one_has_built_other_layers():
