@@ -1,0 +1,1 @@
+"""The ``opencl`` back end. Importing this package, or ``devices``, does not load OpenCL."""

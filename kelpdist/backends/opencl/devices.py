@@ -1,0 +1,177 @@
+"""Finds the machine's OpenCL devices, and chooses one for a rank."""
+
+import atexit
+import functools
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kelpdist import comm, console, files
+from kelpdist.comm import cores
+from kelpdist.errors import DeviceError
+
+_VENDORS = Path("/etc/OpenCL/vendors")
+_LOADER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH")
+# What Linux shows of a GPU: NVIDIA's, AMD's, any with a render node, WSL's, ARM's and Qualcomm's.
+_GPU_NODES = ("nvidiactl", "kfd", "dri/renderD*", "dxg", "mali*", "kgsl*")
+_INSTALL = (
+    "Install your GPU's OpenCL driver, or run `pip install 'pyopencl[pocl]'` for one that "
+    "computes on the processor."
+)
+_surveying = threading.Lock()
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What kelpdist needs to know of a device. Memory is in bytes."""
+
+    number: int  # The K of "opencl:K".
+    name: str
+    platform: str
+    driver: str
+    kind: str  # "GPU", "CPU" or "other".
+    float64: bool
+    memory: int
+    largest_buffer: int
+    local_memory: int
+    shares_host_memory: bool
+    compute_units: int
+    largest_group: int
+    vector_floats: int
+    handle: Any = field(repr=False)
+
+    def __str__(self) -> str:
+        facts = [self.kind, self.platform, f"{self.memory / 2**30:.1f} GiB"]
+        facts += [] if self.float64 else ["no float64"]
+        return f"opencl:{self.number} ({self.name}; {', '.join(facts)})"
+
+
+class Survey(NamedTuple):
+    """The usable devices, GPUs first. If there is none, ``problem`` says where we looked."""
+
+    devices: Sequence[DeviceInfo]
+    problem: str | None = None
+
+
+def survey() -> Survey:
+    """Never raises, and never starts MPI."""
+    with _surveying:
+        return _survey()
+
+
+@functools.cache
+def _survey() -> Survey:
+    _prepare_pocl()
+    try:
+        import pyopencl as cl
+    except (ImportError, OSError) as error:
+        return Survey([], f"Cannot load pyopencl ({error}). Run `pip install pyopencl`.")
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    handles, refusals = [], []
+    for platform in platforms:
+        try:
+            found = [d for d in platform.get_devices() if d.available and d.compiler_available]
+        except cl.Error:
+            found = []
+        handles += found
+        refusals += [] if found else [platform.name.strip()]
+    if not handles:
+        seen = f"no usable device on {', '.join(refusals)}" if refusals else "no OpenCL platform"
+        return Survey([], f"Found {seen}. Drivers are looked for in {_driver_lists()}. {_INSTALL}")
+    kinds = {cl.device_type.GPU: "GPU", cl.device_type.CPU: "CPU"}
+    # A simulator claims to be of all kinds at once.
+    kind = {d: kinds.get(d.type & ~cl.device_type.DEFAULT, "other") for d in handles}
+    handles.sort(key=lambda d: (kind[d] != "GPU", bool(d.host_unified_memory)))
+    return Survey([_describe(number, d, kind[d]) for number, d in enumerate(handles)])
+
+
+def _describe(number: int, handle: Any, kind: str) -> DeviceInfo:
+    return DeviceInfo(
+        number=number,
+        name=handle.name.strip(),
+        platform=handle.platform.name.strip(),
+        driver=f"{handle.platform.version.strip()}, {handle.driver_version.strip()}",
+        kind=kind,
+        float64="cl_khr_fp64" in handle.extensions.split(),
+        memory=handle.global_mem_size,
+        largest_buffer=handle.max_mem_alloc_size,
+        local_memory=handle.local_mem_size,
+        shares_host_memory=bool(handle.host_unified_memory),
+        compute_units=handle.max_compute_units,
+        largest_group=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+        vector_floats=handle.native_vector_width_float,
+        handle=handle,
+    )
+
+
+def _driver_lists() -> str:
+    chosen = [f"{name}={os.environ[name]}" for name in _LOADER_VARIABLES if os.environ.get(name)]
+    return ", ".join(chosen or [str(_VENDORS)]) + " and pyopencl's own folder"
+
+
+@functools.cache
+def cache_folder() -> Path | None:
+    """Where programs and tuning results are kept, or ``None`` if that cannot be written."""
+    folder = files.cache_folder() / "opencl"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        console.notice_once(
+            f"Cannot keep OpenCL programs in {folder} ({error.strerror or error}), so each start "
+            "builds them anew. Set KELPDIST_CACHE to a folder that you can write."
+        )
+        return None
+    return folder
+
+
+def _prepare_pocl() -> None:
+    """Left alone, PoCL takes all cores on every rank, and hides its device if home is read-only."""
+    neighbours = (world := comm.started()) and world.neighbours_cores
+    mine = cores.allowed_cores()
+    threads = cores.fair_threads(mine, neighbours or [mine], cores.container_quota())
+    os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(threads))
+    if "POCL_CACHE_DIR" not in os.environ:
+        if (folder := cache_folder()) is None:
+            folder = Path(tempfile.mkdtemp(prefix="kelpdist-"))
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        os.environ["POCL_CACHE_DIR"] = str(folder / "pocl")
+
+
+@functools.cache
+def may_have_gpu() -> bool:
+    """A look at a few folders, which spares most machines without a GPU the loading of OpenCL."""
+    if sys.platform != "linux":
+        return True
+    lists = [_VENDORS, Path(sys.prefix, "etc/OpenCL/vendors")]
+    has_driver = any(map(os.environ.get, _LOADER_VARIABLES)) or any(
+        any(folder.glob("*.icd")) for folder in lists
+    )
+    return has_driver and any(any(Path("/dev").glob(node)) for node in _GPU_NODES)
+
+
+def choose(number: int | None, local_rank: int) -> DeviceInfo:
+    """Device ``number``; or, for ``None``, this rank's turn among the devices of the best sort."""
+    devices, problem = survey()
+    if problem:
+        raise DeviceError(problem)
+    if number is None:
+        # Not an integrated GPU beside a card, nor one card again under a second driver.
+        sorts = [(each.kind, each.platform, each.shares_host_memory) for each in devices]
+        equals = [each for each, sort in zip(devices, sorts, strict=True) if sort == sorts[0]]
+        return equals[local_rank % len(equals)]
+    if number >= len(devices):
+        raise DeviceError(
+            f"There is no device opencl:{number}. The drivers in {_driver_lists()} offer "
+            f"{', '.join(map(str, devices))}."
+        )
+    return devices[number]
