@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from kelpdist import comm
 from kelpdist.checkpoint import archive, snapshot
@@ -15,12 +16,16 @@ if TYPE_CHECKING:
     from kelpdist.training.model import Model
 
 
-def save_model(path: PathLike, model: Model, network: Network) -> None:
+def save_model(
+    path: PathLike, model: Model, network: Network, extras: Mapping[str, Any] | None = None
+) -> None:
+    """``extras`` holds plain values, arrays and tensors of the network, to be kept with it."""
     if comm.position().rank != 0:
         return
     writer = GraphWriter(network.input_list, network.flags)
     variables = writer.encode(model.weights)
     weight_names = list(writer.arrays)
+    writer.encode(network.tracked)
     described = {
         "name": model.name,
         "variables": variables,
@@ -31,6 +36,8 @@ def save_model(path: PathLike, model: Model, network: Network) -> None:
         "output_names": network.output_names,
         "nodes": writer.nodes,
     }
+    if extras:
+        described["extras"] = {name: writer.encode(value) for name, value in extras.items()}
     archive.write(path, Archive(writer.arrays, {"weights": weight_names, "model": described}))
 
 
@@ -39,6 +46,10 @@ def load_model(path: PathLike) -> Model:
 
     It needs none of the code that built it, and runs none. Its layers have become plain ops.
     """
+    return load_with_extras(path)[0]
+
+
+def load_with_extras(path: PathLike) -> tuple[Model, dict[str, Any]]:
     from kelpdist.training.model import Model
 
     arrays, details = snapshot.read_for_all(path)
@@ -57,7 +68,8 @@ def load_model(path: PathLike) -> Model:
         network.output_names = described["output_names"]
         network.variables = [*variables, *network.variables]
         model = Model(name=described["name"])
+        extras = {name: reader.decode(value) for name, value in described.get("extras", {}).items()}
     except (KelpError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise CheckpointError(f"Cannot build the model in {path}: {error}.") from None
     model._wrap(network)
-    return model
+    return model, extras

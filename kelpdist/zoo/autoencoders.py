@@ -1,5 +1,6 @@
-"""Autoencoders for rows of values from 0 to 1."""
+"""Autoencoders. The last of the hidden widths is the code's, and the decoder mirrors the rest."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kelpdist import layers, ops
@@ -9,7 +10,7 @@ from kelpdist.layers import phase
 from kelpdist.nn import losses
 from kelpdist.training.model import Input, Model
 from kelpdist.training.sequential import Sequential
-from kelpdist.zoo.blueprint import Blueprint
+from kelpdist.zoo.blueprint import Blueprint, Widths, named
 
 HIDDEN, LATENT = 200, 20
 NOISE_STDDEV, MASKED_FRACTION = 0.3, 0.3
@@ -25,10 +26,24 @@ class HalfSquaredError(losses.Loss):
         return 0.5 * ops.reduce_sum(losses.squared_error(y_true, y_pred), -1)
 
 
-def _one_hidden_layer(name: str, shape: Dims, *corruption: layers.Layer) -> Model:
-    encoder = layers.Dense(HIDDEN, "softplus", name="encoder")
-    decoder = layers.Dense(shape[-1], name="decoder")
-    return Sequential([Input(shape), *corruption, encoder, decoder], name=name)
+def _stack(name: str, widths: Widths, activation: str) -> list[layers.Layer]:
+    return [layers.Dense(size, activation, name=own) for own, size in named(name, widths)]
+
+
+def _plain(
+    name: str, description: str, corruption: Callable[[], list[layers.Layer]] = list
+) -> Blueprint:
+    def make(shape: Dims, outputs: int, hidden: Widths) -> Model:
+        chain = [
+            Input(shape),
+            *corruption(),
+            *_stack("encoder", hidden, "softplus"),
+            *_stack("expander", hidden[-2::-1], "softplus"),
+            layers.Dense(shape[-1], name="decoder"),
+        ]
+        return Sequential(chain, name=name)
+
+    return Blueprint(description, make, (HIDDEN,), HalfSquaredError, "encoder", reconstructs=True)
 
 
 class BernoulliLoss(losses.BinaryCrossentropy):
@@ -54,41 +69,38 @@ class LatentSample(layers.Layer):
         )
 
 
-def _variational(shape: Dims, classes: int) -> Model:
+def _variational(shape: Dims, outputs: int, hidden: Widths) -> Model:
+    *outer, latent = hidden
     chain = [
         Input(shape),
-        layers.Dense(HIDDEN, "relu", name="encoder"),
-        layers.Dense(2 * LATENT, name="moments"),
+        *_stack("encoder", tuple(outer), "relu"),
+        layers.Dense(2 * latent, name="moments"),
         LatentSample(name="latent"),
-        layers.Dense(HIDDEN, "relu", name="expander"),
+        *_stack("expander", tuple(outer[::-1]), "relu"),
         layers.Dense(shape[-1], "sigmoid", name="decoder"),
     ]
     return Sequential(chain, name="vae")
 
 
 MODELS = {
-    "autoencoder": Blueprint(
-        f"{HIDDEN} softplus units, then a linear output",
-        lambda shape, _: _one_hidden_layer("autoencoder", shape),
-        HalfSquaredError,
-        reconstructs=True,
-    ),
-    "denoising": Blueprint(
+    "autoencoder": _plain("autoencoder", f"{HIDDEN} softplus units, then a linear output"),
+    "denoising": _plain(
+        "denoising",
         f"the autoencoder, with Gaussian noise of {NOISE_STDDEV} on its inputs",
-        lambda shape, _: _one_hidden_layer("denoising", shape, layers.GaussianNoise(NOISE_STDDEV)),
-        HalfSquaredError,
-        reconstructs=True,
+        lambda: [layers.GaussianNoise(NOISE_STDDEV)],
     ),
-    "masking": Blueprint(
+    "masking": _plain(
+        "masking",
         f"the autoencoder, with {MASKED_FRACTION:.0%} of its inputs dropped",
-        lambda shape, _: _one_hidden_layer("masking", shape, layers.Dropout(MASKED_FRACTION)),
-        HalfSquaredError,
-        reconstructs=True,
+        lambda: [layers.Dropout(MASKED_FRACTION)],
     ),
     "vae": Blueprint(
         f"a variational autoencoder with {LATENT} latent values",
         _variational,
+        (HIDDEN, LATENT),
         BernoulliLoss,
+        "latent",
         reconstructs=True,
+        needs_values_from_0_to_1=True,
     ),
 }

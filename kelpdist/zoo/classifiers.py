@@ -1,4 +1,4 @@
-"""Classifiers. Their outputs are logits."""
+"""Classifiers. Their outputs are logits; under a squared error they serve as regressors."""
 
 from typing import Any
 
@@ -9,19 +9,23 @@ from kelpdist.nn import losses
 from kelpdist.nn.activations import relu
 from kelpdist.training.model import Input, Model
 from kelpdist.training.sequential import Sequential
-from kelpdist.zoo.blueprint import Blueprint
+from kelpdist.zoo.blueprint import Blueprint, Widths, named
 
 
 def _cross_entropy() -> losses.Loss:
     return losses.SparseCategoricalCrossentropy(from_logits=True)
 
 
-def _mlp(shape: Dims, classes: int) -> Model:
-    hidden, logits = layers.Dense(800, "relu", name="hidden"), layers.Dense(classes, name="logits")
-    return Sequential([Input(shape), hidden, logits], name="mlp")
+def _dense(hidden: Widths) -> list[layers.Layer]:
+    return [layers.Dense(size, "relu", name=name) for name, size in named("hidden", hidden)]
 
 
-def _cnn(shape: Dims, classes: int) -> Model:
+def _mlp(shape: Dims, classes: int, hidden: Widths) -> Model:
+    chain = [Input(shape), *_dense(hidden), layers.Dense(classes, name="logits")]
+    return Sequential(chain, name="mlp")
+
+
+def _cnn(shape: Dims, classes: int, hidden: Widths) -> Model:
     chain = [
         Input(shape),
         layers.Conv2D(32, 5, padding="same", activation="relu", name="conv_1"),
@@ -29,7 +33,7 @@ def _cnn(shape: Dims, classes: int) -> Model:
         layers.Conv2D(64, 5, padding="same", activation="relu", name="conv_2"),
         layers.MaxPooling2D(2, name="pool_2"),
         layers.Flatten(name="flatten"),
-        layers.Dense(1024, "relu", name="hidden"),
+        *_dense(hidden),
         layers.Dropout(0.5, name="dropout"),
         layers.Dense(classes, name="logits"),
     ]
@@ -54,29 +58,40 @@ def _residual_block(x: Tensor, filters: int, name: str) -> Any:
     return relu(x + y)
 
 
-def _resnet(shape: Dims, classes: int) -> Model:
+def _resnet(shape: Dims, classes: int, hidden: Widths) -> Model:
     """ResNet-20 (He et al. 2016). It ends in a global average, so any picture size will do."""
     pictures = Input(shape)
-    x = relu(_normalized_convolution(pictures, 16, 3, 1, "stem"))
-    for number, filters in enumerate([16] * 3 + [32] * 3 + [64] * 3, 1):
+    x = relu(_normalized_convolution(pictures, hidden[0], 3, 1, "stem"))
+    for number, filters in enumerate((width for width in hidden for _ in range(3)), 1):
         x = _residual_block(x, filters, f"block_{number}")
     features = layers.GlobalAveragePooling2D(name="pool")(x)
     return Model(pictures, layers.Dense(classes, name="logits")(features), name="resnet")
 
 
 MODELS = {
-    "mlp": Blueprint("a classifier with 800 ReLU units", _mlp, _cross_entropy, reconstructs=False),
-    "cnn": Blueprint(
-        "a classifier with two convolutions, 1024 ReLU units and dropout",
-        _cnn,
+    "mlp": Blueprint(
+        "ReLU layers, to classify or regress",
+        _mlp,
+        (800,),
         _cross_entropy,
+        "hidden",
+        reconstructs=False,
+    ),
+    "cnn": Blueprint(
+        "two convolutions, a ReLU layer and dropout, for pictures",
+        _cnn,
+        (1024,),
+        _cross_entropy,
+        "hidden",
         reconstructs=False,
         takes_images=True,
     ),
     "resnet": Blueprint(
         "a residual network of 20 layers, with batch normalization",
         _resnet,
+        (16, 32, 64),
         _cross_entropy,
+        "pool",
         reconstructs=False,
         takes_images=True,
     ),
