@@ -11,6 +11,7 @@ from kelpdist.comm.lateness import set_timeout
 from kelpdist.console import print
 from kelpdist.graph.graph import Graph, get_default_graph, name_scope, reset_default_graph, set_seed
 from kelpdist.graph.tensor import Tensor
+from kelpdist.layers import Input
 from kelpdist.nn import activations, initializers, losses, metrics, regularizers
 from kelpdist.nn.noise import dropout
 from kelpdist.ops import (
@@ -137,7 +138,7 @@ from kelpdist.runtime.ending import watch_over_job as _watch_over_job
 from kelpdist.runtime.session import Session
 from kelpdist.training import callbacks
 from kelpdist.training.gradient_check import check_gradients
-from kelpdist.training.model import Input, Model
+from kelpdist.training.model import Model
 from kelpdist.training.saving import load_model
 from kelpdist.training.sequential import Sequential
 from kelpdist.version import __version__

@@ -53,7 +53,8 @@ class GraphWriter(Encoder):
         elif isinstance(node, ops.Variable):
             name = node.name if node.name not in self.arrays else f"{node.name}:{len(self.arrays)}"
             self.arrays[name] = node.numpy()
-            return {"op": "variable", "name": node.name, "array": name, "trainable": node.trainable}
+            state = {"trainable": node.trainable, "frozen": node.frozen}
+            return {"op": "variable", "name": node.name, "array": name, **state}
         return {
             "op": primitive.name,
             "name": node.name,
@@ -76,7 +77,10 @@ class GraphReader(Decoder):
         if entry["op"] == "training_flag":
             return ops.convert_to_tensor(phase.current())
         if entry["op"] == "variable":
-            return ops.Variable(self.arrays[entry["array"]], entry["trainable"], name=entry["name"])
+            value = self.arrays[entry["array"]]
+            variable = ops.Variable(value, entry["trainable"], name=entry["name"])
+            variable.frozen = entry.get("frozen", False)
+            return variable
         if entry["op"] not in PRIMITIVES:
             raise CheckpointError(f"it uses the op {entry['op']!r}. Upgrade kelpdist")
         inputs = [self._nodes[number] for number in entry["inputs"]]

@@ -6,6 +6,7 @@ from kelpdist.layers.bidirectional import Bidirectional
 from kelpdist.layers.convolution import Conv1D, Conv2D, Conv2DTranspose
 from kelpdist.layers.dense import Dense, MaskedDense
 from kelpdist.layers.embedding import Embedding
+from kelpdist.layers.input import Input
 from kelpdist.layers.layer import Layer
 from kelpdist.layers.merging import Add, Concatenate, Maximum, Multiply
 from kelpdist.layers.normalization import (
@@ -51,6 +52,7 @@ __all__ = [
     "GlobalAveragePooling2D",
     "GlobalMaxPooling1D",
     "GlobalMaxPooling2D",
+    "Input",
     "Layer",
     "LayerNormalization",
     "LeakyReLU",

@@ -15,7 +15,6 @@ from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import phase
 from kelpdist.layers.layer import Layer
-from kelpdist.layers.unsupported import without_unsupported
 from kelpdist.nn import activations, initializers
 from kelpdist.nn.noise import dropout
 
@@ -93,7 +92,7 @@ class MultiHeadAttention(Layer):
             raise UnsupportedError(
                 "Attention runs over axis 1 only. Reshape the inputs to (batch, steps, features)."
             )
-        super().__init__(**without_unsupported(options))
+        super().__init__(**options)
         self.num_heads = checks.whole_number("num_heads", num_heads)
         self.key_dim = checks.whole_number("key_dim", key_dim)
         self.value_dim = checks.whole_number(

@@ -10,7 +10,6 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import Layer
 from kelpdist.layers.rnn import Recurrent
-from kelpdist.layers.unsupported import without_unsupported
 
 _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "concat": lambda a, b: ops.concat([a, b], -1),
@@ -34,7 +33,7 @@ class Bidirectional(Layer):
         backward_layer: Recurrent | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(**without_unsupported(options))
+        super().__init__(**options)
         if merge_mode is not None:
             checks.among("merge_mode", merge_mode, _MERGES)
         self.merge_mode = merge_mode

@@ -6,7 +6,6 @@ from kelpdist import checks, ops
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import Layer
-from kelpdist.layers.unsupported import without_unsupported
 from kelpdist.nn import initializers
 
 
@@ -24,7 +23,7 @@ class Embedding(Layer):
         embeddings_regularizer: Any = None,
         **options: Any,
     ) -> None:
-        super().__init__(**without_unsupported(options))
+        super().__init__(**options)
         self.input_dim = checks.whole_number("input_dim", input_dim)
         self.output_dim = checks.whole_number("output_dim", output_dim)
         self.embeddings_initializer = initializers.get(embeddings_initializer)

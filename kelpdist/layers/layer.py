@@ -15,11 +15,12 @@ from kelpdist import nesting, ops
 from kelpdist.errors import ArgumentError, GraphError, ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array, DType
-from kelpdist.graph.graph import Graph, get_default_graph, name_scope
+from kelpdist.graph.graph import get_default_graph, name_scope
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import phase
+from kelpdist.layers.unsupported import refuse_options
 from kelpdist.nn import initializers, regularizers
 from kelpdist.ops import Variable
 
@@ -47,7 +48,17 @@ class Layer:
     holds or calls; nothing needs registering. Without a ``dtype``, they take that of its input.
     """
 
-    def __init__(self, *, name: str | None = None, trainable: bool = True, dtype: Any = None):
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        trainable: bool = True,
+        dtype: Any = None,
+        input_shape: Iterable[int | None] | None = None,
+        **unsupported: Any,
+    ) -> None:
+        refuse_options(type(self).__name__, unsupported)
+        self._example_shape = input_shape  # In a Sequential's first layer, it stands for an Input.
         self.name = name or _default_name(type(self).__name__)
         self.dtype: DType | None = None if dtype is None else dtypes.as_dtype(dtype)
         self.built = False
@@ -81,12 +92,13 @@ class Layer:
         try:
             with graph.as_default(), phase.within(training), name_scope(self.name):
                 known = len(graph.collections["variables"])
+                settled = self._children() if self.output_shape is not None else None
                 if not self.built:
                     self._build_for(inputs, tensors)
                 if "training" in inspect.signature(self.call).parameters:
                     kwargs["training"] = phase.current()
                 outputs = _apart_from(tensors, self.call(inputs, *args, **kwargs))
-                self._adopt(graph, known)
+                self._adopt(graph.collections["variables"][known:], settled)
         finally:
             _calling.reset(token)
         self._added_losses = frame.losses
@@ -109,8 +121,20 @@ class Layer:
         self.build(_shapes_of(inputs))
         self.built = True
 
-    def _adopt(self, graph: Graph, known: int) -> None:
-        if new := graph.collections["variables"][known:]:
+    def _adopt(self, new: list[Variable], settled: list[Variable | Layer] | None) -> None:
+        """``settled`` is what the layer had before this call, if that was not its first."""
+        if new and settled is not None:
+            parts = [*settled, *self._held()]
+            kept = {
+                w for part in parts for w in (part.weights if isinstance(part, Layer) else [part])
+            }
+            if not kept.issuperset(new):
+                raise GraphError(
+                    f"The layer '{self.name}' makes new weights each time it is called, such as "
+                    f"{next(w for w in new if w not in kept).label}, so what it learned would be "
+                    "lost. Make its weights and inner layers in __init__ or build."
+                )
+        if new:
             owned = set(self.weights)
             self._made += [variable for variable in new if variable not in owned]
         if not self._trainable:
@@ -168,9 +192,11 @@ class Layer:
                 if isinstance(part, Layer):
                     stack += reversed(part._children())
 
+    def _held(self) -> Iterator[Variable | Layer]:
+        return _held_in([value for name, value in vars(self).items() if name not in _BOOKKEEPING])
+
     def _children(self) -> list[Variable | Layer]:
-        attributes = [value for name, value in vars(self).items() if name not in _BOOKKEEPING]
-        found = list(dict.fromkeys([*_held_in(attributes), *self._made]))
+        found = list(dict.fromkeys([*self._held(), *self._made]))
         weights = [part for part in found if isinstance(part, Variable)]
         weights.sort(key=lambda weight: weight.graph.collections["variables"].index(weight))
         return [*weights, *(part for part in found if isinstance(part, Layer))]

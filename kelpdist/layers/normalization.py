@@ -105,7 +105,6 @@ class BatchNormalization(_Normalization):
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        self._learned = [vars(self)[name] for name in ("gamma", "beta") if name in vars(self)]
         self.moving_mean = self.add_weight(
             self._dims, self.moving_mean_initializer, trainable=False, name="moving_mean"
         )
@@ -121,7 +120,7 @@ class BatchNormalization(_Normalization):
             ops.cast(self.moving_variance, FLOAT64),
         )
         if training is not False:
-            learning = is_learning(self.moving_mean, self._learned) & training
+            learning = is_learning(self.moving_mean) & training
             batch_mean, batch_variance = self._statistics(x, others, learning)
             mean = ops.where(learning, batch_mean, mean)
             variance = ops.where(learning, batch_variance, variance)

@@ -9,7 +9,6 @@ from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import phase
 from kelpdist.layers.layer import Layer
-from kelpdist.layers.unsupported import without_unsupported
 from kelpdist.nn import activations, initializers
 from kelpdist.nn.noise import dropout
 from kelpdist.ops.scanning import scan
@@ -48,7 +47,7 @@ class Recurrent(Layer):
         use_cudnn: bool | str = "auto",
         **options: Any,
     ) -> None:
-        super().__init__(**without_unsupported(options))
+        super().__init__(**options)
         self.units = checks.whole_number("units", units)
         self.activation = activations.get(activation)
         self.use_bias = use_bias

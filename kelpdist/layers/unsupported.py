@@ -1,12 +1,12 @@
-"""Keras's arguments that the sequence layers lack, and what to do in their place."""
+"""Keras's arguments that our layers lack, and what to do in their place."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from kelpdist.errors import UnsupportedError
+from kelpdist.errors import ArgumentError, UnsupportedError
 from kelpdist.graph.sites import user_site
 
-_CONSTRAINED = ("kernel", "recurrent", "bias", "embeddings")
+_CONSTRAINED = ("kernel", "recurrent", "bias", "embeddings", "beta", "gamma")
 _ADVICE = {
     "stateful": "Fetch the state with return_state=True, and feed it back through initial_state=.",
     "mask_zero": "Call the layers that need the mask with mask=kd.not_equal(ids, 0).",
@@ -20,9 +20,10 @@ _ADVICE = {
 }
 
 
-def without_unsupported(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The other options. One that is switched off, as by default, does no harm."""
+def refuse_options(layer: str, options: Mapping[str, Any]) -> None:
+    """One of Keras's that is switched off, as by default, does no harm."""
     for name, value in options.items():
-        if name in _ADVICE and value is not None and value is not False:
+        if name not in _ADVICE:
+            raise ArgumentError(f"At {user_site()}: {layer} has no argument {name!r}.")
+        if value is not None and value is not False:
             raise UnsupportedError(f"At {user_site()}: {name} is not supported. {_ADVICE[name]}")
-    return {name: value for name, value in options.items() if name not in _ADVICE}

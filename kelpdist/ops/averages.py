@@ -35,27 +35,25 @@ def track_average(value: Tensor, average: Variable, momentum: float, when: Any =
     return track_average_p(value, average, convert_to_tensor(when), momentum=momentum)
 
 
-def learning_now(weights: Sequence[Tensor]) -> Array:
-    # A saved model keeps which weights are trainable, but not which were frozen.
-    average, *learned = weights
-    thawed = not learned or any(getattr(weight, "trainable", True) for weight in learned)
-    return np.array(thawed and not getattr(average, "frozen", False))
+def learning_now(operands: Sequence[Tensor]) -> Array:
+    (average,) = operands
+    return np.array(not (isinstance(average, Variable) and average.frozen))
 
 
 is_learning_p = Primitive(
     "is_learning",
-    shape=lambda *weights: (),
-    dtype=lambda *weights: dtypes.BOOL,
+    shape=lambda average: (),
+    dtype=lambda average: dtypes.BOOL,
     lower=lambda node: constant_p(value=learning_now(node.inputs)),
 )
 
 
-def is_learning(average: Variable, learned: Sequence[Variable]) -> Tensor:
-    """False if the layer with these weights is frozen when a session first meets the fetches.
+def is_learning(average: Variable) -> Tensor:
+    """False if the layer that owns it is frozen when a session first meets the fetches.
 
     Python's ``if`` would not do, as models are built first and frozen afterwards.
     """
-    return is_learning_p(average, *learned)
+    return is_learning_p(average)
 
 
 def in_call_order(nodes: Sequence[Tensor]) -> list[Tensor]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import numpy as np
 from kelpdist import checks, console, nesting, ops, optimizers
 from kelpdist.checkpoint import archive, weights
 from kelpdist.errors import ArgumentError, DataError, GraphError
-from kelpdist.graph import shapes
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
+from kelpdist.layers import Input as Input
 from kelpdist.layers import Layer, phase
 from kelpdist.training import overview, saving
 from kelpdist.training.batches import (
@@ -28,11 +28,6 @@ from kelpdist.training.network import Network
 from kelpdist.training.objective import Objective
 from kelpdist.training.progress import Progress
 from kelpdist.training.runner import Runner
-
-
-def Input(shape: Iterable[int | None], dtype: Any = "float32", name: str | None = None) -> Tensor:
-    """A placeholder for batches of examples that each have this ``shape``."""
-    return ops.placeholder(dtype, (None, *shapes.as_shape(shape)), name or "input")
 
 
 class Model(Layer):

@@ -10,6 +10,7 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite, topological
 from kelpdist.layers import Layer, phase
+from kelpdist.ops.averages import in_call_order
 from kelpdist.ops.random import random_key_p
 from kelpdist.ops.sources import placeholder_p
 
@@ -32,6 +33,8 @@ class Network:
 
         nodes = topological([*self.output_list, *self.added_losses], ends)
         self.variables = [node for node in nodes if isinstance(node, ops.Variable)]
+        # Copied and saved first, so that a shared layer's averages keep the order of its calls.
+        self.tracked = in_call_order([node for node in nodes if node not in ends])
         known_flags = set(self.graph.collections["training flags"])
         self.flags = [node for node in nodes if node in known_flags and node not in ends]
         for node in topological(self.output_list, {*ends, *self.flags}):
@@ -52,6 +55,7 @@ class Network:
             with derived_from(node, bound=False):
                 return node.primitive(*operands, name=node.name, **node.attrs)
 
+        rewrite(self.tracked, again, done)
         results = iter(rewrite([*self.output_list, *self.added_losses], again, done))
         return nesting.rebuild(self.outputs, results), list(results)
 

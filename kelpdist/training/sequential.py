@@ -6,6 +6,7 @@ from typing import Any
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
+from kelpdist.layers import Embedding, Input, Layer
 from kelpdist.training.model import Model
 
 
@@ -31,6 +32,8 @@ class Sequential(Model):
         if isinstance(layer, Tensor) and self._input is None and not self._chain:
             self._input = layer
         elif callable(layer) and not isinstance(layer, type):
+            if self._input is None and not self._chain and isinstance(layer, Layer):
+                self._input = _input_declared_by(layer)
             self._chain.append(layer)
         else:
             raise ArgumentError(
@@ -47,3 +50,10 @@ class Sequential(Model):
         for layer in self._chain:
             inputs = layer(inputs)
         return inputs
+
+
+def _input_declared_by(layer: Layer) -> Tensor | None:
+    if layer._example_shape is None:
+        return None
+    floats = "float32" if layer.dtype is None else layer.dtype
+    return Input(layer._example_shape, "int64" if isinstance(layer, Embedding) else floats)

@@ -98,3 +98,27 @@ def test_a_missing_super_call_is_explained():
 
     with pytest.raises(errors.GraphError, match=r"super\(\).__init__"):
         Careless()(kd.Input([1]))
+
+
+def test_weights_that_are_made_anew_in_each_call_are_refused():
+    class Wasteful(layers.Layer):
+        def call(self, x):
+            return layers.Dense(1)(x)
+
+    class Late(layers.Layer):
+        def call(self, x, deep=False):
+            if deep:
+                self.inner = getattr(self, "inner", None) or layers.Dense(1)
+            return self.inner(x) if deep else x
+
+    x, wasteful, late = kd.Input([2]), Wasteful(), Late()
+    wasteful(x)
+    with pytest.raises(errors.GraphError, match="makes new weights each time"):
+        wasteful(x)
+    for deep in (False, True, True):
+        late(x, deep=deep)
+    assert len(late.weights) == 2
+
+
+def test_input_shape_in_the_first_layer_builds_a_sequential():
+    assert kd.Sequential([layers.Dense(2, input_shape=[3])]).count_params() == 8

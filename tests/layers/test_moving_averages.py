@@ -149,3 +149,20 @@ def test_an_average_cannot_be_fed_or_assigned_while_it_is_updated():
     assert not run(y, {x: A, flag: False, layer.moving_mean: A[0]})[0].any()
     run([y, reset], {x: A, flag: False})
     assert_close(averages(layer), [A[0], np.ones(3)])
+
+
+def test_the_order_of_calls_outlasts_applying_and_saving_a_model(tmp_path):
+    x, layer = make()
+    first, second = layer(x), layer(2 * x)
+    kd.Model(x, second + first).save(tmp_path / "model")
+    loaded = kd.load_model(tmp_path / "model")
+    for model in kd.Model(x, second + first), loaded:
+        run(model(rows := kd.Input([3], "float64"), training=True), {rows: A})
+        assert_close(averages(model), after(A, 2 * A))
+
+
+def test_a_frozen_layer_without_gamma_and_beta_stays_frozen_when_saved(tmp_path):
+    x, layer = make(trainable=False, center=False, scale=False)
+    kd.Sequential([x, layer, layers.Dense(3)]).save(tmp_path / "model")
+    fit(loaded := kd.load_model(tmp_path / "model"))
+    assert_close(averages(loaded), after())

@@ -9,7 +9,7 @@ from tests.support.op_table import Row, batch
 
 def centered(x):
     average = kd.Variable(np.zeros(3, x.dtype), trainable=False)
-    return x - track_average(kd.reduce_mean(x, 0), average, 0.9, is_learning(average, []))
+    return x - track_average(kd.reduce_mean(x, 0), average, 0.9, is_learning(average))
 
 
 ROWS = [Row("track_average", centered, lambda x: x - x.mean(0), batch(3))]

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kelpdist import checks, ops
+from kelpdist.errors import ShapeError
+from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.nn.activations import softmax_p
 from kelpdist.nn.losses import functions, weighting
@@ -136,6 +138,20 @@ class CategoricalCrossentropy(Loss):
         self.label_smoothing = checks.fraction("label_smoothing", label_smoothing)
 
     def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+        if y_pred.shape is not None and y_pred.shape[-1:] == (1,):
+            raise ShapeError(
+                f"At {user_site()}: with one output there is one class, so this loss is always 0. "
+                "For yes or no, use a sigmoid and binary_crossentropy."
+            )
+        if (
+            isinstance(y_true, Tensor)
+            and y_true.shape
+            and functions.are_class_numbers(y_true, y_pred)
+        ):
+            raise ShapeError(
+                f"At {user_site()}: the labels have the shape {y_true.shape} and the predictions "
+                f"{y_pred.shape}. For class numbers use sparse_categorical_crossentropy."
+            )
         labels, _ = functions.matched(y_true, y_pred)
         evenly = self.label_smoothing / ops.count(y_pred, -1, y_pred.dtype)
         labels = labels * (1 - self.label_smoothing) + evenly
