@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from kelpdist.cli import train
+from kelpdist.cli import encode, evaluate, launch, predict, train
 from kelpdist.cli.parsing import Parser, UsageError
 from kelpdist.errors import KelpError
 from kelpdist.runtime import ending
@@ -17,7 +17,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(prog="kelpdist", description="Train neural networks on any number of ranks.")
     parser.add_argument("--version", action="version", version=f"kelpdist {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    train.declare(commands.add_parser("train", help="train a built-in model"))
+    train.declare(commands.add_parser("train", help="train a model into a run folder"))
+    predict.declare(commands.add_parser("predict", help="write a trained model's answers as CSV"))
+    evaluate.declare(commands.add_parser("evaluate", help="measure a trained model on known data"))
+    encode.declare(commands.add_parser("encode", help="write each row's code as CSV"))
+    launch.declare(commands.add_parser("launch", help="run a command on many ranks and hosts"))
+    return run(parser, arguments)
+
+
+def run(parser: Parser, arguments: Sequence[str] | None) -> int:
+    """Carry out the command that the arguments choose, and turn its errors into one line."""
     try:
         options = parser.parse_args(arguments)
         return int(options.command(options))

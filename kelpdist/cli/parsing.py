@@ -1,8 +1,11 @@
 """Flags, with mistakes in them raised as errors, so that one rank reports them for all."""
 
 import argparse
+import csv
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from kelpdist import checks, comm
@@ -94,3 +97,27 @@ def duration(may_be_zero: bool = False) -> Callable[[str], float]:
 
 def among(kind: str, choices: Iterable[str]) -> Callable[[str], str]:
     return checked(str, lambda value: checks.among(kind, value, choices))
+
+
+def fraction() -> Callable[[str], float]:
+    return checked(float, lambda value: checks.fraction("it", value))
+
+
+def path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("it must be a path, and is empty.")
+    return Path(os.path.expanduser(text))
+
+
+def listed(text: str) -> list[str]:
+    """Items between commas. One that holds a comma stands in double quotes, as in CSV."""
+    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    return [item.strip() for row in rows for item in row if item.strip()]
+
+
+def picture_size(text: str) -> str:
+    if not (sides := re.fullmatch(r"([1-9]\d*)(?:x([1-9]\d*))?", text.lower())):
+        raise argparse.ArgumentTypeError(
+            f"it must be a height and a width such as 48x64, or one number for both, got {text!r}."
+        )
+    return f"{sides[1]}x{sides[2] or sides[1]}"

@@ -4,32 +4,12 @@ import itertools
 import time
 from pathlib import Path
 
-import numpy as np
-
-from kelpdist import comm, files
-from kelpdist.cli import pictures
+from kelpdist import comm
+from kelpdist.cli.job import config
+from kelpdist.cli.results.trained import CHECKPOINTS, MODEL
 from kelpdist.errors import ArgumentError
-from kelpdist.graph.dtypes import Array
-from kelpdist.graph.shapes import Dims
-from kelpdist.training.callbacks.base import Callback, Logs
 
-CHECKPOINTS, MODEL = "checkpoints", "model.safetensors"
-
-
-class Results(Callback):
-    """Writes the trained model and its pictures, while ``fit`` still holds the folder's lock."""
-
-    def __init__(self, folder: Path, originals: Array | None, picture_shape: Dims) -> None:
-        self._folder, self._originals, self._picture_shape = folder, originals, picture_shape
-
-    def on_train_end(self, logs: Logs) -> None:
-        if comm.rank() == 0:
-            files.remove_leftovers(self._folder)
-        self.model.save(self._folder / MODEL)
-        if self._originals is not None:
-            both = np.stack([self._originals, self.model.predict(self._originals)])
-            pairs = both.reshape(2, -1, *self._picture_shape)
-            pictures.save_reconstructions(self._folder / "reconstructions.png", *pairs)
+CONFIG = "config.toml"
 
 
 def claim(wanted: Path | None, model: str) -> Path:
@@ -48,6 +28,12 @@ def claim(wanted: Path | None, model: str) -> Path:
         raise ArgumentError(
             f"{wanted} holds a trained model, but no checkpoint to go on from. Choose another "
             f"folder with --out, or delete {MODEL} to start over."
+        )
+    saved = wanted / CONFIG
+    if saved.exists() and not saved.read_bytes().startswith(config.HEADING.strip().encode()):
+        raise ArgumentError(
+            f"The run would replace {saved}, which kelpdist did not write. Rename that file, or "
+            "choose another folder with --out."
         )
     return wanted
 

@@ -1,0 +1,170 @@
+"""``kelpdist launch``: any command on many ranks and hosts, the same way on MPICH and Open MPI."""
+
+import argparse
+import itertools
+import os
+import re
+import shlex
+import shutil
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from kelpdist import comm, console
+from kelpdist.cli import parsing
+from kelpdist.cli.parsing import UsageError
+from kelpdist.errors import RankError
+from kelpdist.launcher import hosts, reach
+from kelpdist.launcher.function import usable_cores
+from kelpdist.launcher.mpirun import find_mpirun, job_environment
+from kelpdist.launcher.supervisor import Supervisor
+from kelpdist.runtime.ending import INTERRUPTED
+from kelpdist.training.stopping import PAUSED
+
+# Success, bad usage, a pause and Ctrl-C: starting again would mend none of them.
+_FINAL = (0, 2, PAUSED, INTERRUPTED)
+_LONGEST_PAUSE_SECONDS = 60
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Run a command on many ranks, under MPICH or Open MPI."
+    parser.usage = "kelpdist launch [flags] -- COMMAND..."
+    parser.epilog = "example:\n  kelpdist launch -n 8 --hostfile hosts -- python -m kelpdist.train"
+    parser.set_defaults(command=launch)
+    add, either = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    ranks = "how many ranks (default: one for each slot, task of a SLURM job, or else core)"
+    add("-n", "-np", dest="ranks", metavar="N", type=parsing.whole_number(), help=ranks)
+    either("--hostfile", metavar="FILE", type=Path, help="lines of host, host:2 or host slots=2")
+    devices = "lines of host:0,1,2, for a rank on each of those OpenCL devices"
+    either("--resource-info", metavar="FILE", type=Path, help=devices)
+    again = "start a failed job again, up to K times, to go on from its checkpoint"
+    add("--max-restarts", metavar="K", type=parsing.whole_number(0), default=0, help=again)
+    variable = "give the ranks on every host this environment variable; may be repeated"
+    add("--env", metavar="NAME[=VALUE]", type=_variable, action="append", default=[], help=variable)
+    add("--ssh", metavar="PROGRAM", help="reach other hosts with this program instead of ssh")
+    add("--mpirun", metavar="PROGRAM", help="default: the one that goes with mpi4py's library")
+    more = "more flags for mpirun, as in --mpirun-flags='-iface ib0'"
+    add("--mpirun-flags", metavar="FLAGS", type=_words, default=[], help=more)
+    add("--dry-run", action="store_true", help="print the mpirun command, and start nothing")
+    add("words", metavar="COMMAND", nargs=argparse.REMAINDER, help="what each rank runs")
+
+
+def launch(options: argparse.Namespace) -> int:
+    if comm.launcher.is_parallel():
+        raise UsageError("kelpdist launch starts mpirun itself. Run it without mpirun or srun.")
+    command = _command(options.words)
+    if options.max_restarts:
+        _refuse_to_start_over(command)
+    slots = _slots(options)
+    ranks = len(slots) or options.ranks or _default_ranks()
+    mpirun, variables = find_mpirun(options.mpirun), dict(options.env)
+    ssh = options.ssh and _program(options.ssh)
+    line = mpirun.command(command, ranks, slots, ssh, list(variables), options.mpirun_flags)
+    if options.dry_run:
+        settings = [f"{name}={value}" for name, value in variables.items()]
+        console.print(shlex.join(["env", *settings, *line] if settings else line))
+        return 0
+
+    def check_hosts() -> None:
+        # In a scheduler's job MPI starts ranks through the scheduler, and ssh may be forbidden.
+        if ssh or not any(map(os.environ.get, ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"))):
+            reach.check_hosts((slot.host for slot in slots), ssh or "ssh", command[:1])
+
+    check_hosts()
+    with Supervisor(mpirun) as supervisor:
+        environment = job_environment() | variables
+        status = _run(supervisor, line, environment, options.max_restarts, check_hosts)
+    if supervisor.stopped_by is None or not status:
+        return status
+    if supervisor.stopped_by == signal.SIGINT:
+        return INTERRUPTED
+    return PAUSED if status == PAUSED else 128 + supervisor.stopped_by
+
+
+def _run(
+    supervisor: Supervisor,
+    line: Sequence[str],
+    environment: Mapping[str, str],
+    restarts: int,
+    check_hosts: Callable[[], None],
+) -> int:
+    status = supervisor.run(line, environment)
+    for restart in range(1, restarts + 1):
+        if status in _FINAL or supervisor.stopped_by:
+            return status
+        # Ever longer pauses give a host time to come back, and the old ranks time to end.
+        seconds = min(2 ** (restart - 1), _LONGEST_PAUSE_SECONDS)
+        console.notice(
+            f"The job failed with status {status}. Restart {restart} of {restarts} in {seconds} s."
+        )
+        supervisor.pause(seconds)
+        try:
+            if not supervisor.stopped_by:
+                check_hosts()
+                status = supervisor.run(line, environment)
+        except RankError as error:
+            console.notice(str(error))
+    if restarts and status not in _FINAL and not supervisor.stopped_by:
+        console.notice(f"The job failed with status {status}, and no restart is left.")
+    return status
+
+
+def _command(words: list[str]) -> list[str]:
+    words = words[1:] if words[:1] == ["--"] else words
+    if not words:
+        raise UsageError("Say what to run, as in: kelpdist launch -n 4 -- python train.py")
+    if words[0].endswith(".py") and not shutil.which(words[0]):
+        raise UsageError(f"{words[0]} is no program. Put python before it.")
+    return [_program(words[0]), *words[1:]]
+
+
+def _program(name: str) -> str:
+    """The whole path, so that all hosts run the same one, whatever their PATH."""
+    if (path := shutil.which(name)) is None:
+        raise UsageError(f"There is no program {name!r}{'' if os.sep in name else ' on PATH'}.")
+    return os.path.abspath(path)
+
+
+def _refuse_to_start_over(command: Sequence[str]) -> None:
+    words = [os.path.basename(word) for word in command]
+    trains = {("-m", "kelpdist.train"), ("kelpdist", "train")} & set(itertools.pairwise(words))
+    if trains and not any(word.partition("=")[0] == "--out" for word in command):
+        raise UsageError(
+            "With --max-restarts, give the train command --out DIR. Without it, each restart "
+            "would start over in a new folder."
+        )
+
+
+def _slots(options: argparse.Namespace) -> list[hosts.Slot]:
+    if options.hostfile is not None:
+        slots = hosts.read_hostfile(options.hostfile)
+    elif options.resource_info is not None:
+        slots = hosts.read_resource_info(options.resource_info)
+    else:
+        return []
+    ranks = options.ranks or len(slots)
+    # A list of bare names says nothing of how many ranks a host can take.
+    if ranks > len(slots) and slots != list(dict.fromkeys(hosts.Slot(s.host) for s in slots)):
+        console.notice(f"There are {len(slots)} slots for {ranks} ranks, so ranks will share them.")
+    return hosts.fill(slots, ranks)
+
+
+def _default_ranks() -> int:
+    tasks = os.environ.get("SLURM_NTASKS", "")
+    return int(tasks) if tasks.isdecimal() else usable_cores()
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise argparse.ArgumentTypeError(f"it must be NAME or NAME=VALUE, got {text!r}.")
+    if not equals and name not in os.environ:
+        raise argparse.ArgumentTypeError(f"{name} is not set here. Write {name}=VALUE.")
+    return name, value if equals else os.environ[name]
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"a quote is not closed in {text!r}.") from None

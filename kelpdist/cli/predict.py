@@ -1,0 +1,34 @@
+"""``kelpdist predict``: a trained model's answer for every row."""
+
+import argparse
+from collections.abc import Iterator
+
+from kelpdist.cli.job.data_sets import Examples
+from kelpdist.cli.results import csv_output, using
+from kelpdist.cli.results.trained import Trained
+from kelpdist.intake.options import RECONSTRUCTION
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Write CSV with a line for every row of the data, in its order: labels and their\n"
+        "probabilities, numbers in the target's units, or an autoencoder's reconstruction error."
+    )
+    parser.set_defaults(command=predict)
+    using.declare(parser)
+
+
+def predict(options: argparse.Namespace) -> int:
+    run = using.open_run(options)
+    examples = using.read_examples(options, run)
+    csv_output.write(using.with_names(_answers(run, examples), examples), options.out)
+    return 0
+
+
+def _answers(run: Trained, examples: Examples) -> Iterator[csv_output.Block]:
+    if run.preparation.task == RECONSTRUCTION:
+        for errors in run.batches_of(run.reconstruction_error(), examples):
+            yield [("reconstruction_error", errors)]
+    else:
+        for outputs in run.batches_of(run.model.outputs[0], examples):
+            yield list(run.preparation.decode(outputs).items())

@@ -1,0 +1,75 @@
+"""How good a model's answers are, in the data's own terms."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kelpdist.cli.job.data_sets import Examples
+from kelpdist.cli.results.trained import Trained
+from kelpdist.graph.dtypes import Array
+from kelpdist.intake.options import RECONSTRUCTION, REGRESSION
+
+
+class Classes(NamedTuple):
+    target: str
+    labels: tuple[str, ...]
+    actual: Array
+    predicted: Array
+    losses: Array
+
+    def figures(self) -> dict[str, float]:
+        right = self.actual == self.predicted
+        counts = np.bincount(self.actual)
+        recalls = np.bincount(self.actual, right)[counts > 0] / counts[counts > 0]
+        return {
+            "accuracy": float(right.mean()),
+            "balanced_accuracy": float(recalls.mean()),
+            "cross_entropy": float(self.losses.mean(dtype=np.float64)),
+        }
+
+
+class Numbers(NamedTuple):
+    target: str
+    actual: Array
+    predicted: Array
+
+    def figures(self) -> dict[str, float]:
+        errors = self.predicted.astype(np.float64) - self.actual
+        squared, spread = float(np.mean(errors**2)), float(self.actual.var(dtype=np.float64))
+        figures = {"rmse": squared**0.5, "mae": float(np.abs(errors).mean())}
+        return figures | ({"r2": 1 - squared / spread} if spread else {})
+
+
+class Reconstructions(NamedTuple):
+    target: str
+    errors: Array
+
+    def figures(self) -> dict[str, float]:
+        return {"mse": float(self.errors.mean(dtype=np.float64))}
+
+
+Score = Classes | Numbers | Reconstructions
+
+
+def measure(trained: Trained, examples: Examples) -> list[Score]:
+    """One for each target. Every example must have them all."""
+    preparation = trained.preparation
+    if preparation.task == RECONSTRUCTION:
+        return [Reconstructions("", trained.all_of(trained.reconstruction_error(), examples))]
+    assert examples.targets is not None
+    outputs = trained.all_of(trained.model.outputs[0], examples)
+    if preparation.task == REGRESSION:
+        actual, predicted = preparation.restore(examples.targets), preparation.restore(outputs)
+        return [Numbers(name, actual[name], predicted[name]) for name in actual]
+    ends = np.cumsum([target.width for target in preparation.targets])
+    columns = np.reshape(examples.targets, (len(examples), -1)).T
+    return [
+        Classes(target.name, target.labels, y, logits.argmax(1), _cross_entropy(y, logits))
+        for target, y, logits in zip(
+            preparation.targets, columns, np.hsplit(outputs, ends[:-1]), strict=True
+        )
+    ]
+
+
+def _cross_entropy(labels: Array, logits: Array) -> Array:
+    return np.logaddexp.reduce(logits, 1) - logits[np.arange(len(labels)), labels]
