@@ -11,6 +11,7 @@ from kelpdist.comm.lateness import set_timeout
 from kelpdist.console import print
 from kelpdist.graph.graph import Graph, get_default_graph, name_scope, reset_default_graph, set_seed
 from kelpdist.graph.tensor import Tensor
+from kelpdist.launcher.function import launch
 from kelpdist.layers import Input
 from kelpdist.nn import activations, initializers, losses, metrics, regularizers
 from kelpdist.nn.noise import dropout
@@ -135,6 +136,7 @@ from kelpdist.ops import (
 from kelpdist.ops.custom import custom_gradient
 from kelpdist.optimizers.clipping import clip_by_global_norm, clip_by_norm, global_norm
 from kelpdist.runtime.ending import watch_over_job as _watch_over_job
+from kelpdist.runtime.local import local
 from kelpdist.runtime.session import Session
 from kelpdist.training import callbacks
 from kelpdist.training.gradient_check import check_gradients
@@ -154,18 +156,19 @@ __all__ = [
     "ensure_shape", "equal", "erf", "errors", "exp", "expand_dims", "expm1", "eye", "fill", "floor",
     "floordiv", "gather", "get_default_graph", "global_norm", "global_variables",
     "global_variables_initializer", "gradients", "greater", "greater_equal", "group", "identity",
-    "initializers", "is_finite", "is_nan", "latest_checkpoint", "layers", "less", "less_equal",
-    "load_model", "log", "log1p", "logical_and", "logical_not", "logical_or", "losses", "matmul",
-    "matrix_determinant", "matrix_inverse", "matrix_transpose", "max_pool", "maximum", "metrics",
-    "minimum", "mod", "multiply", "name_scope", "negative", "no_op", "norm", "not_equal", "one_hot",
-    "ones", "ones_like", "optimizers", "pad", "placeholder", "placeholder_with_default", "pow",
-    "print", "random_normal", "random_uniform", "range", "rank", "reciprocal", "reduce_all",
-    "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
-    "reduce_sum", "regularizers", "reset_default_graph", "reshape", "reverse", "round", "rsqrt",
-    "sequence_mask", "set_seed", "set_timeout", "shape", "sigmoid", "sign", "sin", "sinh", "size",
-    "slice", "split", "sqrt", "square", "squared_difference", "squeeze", "stack", "stop_gradient",
-    "subtract", "summary", "tan", "tanh", "tile", "trainable_variables", "transpose",
-    "truncated_normal", "unstack", "variables_initializer", "where", "zeros", "zeros_like",
+    "initializers", "is_finite", "is_nan", "latest_checkpoint", "launch", "layers", "less",
+    "less_equal", "load_model", "local", "log", "log1p", "logical_and", "logical_not", "logical_or",
+    "losses", "matmul", "matrix_determinant", "matrix_inverse", "matrix_transpose", "max_pool",
+    "maximum", "metrics", "minimum", "mod", "multiply", "name_scope", "negative", "no_op", "norm",
+    "not_equal", "one_hot", "ones", "ones_like", "optimizers", "pad", "placeholder",
+    "placeholder_with_default", "pow", "print", "random_normal", "random_uniform", "range", "rank",
+    "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean",
+    "reduce_min", "reduce_prod", "reduce_sum", "regularizers", "reset_default_graph", "reshape",
+    "reverse", "round", "rsqrt", "sequence_mask", "set_seed", "set_timeout", "shape", "sigmoid",
+    "sign", "sin", "sinh", "size", "slice", "split", "sqrt", "square", "squared_difference",
+    "squeeze", "stack", "stop_gradient", "subtract", "summary", "tan", "tanh", "tile",
+    "trainable_variables", "transpose", "truncated_normal", "unstack", "variables_initializer",
+    "where", "zeros", "zeros_like",
 ]
 # fmt: on
 

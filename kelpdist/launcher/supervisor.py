@@ -1,0 +1,120 @@
+"""Runs mpirun, passes signals on so that the ranks can save, and never leaves it behind."""
+
+import codecs
+import ctypes
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from kelpdist.launcher.mpirun import Mpirun
+
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+_POLL_SECONDS = 0.05
+_DYING_SECONDS = 5.0
+_PR_SET_PDEATHSIG = 1
+
+
+class Supervisor:
+    """While it is entered, a signal to stop goes to the job, and is noted in ``stopped_by``."""
+
+    def __init__(self, mpirun: Mpirun) -> None:
+        self._mpirun = mpirun
+        self.stopped_by: signal.Signals | None = None
+        self._is_urgent = False
+
+    def __enter__(self) -> "Supervisor":
+        is_main = threading.current_thread() is threading.main_thread()
+        # What nohup has made us ignore stays ignored.
+        caught = [n for n in _STOPS if is_main and signal.getsignal(n) != signal.SIG_IGN]
+        self._before = {number: signal.signal(number, self._note) for number in caught}
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def run(self, line: Sequence[str], environment: Mapping[str, str], relay: bool = False) -> int:
+        """The exit status, as a shell gives it.
+
+        With ``relay``, output goes through ``sys.stdout`` and ``sys.stderr``, for a notebook.
+        """
+        pipe = subprocess.PIPE if relay else None
+        with ExitStack() as stack:
+            job = subprocess.Popen(
+                line,
+                env=environment,
+                stdin=subprocess.DEVNULL if relay else None,
+                stdout=pipe,
+                stderr=pipe,
+                # Or a terminal's Ctrl-C would reach mpirun as well as us.
+                start_new_session=True,
+                preexec_fn=_dying_with_parent(self._mpirun.fatal_signal),
+            )
+            stack.enter_context(job)
+            stack.callback(self._end, job)
+            output = stack.enter_context(_Relay(job))
+            has_asked = False
+            while job.poll() is None and not self._is_urgent:
+                if self.stopped_by is not None and not has_asked:
+                    has_asked = True
+                    number = signal.SIGTERM if self.stopped_by == signal.SIGHUP else self.stopped_by
+                    job.send_signal(self._mpirun.gently(number))
+                output.pass_on(_POLL_SECONDS)
+            self._end(job)
+            # Not until the pipes close: something that a rank started may hold them for ever.
+            deadline = time.monotonic() + _DYING_SECONDS
+            while output.pass_on(0) and time.monotonic() < deadline:
+                pass
+        return job.returncode if job.returncode >= 0 else 128 - job.returncode
+
+    def pause(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self.stopped_by is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+    def _note(self, number: int, frame: Any) -> None:
+        # Schedulers repeat their signals, so only a person's Ctrl-C means "do not wait".
+        self._is_urgent |= self.stopped_by is not None and number == signal.SIGINT
+        self.stopped_by = self.stopped_by or signal.Signals(number)
+
+    def _end(self, job: "subprocess.Popen[bytes]") -> None:
+        for number in (self._mpirun.fatal_signal, signal.SIGKILL):
+            job.send_signal(number)  # It does nothing once the job has ended.
+            with suppress(subprocess.TimeoutExpired):
+                job.wait(_DYING_SECONDS)
+
+
+class _Relay(selectors.DefaultSelector):
+    def __init__(self, job: "subprocess.Popen[bytes]") -> None:
+        super().__init__()
+        for name in ("stdout", "stderr"):
+            if (pipe := getattr(job, name)) is not None:
+                decoder = codecs.getincrementaldecoder("utf-8")("replace")
+                self.register(pipe, selectors.EVENT_READ, (name, decoder))
+
+    def pass_on(self, patience: float) -> bool:
+        """Whether there was anything."""
+        ready = self.select(patience)
+        for key, _ in ready:
+            name, decoder = key.data
+            if not (data := os.read(key.fd, 65536)):
+                self.unregister(key.fileobj)
+            if (stream := getattr(sys, name)) is not None:
+                stream.write(decoder.decode(data, final=not data))
+                stream.flush()
+        return bool(ready)
+
+
+def _dying_with_parent(number: int) -> Callable[[], None] | None:
+    """Has Linux end mpirun if this process is killed, as a notebook's restart does to it."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl  # Looked up here, as little is safe between fork and exec.
+    return lambda: prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(number))
