@@ -66,7 +66,7 @@ class Saver:
             global_step = sess.run(global_step)
         if global_step is not None:
             text += f"-{int(global_step)}"
-        if comm.position().rank == 0:
+        if sess._comm.rank == 0:
             state = {name: each.state_dict() for name, each in self._state.items()}
             taken = snapshot.take(sess.graph, self._variables(sess.graph), state)
             folder.add(folder.file_of(text), taken, series, self._keep)
@@ -87,7 +87,7 @@ class Saver:
             self._check(folder.file_of(save_path), stored, variables)
             return stored
 
-        with lockstep.call(comm.world(), "Saver.restore") as ranks:
+        with lockstep.call(sess._comm, "Saver.restore") as ranks:
             stored = snapshot.on_rank_zero(ranks, read)
             for name, variable in variables.items():
                 if stored is not None:

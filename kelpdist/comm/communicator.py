@@ -1,5 +1,6 @@
 """The few collectives that kelpdist needs. The base class is a job of one rank."""
 
+import itertools
 import json
 import os
 import threading
@@ -9,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kelpdist.comm.cores import allowed_cores
+from kelpdist.comm.meter import Meter
 from kelpdist.errors import RankError
 from kelpdist.graph.dtypes import Array
 
@@ -35,10 +37,13 @@ class Communicator:
 
     rank = 0
     size = 1
+    # False for a communicator of the user's that leaves some of the job's processes out.
+    is_whole_job = True
 
     def __init__(self) -> None:
         # The cores that each rank on this machine may use, this rank's own among them.
         self.neighbours_cores = [allowed_cores()]
+        self.meter = Meter()
         self.one_thread = OneThread()
         # How many runs that change variables the ranks have made together.
         self.steps = 0
@@ -55,6 +60,12 @@ class Communicator:
 
     def broadcast(self, array: Array) -> None:
         """Overwrite the array with rank 0's."""
+
+    def all_to_all(
+        self, sent: Array, sent_counts: Sequence[int], received: Array, counts: Sequence[int]
+    ) -> None:
+        """Both vectors hold a piece for each rank, end to end, of these numbers of elements."""
+        received[...] = sent
 
     def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         """Every rank's header, end to end, or ``TimeoutError``.
@@ -100,3 +111,8 @@ class Communicator:
         result = np.array(array, order="C") if self.rank == 0 else np.empty(shape, dtype)
         self.broadcast(result)
         return result
+
+
+def pieces(vector: Array, counts: Sequence[int]) -> list[Array]:
+    edges = itertools.pairwise(itertools.accumulate(counts, initial=0))
+    return [vector[start:stop] for start, stop in edges]

@@ -50,6 +50,17 @@ def position() -> Position | None:
     return None
 
 
+def ranks_on_this_machine() -> int:
+    """0 if the launcher does not say."""
+    told = (os.environ.get(name, "") for name in ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"))
+    return int(next(filter(str.isdigit, told), 0))
+
+
+def user_started_mpi() -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi is not None and bool(mpi.Is_initialized())
+
+
 def is_parallel() -> bool:
     """Whether there may be other ranks. If not, MPI is never loaded."""
     if _is_someone_elses(_STARTER):

@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kelpdist.comm import launcher
-from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.communicator import Communicator, pieces
 from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.lateness import Note, Watch
-from kelpdist.errors import RankError
+from kelpdist.errors import ArgumentError, RankError
 from kelpdist.graph.dtypes import Array
 
 # A short wait only yields the core, as waking from sleep is slow. A long one gives it up.
@@ -54,9 +54,8 @@ def _mismatch(mpi: Any, problem: str) -> RankError:
 
 
 class _Post:
-    def __init__(self, mpi: Any) -> None:
-        self._mpi, self._comm = mpi, mpi.COMM_WORLD.Dup()
-        self._status = mpi.Status()
+    def __init__(self, mpi: Any, comm: Any) -> None:
+        self._comm, self._status = comm, mpi.Status()
 
     def send(self, note: Note, ranks: Iterable[int]) -> None:
         for rank in ranks:
@@ -69,42 +68,74 @@ class _Post:
 
 
 class MPICommunicator(Communicator):
-    def __init__(self) -> None:
+    """All processes of the job, or those of the user's own mpi4py communicator."""
+
+    def __init__(self, given: Any = None) -> None:
         super().__init__()
         self._mpi = mpi = _load_mpi()
-        told = launcher.position()
+        if given is not None and not (isinstance(given, mpi.Intracomm) and given):
+            raise ArgumentError(
+                f"comm must be an mpi4py communicator that this process belongs to, got {given!r}."
+            )
+        told, ranks = launcher.position(), given or mpi.COMM_WORLD
         with launcher.watching_the_start():
             if not mpi.Is_initialized():
                 _initialize(mpi)
             if told is not None and told.size != (seen := mpi.COMM_WORLD.size):
                 raise _mismatch(mpi, f"one started {told.size} ranks, and the other sees {seen}")
-            self._data, self._headers = mpi.COMM_WORLD.Dup(), mpi.COMM_WORLD.Dup()
-            self.rank, self.size = self._data.rank, self._data.size
-            self._watch = Watch(_Post(mpi), self.rank, self.size)
+            # Copies, so that our messages can never be taken for the user's.
+            self._data, self._headers = ranks.Dup(), ranks.Dup()
+            self.rank, self.size = ranks.rank, ranks.size
+            self._watch = Watch(_Post(mpi, ranks.Dup()), self.rank, self.size)
             machine = self._data.Split_type(mpi.COMM_TYPE_SHARED)
             self.neighbours_cores = machine.allgather(allowed_cores())
             machine.Free()
+        self.is_whole_job = self.size == mpi.COMM_WORLD.size
+        if (here := launcher.ranks_on_this_machine()) > len(self.neighbours_cores):
+            # The processes outside this communicator need cores too.
+            self.neighbours_cores += [allowed_cores()] * (here - len(self.neighbours_cores))
         self._unfinished: Any = None
 
     def all_sum(self, message: Array) -> None:
+        self.meter.count_sum(message.nbytes, self.size)
         for part in _chunks(message):
-            self._wait(self._data.Iallreduce(self._mpi.IN_PLACE, part))
+            self._wait([self._data.Iallreduce(self._mpi.IN_PLACE, part)])
 
     def all_gather(self, message: Array) -> None:
         rows = message.view(np.uint8)
         if rows.nbytes <= MAX_MESSAGE_BYTES:
-            self._wait(self._data.Iallgather(self._mpi.IN_PLACE, rows))
+            self.meter.count_gather(rows.nbytes, self.size)
+            self._wait([self._data.Iallgather(self._mpi.IN_PLACE, rows)])
             return
         for owner, row in enumerate(rows):
             self.broadcast(row, owner)
 
     def broadcast(self, array: Array, root: int = 0) -> None:
+        self.meter.bytes_sent += array.nbytes * (self.rank == root)
         for part in _chunks(array.reshape(-1).view(np.uint8)):
-            self._wait(self._data.Ibcast(part, root))
+            self._wait([self._data.Ibcast(part, root)])
+
+    def all_to_all(
+        self, sent: Array, sent_counts: Sequence[int], received: Array, counts: Sequence[int]
+    ) -> None:
+        """As single messages, which unlike MPI's own collective have no limit on offsets."""
+        outgoing, incoming = pieces(sent, sent_counts), pieces(received, counts)
+        incoming[self.rank][...] = outgoing[self.rank]
+        requests = []
+        for distance in range(1, self.size):
+            source, target = (self.rank - distance) % self.size, (self.rank + distance) % self.size
+            self.meter.bytes_sent += outgoing[target].nbytes
+            requests += [
+                self._data.Irecv(x, source) for x in _chunks(incoming[source].view(np.uint8))
+            ]
+            requests += [
+                self._data.Isend(x, target) for x in _chunks(outgoing[target].view(np.uint8))
+            ]
+        self._wait(requests)
 
     def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         headers = bytearray(len(header) * self.size)
-        self._wait(self._headers.Iallgather(header, headers), timeout)
+        self._wait([self._headers.Iallgather(header, headers)], timeout, "waiting")
         return bytes(headers)
 
     @property
@@ -126,11 +157,13 @@ class MPICommunicator(Communicator):
     def back_from_own_call(self, companions: Sequence[int]) -> None:
         self._watch.back_from_own_call(companions)
 
-    def _wait(self, request: Any, timeout: float | None = None) -> None:
+    def _wait(
+        self, requests: list[Any], timeout: float | None = None, activity: str = "exchange"
+    ) -> None:
         """Poll, so that signals are handled and ranks that outnumber the cores take turns."""
-        self._unfinished = request
+        self._unfinished = requests
         start, watching = time.monotonic(), None
-        while not request.Test():
+        while not self._mpi.Request.Testall(requests):
             waited = time.monotonic() - start
             if waited < _SPIN_SECONDS:
                 os.sched_yield()
@@ -140,6 +173,7 @@ class MPICommunicator(Communicator):
             next(watching := watching or self._watch.waiting(self.doing))
             time.sleep(min(waited / 200, _LONGEST_NAP_SECONDS))
         self._unfinished = None
+        self.meter.add(activity, start, time.monotonic())
 
 
 def _chunks(vector: Array) -> list[Array]:

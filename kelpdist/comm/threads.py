@@ -3,14 +3,14 @@
 import contextvars
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 
 from kelpdist import comm
-from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.communicator import Communicator, pieces
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph
 
@@ -31,14 +31,26 @@ class ThreadCommunicator(Communicator):
         return values
 
     def all_sum(self, message: Array) -> None:
+        self.meter.count_sum(message.nbytes, self.size)
         with np.errstate(all="ignore"):
             message[...] = functools.reduce(np.add, self._everyones(message.copy()))
 
     def all_gather(self, message: Array) -> None:
+        self.meter.count_gather(message.nbytes, self.size)
         message[...] = self._everyones(message[self.rank].copy())
 
     def broadcast(self, array: Array) -> None:
+        self.meter.bytes_sent += array.nbytes * (self.rank == 0)
         array[...] = self._everyones(array.copy())[0]
+
+    def all_to_all(
+        self, sent: Array, sent_counts: Sequence[int], received: Array, counts: Sequence[int]
+    ) -> None:
+        self.meter.bytes_sent += (sum(sent_counts) - sent_counts[self.rank]) * sent.itemsize
+        everyones = self._everyones(pieces(sent.copy(), sent_counts))
+        for piece, theirs in zip(pieces(received, counts), everyones, strict=True):
+            assert piece.shape == theirs[self.rank].shape
+            piece[...] = theirs[self.rank]
 
     def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         return b"".join(self._everyones(header))
@@ -49,7 +61,7 @@ def run_on_threads(function: Callable[[], T], size: int, timeout: float = 60) ->
     barrier, table = threading.Barrier(size, timeout=timeout), [None] * size
 
     def play(rank: int) -> T:
-        comm.thread_world.set(ThreadCommunicator(rank, barrier, table))
+        comm.chosen_world.set(ThreadCommunicator(rank, barrier, table))
         try:
             with Graph().as_default():
                 return function()

@@ -124,6 +124,8 @@ class Exchange:
 
     kind: Literal["sum", "gather"]
     message: View
+    # The values in a sum, each a dense stretch of the message.
+    parts: Sequence[View] = ()
 
 
 @dataclass(frozen=True)

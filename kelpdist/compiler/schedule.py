@@ -105,10 +105,10 @@ class _Scheduler:
             members = [node for node in sums if node.dtype == dtype]
             offsets, length = _end_to_end(members)
             message = _fresh(dtype, (length // dtype.itemsize + 1,))
-            exchanges.append(Exchange("sum", message))
             for node, offset in zip(members, offsets, strict=True):
                 self.views[node] = View.dense(message.buffer, dtype, node.dims, offset)
                 outboxes.append((node.inputs[0], self.views[node]))
+            exchanges.append(Exchange("sum", message, [self.views[node] for node in members]))
 
         if gathers := [node for node in nodes if node.primitive is all_gather_p]:
             offsets, length = _end_to_end(node.inputs[0] for node in gathers)

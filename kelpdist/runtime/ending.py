@@ -82,23 +82,28 @@ def _leave_at_exit() -> None:
         )
         return
     is_bare_import = sys.argv[:1] in (["-c"], [""]) and not get_default_graph().tensors
-    if is_bare_import and comm.started() is None and request is None:
-        return
-    try:
-        world = comm.world()  # Other ranks may be waiting for this one to start it.
-    except KelpError:
-        return
+    if comm.started() is None:
+        # With MPI in the user's hands, this process may belong to no group that uses kelpdist.
+        if (is_bare_import and request is None) or launcher.user_started_mpi():
+            return
+        with suppress(KelpError):
+            comm.world()  # Other ranks may be waiting for this one to start it.
     how = "has reached the end of the program"
     if request is not None:
         how = f"has exited\n{textwrap.indent(str(request), '    ')}"
+    for group in comm.all_started():
+        _leave(group, how)
+
+
+def _leave(group: Communicator, how: str) -> None:
     try:
-        if world.interrupted:
-            _say(f"kelpdist: rank {world.rank} {how}\nin the middle of an exchange.")
-            world.abort()
-        if not world.closed:
-            lockstep.meet(world, Header(Kind.LEAVE), lambda: how)
+        if group.interrupted:
+            _say(f"kelpdist: rank {group.rank} {how}\nin the middle of an exchange.")
+            group.abort()
+        if not group.closed:
+            lockstep.meet(group, Header(Kind.LEAVE), lambda: how)
     except KeyboardInterrupt:
-        world.abort(INTERRUPTED)
+        group.abort(INTERRUPTED)
 
 
 def fail(show: Callable[[str], None], status: int = 1, only_if_others_work: bool = False) -> None:
@@ -129,7 +134,10 @@ def fail(show: Callable[[str], None], status: int = 1, only_if_others_work: bool
         return
     if world.closed and only_if_others_work:
         return
-    _tell_the_others(world, report, status, delay, only_if_others_work)
+    groups = comm.all_started() or [world]
+    _tell_the_others(groups[0], report, status, delay, only_if_others_work)
+    if len(groups) > 1 or not groups[0].is_whole_job:
+        world.abort(status % 256 or 1)  # Nothing else reaches the processes outside that group.
 
 
 def _tell_the_others(
@@ -151,7 +159,8 @@ def _tell_the_others(
             done = lockstep.all_done(headers)
             failed = [at for at, header in enumerate(headers) if header.kind == Kind.FAIL]
             if not shown and failed[0] == world.rank and not (done and only_if_others_work):
-                report("every rank" if len(failed) == len(headers) else name_ranks(failed))
+                who = "every rank" if len(failed) == len(headers) else name_ranks(failed)
+                report(who if world.is_whole_job else f"{who} of a communicator")
             shown, patience = True, _GRACE_SECONDS
             if done:
                 break

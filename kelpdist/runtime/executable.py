@@ -5,8 +5,9 @@ from typing import Any
 
 from kelpdist.backends.interface import Program
 from kelpdist.comm.communicator import Communicator
-from kelpdist.compiler.plan import Plan
-from kelpdist.graph.dtypes import Array
+from kelpdist.comm.halving import SMALLEST_HALVED, HalvedSum
+from kelpdist.compiler.plan import Exchange, Plan
+from kelpdist.graph.dtypes import FLOAT32, Array
 from kelpdist.runtime.failures import common_error
 from kelpdist.runtime.feeds import OwnRows, Value
 from kelpdist.runtime.request import Slot
@@ -14,7 +15,12 @@ from kelpdist.runtime.request import Slot
 
 class Executable:
     def __init__(
-        self, plan: Plan, program: Program, slots: Sequence[Slot], comm: Communicator
+        self,
+        plan: Plan,
+        program: Program,
+        slots: Sequence[Slot],
+        comm: Communicator,
+        halved: bool = False,
     ) -> None:
         self.plan = plan
         self._comm = comm
@@ -32,7 +38,13 @@ class Executable:
                 self._feeds.append((buffer, position[feed.source], rows))
 
         *self._shared_phases, (self._last_phase, _) = (
-            (run, list(zip((exchange.kind for exchange in phase.exchanges), messages, strict=True)))
+            (
+                run,
+                [
+                    (each.kind, message, _summer(each, comm, halved))
+                    for each, message in zip(phase.exchanges, messages, strict=True)
+                ],
+            )
             for run, phase, messages in zip(
                 program.phases, plan.phases, program.messages, strict=True
             )
@@ -53,7 +65,9 @@ class Executable:
         return [result.copy() if result.ndim else result[()] for result in self._results]
 
     def _run_and_exchange(
-        self, phase: Callable[[], None], messages: Sequence[tuple[str, Array]]
+        self,
+        phase: Callable[[], None],
+        messages: Sequence[tuple[str, Array, Callable[[Array], None]]],
     ) -> None:
         """A bad label sits in one rank's rows, yet all must raise, and before anything changes.
 
@@ -64,10 +78,10 @@ class Executable:
             phase()
         except Exception as error:
             failure = error
-        for kind, message in messages:
+        for kind, message, add_up in messages:
             if kind == "sum":
                 message[-1] = failure is not None
-                self._comm.all_sum(message)
+                add_up(message)
                 anyone_failed = message[-1]
             else:
                 message[self._comm.rank, -1] = failure is not None
@@ -75,3 +89,11 @@ class Executable:
                 anyone_failed = message[:, -1].any()
             if anyone_failed or failure is not None:
                 raise common_error(self._comm, failure)
+
+
+def _summer(exchange: Exchange, comm: Communicator, halved: bool) -> Callable[[Array], None]:
+    large = [part for part in exchange.parts if part.size >= SMALLEST_HALVED]
+    if not halved or not large or exchange.message.dtype != FLOAT32:
+        return comm.all_sum
+    parts = [slice(part.offset, part.offset + part.size) for part in large]
+    return HalvedSum(comm, exchange.message.size, parts)

@@ -1,8 +1,9 @@
 """Checks and converts what the user feeds."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import xxhash
@@ -20,11 +21,24 @@ from kelpdist.ops.sources import batch_axis_of
 
 @dataclass(frozen=True)
 class OwnRows:
-    """A loader's batch of which only this rank's rows were loaded."""
+    """This rank's share of a batch: all that was loaded of a loader's, or of ``kd.local`` rows."""
 
-    batch: LazyArray
+    batch: LazyArray | None
     rows: Array
     shape: Dims
+
+
+class LocalRows:
+    """What ``kd.local`` returns."""
+
+    def __init__(self, rows: Array) -> None:
+        self.rows, self.shape, self.ndim, self.dtype = rows, rows.shape, rows.ndim, rows.dtype
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise FeedError(
+            "kd.local rows can only be fed. Compute on the array before wrapping it; for fit, "
+            "pass a list or generator of (kd.local(x), kd.local(y)) batches."
+        )
 
 
 Value: TypeAlias = Array | OwnRows
@@ -44,9 +58,15 @@ def convert_all(
 
 def convert(target: Tensor, value: Any, comm: Communicator, static: bool = False) -> Value:
     """``value`` as an array that ``target`` can take. A float target casts as it copies."""
-    if isinstance(value, LazyArray) and not static and _stays_lazy(target, value, comm):
-        rows = _as_array(target, value.rows(share_of(len(value), comm.rank, comm.size)))
-        return OwnRows(value, rows, (len(value), *rows.shape[1:]))
+    if isinstance(value, LazyArray):
+        start = time.monotonic()
+        loaded = _load(target, value, comm, static)
+        comm.meter.add("data", start, time.monotonic())
+        return loaded
+    if isinstance(value, OwnRows):
+        return value
+    if isinstance(value, LocalRows):  # There is one rank, so they are the whole batch.
+        value = value.rows
     if type(value) is np.ndarray and not static and _casts_safely(target, value):
         return value
     if isinstance(value, Tensor):
@@ -60,11 +80,18 @@ def convert(target: Tensor, value: Any, comm: Communicator, static: bool = False
             f"worker, to {target.label}, which expects {target.shape}. Pass the whole batch as "
             "one array, such as np.concatenate(batches): the session shares out its rows."
         )
-    return _as_array(target, value)
+    return as_array(target, value)
+
+
+def _load(target: Tensor, batch: LazyArray, comm: Communicator, static: bool) -> Value:
+    if static or not _stays_lazy(target, batch, comm):
+        return as_array(target, batch)
+    rows = as_array(target, batch.rows(share_of(len(batch), comm.rank, comm.size)))
+    return OwnRows(batch, rows, (len(batch), *rows.shape[1:]))
 
 
 def whole(target: Tensor, value: Value) -> Array:
-    return _as_array(target, value.batch) if isinstance(value, OwnRows) else value
+    return as_array(target, value.batch) if isinstance(value, OwnRows) else value
 
 
 def _stays_lazy(target: Tensor, value: LazyArray, comm: Communicator) -> bool:
@@ -75,7 +102,7 @@ def _casts_safely(target: Tensor, value: Array) -> bool:
     return value.dtype == target.dtype or (target.dtype.kind == "f" and value.dtype.kind in "fiub")
 
 
-def _as_array(target: Tensor, value: Any) -> Array:
+def as_array(target: Tensor, value: Any) -> Array:
     try:
         return dtypes.as_array(value, target.dtype)
     except DTypeError as error:
@@ -118,10 +145,10 @@ def digest(values: Sequence[Value]) -> int:
     hasher = xxhash.xxh3_64()
     for value in values:
         hasher.update(repr(value.shape).encode())
-        if isinstance(value, OwnRows):
-            hasher.update(value.batch.origin().encode())
-            hasher.update(value.batch.indices.data)
-        else:
+        if not isinstance(value, OwnRows):
             hasher.update(value.dtype.char.encode())
             hasher.update(np.ascontiguousarray(value).data)
+        elif value.batch is not None:
+            hasher.update(value.batch.origin().encode())
+            hasher.update(value.batch.indices.data)
     return hasher.intdigest()

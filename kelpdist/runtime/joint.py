@@ -7,36 +7,45 @@ from kelpdist import console
 from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.randomness import RandomState, derive_key
 from kelpdist.graph.sites import user_site
-from kelpdist.runtime import drift, feeds, lockstep, replicas
+from kelpdist.runtime import drift, feeds, local, lockstep, replicas
 from kelpdist.runtime.failures import common_error
-from kelpdist.runtime.feeds import Value
+from kelpdist.runtime.feeds import LocalRows, Value
 from kelpdist.runtime.lockstep import Alone, Header, Kind
 from kelpdist.runtime.planner import Planner, Specialization
 from kelpdist.runtime.request import Request
 
 
 class JointRunner:
-    def __init__(self, world: Communicator, planner: Planner, arithmetic: str) -> None:
+    def __init__(
+        self, world: Communicator, planner: Planner, arithmetic: str, transport: str
+    ) -> None:
         self._world, self._planner, self._arithmetic = world, planner, derive_key(arithmetic)
+        # Ranks with different transports would send different messages: these are different calls.
+        self._transport = 0 if transport == "exact" else derive_key(transport)
         self._warned_of_feeds = False
 
     def run(self, request: Request, feed_dict: Mapping[Any, Any], random: RandomState) -> list[Any]:
         world, stack = self._world, lockstep.call_stack()
+        structure = request.structure ^ self._transport
+        has_local_rows = LocalRows in [type(feed_dict[slot.key]) for slot in request.slots]
+        if has_local_rows:
+            feed_dict = local.share_out(world, request.slots, feed_dict)
         try:
             values = feeds.convert_all(request.slots, feed_dict, world)
             bound = self._planner.specialize(request, values)
             digest = feeds.digest(values)
         except Exception as error:
             # Perhaps only this rank's rows are bad. The others must raise too, or they would wait.
-            met = self._meet(request, Header(Kind.RAISE, request.structure, stack))
+            met = self._meet(request, Header(Kind.RAISE, structure, stack))
             if isinstance(met, Alone):
                 world.back_from_own_call(met.ranks)
                 raise
             raise common_error(world, error)  # noqa: B904 (on the first rank it is the same error)
 
+        needs_all = bound.computation.updates or request.resets or has_local_rows
         header = Header(
-            Kind.UPDATE if bound.computation.updates or request.resets else Kind.READ,
-            request.structure,
+            Kind.UPDATE if needs_all else Kind.READ,
+            structure,
             stack,
             digest,
             request.constants_digest,

@@ -38,8 +38,11 @@ class Specialization:
 
 
 class Planner:
-    def __init__(self, backend: Backend, comm: Communicator, strict: bool) -> None:
+    def __init__(
+        self, backend: Backend, comm: Communicator, strict: bool, halved: bool = False
+    ) -> None:
         self._backend, self._comm, self._strict = backend, comm, strict
+        self._halved = halved
         self.plans: RecentlyUsed[Specialization] = RecentlyUsed(MAX_PLANS)
         self._warned_of: set[Site] = set()
 
@@ -69,7 +72,8 @@ class Planner:
         for node in unsplittable:
             self._report_unsplittable(node)
         plan = schedule(placed, comm.rank)
-        return Executable(plan, self._backend.load(plan), bound.request.slots, comm)
+        halved = self._halved and bool(bound.computation.updates)
+        return Executable(plan, self._backend.load(plan), bound.request.slots, comm, halved)
 
     def _report_unsplittable(self, node: Tensor) -> None:
         problem = f"{node.label} needs rows that other ranks hold, so it cannot be split"

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from kelpdist import comm, nesting
+from kelpdist import checks, nesting
 from kelpdist.backends import open_device
+from kelpdist.comm import adopt, chosen_world, world
 from kelpdist.errors import ArgumentError, FeedError, GraphError
 from kelpdist.graph.graph import Graph, get_default_graph
 from kelpdist.graph.tensor import Tensor, default_session
@@ -18,6 +19,7 @@ from kelpdist.runtime.joint import JointRunner
 from kelpdist.runtime.planner import MAX_PLANS, Planner
 from kelpdist.runtime.request import Request, not_a_tensor
 
+TRANSPORTS = ("exact", "bfloat16")
 _NO_FEEDS: Mapping[Any, Any] = {}
 
 
@@ -26,23 +28,34 @@ class Session:
 
     ``device`` is ``"cpu"``, ``"numpy"`` (the slow, plain reference) or ``"auto"``, whose meaning
     ``KELPDIST_DEVICE`` can set. With ``strict``, an op that cannot be split among the ranks is an
-    error instead of a warning.
+    error instead of a warning. ``comm`` is an mpi4py communicator to use in place of all ranks.
+    ``transport="bfloat16"`` halves the bytes that large float32 gradients take between ranks; the
+    result then depends a little on their number.
     """
 
     def __init__(
-        self, graph: Graph | None = None, *, device: str = "auto", strict: bool = False
+        self,
+        graph: Graph | None = None,
+        *,
+        device: str = "auto",
+        strict: bool = False,
+        comm: Any = None,
+        transport: str = "exact",
     ) -> None:
         if graph is not None and not isinstance(graph, Graph):
             raise ArgumentError(f"Expected a Graph, got {graph!r}. Name a device with device=.")
         self.graph = graph or get_default_graph()
-        self._comm = comm.world()
+        halved = checks.among("transport", transport, TRANSPORTS) == "bfloat16"
+        self._comm = world() if comm is None else adopt(comm)
         self._backend = open_device(device)
-        self._planner = Planner(self._backend, self._comm, strict)
+        self._planner = Planner(self._backend, self._comm, strict, halved)
         self._requests: RecentlyUsed[Request] = RecentlyUsed(MAX_PLANS)
         self._joint: JointRunner | None = None
         self._lock: AbstractContextManager[Any] = threading.RLock()
         if self._comm.size > 1:
-            self._joint = JointRunner(self._comm, self._planner, self._backend.arithmetic())
+            self._joint = JointRunner(
+                self._comm, self._planner, self._backend.arithmetic(), transport
+            )
             self._lock = self._comm.one_thread
         self._defaults = ExitStack()
         self._closed = False
@@ -106,11 +119,12 @@ class Session:
 
     @contextmanager
     def as_default(self) -> Iterator[Session]:
-        """Within this context, ``tensor.eval()`` and ``op.run()`` use this session."""
-        token = default_session.set(self)
+        """Make this the session of ``tensor.eval()``, and its ranks those of ``kd.rank()``."""
+        token, world_token = default_session.set(self), chosen_world.set(self._comm)
         try:
             yield self
         finally:
+            chosen_world.reset(world_token)
             default_session.reset(token)
 
     def close(self) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,7 @@ class Loop:
         self.batch_count: int | None = None
         self.step = self.skipped = 0
         self.tally = Tally()
+        self.fetching = 0.0  # The seconds that the latest batch took to come.
         # A loader that an earlier fit has used goes on to new orders.
         self._earlier_passes = 0 if self.epoch else batches.passes_made()
         self.cleanups = ExitStack()
@@ -69,7 +71,9 @@ class Loop:
     def _run_epoch(self) -> dict[str, float]:
         self.batch_count = self.batches.count()
         self._tell("on_epoch_begin", self.epoch, {})
-        for batch in () if self.model.stop_training else self.batches.skipping(self.batch):
+        for batch in (
+            () if self.model.stop_training else self._timed(self.batches.skipping(self.batch))
+        ):
             self._tell("on_train_batch_begin", self.batch, {})
             self._train(batch)
             self.batch, self.step = self.batch + 1, self.step + 1
@@ -82,6 +86,14 @@ class Loop:
         self.epoch, self.batch, self.tally = self.epoch + 1, 0, Tally()
         self._tell("_at_rest")
         return logs
+
+    def _timed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        meter, start = comm.world().meter, time.monotonic()
+        for batch in batches:
+            meter.add("next batch", start, now := time.monotonic())
+            self.fetching = now - start
+            yield batch
+            start = time.monotonic()
 
     def _train(self, batch: Batch) -> None:
         comm.world().steps = self.step

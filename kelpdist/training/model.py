@@ -102,13 +102,19 @@ class Model(Layer):
         *,
         device: str = "auto",
         strict: bool = False,
+        transport: str = "exact",
     ) -> None:
         """Choose how to train. For several outputs, give lists or dicts by output name.
 
-        ``device`` and ``strict`` are those of ``Session``.
+        ``device``, ``strict`` and ``transport`` are those of ``Session``.
         """
         self.optimizer = optimizers.get(optimizer)
-        self._runner.configure(Objective(loss, loss_weights, metrics), device, strict)
+        self._runner.configure(
+            Objective(loss, loss_weights, metrics),
+            device=device,
+            strict=strict,
+            transport=transport,
+        )
 
     def fit(
         self,

@@ -36,9 +36,9 @@ class Runner:
         self._steps: list[Steps] = []
         self._trainable: dict[Variable, bool] = {}
 
-    def configure(self, objective: Objective, device: str, strict: bool) -> None:
+    def configure(self, objective: Objective, **session_options: Any) -> None:
         self._objective, self._steps = objective, []
-        self._options = {"device": device, "strict": strict}
+        self._options = session_options
         self.__dict__.pop("session", None)
         self._trainable = {weight: weight.trainable for weight in self._model.weights}
 

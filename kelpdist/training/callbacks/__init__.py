@@ -3,6 +3,7 @@
 from kelpdist.training.callbacks.base import Callback, History
 from kelpdist.training.callbacks.logging import JSONLogger, TensorBoard
 from kelpdist.training.callbacks.resuming import Checkpoint
+from kelpdist.training.callbacks.timing import Timing
 from kelpdist.training.callbacks.watching import EarlyStopping, ModelCheckpoint, ReduceLROnPlateau
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "ModelCheckpoint",
     "ReduceLROnPlateau",
     "TensorBoard",
+    "Timing",
 ]

@@ -1,0 +1,26 @@
+"""Counts the bytes that a rank sends, and the seconds that it spends on each activity."""
+
+from collections import defaultdict
+
+# A timeline stops here, at about 20 MB a rank, so that profiling a long run stays possible.
+MAX_SPANS = 200_000
+
+
+class Meter:
+    def __init__(self) -> None:
+        # As a ring or a direct exchange would send them, whichever algorithm the library picks.
+        self.bytes_sent = 0
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        # While profiling: each activity with its start and end, on the monotonic clock.
+        self.timeline: list[tuple[str, float, float]] | None = None
+
+    def add(self, activity: str, start: float, end: float) -> None:
+        self.seconds[activity] += end - start
+        if self.timeline is not None and len(self.timeline) < MAX_SPANS:
+            self.timeline.append((activity, start, end))
+
+    def count_sum(self, nbytes: int, size: int) -> None:
+        self.bytes_sent += 2 * nbytes * (size - 1) // size
+
+    def count_gather(self, nbytes: int, size: int) -> None:
+        self.bytes_sent += nbytes * (size - 1) // size

@@ -1,0 +1,131 @@
+"""The callback that says where a job's time went."""
+
+import json
+import statistics
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kelpdist import comm, console, files
+from kelpdist.checkpoint.archive import PathLike, cannot_write
+from kelpdist.comm.cores import allowed_cores
+from kelpdist.runtime import lockstep
+from kelpdist.training.callbacks.base import Callback, Logs
+
+# A rank is named if its own work takes this much longer than the middle one of the others'.
+_STRAGGLING = 1.25
+
+
+class Split(NamedTuple):
+    """One rank's seconds in training steps."""
+
+    compute: float
+    exchange: float
+    waiting: float
+    data: float
+
+
+class Timing(Callback):
+    """When training ends, splits its steps' time into compute, exchange, waiting and data.
+
+    ``profile`` names a file for a timeline of all ranks, which Perfetto opens. Use this callback
+    on every rank or on none.
+    """
+
+    def __init__(self, profile: PathLike | None = None) -> None:
+        self.profile = None if profile is None else Path(profile)
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self._meter = comm.world().meter
+        self._totals, self._steps, self._bytes = Split(0, 0, 0, 0), -1, 0
+        if self.profile is not None:
+            self._meter.timeline = []
+            self._loop.cleanups.callback(setattr, self._meter, "timeline", None)
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        self._since = time.monotonic()
+
+    def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
+        self._began = time.monotonic()
+        self._before = self._meter.seconds.copy(), self._meter.bytes_sent
+
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        meter, now, (before, bytes_before) = self._meter, time.monotonic(), self._before
+        exchange, waiting, data = (meter.seconds[name] - before[name] for name in Split._fields[1:])
+        compute = now - self._began - exchange - waiting - data
+        step = Split(compute, exchange, waiting, data + self._loop.fetching)
+        self._steps += 1
+        if self._steps:  # The first one compiles the plan.
+            self._totals = Split(*map(sum, zip(self._totals, step, strict=True)))
+            self._bytes += meter.bytes_sent - bytes_before
+        meter.add("step", self._began, now)
+        self._since = now
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        self._meter.add("validation", self._since, time.monotonic())
+
+    def on_train_end(self, logs: Logs) -> None:
+        world = comm.world()
+        mine, crowded = allowed_cores(), world.neighbours_cores
+        is_crowded = sum(not mine.isdisjoint(cores) for cores in crowded) > len(mine)
+        everyones = lockstep.share(world, "the timing summary", [self._totals, is_crowded])
+        now = time.monotonic()  # All ranks have just met, which ties their clocks together.
+        if self._steps > 0:
+            splits = [Split(*totals) for totals, _ in everyones]
+            crowding = any(is_crowded for _, is_crowded in everyones)
+            for line in summarize(splits, self._steps, self._bytes, crowding):
+                console.notice(line)
+        if self.profile is not None:
+            spans = [[name, a - now, b - now] for name, a, b in self._meter.timeline or ()]
+            timelines = lockstep.share(world, "the profile", spans)
+            if world.rank == 0:
+                _write_trace(self.profile, timelines)
+
+
+def summarize(splits: list[Split], steps: int, bytes_sent: int, crowding: bool) -> list[str]:
+    # An exchange cannot end before the last rank has joined it. What it took that rank is the
+    # exchange itself, and what it took the others beyond that is waiting.
+    exchange = min(split.exchange for split in splits)
+    compute, in_exchange, waiting, data = map(statistics.fmean, zip(*splits, strict=True))
+    mean = Split(compute, exchange, waiting + in_exchange - exchange, data)
+    shares = ", ".join(f"{name} {part / sum(mean):.0%}" for name, part in mean._asdict().items())
+    line = f"A step took {1e3 * sum(mean) / steps:.3g} ms: {shares}."
+    if len(splits) == 1:
+        return [line]
+    lines = [f"{line} Rank 0 sent {bytes_sent / steps / 1e6:.3g} MB a step."]
+
+    busy = [split.compute + split.data for split in splits]
+    slowest = busy.index(max(busy))
+    usual = statistics.median(busy[:slowest] + busy[slowest + 1 :])
+    if crowding:
+        lines.append("There are more ranks than cores, so fewer ranks would be faster.")
+    elif busy[slowest] > _STRAGGLING * usual:
+        extra = f"{busy[slowest] / usual - 1:.0%}"
+        lines.append(f"Rank {slowest} holds the others up: its own work takes {extra} longer.")
+    elif mean.exchange + mean.waiting > mean.compute + mean.data:
+        lines.append(
+            "The ranks spend longer on each other than on their rows, so fewer ranks or a larger "
+            "batch would be faster."
+        )
+    return lines
+
+
+def _write_trace(path: Path, timelines: list[list[Any]]) -> None:
+    """In the Trace Event Format, with a process for each rank and times in microseconds."""
+    first = min((start for spans in timelines for _, start, _ in spans), default=0)
+    events: list[dict[str, Any]] = []
+    for rank, spans in enumerate(timelines):
+        place = {"pid": rank + 1, "tid": rank + 1}
+        events.append(
+            {"ph": "M", "name": "process_name", "args": {"name": f"rank {rank}"}, **place}
+        )
+        for name, start, end in spans:
+            begin, finish = (round(1e6 * (moment - first)) for moment in (start, end))
+            events.append({"ph": "X", "name": name, "ts": begin, "dur": finish - begin, **place})
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.replacing(path) as temporary:
+            temporary.write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    console.notice(f"The timeline is in {path}. Open it at ui.perfetto.dev.")
