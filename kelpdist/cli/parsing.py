@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -111,7 +112,7 @@ def path(text: str) -> Path:
 
 def listed(text: str) -> list[str]:
     """Items between commas. One that holds a comma stands in double quotes, as in CSV."""
-    rows = csv.reader(text.splitlines(), skipinitialspace=True)
+    rows = csv.reader(io.StringIO(text), skipinitialspace=True)
     return [item.strip() for row in rows for item in row if item.strip()]
 
 

@@ -1,7 +1,9 @@
 """The flags of a training job. Each is also a key of a config file."""
 
 import argparse
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from kelpdist import optimizers, zoo
@@ -106,3 +108,17 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def _each(parse: Callable[[str], Any]) -> Callable[[str], list[Any]]:
     return lambda text: [parse(item) for item in parsing.listed(text)]
+
+
+def as_arguments(options: argparse.Namespace) -> list[str]:
+    """The flags that give another process these options."""
+    arguments = []
+    for name, flag in FLAGS.items():
+        if (value := getattr(options, flag.attribute)) is None:
+            continue
+        if flag.is_list:
+            value = ",".join('"{}"'.format(str(item).replace('"', '""')) for item in value)
+        elif isinstance(value, Path):
+            value = os.path.join(".", value)  # Or a file could pass for a built-in data set.
+        arguments.append(f"--{name}={value}")
+    return arguments
