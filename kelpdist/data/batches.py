@@ -58,8 +58,9 @@ class LazyArray(NDArrayOperatorsMixin):
         return self._selection.whole_columns[self._column]
 
     def _sample(self) -> Array:
-        first = own_first_row(len(self))
-        return self.rows(range(first, first + 1)) if self._array is None else self._array
+        if self._array is not None:
+            return self._array
+        return self._source.sample(self._selection, self._column, own_first_row(len(self)))
 
     def __len__(self) -> int:
         return len(self.indices if self._array is None else self._array)

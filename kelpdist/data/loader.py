@@ -95,11 +95,14 @@ class DataLoader:
         self._source.start_epoch()
         self.epoch += bool(self._taken)  # The last pass was left unfinished.
         skipped, self._to_skip, self._taken = self._to_skip, 0, 0
-        batches = (checked for checked in map(self._checked, index_lists) if len(checked))
-        for taken, checked in enumerate(itertools.islice(batches, skipped, None), skipped + 1):
+        selections = itertools.islice(self._selections(index_lists), skipped, None)
+        for taken, selection in enumerate(selections, skipped + 1):
             self._taken = taken
-            yield self._batch(Selection(checked))
+            yield self._batch(selection)
         self.epoch, self._taken = self.epoch + 1, 0
+
+    def _selections(self, index_lists: Iterator[Sequence[int]]) -> Iterator[Selection]:
+        return (Selection(checked) for checked in map(self._checked, index_lists) if len(checked))
 
     def _batch(self, selection: Selection) -> Any:
         fields = (LazyArray(self._source, selection, column) for column in itertools.count())

@@ -66,6 +66,10 @@ class Source:
             self.read(batch, 0, range(position, position + 1))
         return nesting.rebuild(self._template, columns, _is_list)
 
+    def sample(self, batch: Selection, column: int, position: int) -> Array:
+        """Rows that show a column's shape and type. If one must be read, then this one."""
+        return self.read(batch, column, range(position, position + 1))
+
     def read(self, batch: Selection, column: int, part: range) -> Array:
         for position in part:
             if position not in batch.examples:

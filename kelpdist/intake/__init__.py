@@ -32,6 +32,8 @@ regression      standardized float32 ``(N, k)``                the same
 reconstruction  ``x``                                          the same
 ==============  =============================================  ================================
 
+A built-in data set's is ``Preparation.of_pictures(input_shape, number_of_classes or 0)``.
+
 A ``Target`` has a ``name``, ``labels`` (empty for a number), and a ``width``: its share of the
 output. ``preparation.restore(y)`` gives ``{name: array}`` of label names or original units.
 
@@ -40,7 +42,8 @@ output. ``preparation.restore(y)`` gives ``{name: array}`` of label names or ori
 - ``len()``, ``names`` (the pictures' file names, or else ``None``), and ``notices``: lines on
   unseen categories and the like, which ``data.report`` includes for training;
 - ``loader(batch_size, shuffle=False, flat=False)``: batches ``(x, y)``, or ``(x,)`` where the
-  file has no targets. ``flat`` makes each example a vector;
+  file has no targets. ``flat`` makes each example a vector. Only the shuffled loader of
+  ``data.train`` augments;
 - ``inputs(positions, flat=False)``: those rows of ``x`` as a float32 array, never augmented;
 - ``targets``: all of ``y``, or ``None`` (also for reconstruction). A missing or unseen label is
   -1, and a missing number NaN;

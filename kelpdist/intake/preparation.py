@@ -1,4 +1,4 @@
-"""All that was learned from the training rows about how to read data."""
+"""All that the training rows taught about reading data, and the way back from a model's outputs."""
 
 import json
 import math
@@ -7,23 +7,47 @@ from typing import Any
 
 import numpy as np
 
+from kelpdist.errors import CheckpointError, ShapeError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION
+from kelpdist.intake.arrays.recipe import ArrayRecipe
+from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION, TASKS
+from kelpdist.intake.pictures.recipe import PictureRecipe
+from kelpdist.intake.protocols import Recipe
+from kelpdist.intake.tables.recipe import TableRecipe
 from kelpdist.intake.targets import Target
+
+VERSION = 1
+_RECIPES: dict[str, Any] = {each.kind: each for each in (TableRecipe, ArrayRecipe, PictureRecipe)}
 
 
 @dataclass(frozen=True)
 class Preparation:
     task: str
-    kind: str
-    input_shape: tuple[int, ...]
     targets: tuple[Target, ...]
-    columns: Any
-    in_unit_range: bool = False
+    recipe: Recipe
+
+    @staticmethod
+    def of_pictures(shape: tuple[int, ...], classes: int) -> "Preparation":
+        """For pictures that come ready, from 0 to 1. Without classes, they are reconstructed."""
+        targets = (Target("label", tuple(map(str, range(classes)))),) if classes else ()
+        task = CLASSIFICATION if classes else RECONSTRUCTION
+        return Preparation(task, targets, PictureRecipe(tuple(shape)))
+
+    @property
+    def kind(self) -> str:
+        return self.recipe.kind
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.recipe.input_shape
 
     @property
     def is_pictures(self) -> bool:
         return len(self.input_shape) == 3
+
+    @property
+    def in_unit_range(self) -> bool:
+        return self.recipe.in_unit_range
 
     @property
     def outputs(self) -> int:
@@ -32,31 +56,48 @@ class Preparation:
         return sum(target.width for target in self.targets)
 
     def restore(self, y: Array) -> dict[str, Array]:
-        columns = zip(self.targets, np.reshape(y, (len(y), -1)).T, strict=True)
-        return {
-            t.name: np.array([*t.labels, ""], object)[c] if t.labels else c * t.scale + t.mean
-            for t, c in columns
-        }
+        """Label names or original units, from targets as they are in a batch."""
+        columns = np.reshape(y, (len(y), len(self.targets))).T
+        return {t.name: t.restore(column) for t, column in zip(self.targets, columns, strict=True)}
 
     def decode(self, outputs: Array) -> dict[str, Array]:
+        """A column for each target, and behind a class's the probability of each label."""
+        if self.task == RECONSTRUCTION:
+            return {}
+        if np.shape(outputs)[1:] != (self.outputs,):
+            raise ShapeError(
+                f"The targets need {self.outputs} outputs a row, but the model gives the shape "
+                f"{np.shape(outputs)[1:]}. End it in Dense({self.outputs})."
+            )
         if self.task != CLASSIFICATION:
-            return self.restore(outputs) if self.targets else {}
-        columns, start = {}, 0
-        for target in self.targets:
-            logits = outputs[:, start : start + target.width]
-            start += target.width
-            odds = np.exp(logits - logits.max(1, keepdims=True))
-            columns[target.name] = np.array(target.labels, object)[logits.argmax(1)]
-            for label, column in zip(target.labels, odds.T / odds.sum(1), strict=True):
+            return self.restore(outputs)
+        columns = {}
+        ends = np.cumsum([target.width for target in self.targets])[:-1]
+        parts = np.split(np.asarray(outputs, np.float64), ends, axis=1)
+        for target, logits in zip(self.targets, parts, strict=True):
+            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+            columns[target.name] = target.restore(logits.argmax(axis=1))
+            for label, column in zip(target.labels, odds.T / odds.sum(axis=1), strict=True):
                 columns[f"p({target.name}={label})"] = column
         return columns
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        stored = {"version": VERSION, "kind": self.kind} | asdict(self)
+        return json.dumps(stored, allow_nan=False, separators=(",", ":"))
 
     @staticmethod
     def from_json(text: str) -> "Preparation":
-        stored = json.loads(text)
-        targets = tuple(Target(**t | {"labels": tuple(t["labels"])}) for t in stored["targets"])
-        shape = tuple(stored["input_shape"])
-        return Preparation(**stored | {"targets": targets, "input_shape": shape})
+        try:
+            stored = json.loads(text)
+            if stored["version"] > VERSION:
+                raise CheckpointError(
+                    f"The model's preparation of data has version {stored['version']}, and this "
+                    f"kelpdist reads up to {VERSION}. Upgrade kelpdist."
+                )
+            targets = (Target(**t | {"labels": tuple(t["labels"])}) for t in stored["targets"])
+            recipe = _RECIPES[stored["kind"]].from_stored(stored["recipe"])
+            return Preparation(TASKS[TASKS.index(stored["task"])], tuple(targets), recipe)
+        except (KeyError, TypeError, ValueError) as error:
+            raise CheckpointError(
+                f"The model's preparation of data is damaged ({error!r}). Copy the model again."
+            ) from None

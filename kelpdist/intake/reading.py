@@ -1,16 +1,35 @@
 """From a path to examples."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
-from kelpdist.data.datasets import fingerprint
+from kelpdist import checks
+from kelpdist.errors import ArgumentError, DataError
+from kelpdist.graph.dtypes import Array
+from kelpdist.intake import formats
+from kelpdist.intake.arrays.fitting import ArrayMaterial
+from kelpdist.intake.augmenting import Augmentation
 from kelpdist.intake.examples import Examples
-from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION, REGRESSION
+from kelpdist.intake.options import AUGMENTATIONS, CLASSIFICATION, RECONSTRUCTION, TASKS
+from kelpdist.intake.pictures.fitting import PictureMaterial
 from kelpdist.intake.preparation import Preparation
-from kelpdist.intake.targets import Target
+from kelpdist.intake.protocols import Contents, Material
+from kelpdist.intake.splitting import split_rows
+from kelpdist.intake.tables.fitting import TableMaterial
+from kelpdist.intake.targets import choose_task, fit_target, strata_of
+from kelpdist.intake.wording import counted, quoted, some
+
+_KINDS = {
+    **dict.fromkeys(formats.TABLES, "table"),
+    **dict.fromkeys(formats.ARRAYS, "array"),
+    formats.PICTURES: "images",
+}
+_NOUNS = {"table": "a table", "array": "an array", "images": "pictures"}
 
 
 class TrainingData(NamedTuple):
@@ -19,12 +38,6 @@ class TrainingData(NamedTuple):
     preparation: Preparation
     report: list[str]
     fingerprint: str
-
-
-def _table(path: str | Path) -> Any:
-    import pandas as pd
-
-    return pd.read_csv(path, sep=None, engine="python")
 
 
 def read_training(
@@ -39,46 +52,110 @@ def read_training(
     image_size: tuple[int, int] | None = None,
     augment: Sequence[str] = (),
 ) -> TrainingData:
-    table = _table(path).dropna(subset=list(targets))
-    held_out = None if validation is None else _table(validation)
-    if held_out is None and split:
-        held_out = table.sample(frac=split, random_state=seed)
-        table = table.drop(held_out.index)
-    numbers = table.select_dtypes("number")
-    guess = REGRESSION if set(targets) <= set(numbers) else CLASSIFICATION
-    task = task or (guess if targets else RECONSTRUCTION)
-    fitted = tuple(
-        Target(name, (), float(table[name].mean()), float(table[name].std()))
-        if task == REGRESSION
-        else Target(name, tuple(sorted(set(table[name].astype(str)))))
-        for name in targets
+    path, split = Path(path), checks.fraction("The validation split", split)
+    seed = checks.whole_number("The seed", seed, minimum=0)
+    kinds = tuple(sorted({checks.among("augmentation", each, AUGMENTATIONS) for each in augment}))
+    if task is not None and checks.among("task", task, TASKS) == RECONSTRUCTION:
+        targets, ignore = (), [*ignore, *targets]
+    material = _open(path, targets, ignore, task, image_size)
+    report = material.report
+    chosen = choose_task(material.targets, task, isinstance(material, ArrayMaterial))
+    strata = _strata(material, chosen, path)
+    rows, held_out = split_rows(strata, split if validation is None else 0, seed)
+
+    fitted = tuple(fit_target(column, chosen, rows) for column in material.targets)
+    recipe, contents = material.fit(rows)
+    preparation = Preparation(chosen, fitted, recipe)
+    if kinds and not preparation.is_pictures:
+        raise ArgumentError(f"Flips and crops are for pictures, which {path} does not hold.")
+    report += [f"  {target.name}: {target.describe()}" for target in fitted]
+    everything = _examples(path, preparation, contents, report)
+    train = replace(everything.subset(rows), notices=[])
+    if kinds:
+        train = replace(train, augmentation=Augmentation(kinds, seed))
+    rest = replace(everything.subset(held_out), notices=[]) if len(held_out) else None
+    if validation is not None:
+        rest = _validation(Path(validation), preparation, report)
+
+    guessed = " (a guess, which --task overrides)" if task is None and fitted else ""
+    report.append(
+        f"{chosen}{guessed}: {counted(len(train), 'row')} to train on, "
+        f"{len(rest or ()):,} to validate"
     )
-    columns = {
-        name: [float(numbers[name].mean()), float(numbers[name].std()) or 1.0]
-        for name in numbers
-        if name not in (*targets, *ignore)
-    }
-    preparation = Preparation(task, "table", (len(columns),), fitted, columns)
-    train = _examples(table, preparation)
-    rest = None if held_out is None else _examples(held_out, preparation)
-    report = [f"  {name}: number" for name in columns]
-    return TrainingData(train, rest, preparation, report, fingerprint([train._x]))
+    parts = [
+        preparation.to_json(),
+        train.fingerprint,
+        train.augmentation,
+        rest and rest.fingerprint,
+    ]
+    return TrainingData(
+        train, rest, preparation, report, xxhash.xxh3_64_hexdigest(ascii(parts).encode())
+    )
 
 
 def read_examples(path: str | Path, preparation: Preparation) -> Examples:
-    return _examples(_table(path), preparation)
+    path = Path(path)
+    if (kind := _KINDS[formats.format_of(path)]) != preparation.kind:
+        raise DataError(
+            f"{path} holds {_NOUNS[kind]}, but the model was trained on "
+            f"{_NOUNS[preparation.kind]}. Give it data of that kind."
+        )
+    notices: list[str] = []
+    contents = preparation.recipe.open(path, [t.name for t in preparation.targets], notices)
+    return _examples(path, preparation, contents, notices)
 
 
-def _examples(table: Any, preparation: Preparation) -> Examples:
-    scaled = [(table[name] - mean) / scale for name, (mean, scale) in preparation.columns.items()]
-    x, y = np.nan_to_num(np.stack(scaled, 1)).astype(np.float32), None
-    if preparation.targets and all(target.name in table for target in preparation.targets):
-        columns = [
-            [t.labels.index(v) if v in t.labels else -1 for v in table[t.name].astype(str)]
-            if t.labels
-            else ((table[t.name] - t.mean) / t.scale).to_numpy(np.float32)
-            for t in preparation.targets
-        ]
-        y = np.stack(columns, 1)
-        y = y[:, 0] if preparation.task == CLASSIFICATION and len(columns) == 1 else y
-    return Examples(x, y, preparation.task == RECONSTRUCTION)
+def _open(
+    path: Path,
+    targets: Sequence[str],
+    ignore: Sequence[str],
+    task: str | None,
+    image_size: tuple[int, int] | None,
+) -> Material:
+    kind = _KINDS[formats.format_of(path)]
+    if kind == "images":
+        return PictureMaterial(path, targets, ignore, task, image_size)
+    if image_size is not None:
+        raise ArgumentError(f"An image size is for a folder of pictures, which {path} is not.")
+    return (TableMaterial if kind == "table" else ArrayMaterial)(path, targets, ignore)
+
+
+def _strata(material: Material, task: str, path: Path) -> Array:
+    """The first target's classes, and -1 for the rows that lack any target."""
+    if not material.targets:
+        return np.zeros(material.length, np.int64)
+    each = [strata_of(column, task) for column in material.targets]
+    for column, strata in zip(material.targets, each, strict=True):
+        if (lacking := strata < 0).any():
+            material.report.append(
+                f"Left out {counted(int(lacking.sum()), 'row')} without {quoted(column.name)} "
+                f"(the first: {column.place(int(lacking.argmax()))})."
+            )
+    strata = np.where(np.min(each, axis=0) < 0, -1, each[0])
+    if (count := int((strata >= 0).sum())) < 2:
+        raise DataError(
+            f"{path} has {counted(count, 'row')} with a value for "
+            f"{some(column.name for column in material.targets)}, which is too few to learn from."
+        )
+    return strata
+
+
+def _validation(path: Path, preparation: Preparation, report: list[str]) -> Examples:
+    examples = read_examples(path, preparation)
+    labelled = examples.labelled()
+    report += examples.notices
+    if lacking := len(examples) - len(labelled):
+        report.append(f"Left out {counted(lacking, 'row')} of {path} without a known target.")
+    return labelled
+
+
+def _examples(
+    path: Path, preparation: Preparation, contents: Contents, notices: list[str]
+) -> Examples:
+    y = None
+    if contents.targets:
+        pairs = zip(preparation.targets, contents.targets, strict=True)
+        y = np.stack([target.encode(column, notices) for target, column in pairs], axis=1)
+        y = y[:, 0] if preparation.task == CLASSIFICATION and y.shape[1] == 1 else y
+    rows = np.arange(contents.length)
+    return Examples(path, preparation, contents.inputs, rows, y, contents.names, notices)

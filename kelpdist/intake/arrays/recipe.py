@@ -1,0 +1,134 @@
+"""The preparation of an array: where inputs and targets are, and how the inputs are scaled."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kelpdist.data.datasets import fingerprint, spread_over
+from kelpdist.errors import DataError
+from kelpdist.graph.dtypes import Array
+from kelpdist.intake import formats
+from kelpdist.intake.arrays import files
+from kelpdist.intake.cells import Column
+from kelpdist.intake.protocols import Contents
+from kelpdist.intake.wording import quoted
+
+_MOST_BYTES_TO_HASH = 2**28
+
+
+@dataclass(frozen=True)
+class ArrayRecipe:
+    kind: ClassVar[str] = "array"
+    name: str  # Of the file, or of the array in its archive.
+    stored_shape: tuple[int, ...]  # Of one example in the file.
+    target_names: tuple[str, ...]  # Files, or arrays in the archive.
+    target_columns: tuple[int, ...]
+    dropped_columns: tuple[int, ...]  # The targets, and those that are ignored.
+    channels_first: bool
+    input_shape: tuple[int, ...]
+    in_unit_range: bool = False
+    is_bytes: bool = False
+    # One for all values, or one for each place on the last axis.
+    means: tuple[float, ...] = (0.0,)
+    scales: tuple[float, ...] = (1.0,)
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "ArrayRecipe":
+        fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+        return cls(**fields)
+
+    def open(self, path: Path, targets: Sequence[str], notices: list[str]) -> Contents:
+        archive = files.Archive(path) if formats.format_of(path) == formats.NPZ else None
+        array = files.read_array(path) if archive is None else self._inputs_in(archive, notices)
+        array = files.as_examples(array, path)
+        if not self._fits(array.shape[1:]):
+            raise DataError(
+                f"{path} has examples of the shape {array.shape[1:]}, but the model was trained "
+                f"on {self.stored_shape}. The first axis must count the examples."
+            )
+        if self.is_bytes and array.dtype.kind == "f" and array[:1000].max() <= 1:
+            notices.append(f"{path} has values up to 1, where the training data went up to 255.")
+        columns = self._targets(path, archive, array)
+        inputs = ArrayInputs(self, array, path)
+        return Contents(len(array), inputs, columns if len(columns) == len(targets) else [])
+
+    def _fits(self, shape: tuple[int, ...]) -> bool:
+        without_targets = (self.stored_shape[0] - len(self.target_columns), *self.stored_shape[1:])
+        flat = (math.prod(self.input_shape),)
+        return shape in (self.stored_shape, without_targets, self.input_shape, flat)
+
+    def _inputs_in(self, archive: files.Archive, notices: list[str]) -> Array:
+        fitting = [
+            name
+            for name, shape in archive.shapes.items()
+            if self._fits(shape[1:] or (1,)) and name not in self.target_names
+        ]
+        if self.name not in archive.shapes and len(fitting) != 1:
+            raise DataError(
+                f"{archive.path} needs an array {quoted(self.name)}, or just one with examples of "
+                f"the shape {self.stored_shape}. It holds {archive.listing()}."
+            )
+        if len(fitting) > 1:
+            notices.append(f"{archive.path}: read the array {quoted(self.name)}.")
+        return archive[self.name if self.name in archive.shapes else fitting[0]]
+
+    def _targets(self, path: Path, archive: files.Archive | None, array: Array) -> list[Column]:
+        columns = []
+        if array.shape[1:] == self.stored_shape:
+            for at in self.target_columns:
+                columns.append(files.column_of(array[:, at], f"column {at + 1}", path))
+        for name in self.target_names:
+            if archive is not None:
+                if archive.shapes.get(name, ())[:1] == (len(array),):
+                    columns += files.target_columns(archive[name], name, path, len(array))
+            elif (partner := files.partner_of(path, self.name, name)) is not None:
+                stored = files.read_array(partner)
+                columns += files.target_columns(stored, partner.stem, partner, len(array))
+        return columns
+
+
+class ArrayInputs:
+    def __init__(self, recipe: ArrayRecipe, array: Array, path: Path) -> None:
+        self._recipe, self._array, self._path = recipe, array, path
+        self.is_slow = array.nbytes > _MOST_BYTES_TO_HASH  # It may have to come from the disk.
+        width, dropped = recipe.stored_shape[0], set(recipe.dropped_columns)
+        stored = [at for at in range(width) if at not in recipe.target_columns]
+        stored = list(range(width)) if array.shape[1] == width else stored
+        has_spare = bool(dropped) and array.shape[1:] != recipe.input_shape
+        self._kept = [at for at, was in enumerate(stored) if was not in dropped] * has_spare
+        # Wide types are centred before they are narrowed, or a large mean would eat their digits.
+        exact = np.result_type(array.dtype, np.float32)
+        self._means, self._scales = np.array(recipe.means, exact), np.array(recipe.scales, exact)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        count = len(self._array)
+        sampled = max(2, count * _MOST_BYTES_TO_HASH // (16 * self._array.nbytes))
+        rows = self._array[spread_over(count, sampled)] if self.is_slow else self._array
+        return f"{count}:{fingerprint([rows])}"
+
+    def unscaled(self, rows: Array) -> Array:
+        x = self._array[rows]
+        if self._kept:
+            x = x[:, self._kept]
+        if self._recipe.channels_first and x.shape[1:] != self._recipe.input_shape:
+            x = np.moveaxis(x.reshape(len(rows), *self._recipe.stored_shape), 1, -1)
+        x = x.reshape(len(rows), *self._recipe.input_shape)
+        if x.dtype.kind == "f" and (is_infinite := np.isinf(x)).any():
+            row, place = divmod(int(is_infinite.argmax()), x[0].size)
+            raise DataError(
+                f"{self._path}, row {rows[row] + 1}: input {place + 1} is infinite. Correct it, "
+                "or make it NaN if it is missing."
+            )
+        return x
+
+    def read(self, rows: Array) -> Array:
+        x = self.unscaled(rows) - self._means
+        x /= self._scales
+        x[np.isnan(x)] = 0
+        return np.ascontiguousarray(x, np.float32)

@@ -1,0 +1,95 @@
+"""A column as a file holds it, before anything is decided about its meaning."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kelpdist.errors import DataError
+from kelpdist.graph.dtypes import Array
+from kelpdist.intake import spelling
+from kelpdist.intake.wording import quoted
+
+
+class Words(NamedTuple):
+    """Each distinct text once, so that it is looked at once. The code -1 is an empty cell."""
+
+    codes: Array
+    texts: Sequence[str]
+
+    @staticmethod
+    def of(cells: Any) -> "Words":
+        import pandas as pd
+
+        codes, distinct = pd.factorize(cells)
+        return Words(codes, [text_of(each) for each in np.asarray(distinct, object)])
+
+    def spread(self, values: Any, empty: Any) -> Array:
+        """From a value for each text to a value for each cell."""
+        return np.append(values, empty)[self.codes]
+
+    def counts(self, rows: Array | slice = slice(None)) -> Array:
+        return np.bincount(self.codes[rows] + 1, minlength=len(self.texts) + 1)[1:]
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    cells: Array | Words  # Numbers, with NaN for a missing one, or texts.
+    place: Callable[[int], str]  # Where a row is, such as "a.csv, row 7".
+    decimal: str | None = "."  # The decimal mark that the rest of the file uses, if it shows one.
+
+    def words(self) -> Words:
+        return self.cells if isinstance(self.cells, Words) else Words.of(self.cells)
+
+    def cell(self, row: int) -> str:
+        if isinstance(self.cells, Words):
+            text = self.cells.texts[self.cells.codes[row]]
+        else:
+            text = text_of(self.cells[row].item())
+        return f"{self.place(row)}, column {quoted(self.name)}: {quoted(text)}"
+
+    def error(self, bad: Array, problem: str, fix: str) -> DataError:
+        """About the first of the cells that ``bad`` marks."""
+        count = int(bad.sum())
+        others = f" ({count:,} cells of the column are like that)" if count > 1 else ""
+        return DataError(f"{self.cell(int(bad.argmax()))} {problem}{others}. {fix}")
+
+
+class Labels(NamedTuple):
+    """A column's texts, with the spellings of each merged, in an order that the file's is not."""
+
+    codes: Array  # -1 where missing
+    keys: list[str]
+    words: Words
+
+    @staticmethod
+    def of(column: Column) -> "Labels":
+        words = column.words()
+        keys = [spelling.label_key(text) for text in words.texts]
+        distinct = sorted(set(keys) - {""}, key=spelling.natural_order)
+        numbers = {key: number for number, key in enumerate(distinct)}
+        codes = words.spread(np.array([numbers.get(key, -1) for key in keys], np.int64), -1)
+        return Labels(codes, distinct, words)
+
+    def names(self, rows: Array) -> tuple[str, ...]:
+        """The labels that occur in these rows, each in its most common spelling."""
+        counts = self.words.counts(rows)
+        used = ((-n, spelling.tidy(t)) for n, t in zip(counts, self.words.texts, strict=True) if n)
+        best = {spelling.label_key(text): text for _, text in sorted(used, reverse=True)}
+        return tuple(best[key] for key in self.keys if key in best)
+
+    def among(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """Each cell's place among the names or else -1, and which cells hold another label."""
+        places = {spelling.label_key(name): at for at, name in enumerate(names)}
+        found = np.array([places.get(key, -1) for key in (*self.keys, "")], np.int64)[self.codes]
+        return found, (found < 0) & (self.codes >= 0)

@@ -1,0 +1,88 @@
+"""Dates and times, as days since 1970."""
+
+import re
+import warnings
+
+import numpy as np
+
+from kelpdist.intake import spelling
+from kelpdist.intake.cells import Column
+from kelpdist.intake.numerals import Parsed
+
+DAY_FIRST, MONTH_FIRST = "day first", "month first"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
+_TIME = rf"(?P<time>(?:t|,? ){_CLOCK} ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?)?)?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR_FIRST = re.compile(rf"(\d{{4}})[-/.年](\d\d?)[-/.月](\d\d?)日?{_TIME}")
+_YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}")
+_NAMED_MONTH = re.compile(
+    rf"(?:[a-z]{{3,9}},? )?(?:\d\d?\.?[- ]{_MONTH}|{_MONTH} \d\d?),?[- ](?:\d{{4}}|\d\d){_TIME}"
+)
+_TIME_ALONE = re.compile(_CLOCK)
+
+
+def looks_like_date(text: str) -> bool:
+    text = spelling.fold(text)
+    return any(
+        pattern.fullmatch(text) for pattern in (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _TIME_ALONE)
+    )
+
+
+def parse_dates(column: Column, usual_order: str = "") -> Parsed:
+    """``usual_order`` settles 01/02/2024 where no other cell of the column does."""
+    import pandas as pd
+
+    words = column.words()
+    texts = [spelling.fold(text) for text in words.texts]
+    order = _order(column, texts, usual_order)
+    standard = np.array([_standard(text, order) for text in texts], object)
+    days = np.full(len(texts), np.nan)
+    for form in ("ISO8601", "mixed"):  # The first is much the faster.
+        left = np.isnan(days) & (standard != "")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            moments = pd.to_datetime(standard[left], format=form, errors="coerce", utc=True)
+        days[left] = (moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+        # The lenient parser would swap day and month to make sense of 2024-13-01.
+        standard[np.array([_has_no_such_month(text) for text in standard], bool)] = ""
+    odd = np.isnan(days) & np.array([text not in spelling.MISSING_NUMBER for text in texts], bool)
+    return Parsed(words.spread(days, np.nan), words.spread(odd, False), order)
+
+
+def _has_no_such_month(standard: str) -> bool:
+    return standard[4:5] == "-" and standard[5:7].isdigit() and int(standard[5:7]) > 12
+
+
+def _order(column: Column, texts: list[str], usual: str) -> str:
+    found = [_YEAR_LAST.fullmatch(text) for text in texts]
+    if not any(found):
+        return ""
+    days_first = sum(int(each[1]) > 12 for each in found if each)
+    months_first = sum(int(each[3]) > 12 for each in found if each)
+    if days_first != months_first:
+        return DAY_FIRST if days_first > months_first else MONTH_FIRST
+    if all(each[2] == "." for each in found if each):
+        return DAY_FIRST
+    unclear = [bool(each and int(each[1]) != int(each[3])) for each in found]
+    if any(unclear) and not usual:
+        raise column.error(
+            column.words().spread(unclear, False),
+            "may have the day or the month first",
+            "Write the dates as 2024-01-31, or leave the column out with --ignore.",
+        )
+    return usual
+
+
+def _standard(text: str, order: str) -> str:
+    """The date in a form that has one meaning, or nothing if it is no date."""
+    if parts := _YEAR_FIRST.fullmatch(text):
+        year, month, day = parts.group(1, 2, 3)
+    elif parts := _YEAR_LAST.fullmatch(text):
+        month, day, year = parts.group(3, 1, 4) if order == DAY_FIRST else parts.group(1, 3, 4)
+        if len(year) == 2:
+            year = ("20" if int(year) < 69 else "19") + year
+    elif _TIME_ALONE.fullmatch(text):
+        return f"1970-01-01 {text.upper()}"
+    else:
+        return text.upper() if _NAMED_MONTH.fullmatch(text) else ""
+    return f"{year}-{month:0>2}-{day:0>2}{(parts['time'] or '').lstrip(',').upper()}"

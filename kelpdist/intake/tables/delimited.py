@@ -1,0 +1,178 @@
+"""Reads CSV and its relatives. Pandas parses the bulk, once the first rows have shown how."""
+
+import itertools
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kelpdist.errors import DataError
+from kelpdist.graph.dtypes import Array
+from kelpdist.intake import numerals, spelling
+from kelpdist.intake.cells import Words
+from kelpdist.intake.tables.header import find_top
+from kelpdist.intake.tables.table import Table, body_of, check_width
+from kelpdist.intake.tables.text import SEPARATORS, TextFile
+from kelpdist.intake.wording import counted
+
+_MISSING = sorted(
+    {form(text) for text in spelling.MISSING for form in (str, str.upper, str.title)} | {"NaN"}
+)
+_LEADING_ZERO = re.compile(r"0\d+")
+
+
+def read_delimited(path: Path, expected: Sequence[str]) -> Table:
+    return _Reader(TextFile(path), expected).table()
+
+
+class _Reader:
+    def __init__(self, file: TextFile, expected: Sequence[str]) -> None:
+        self._file, self._path = file, file.path
+        check_width(file.path, max(map(len, file.head)))
+        top = find_top(file.head, expected)
+        self._notes, self._skipped = top.notes(file.path, file.head), top.first_row
+        self._header = None if top.header is None else file.head[top.header]
+        self._head = [row for row in file.head[top.first_row :] if any(map(str.strip, row))]
+        widths = Counter(map(len, self._head))
+        if self._header and list(widths) == [len(self._header) + 1] and self._has_row_names():
+            self._header = ["", *self._header]
+        usual = self._header or max(self._head, key=lambda row: widths[len(row)], default=[""])
+        self._most = len(usual)
+        self._least = max((at + 1 for at, cell in enumerate(usual) if cell.strip()), default=1)
+        self._width = max([self._most, *map(len, file.head[top.first_row :])])
+        self._decimal = numerals.decimal_mark(itertools.chain.from_iterable(self._head))
+
+    def _has_row_names(self) -> bool:
+        """R writes them in a first column, for which the header has no cell."""
+        names = [row[0] for row in self._head]
+        return any(row[-1].strip() for row in self._head) and len(set(names)) == len(names) > 1
+
+    def table(self) -> Table:
+        # As numbers, labels such as 007 would lose their zeros.
+        frame = self._parse(
+            {at for row in self._head for at, c in enumerate(row) if _LEADING_ZERO.fullmatch(c)}
+        )
+        short, is_row = self._look_at_ends(frame)
+        kept = body_of(self._path, frame, is_row, self._skipped + 1, self._notes)
+        for row in kept[np.isin(kept, list(short))][:1]:
+            raise self._uneven(row, short[row])
+        if len(kept) < len(frame):
+            frame = frame.iloc[: len(kept)] if is_row[: len(kept)].all() else frame.iloc[kept]
+        for column in range(self._most, self._width):
+            for row in kept[frame[column].notna().to_numpy()][:1]:
+                raise self._uneven(row, column + 1)
+
+        separator = self._file.separator
+        form = f"{self._file.encoding_name} text with {SEPARATORS.get(separator, repr(separator))}"
+        form += " and decimal commas" * (self._decimal == ",")
+        cells = [frame[column] for column in range(self._most)]
+        numbers = kept + self._skipped + 1
+        table = Table(self._path, form, self._header, cells, numbers, self._notes, self._decimal)
+        self._check_quotes(table)
+        return table
+
+    def _parse(self, as_text: Iterable[int]) -> Any:
+        import pandas as pd
+
+        frame = self._read_csv(dtype=dict.fromkeys(as_text, object))
+        # Pandas types each stretch of rows by itself, so numbers may have ended up among texts.
+        mixed = [
+            column
+            for column, dtype in frame.dtypes.items()
+            if dtype == np.dtype(object)
+            and pd.api.types.infer_dtype(frame[column]) not in ("string", "boolean", "empty")
+        ]
+        if mixed:
+            frame[mixed] = self._read_csv(dtype=object, usecols=mixed)
+        return frame
+
+    def _read_csv(self, **options: Any) -> Any:
+        import pandas as pd
+
+        separator = self._file.separator
+        decimal = self._decimal or ("," if separator == ";" else ".")
+        try:
+            with self._file.open() as text, warnings.catch_warnings():
+                warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+                for _ in itertools.islice(self._file.records(text), self._skipped):
+                    pass
+                return pd.read_csv(
+                    text,
+                    sep=separator,
+                    decimal=decimal,
+                    header=None,
+                    names=range(self._width),
+                    na_values=_MISSING,
+                    keep_default_na=False,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    **options,
+                )
+        except pd.errors.ParserError as error:
+            if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
+                raise self._uneven(int(found[1]) - 1, int(found[2])) from None
+            if found := re.search(r"inside string starting at row (\d+)", str(error)):
+                raise DataError(
+                    f"{self._path}, row {self._skipped + int(found[1]) + 1}: a quote is never "
+                    "closed. Close it, or remove it."
+                ) from None
+            raise DataError(f"Cannot read {self._path} as a table: {error}") from None
+
+    def _look_at_ends(self, frame: Any) -> tuple[dict[int, int], Array]:
+        """The lengths of the rows that are too short, and which rows are not empty.
+
+        Pandas shows a short row, an empty one and one that ends in NA alike, so look again.
+        """
+        is_doubtful = frame[self._least - 1].isna().to_numpy()
+        short, is_row = {}, np.ones(len(frame), bool)
+        if not is_doubtful.any():
+            return {}, is_row
+        separator = self._file.separator
+        with self._file.open() as text:
+            records = itertools.islice(self._file.records(text), self._skipped, None)
+            pairs = itertools.compress(enumerate(records), is_doubtful.tolist())
+            for row, record in pairs:
+                if isinstance(record, str) and separator != " ":
+                    count = record.count(separator) + 1
+                    is_row[row] = bool(record.strip(f"{separator} \t\n\0\x1a\xa0"))
+                else:
+                    cells = self._file.cells(record)
+                    count, is_row[row] = len(cells), any(map(str.strip, cells))
+                if count < self._least:
+                    short[row] = count
+        return short, is_row
+
+    def _uneven(self, row: int, count: int) -> DataError:
+        separator = self._file.separator
+        fix = f"Put quotes around a cell that holds {separator!r}"
+        if count < self._least:
+            fix = f"If the file is not cut short, add a {separator!r} for each empty cell"
+        return DataError(
+            f"{self._path}, row {self._skipped + row + 1} has {counted(count, 'cell')}, but the "
+            f"table has {counted(self._least, 'column')}. {fix}."
+        )
+
+    def _check_quotes(self, table: Table) -> None:
+        """A stray quote makes one cell of all the rows up to the next one."""
+        for column in table.columns:
+            if isinstance(words := column.cells, Words) and "\n" in "".join(words.texts):
+                swallows = [
+                    "\n" in text
+                    and text.count(self._file.separator) >= max(2, self._least - 1)
+                    and all(
+                        line.count(self._file.separator) >= self._least - 1
+                        for line in text.split("\n")[1:-1]
+                    )
+                    and (text.count("\n") > 1 or self._least > 4)
+                    for text in words.texts
+                ]
+                if any(swallows):
+                    raise column.error(
+                        words.spread(swallows, False),
+                        "seems to hold whole rows",
+                        "Close the quote at its start, or remove it.",
+                    )

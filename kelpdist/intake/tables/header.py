@@ -1,0 +1,144 @@
+"""Finds the header among a sheet's first rows, below any titles and above any row of units."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kelpdist.intake import dates, numerals, spelling
+from kelpdist.intake.wording import counted
+
+Row = Sequence[str]
+_MOST_ROWS_ABOVE = 50
+_MOST_COLUMNS_TO_STUDY = 100
+
+
+class Top(NamedTuple):
+    header: int | None
+    first_row: int  # of data, from 0
+
+    def notes(self, path: Path, rows: Sequence[Row]) -> list[str]:
+        above = self.first_row if self.header is None else self.header
+        notes = []
+        if titles := sum(_filled(row) > 0 for row in rows[:above]):
+            notes.append(f"{path}: skipped {counted(titles, 'row')} above the table.")
+        if self.header is not None and self.first_row > self.header + 1:
+            notes.append(f"{path}, row {self.first_row}: skipped as units or a second header.")
+        return notes
+
+
+def find_top(rows: Sequence[Row], expected: Sequence[str]) -> Top:
+    """``expected`` are names that the header should hold. Without them, it is told by its looks."""
+    sheet = _Sheet(rows)
+    tops = [at for at, row in enumerate(rows[:_MOST_ROWS_ABOVE]) if _filled(row)]
+    if not tops:
+        return Top(None, 0)
+    header = _naming(rows, tops, expected)
+    if header is None:
+        header = sheet.header_among(tops)
+    if header is None:
+        fullest = max(_filled(rows[at]) for at in tops)
+        return Top(
+            None, next(at for at in tops if sheet.is_data(at) or _filled(rows[at]) == fullest)
+        )
+    return Top(header, header + 1 + sheet.is_units(header + 1))
+
+
+def _filled(row: Row) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _distinct(row: Row) -> int:
+    return len({cell.strip() for cell in row} - {""})
+
+
+def _naming(rows: Sequence[Row], tops: list[int], expected: Sequence[str]) -> int | None:
+    keys = {spelling.name_key(name) for name in expected if not name.isdigit()} - {"last"}
+    fullest = max(_filled(rows[at]) for at in tops)
+    scores = {
+        at: (len(keys.intersection(map(spelling.name_key, rows[at]))), _distinct(rows[at]))
+        for at in (tops if keys else ())
+        if 2 * _filled(rows[at]) > fullest
+    }
+    best = max(scores, key=scores.__getitem__, default=None)
+    return best if best is not None and 2 * scores[best][0] >= len(keys) else None
+
+
+def _is_value(cell: str) -> bool | None:
+    """Whether the cell holds a number or a date; ``None`` if it holds nothing."""
+    if spelling.fold(cell) in spelling.MISSING_NUMBER:
+        return None
+    return numerals.numeral(cell) is not None or dates.looks_like_date(cell)
+
+
+class _Sheet:
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
+        width = max(map(len, rows), default=0)
+        half = _MOST_COLUMNS_TO_STUDY // 2
+        self._columns = [at for at in range(width) if at < half or at >= width - half]
+        lowest = [row for row in rows if _filled(row)]
+        lowest = lowest[max(len(lowest) // 2, len(lowest) - 30) :]
+        self._of_values = []
+        for column in self._columns:
+            kinds = [_is_value(row[column]) for row in lowest if column < len(row)]
+            if kinds.count(True) >= max(1, kinds.count(False)):
+                self._of_values.append(column)
+
+    def _split(self, at: int) -> tuple[list[str], list[str]]:
+        """The values and the words that a row has in the columns of values."""
+        row = self._rows[at] if at < len(self._rows) else ()
+        cells = [(row[c], _is_value(row[c])) for c in self._of_values if c < len(row)]
+        return [c for c, kind in cells if kind], [c for c, kind in cells if kind is False]
+
+    def is_data(self, at: int) -> bool:
+        values, words = self._split(at)
+        return len(values) > len(words) and len(self._rows[at]) >= len(self._rows[-1])
+
+    def is_units(self, at: int) -> bool:
+        values, words = self._split(at)
+        return bool(words) and not values and (len(words) > 1 or _filled(self._rows[at]) == 1)
+
+    def _counts_up(self, at: int) -> bool:
+        """Columns may be named after years or wavelengths, or simply be numbered."""
+        values, _ = self._split(at)
+        numbers = [int(cell) for cell in values if cell.strip().isdecimal()]
+        steps = [b - a for a, b in itertools.pairwise(numbers)]
+        if len(numbers) < max(2, len(values)) or min(steps) <= 0:
+            return False
+        are_years = 1900 <= numbers[0] < numbers[-1] <= 2100
+        return are_years or (len(steps) > 1 and steps.count(steps[0]) >= 0.9 * len(steps))
+
+    def _may_be_header(self, at: int) -> bool:
+        if not self._of_values:  # Among words only, a name is a word that does not come again.
+            row, below = self._rows[at], self._rows[at + 1 :]
+            columns = [c for c in self._columns if c < len(row) and row[c].strip()]
+            again = sum(any(c < len(r) and r[c] == row[c] for r in below) for c in columns)
+            return 2 * again < len(columns)
+        values, words = self._split(at)
+        if self._counts_up(at):
+            return bool(words) or not self._counts_up(at + 1)
+        return len(words) >= max(1, len(values))
+
+    def header_among(self, tops: list[int]) -> int | None:
+        best: int | None = None
+        for at in tops:
+            size = _distinct(self._rows[at])
+            is_apart = at > 0 and not _filled(self._rows[at - 1])
+            # Only what is narrower than the header, or set apart from it, is a title.
+            above = [_distinct(self._rows[other]) for other in tops if other < at]
+            is_first = size > max(above, default=0) or (
+                is_apart and size == max(above) and bool(self._of_values)
+            )
+            if is_first and self._may_be_header(at):
+                best = at
+            elif self.is_data(at) and self.is_data(at + 1) and size > 2:
+                break
+        if best is None:
+            return None
+        # A lone title above a table without a header is none.
+        return best if 2 * _filled(self._rows[best]) > self._typical_width(best) else None
+
+    def _typical_width(self, header: int) -> int:
+        widths = sorted(filter(None, map(_filled, self._rows[header + 1 :])))
+        return widths[len(widths) // 2] if widths else 0

@@ -1,0 +1,123 @@
+"""The preparation of a table: its features, and the inputs that they make of a file's rows."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kelpdist import checks
+from kelpdist.data.datasets import fingerprint
+from kelpdist.errors import DataError
+from kelpdist.graph.dtypes import Array
+from kelpdist.intake import spelling
+from kelpdist.intake.cells import Column, Labels
+from kelpdist.intake.protocols import Contents
+from kelpdist.intake.tables.features import Category, Quantity
+from kelpdist.intake.tables.opening import read_table
+from kelpdist.intake.tables.table import Table
+from kelpdist.intake.wording import counted, some
+
+_COLUMNS_AT_ONCE = 16  # A cache line of float32.
+
+
+@dataclass(frozen=True)
+class TableRecipe:
+    """A row's inputs are those of the quantities, and then those of the categories."""
+
+    kind: ClassVar[str] = "table"
+    in_unit_range: ClassVar[bool] = False
+    quantities: tuple[Quantity, ...]
+    categories: tuple[Category, ...]
+    header: tuple[str, ...]  # All of the training file's columns, for a file without a header.
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return (sum(each.width for each in self.quantities + self.categories),)
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "TableRecipe":
+        return cls(
+            tuple(Quantity(**q | {"periods": tuple(q["periods"])}) for q in stored["quantities"]),
+            tuple(Category(**c | {"values": tuple(c["values"])}) for c in stored["categories"]),
+            tuple(stored["header"]),
+        )
+
+    def open(self, path: Path, targets: Sequence[str], notices: list[str]) -> Contents:
+        needed = [each.name for each in self.quantities + self.categories]
+        table = read_table(path, needed)
+        notices += table.notes
+        names = table.names if table.has_header else self._by_position(table, targets, notices)
+        finder = spelling.Names(names)
+        columns: dict[str, Column] = {
+            name: table.columns[at]
+            for name in (*needed, *targets)
+            if (at := finder.find(name)) is not None
+        }
+        if lacking := [name for name in needed if name not in columns]:
+            spare = set(names) - {column.name for column in columns.values()}
+            raise DataError(
+                f"{path} lacks the column{'s' * (len(lacking) > 1)} {some(lacking)}, which the "
+                f"model needs.{checks.suggestion(lacking[0], sorted(spare))} It has "
+                f"{some(names, 30)}."
+            )
+        values = (each.parse(columns[each.name], notices) for each in self.quantities)
+        codes = [
+            each.encode(columns[each.name], Labels.of(columns[each.name]), notices)
+            for each in self.categories
+        ]
+        known = [columns[name] for name in targets] if columns.keys() >= set(targets) else []
+        return Contents(table.length, TableInputs(self, table.length, values, codes), known)
+
+    def _by_position(self, table: Table, targets: Sequence[str], notices: list[str]) -> list[str]:
+        without_targets = [name for name in self.header if name not in targets]
+        for names in (list(self.header), without_targets):
+            if len(names) == len(table.columns):
+                notices.append(f"{table.path} has no header; its columns count as {some(names)}.")
+                return names
+        raise DataError(
+            f"{table.path} has no header, and {counted(len(table.columns), 'column')} where the "
+            f"training data had {len(self.header)}. Add a header, with {some(without_targets, 30)}."
+        )
+
+
+class TableInputs:
+    """Categories are kept as numbers, and spread out a batch at a time."""
+
+    is_slow = False
+
+    def __init__(
+        self, recipe: TableRecipe, length: int, values: Iterable[Array], codes: Sequence[Array]
+    ) -> None:
+        (self._width,) = recipe.input_shape
+        dense = sum(each.width for each in recipe.quantities)
+        self._numbers = np.empty((length, dense), np.float32)
+        pairs = zip(recipe.quantities, values, strict=True)
+        inputs = itertools.chain.from_iterable(each.encode(column) for each, column in pairs)
+        block = np.empty((min(dense, _COLUMNS_AT_ONCE), length), np.float32)
+        for at, column in enumerate(inputs):
+            within = at % _COLUMNS_AT_ONCE
+            block[within] = column
+            if within + 1 == _COLUMNS_AT_ONCE or at + 1 == dense:
+                self._numbers[:, at - within : at + 1] = block[: within + 1].T
+
+        self._ones = np.empty((length, len(codes)), np.int32)
+        start = dense
+        for at, (category, found) in enumerate(zip(recipe.categories, codes, strict=True)):
+            self._ones[:, at] = np.where(found < 0, -1, start + found)
+            start += category.width
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(each for each in (self._numbers, self._ones) if each.size)
+
+    def read(self, rows: Array) -> Array:
+        if not self._ones.size:
+            return self._numbers[rows]
+        x = np.zeros((len(rows), self._width + 1), np.float32)  # The spare input takes the -1s.
+        x[:, : self._numbers.shape[1]] = self._numbers[rows]
+        np.put_along_axis(x, self._ones[rows], 1, axis=1)
+        return np.ascontiguousarray(x[:, :-1])
