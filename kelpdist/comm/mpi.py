@@ -53,6 +53,13 @@ def _mismatch(mpi: Any, problem: str) -> RankError:
     )
 
 
+def _refuse_a_foreign_launcher(mpi: Any) -> None:
+    """Catch the mismatch that MPICH would answer with an abort of its own, and no advice."""
+    built = mpi.Get_library_version()
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and "MPICH" in built and "pmix" not in built.lower():
+        raise _mismatch(mpi, "the launcher is Open MPI's")
+
+
 class _Post:
     def __init__(self, mpi: Any, comm: Any) -> None:
         self._comm, self._status = comm, mpi.Status()
@@ -80,6 +87,7 @@ class MPICommunicator(Communicator):
         told, ranks = launcher.position(), given or mpi.COMM_WORLD
         with launcher.watching_the_start():
             if not mpi.Is_initialized():
+                _refuse_a_foreign_launcher(mpi)
                 _initialize(mpi)
             if told is not None and told.size != (seen := mpi.COMM_WORLD.size):
                 raise _mismatch(mpi, f"one started {told.size} ranks, and the other sees {seen}")

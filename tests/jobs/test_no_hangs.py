@@ -160,6 +160,14 @@ def test_a_library_from_another_mpi_is_refused(tmp_path):
     assert done.stderr.count("come from different MPIs") == 1 and "own mpirun" in done.stderr
 
 
+def test_mpich_under_open_mpis_launcher_is_refused(tmp_path):
+    if jobs.is_open_mpi():
+        pytest.skip("the library is Open MPI's own")
+    env = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2", "PMIX_RANK": "0"}
+    done = jobs.run(["-m", "kelpdist.train"], cwd=tmp_path, env=env, check=False)
+    assert done.returncode == 1 and "the launcher is Open MPI's" in done.stderr
+
+
 def test_a_process_that_a_rank_starts_is_no_rank(tmp_path):
     program = f"""
         import subprocess
