@@ -3,7 +3,7 @@
 Every name exported here is a lasting promise. Importing the package never starts MPI.
 """
 
-from kelpdist import data, errors, layers, optimizers, summary
+from kelpdist import data, errors, layers, onnx, optimizers, summary
 from kelpdist.autodiff import gradients
 from kelpdist.checkpoint.saver import Saver, latest_checkpoint
 from kelpdist.comm import rank, size
@@ -160,7 +160,7 @@ __all__ = [
     "less_equal", "load_model", "local", "log", "log1p", "logical_and", "logical_not", "logical_or",
     "losses", "matmul", "matrix_determinant", "matrix_inverse", "matrix_transpose", "max_pool",
     "maximum", "metrics", "minimum", "mod", "multiply", "name_scope", "negative", "no_op", "norm",
-    "not_equal", "one_hot", "ones", "ones_like", "optimizers", "pad", "placeholder",
+    "not_equal", "one_hot", "ones", "ones_like", "onnx", "optimizers", "pad", "placeholder",
     "placeholder_with_default", "pow", "print", "random_normal", "random_uniform", "range", "rank",
     "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean",
     "reduce_min", "reduce_prod", "reduce_sum", "regularizers", "reset_default_graph", "reshape",
