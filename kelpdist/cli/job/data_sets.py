@@ -14,7 +14,7 @@ from kelpdist.data.datasets import fingerprint, spread_over
 from kelpdist.data.mnist import Split
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION, REGRESSION
+from kelpdist.intake.options import RECONSTRUCTION, REGRESSION
 
 SAMPLE, SPLIT = "mnist-sample", 0.2
 NAMES: dict[str, Callable[[Path | None], tuple[Split, Split]]] = {
@@ -93,16 +93,10 @@ def for_training(options: argparse.Namespace, task: str | None) -> Data:
     return Data(
         BuiltInExamples(x, labels, reconstructs),
         BuiltInExamples(*test, reconstructs),
-        _of_pictures(x.shape[1:], 0 if reconstructs else int(labels.max()) + 1),
+        intake.Preparation.of_pictures(x.shape[1:], 0 if reconstructs else int(labels.max()) + 1),
         [],
         f"{options.data} ({len(x)} rows, {digest[:8]})",
     )
-
-
-def _of_pictures(shape: tuple[int, ...], classes: int) -> intake.Preparation:
-    targets = (intake.Target("label", tuple(map(str, range(classes)))),) if classes else ()
-    task = CLASSIFICATION if classes else RECONSTRUCTION
-    return intake.Preparation(task, "images", shape, targets, None, True)
 
 
 def _own(options: argparse.Namespace, task: str | None) -> Data:
@@ -133,7 +127,9 @@ def for_using(source: str | Path, folder: Path | None, preparation: intake.Prepa
         return intake.read_examples(source, preparation)
     _, (x, labels) = NAMES[source](folder)
     reconstructs = preparation.task == RECONSTRUCTION
-    expected = _of_pictures(x.shape[1:], 0 if reconstructs else int(labels.max()) + 1)
+    expected = intake.Preparation.of_pictures(
+        x.shape[1:], 0 if reconstructs else int(labels.max()) + 1
+    )
     if preparation.to_json() != expected.to_json():
         raise DataError(
             f"This model was not trained on data like {source}. Pass --data a file or a folder "
