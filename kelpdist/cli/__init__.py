@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from kelpdist.cli import encode, evaluate, launch, predict, train, verify
+from kelpdist.cli import doctor, encode, evaluate, launch, predict, train, verify
 from kelpdist.cli.parsing import Parser, UsageError
 from kelpdist.errors import KelpError
 from kelpdist.runtime import ending
@@ -23,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     encode.declare(commands.add_parser("encode", help="write each row's code as CSV"))
     verify.declare(commands.add_parser("verify", help="compare a job on 1 rank and on N"))
     launch.declare(commands.add_parser("launch", help="run a command on many ranks and hosts"))
+    doctor.declare(commands.add_parser("doctor", help="check the MPI, BLAS, compiler and devices"))
     return run(parser, arguments)
 
 
