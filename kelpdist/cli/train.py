@@ -11,7 +11,7 @@ from kelpdist.cli.job.assembly import Job, assemble
 from kelpdist.cli.results import run_folder
 from kelpdist.cli.results.recording import Recording
 from kelpdist.cli.results.trained import CHECKPOINTS
-from kelpdist.training.callbacks import Checkpoint, EarlyStopping, JSONLogger, TensorBoard
+from kelpdist.training.callbacks import Checkpoint, EarlyStopping, JSONLogger, TensorBoard, Timing
 from kelpdist.training.callbacks.base import Logs
 from kelpdist.training.progress import Progress
 
@@ -22,6 +22,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = "Train a model. Under `mpirun -n N` the result is the same, only sooner."
     parser.set_defaults(command=train)
     flags.declare(parser)
+    timeline = "write a timeline of all ranks to trace.json in the run folder, for Perfetto"
+    parser.add_argument("--profile", action="store_true", help=timeline)
 
 
 def train(given: argparse.Namespace) -> int:
@@ -45,6 +47,7 @@ def train(given: argparse.Namespace) -> int:
         TensorBoard(folder, update_freq=20),
         *([watcher] if watcher else []),
         _SparseProgress(file=sys.stdout),
+        Timing(folder / "trace.json" if given.profile else None),
         Recording(folder, job, log, watcher),
     ]
     held_out, size, flat = job.data.validation, job.trained.batch_size, job.trained.takes_vectors

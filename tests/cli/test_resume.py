@@ -156,7 +156,7 @@ def test_more_epochs_conflicts_and_a_damaged_checkpoint(tmp_path, monkeypatch, c
         with kd.Graph().as_default():
             return main(["train", *FLAGS, *flags]), capsys.readouterr().err
 
-    assert train("whole", "--epochs", "3") == train("parts", "--epochs", "2") == (0, "")
+    assert train("whole", "--epochs", "3")[0] == train("parts", "--epochs", "2")[0] == 0
     assert "has ended, at step 28" in train("parts", "--epochs", "2")[1]
 
     files = {path: path.read_bytes() for path in tmp_path.glob("parts/run/**/*.*")}

@@ -21,7 +21,7 @@ def metrics(folder):
 
 
 def test_the_default_job_on_four_ranks_matches_one_process(tmp_path):
-    done = jobs.run([*TRAIN, "--epochs", "2"], ranks=4, cwd=tmp_path)
+    done = jobs.run([*TRAIN, "--epochs", "2", "--profile"], ranks=4, cwd=tmp_path)
     jobs.run(["-m", "kelpdist", "train", "--epochs", "2", "--out", "alone"], cwd=tmp_path)
     (folder,) = (tmp_path / "runs").iterdir()
 
@@ -29,7 +29,9 @@ def test_the_default_job_on_four_ranks_matches_one_process(tmp_path):
         done.stdout.count("4 ranks, each on device cpu") == done.stdout.count("epoch 2/2  l") == 1
     )
     assert "samples/s" in done.stdout and "left" in done.stdout
-    assert "\r" not in done.stdout and "\033" not in done.stdout and not done.stderr
+    assert "\r" not in done.stdout and "\033" not in done.stdout
+    assert done.stderr.count("A step took") == 1 and "Warning" not in done.stderr
+    assert json.loads((folder / "trace.json").read_text())["traceEvents"]
     lines = metrics(folder)
     assert [(line["epoch"], line["step"]) for line in lines] == [(1, 32), (2, 64)]
     assert lines[1]["val_loss"] < lines[0]["val_loss"] < lines[0]["loss"]

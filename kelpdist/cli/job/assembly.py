@@ -90,7 +90,13 @@ def assemble(options: argparse.Namespace) -> Job:
         shape = shape if blueprint.takes_images else (math.prod(shape),)
         model = blueprint.build(shape, preparation.outputs, options.hidden)
     loss, metrics = objective.choose(preparation, blueprint)
-    model.compile(_optimizer(options, loss), loss, metrics=metrics, device=options.device)
+    model.compile(
+        _optimizer(options, loss),
+        loss,
+        metrics=metrics,
+        device=options.device,
+        transport=options.transport,
+    )
     code = output_of_layer(model, own_model.CODE if blueprint is None else blueprint.code)
     return Job(options, data, Trained(model, preparation, code))
 

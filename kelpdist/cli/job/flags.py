@@ -10,6 +10,7 @@ from kelpdist import optimizers, zoo
 from kelpdist.cli import parsing
 from kelpdist.cli.job import data_sets, own_model
 from kelpdist.intake import AUGMENTATIONS, TASKS
+from kelpdist.runtime.session import TRANSPORTS
 from kelpdist.training.loop import ON_NONFINITE
 from kelpdist.training.stopping import PAUSED
 
@@ -69,6 +70,8 @@ _GROUPS = {
     ],
     "running": [
         Flag("device", "NAME", str, "auto, cpu or numpy", "auto"),
+        Flag("transport", "HOW", parsing.among("transport", TRANSPORTS),
+             "exact, or bfloat16 to halve the traffic and round large gradients", "exact"),
         Flag("out", "DIR", parsing.path,
              "the run folder, to start or resume (default: new, in runs/)"),
         Flag("checkpoint-every", "N", _COUNT,
