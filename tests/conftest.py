@@ -5,6 +5,10 @@ import pytest
 from hypothesis import settings
 
 import kelpdist as kd
+from kelpdist.backends.opencl import devices
+
+# So that a GPU changes no test, and no job's output has the notice of what `auto` chose.
+os.environ.setdefault("KELPDIST_DEVICE", "cpu")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -17,9 +21,29 @@ def fresh_graph():
     kd.set_seed(0)
 
 
-@pytest.fixture(params=["numpy", "cpu"])
+@pytest.fixture(params=["numpy", "cpu", "opencl"])
 def device(request):
+    if request.param == "opencl":
+        request.getfixturevalue("opencl")
     return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """OpenCL programs are slow to build, so the quick suite has only those that ask for it."""
+    for item in items:
+        chosen = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        if chosen == "opencl" and not item.get_closest_marker("on_opencl"):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture
+def opencl():
+    """The best OpenCL device. Without one the test skips, unless this is CI."""
+    found, problem = devices.survey()
+    if problem:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
+    return found[0]
 
 
 @pytest.fixture

@@ -8,20 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from kelpdist.backends.interface import Program
+from kelpdist.backends.interface import Program, claim_variables
 from kelpdist.comm.cores import blas_threads
 from kelpdist.compiler.plan import Buffer, Plan, Step, View
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.storage import HostStorage, aligned_bytes
+from kelpdist.graph.storage import HOST, Claim, aligned_bytes
 from kelpdist.ops import Variable
 
 
 class HostMemory:
-    """Turns one plan's views into numpy arrays, and keeps their memory alive."""
+    """Turns one plan's views into numpy arrays, and keeps their memory alive.
 
-    def __init__(self, arena: Array) -> None:
-        self._arena = arena
+    Whatever uses them first renews a lapsed ``claim``, as a device may have had the variables.
+    """
+
+    def __init__(self, arena: Array, claim: Claim) -> None:
+        self._arena, self.claim = arena, claim
         self._owned: dict[Buffer, Array] = {}
 
     def array(self, view: View) -> Array:
@@ -37,9 +40,7 @@ class HostMemory:
             return self._arena
         if buffer not in self._owned:
             if isinstance(buffer.owner, Variable):
-                storage = buffer.owner.storage
-                assert isinstance(storage, HostStorage)
-                self._owned[buffer] = storage.array
+                self._owned[buffer] = buffer.owner.storage.array
             else:
                 self._owned[buffer] = np.ascontiguousarray(buffer.owner.attrs["value"])
         return self._owned[buffer]
@@ -66,10 +67,13 @@ class HostBackend:
                     f"This step needs {plan.arena_bytes / 2**30:.1f} GiB of working memory, which "
                     "is not available. Feed fewer rows at a time."
                 ) from None
-        memory = HostMemory(self._arena)
+        memory = HostMemory(self._arena, claim_variables(plan, HOST))
+        phases = self.prepare([phase.steps for phase in plan.phases], memory)
+        if not plan.phases[-1].steps:  # Yet a result may be a variable itself.
+            phases[-1] = lambda: memory.claim.renew() if memory.claim.lapsed else None
         return Program(
             feeds=[memory.array(feed.view) for feed in plan.feeds],
-            phases=self.prepare([phase.steps for phase in plan.phases], memory),
+            phases=phases,
             messages=[[memory.array(e.message) for e in phase.exchanges] for phase in plan.phases],
             results=[memory.array(view) for view in plan.results],
         )

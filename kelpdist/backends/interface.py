@@ -1,11 +1,13 @@
 """What the runtime asks of a back end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from kelpdist.compiler.plan import Plan
+from kelpdist.compiler.plan import Plan, View
 from kelpdist.graph.dtypes import Array
+from kelpdist.graph.storage import Claim, Storage
+from kelpdist.ops import Variable
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,15 @@ class Backend(Protocol):
 
     def release(self) -> None:
         """Let go of the scratch memory."""
+
+
+def claim_variables(plan: Plan, place: Hashable) -> Claim:
+    """What a program must hold while it runs this plan at this place."""
+
+    def storages(views: Iterable[View]) -> list[Storage]:
+        owners = (view.buffer.owner for view in views if view.size)
+        return [owner.storage for owner in owners if isinstance(owner, Variable)]
+
+    steps = [step for phase in plan.phases for step in phase.steps]
+    read = [*plan.results, *(view for step in steps for view in step.inputs)]
+    return Claim(place, storages(read), storages(view for step in steps for view in step.outputs))

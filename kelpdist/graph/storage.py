@@ -1,36 +1,94 @@
-"""Where a variable's value lives."""
+"""Where a variable's value lives: in the process's memory, on devices, or in several at once."""
 
-from typing import Protocol
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, Protocol
 
 import numpy as np
 
 from kelpdist.graph.dtypes import Array
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
+HOST = "host"
 
 
-class Storage(Protocol):
-    """A variable's memory. Back ends update it in place; everyone else copies in and out."""
+class Mirror(Protocol):
+    """A variable's memory on a device. Both transfers have ended when they return."""
 
-    def read(self) -> Array:
-        """A copy of the value, which belongs to the caller."""
+    def upload(self, value: Array) -> None: ...
 
-    def write(self, value: Array) -> None:
-        """Replace the value. The memory stays where it is, as plans hold its address."""
+    def download(self, into: Array) -> None: ...
 
 
-class HostStorage:
-    """The process's own memory."""
+class Storage:
+    """A variable's memory. Back ends update it in place; everyone else copies in and out.
+
+    A place is ``HOST`` or a device. The memory at each stays where it is, as plans hold its
+    address, but holds the value only while the place is among the current ones.
+    """
 
     def __init__(self, value: Array) -> None:
         self.array = aligned_bytes(value.nbytes).view(value.dtype).reshape(value.shape)
+        self.mirrors: dict[Hashable, Mirror] = {}
+        self.claims: weakref.WeakSet[Claim] = weakref.WeakSet()
+        self._current: set[Hashable] = {HOST}
         self.write(value)
 
+    def __reduce__(self) -> tuple[Callable[..., Storage], tuple[Any, ...]]:
+        return Storage, (self.read(),)
+
     def read(self) -> Array:
-        return self.array.copy()
+        """A copy of the value, which belongs to the caller."""
+        if HOST in self._current:
+            return self.array.copy()
+        value = np.empty_like(self.array)
+        self._download(value)
+        return value
 
     def write(self, value: Array) -> None:
         self.array[...] = value
+        self._set_current({HOST})
+
+    def bring_to(self, place: Hashable, alone: bool) -> None:
+        """Make the value current at ``place``; and nowhere else, if it is to change there."""
+        current = {place, *self._current}
+        if place not in self._current:
+            if HOST not in self._current:
+                self._download(self.array)
+                current.add(HOST)
+            if place != HOST:
+                self.mirrors[place].upload(self.array)
+        self._set_current({place} if alone else current)
+
+    def _download(self, into: Array) -> None:
+        self.mirrors[next(iter(self._current))].download(into)
+
+    def _set_current(self, places: set[Hashable]) -> None:
+        if places != self._current:
+            self._current = places
+            for claim in self.claims:
+                claim.lapsed = True
+
+
+class Claim:
+    """A program's hold on its variables at one place. It lapses when one of them moves.
+
+    So a step looks at one flag, however many variables it has, and calls ``renew`` if it is set.
+    """
+
+    def __init__(self, place: Hashable, read: Iterable[Storage], changed: Iterable[Storage]):
+        self._place = place
+        self._changes = dict.fromkeys(read, False) | dict.fromkeys(changed, True)
+        self.lapsed = True
+        for storage in self._changes:
+            storage.claims.add(self)
+
+    def renew(self) -> None:
+        for storage, changes in self._changes.items():
+            storage.bring_to(self._place, alone=changes)
+        self.lapsed = False
 
 
 def aligned_bytes(count: int) -> Array:

@@ -14,7 +14,7 @@ from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.primitive import Primitive, constant_p, derived_from, evaluate
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.storage import HostStorage, Storage
+from kelpdist.graph.storage import Storage
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite, topological
 from kelpdist.ops.effects import effect
@@ -70,7 +70,7 @@ class Variable(Tensor):
     @property
     def storage(self) -> Storage:
         if self._storage is None:
-            self._storage = HostStorage(self._initial())
+            self._storage = Storage(self._initial())
         return self._storage
 
     @property

@@ -41,6 +41,7 @@ def test_a_resumed_loop_goes_on_exactly(stop_at, tmp_path):
     assert_identical(training(tmp_path), expected)
 
 
+@pytest.mark.on_opencl
 def test_rank_count_and_device_may_change(tmp_path, device):
     expected = training(tmp_path)
     run_on_threads(lambda: training(tmp_path, stop_at=6), 4)

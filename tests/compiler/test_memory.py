@@ -72,6 +72,7 @@ def test_a_steady_step_allocates_no_arrays():
     assert peak_on("numpy") > 512 * 300 * 4
 
 
+@pytest.mark.on_opencl
 def test_reads_see_the_values_from_before_the_step(device):
     start = np.arange(27, dtype="float32").reshape(3, 3, 3)
     a, b, c = (kd.Variable(each) for each in start)
@@ -82,6 +83,7 @@ def test_reads_see_the_values_from_before_the_step(device):
     np.testing.assert_array_equal([a.numpy(), b.numpy(), c.numpy()], expected)
 
 
+@pytest.mark.on_opencl
 def test_a_failed_step_changes_no_variable(device):
     count, at = kd.Variable(0), kd.placeholder("int64", [None])
     step = [kd.assign_add(count, 1), kd.gather([1.0, 2.0], at)]

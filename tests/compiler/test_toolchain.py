@@ -10,11 +10,12 @@ import pytest
 import kelpdist as kd
 from kelpdist import console
 from kelpdist.backends.host import HostMemory
+from kelpdist.backends.interface import claim_variables
 from kelpdist.backends.native import toolchain
 from kelpdist.backends.native.maps import launch_map
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.compiler.plan import Map
-from kelpdist.graph.storage import aligned_bytes
+from kelpdist.graph.storage import HOST, aligned_bytes
 from tests.support import jobs
 from tests.support.plans import Classifier, plan_of, steps_of
 
@@ -92,7 +93,7 @@ def test_the_loops_of_a_training_step_vectorize(tmp_path):
         pytest.skip("only gcc has -fopt-info-vec")
     net = Classifier(lambda x: kd.dropout(x + kd.random_normal(kd.shape(x)), 0.5))
     plan = plan_of(net.step, net.feeds(64))
-    memory, loops = HostMemory(aligned_bytes(plan.arena_bytes)), {}
+    memory, loops = HostMemory(aligned_bytes(plan.arena_bytes), claim_variables(plan, HOST)), {}
     for step in steps_of(plan):
         if isinstance(step, Map) and step.outputs[0].size >= 600:
             names = {instruction.primitive.name for instruction in step.formula.instructions}

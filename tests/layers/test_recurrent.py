@@ -120,6 +120,7 @@ def test_ranks_agree_though_one_has_built_other_layers():
     assert_ranks_agree(program, sizes=[2])
 
 
+@pytest.mark.on_opencl
 def test_an_id_out_of_range_names_the_layer_and_the_line(device):
     ids = kd.placeholder("int64", [None])
     vectors = layers.Embedding(5, 2, name="words")(ids)

@@ -63,6 +63,7 @@ def test_ranks_agree_and_nothing_runs_whole(row):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.on_opencl
 def test_device_agrees_with_numpy(family, device):
     if device == "numpy":
         pytest.skip("it is the reference")

@@ -67,6 +67,7 @@ def test_a_mismatch_that_only_the_feeds_show_names_them():
 
 
 @pytest.mark.parametrize("bad", [-1, 3, 2**40])
+@pytest.mark.on_opencl
 def test_positions_out_of_range(bad, device):
     x, at = kd.placeholder("float32", [None, 3]), kd.placeholder("int64", [None])
     rows = kd.gather(x, at, axis=1)
@@ -76,6 +77,7 @@ def test_positions_out_of_range(bad, device):
             kd.Session(device=device).run(fetch, {x: np.ones((2, 3)), at: [0, bad]})
 
 
+@pytest.mark.on_opencl
 def test_a_singular_matrix(device):
     x = kd.placeholder("float32", [2, 2])
     with pytest.raises(KelpError, match=r"matrix_inverse.*singular"):

@@ -89,6 +89,7 @@ def test_pooling_of_any_geometry(name, dtype):
 
 
 @pytest.mark.parametrize("channels", [1, 21])
+@pytest.mark.on_opencl
 def test_the_first_maximum_or_nan_gets_the_gradient(channels, device):
     nan, inf = np.nan, np.inf
     rows = [[2, 2, 1, 2], [1, nan, nan, 5], [-inf, -inf, -inf, -inf], [0, inf, inf, nan]]
@@ -135,6 +136,7 @@ def test_known_sizes_stay_known():
     assert network(kd.placeholder("uint8", [None, 8, 11, 3])).shape == (None, 8, 12, 2)
 
 
+@pytest.mark.on_opencl
 def test_an_empty_batch_has_zero_gradients(device):
     x, w = kd.placeholder("float32", [None, 4, 4, 1]), kd.Variable(np.ones((2, 2, 1, 3), "float32"))
     y = kd.max_pool(kd.conv2d(x, w, 1, "SAME"), 2, 2, "VALID")

@@ -88,6 +88,7 @@ def test_second_derivative_matches_finite_differences(row):
             assert np.sum(got * way) == pytest.approx(slope, rel=1e-6, abs=1e-7)
 
 
+@pytest.mark.on_opencl
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_device_agrees_with_numpy(family, dtype, device):

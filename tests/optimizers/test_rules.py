@@ -93,6 +93,7 @@ def test_ranks_agree():
     assert_ranks_agree(lambda: all_at_once(ONE_OF_EACH, "float64", "numpy", steps=3))
 
 
+@pytest.mark.on_opencl
 def test_device_agrees_with_numpy(device):
     if device == "numpy":
         pytest.skip("it is the reference")

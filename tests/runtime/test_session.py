@@ -75,6 +75,7 @@ def test_a_failed_run_changes_nothing(sess):
     assert count.numpy() == 0 and table.numpy().tolist() == [1, 2]
 
 
+@pytest.mark.on_opencl
 def test_a_variable_owns_its_value(device):
     v = kd.Variable(kd.random_normal([3]))
     initial = v.numpy()

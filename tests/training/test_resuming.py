@@ -83,6 +83,7 @@ def batches(bad=None):
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.on_opencl
 def test_a_step_that_is_not_finite_stops_all_ranks_before_the_update(bad, device):
     def program():
         clean = new_model(device=device)

@@ -16,6 +16,7 @@ from pathlib import Path
 import xxhash
 
 from kelpdist import console, files
+from kelpdist.backends.codegen import header
 from kelpdist.backends.host import processor
 from kelpdist.backends.native.launch import kernel_file
 from kelpdist.errors import DeviceError
@@ -30,7 +31,7 @@ _PROCESSOR_FLAGS = {
     "x86_64": ["-march=native", "-mprefer-vector-width=512"],
     "aarch64": ["-mcpu=native"],
 }
-_HEADERS = ("prelude.h", "vector_math.h", "threefry.h")
+_SHARED_HEADERS = ("float_math.h", "integer_pow.h", "threefry.h")
 
 
 def find_toolchain() -> "Toolchain":
@@ -66,7 +67,8 @@ class Toolchain:
 
     def _library(self, sources: list[str]) -> ctypes.CDLL:
         kernels = (source.replace("KERNEL", f"kernel{n}") for n, source in enumerate(sources))
-        text = "\n".join([*map(kernel_file, _HEADERS), *kernels])
+        headers = [kernel_file("prelude.h"), *map(header, _SHARED_HEADERS)]
+        text = "\n".join([*headers, kernel_file("vector_math.h"), *kernels])
         identity = repr((text, self._command, os.path.realpath(self._command[0]), processor()))
         name = f"{xxhash.xxh3_128_hexdigest(identity.encode())}.so"
         if (library := _load(self._folder / name)) is not None:

@@ -21,8 +21,8 @@ _LOADER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH
 # What Linux shows of a GPU: NVIDIA's, AMD's, any with a render node, WSL's, ARM's and Qualcomm's.
 _GPU_NODES = ("nvidiactl", "kfd", "dri/renderD*", "dxg", "mali*", "kgsl*")
 _INSTALL = (
-    "Install your GPU's OpenCL driver, or run `pip install 'pyopencl[pocl]'` for one that "
-    "computes on the processor."
+    "Install your GPU's OpenCL driver, or PoCL, which computes on the processor: "
+    "`apt install pocl-opencl-icd` or `pip install 'pyopencl[pocl]'`."
 )
 _surveying = threading.Lock()
 
@@ -44,6 +44,8 @@ class DeviceInfo:
     compute_units: int
     largest_group: int
     vector_floats: int
+    has_fma: bool
+    rounds_division: bool
     handle: Any = field(repr=False)
 
     def __str__(self) -> str:
@@ -82,19 +84,30 @@ def _survey() -> Survey:
             found = [d for d in platform.get_devices() if d.available and d.compiler_available]
         except cl.Error:
             found = []
+        if any(map(_is_pocl_on_unknown_processor, found)):
+            refusals.append("a PoCL that is too old for this processor")
+            continue
         handles += found
         refusals += [] if found else [platform.name.strip()]
     if not handles:
         seen = f"no usable device on {', '.join(refusals)}" if refusals else "no OpenCL platform"
         return Survey([], f"Found {seen}. Drivers are looked for in {_driver_lists()}. {_INSTALL}")
-    kinds = {cl.device_type.GPU: "GPU", cl.device_type.CPU: "CPU"}
+    kinds: dict[int, str] = {cl.device_type.GPU: "GPU", cl.device_type.CPU: "CPU"}
     # A simulator claims to be of all kinds at once.
     kind = {d: kinds.get(d.type & ~cl.device_type.DEFAULT, "other") for d in handles}
     handles.sort(key=lambda d: (kind[d] != "GPU", bool(d.host_unified_memory)))
     return Survey([_describe(number, d, kind[d]) for number, d in enumerate(handles)])
 
 
+def _is_pocl_on_unknown_processor(handle: Any) -> bool:
+    """It lists the device, but fails every build. The PoCL of PyPI does so on AMD's Zen 5."""
+    return "x86_64" in handle.version and handle.version.endswith("-generic")
+
+
 def _describe(number: int, handle: Any, kind: str) -> DeviceInfo:
+    from pyopencl import device_fp_config
+
+    floats = handle.single_fp_config
     return DeviceInfo(
         number=number,
         name=handle.name.strip(),
@@ -109,6 +122,8 @@ def _describe(number: int, handle: Any, kind: str) -> DeviceInfo:
         compute_units=handle.max_compute_units,
         largest_group=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
         vector_floats=handle.native_vector_width_float,
+        has_fma=bool(floats & device_fp_config.FMA),
+        rounds_division=bool(floats & device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         handle=handle,
     )
 

@@ -6,6 +6,14 @@ typedef int64_t word;
 
 #define INLINE static inline __attribute__((always_inline))
 
+#define INFINITY __builtin_inff()
+
+#ifdef __FP_FAST_FMAF
+#define MULTIPLY_ADD(a, b, c) __builtin_fmaf(a, b, c)
+#else
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#endif
+
 /* Promises that the passes of the next loop do not depend on each other. */
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
@@ -44,4 +52,14 @@ INLINE int any_outside(const int64_t *indices, word count, word limit) {
     int outside = 0;
     for (word i = 0; i < count; i++) outside |= (uint64_t)indices[i] >= (uint64_t)limit;
     return outside;
+}
+
+/* A large table's rows come from memory, so each is asked for some rows before it is needed. */
+INLINE word id_ahead(const int64_t *ids, word at, word count) {
+    return ids[at + 8 < count && ids[at + 8] >= 0 ? at + 8 : at];
+}
+
+INLINE void prefetch_row(const void *row, word bytes) {
+    /* Further on in a row, the processor notices by itself. */
+    for (word at = 0; at < bytes && at < 512; at += 64) __builtin_prefetch((const char *)row + at);
 }

@@ -4,14 +4,15 @@ typedef struct {
     uint32_t a, b;
 } random_bits;
 
-INLINE random_bits mix(random_bits x, int bits) {
+INLINE random_bits one_round(random_bits x, int bits) {
     x.a += x.b;
     x.b = (x.b << bits | x.b >> (32 - bits)) ^ x.a;
     return x;
 }
 
 INLINE random_bits four_rounds(random_bits x, int block, uint32_t key_a, uint32_t key_b) {
-    x = block % 2 ? mix(mix(mix(mix(x, 17), 29), 16), 24) : mix(mix(mix(mix(x, 13), 15), 26), 6);
+    x = block % 2 ? one_round(one_round(one_round(one_round(x, 17), 29), 16), 24)
+                  : one_round(one_round(one_round(one_round(x, 13), 15), 26), 6);
     x.a += key_a;
     x.b += key_b + block + 1;
     return x;
@@ -31,7 +32,9 @@ INLINE float uniform_float(int64_t key, int64_t position) {
     return (int32_t)(threefry(key, position).a >> 8) * 0x1p-24f;
 }
 
+#ifndef NO_FLOAT64
 INLINE double uniform_double(int64_t key, int64_t position) {
     const random_bits x = threefry(key, position);
     return x.a * 0x1p-32 + (int32_t)(x.b >> 11) * 0x1p-53;
 }
+#endif

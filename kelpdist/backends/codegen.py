@@ -1,0 +1,67 @@
+"""What the C and the OpenCL back ends share in writing kernels."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kelpdist.compiler.plan import View
+from kelpdist.graph.dtypes import DType
+from kelpdist.graph.shapes import Dims
+from kelpdist.ops.reductions import value_range
+
+# Where the images, the kernel and the features are among a call's operands and its result.
+CONVOLUTION_ROLES = {
+    "convolve": (0, 1, 2),
+    "convolve_to_images": (2, 1, 0),
+    "convolve_to_kernel": (0, 2, 1),
+}
+
+
+def c_type(dtype: DType) -> str:
+    return {"float32": "float", "float64": "double", "bool": "uint8_t"}.get(
+        dtype.name, f"{dtype.name}_t"
+    )
+
+
+def limit(dtype: DType, highest: bool) -> str:
+    """The text of a type's highest or lowest value."""
+    if dtype.kind == "f":
+        return "INFINITY" if highest else "-INFINITY"
+    value = int(value_range(dtype)[highest])
+    return f"({value + 1}L - 1)" if value < 0 else f"{value}L"
+
+
+@functools.cache
+def header(name: str) -> str:
+    """A file of ``headers/``, whose text is both C and OpenCL C."""
+    return (Path(__file__).with_name("headers") / name).read_text(encoding="utf-8")
+
+
+def with_macros(text: str, macros: Mapping[str, object]) -> str:
+    return "".join(
+        [
+            *(f"#define {macro} {value}\n" for macro, value in macros.items()),
+            text,
+            *(f"#undef {macro}\n" for macro in macros),
+        ]
+    )
+
+
+def around(shape: Dims, first: int, last: int) -> list[int]:
+    """The element counts before, within and after the axes from ``first`` to ``last``."""
+    first, last = first % len(shape), last % len(shape) + 1
+    return [math.prod(part) for part in (shape[:first], shape[first:last], shape[last:])]
+
+
+def loops(views: Sequence[View]) -> list[tuple[int, list[int]]]:
+    """The fewest loops, but at least two, that visit all elements: a length and strides each."""
+    found: list[tuple[int, list[int]]] = []
+    for axis, size in enumerate(views[0].shape):
+        strides = [view.strides[axis] for view in views]
+        if size == 1:
+            continue
+        if found and found[-1][1] == [stride * size for stride in strides]:
+            size *= found.pop()[0]
+        found.append((size, strides))
+    return [(1, [0] * len(views))] * (2 - len(found)) + found

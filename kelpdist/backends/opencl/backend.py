@@ -1,0 +1,38 @@
+"""The ``opencl`` back end: variables and the whole step stay on one device."""
+
+import functools
+
+import numpy as np
+
+from kelpdist.backends.host import processor
+from kelpdist.backends.interface import Program
+from kelpdist.backends.opencl import wide
+from kelpdist.backends.opencl.device import open_once
+from kelpdist.backends.opencl.devices import DeviceInfo
+from kelpdist.backends.opencl.memory import Pool
+from kelpdist.backends.opencl.replay import Replay
+from kelpdist.backends.opencl.tuning import tuning_for
+from kelpdist.compiler.plan import Plan
+
+
+class OpenCLBackend:
+    def __init__(self, info: DeviceInfo) -> None:
+        self.name = f"opencl:{info.number}"
+        self._device = open_once(info)
+        self._pool = Pool(self._device)
+
+    def arithmetic(self) -> str:
+        info = self._device.info
+        device = info.name, info.driver, info.kind, info.float64, info.has_fma, info.largest_group
+        # The host folds constants, and computes what has no kernel.
+        host = f"numpy {np.__version__}, {processor()}"
+        return f"opencl, {device}, {tuning_for(self._device)}, {host}"
+
+    def load(self, plan: Plan) -> Program:
+        if not self._device.info.float64:
+            wide.refuse_float64_model(plan, self._device.info)
+        with self._device.explaining("Loading a step"):
+            return Replay(plan, self._pool, functools.partial(tuning_for, self._device)).program()
+
+    def release(self) -> None:
+        self._pool = Pool(self._device)

@@ -1,0 +1,80 @@
+"""Turns launches into kernel objects whose arguments are set once."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from kelpdist.backends.opencl.launch import Launch, kernel_file, parts
+from kelpdist.backends.opencl.memory import PlanMemory
+from kelpdist.compiler.plan import View
+
+NO_FAILURE = np.iinfo(np.int32).max
+# Beyond this, operands in one buffer share an argument: a device need take no more than 128.
+_MOST_OWN_ARGUMENTS = 32
+
+
+class BoundLaunches:
+    """All launches of a plan. Their offsets and sizes are rows of one table on the device."""
+
+    def __init__(self, launches: Sequence[Launch], memory: PlanMemory) -> None:
+        self._memory, device = memory, memory.pool.device
+        shared = [self._arguments(launch) for launch in launches]
+        groups = [launch.group or device.style.group for launch in launches]
+        sources = [
+            each.source + _entry(slots, group, each.shared_bytes, each.checks)
+            for each, (_, slots), group in zip(launches, shared, groups, strict=True)
+        ]
+        built = device.toolchain.kernels(sources)
+
+        table: list[int] = []
+        # For each launch: where its row starts, and the arguments of `enqueue_nd_range_kernel`.
+        self.rows: list[int] = []
+        self.enqueues: list[tuple[Any, ...] | None] = []
+        self._kernels: list[tuple[cl.Kernel, int, list[View]]] = []
+        for launch, (views, _), group, (program, name) in zip(
+            launches, shared, groups, built, strict=True
+        ):
+            self.rows.append(len(table))
+            if not launch.items:
+                self.enqueues.append(None)
+                continue
+            kernel = cl.Kernel(program, name)
+            self._kernels.append((kernel, len(table), views))
+            size = parts(launch.items, group) * group
+            self.enqueues.append((device.queue, kernel, (size,), (group,)))
+            table += [*map(memory.offset, launch.operands), *launch.sizes]
+        self._table = device.holding(np.array(table, np.int64), "This step's sizes")
+        self.failed = device.holding(np.array([NO_FAILURE], np.int32), "This step's state")
+
+    def set_arguments(self) -> None:
+        for kernel, row, views in self._kernels:
+            buffers = (self._memory.block(view).buffer for view in views)
+            fixed: list[Any] = [self._table.buffer, np.int32(row), self.failed.buffer]
+            for position, argument in enumerate([*fixed, *buffers]):
+                kernel.set_arg(position, argument)
+
+    def _arguments(self, launch: Launch) -> tuple[list[View], tuple[int, ...]]:
+        """A view into each buffer that is an argument, and for each operand which of them."""
+        if len(launch.operands) <= _MOST_OWN_ARGUMENTS:
+            return list(launch.operands), tuple(range(len(launch.operands)))
+        blocks = [self._memory.block(view) for view in launch.operands]
+        views = dict(zip(blocks, launch.operands, strict=True))
+        return list(views.values()), tuple(map(list(views).index, blocks))
+
+
+@functools.cache
+def _entry(slots: tuple[int, ...], group: int, shared_bytes: int, checks: bool) -> str:
+    operands = (f"(__global void *)(buffer{slot} + row[{k}])" for k, slot in enumerate(slots))
+    source = kernel_file("entry.cl")
+    for marker, text in {
+        "BUFFERS": ", ".join(f"__global char *buffer{slot}" for slot in range(max(slots) + 1)),
+        "ARGUMENTS": ", ".join([f"row + {len(slots)}", *operands]),
+        "GROUP": group,
+        "SHARED_BYTES": shared_bytes,
+        "CHECKS": int(checks),
+    }.items():
+        source = source.replace(marker, str(text))
+    return source

@@ -1,0 +1,75 @@
+"""Matrix products through CLBlast, where that is installed and the tuning run found it faster."""
+
+import ctypes
+import ctypes.util
+import functools
+from collections.abc import Sequence
+from ctypes import byref, c_float, c_size_t, c_void_p
+from typing import Any
+
+from kelpdist.backends.opencl.memory import PlanMemory, Pool
+from kelpdist.compiler.plan import Call, View
+from kelpdist.errors import DeviceError
+from kelpdist.graph.dtypes import FLOAT32
+
+_ROW_MAJOR, _AS_STORED = 101, 111
+# The tuning run says nothing of products with a side shorter than this.
+_SMALLEST_SIDE = 64
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    name = ctypes.util.find_library("clblast")
+    try:
+        found = ctypes.CDLL(name) if name else None
+    except OSError:
+        return None
+    return found if hasattr(found, "CLBlastSgemmWithTempBuffer") else None
+
+
+def suits(step: Call) -> bool:
+    if step.node.primitive.name != "matmul" or step.node.dtype != FLOAT32:
+        return False
+    return all(len(view.shape) == 2 and min(view.shape) >= _SMALLEST_SIDE for view in step.inputs)
+
+
+class LibraryProduct:
+    """One float32 product of two matrices. Its working memory is the pool's, not the library's."""
+
+    def __init__(self, step: Call, pool: Pool) -> None:
+        self._views, self._pool, device = [*step.inputs, *step.outputs], pool, pool.device
+        self._library: Any = library()
+        self._queue = c_void_p(device.queue.int_ptr)
+        a, _, c = self._views
+        (a_turned, a_pitch), (b_turned, b_pitch), (_, c_pitch) = map(_as_matrix, self._views)
+        self._pitches = a_pitch, b_pitch, c_pitch
+        self._form = [_ROW_MAJOR, _AS_STORED + a_turned, _AS_STORED + b_turned]
+        self._sides = [c_size_t(side) for side in (*c.shape, a.shape[1])]
+        # An offset other than 0 asks for the most that it can need.
+        places = (c_size_t(word) for pitch in self._pitches for word in (1, pitch))
+        nbytes = c_size_t()
+        self._call("CLBlastSGemmTempBufferSize", [*places, byref(self._queue), byref(nbytes)])
+        pool.workspace(nbytes.value)
+
+    def enqueue(self, memory: PlanMemory) -> None:
+        a, b, c = (
+            (
+                c_void_p(memory.block(view).buffer.int_ptr),
+                c_size_t(memory.offset(view) // FLOAT32.itemsize),
+                c_size_t(pitch),
+            )
+            for view, pitch in zip(self._views, self._pitches, strict=True)
+        )
+        workspace = c_void_p(self._pool.workspace().buffer.int_ptr)
+        arguments = [c_float(1), *a, *b, c_float(0), *c, byref(self._queue), None, workspace]
+        self._call("CLBlastSgemmWithTempBuffer", arguments)
+
+    def _call(self, name: str, arguments: Sequence[Any]) -> None:
+        if status := getattr(self._library, name)(*self._form, *self._sides, *arguments):
+            raise DeviceError(f"{name} failed with status {status} on {self._pool.device.info}.")
+
+
+def _as_matrix(view: View) -> tuple[bool, int]:
+    matrix = view.as_matrix()
+    assert matrix is not None
+    return matrix

@@ -1,0 +1,84 @@
+/* What every kernel may use. A kernel is `void KERNEL(Words args, operands...)`, where `args` are
+ * its sizes; entry.cl calls it. One that checks input returns whether that was bad.
+ *
+ * A GPU wants many small work-items, and a processor a few with vectorized loops. So a work-item
+ * takes up to RUN elements, and works on up to LANES at once. On a GPU both are 1. */
+#pragma OPENCL FP_CONTRACT OFF
+
+#ifdef NO_FLOAT64
+#define double this_device_has_no_float64
+#else
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+
+#define int8_t char
+#define int16_t short
+#define int32_t int
+#define int64_t long
+#define uint8_t uchar
+#define uint32_t uint
+#define uint64_t ulong
+
+typedef long word;
+typedef __global const word *Words;
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("unroll")
+
+/* Promises that the passes of the next loop do not depend on each other. */
+#if RUN > 1 && defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT
+#endif
+
+#define MULTIPLY_THEN_ADD(a, b, c) ((a) * (b) + (c))
+#if HAS_FMA
+#define MULTIPLY_ADD(a, b, c) fma(a, b, c)
+#else
+#define MULTIPLY_ADD MULTIPLY_THEN_ADD
+#endif
+
+/* A NaN on either side wins, as in numpy. */
+#define LARGER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+#define SMALLER(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define SUM(a, b) ((a) + (b))
+#define PRODUCT(a, b) ((a) * (b))
+
+#define JOINED(a, b) a##b
+#define VECTOR(type, width) JOINED(type, width)
+
+/* For numbers that are not negative. GPUs divide in software, and 32 bits several times faster. */
+INLINE word quotient(word a, word b) {
+    return a < b ? 0 : a >> 32 ? a / b : (word)((uint)a / (uint)b);
+}
+
+/* Takes the last digit off a number whose digits each have a base of their own. */
+INLINE word next_digit(word *number, word base) {
+    const word rest = quotient(*number, base), digit = *number - rest * base;
+    *number = rest;
+    return digit;
+}
+
+/* A work-item's part of `lines` lines of `width` elements. `Style.items` counts the parts. */
+typedef struct {
+    word line, end_line, first, end;
+} Share;
+
+INLINE Share my_share(word lines, word width) {
+    word item = get_global_id(0);
+    const word first = next_digit(&item, (width + RUN - 1) / RUN) * RUN;
+    const word height = RUN > 1 ? max(RUN / width, (word)1) : 1, line = item * height;
+    const Share share = {line, min(line + height, lines), first,
+                         RUN > 1 ? min(first + RUN, width) : first + 1};
+    return share;
+}
+
+#define EACH_LINE(share) for (word line = share.line; line < share.end_line; line++)
+#define EACH_COLUMN(share) INDEPENDENT for (word column = share.first; column < share.end; column++)
+#define EACH_BUNCH(share)                                                                       \
+    for (word column = share.first, lanes;                                                      \
+         lanes = LANES > 1 ? min(share.end - column, (word)LANES) : 1, column < share.end;      \
+         column += LANES)
+#define EACH_LANE INDEPENDENT for (word l = 0; l < lanes; l++)

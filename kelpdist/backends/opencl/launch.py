@@ -1,0 +1,82 @@
+"""A kernel with its arguments, and the pieces from which kernels' sources are put together."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kelpdist.backends.codegen import with_macros
+from kelpdist.backends.opencl.devices import DeviceInfo
+from kelpdist.compiler.plan import Buffer, View
+from kelpdist.graph.dtypes import DType
+
+# Memory that any step may use for itself. It is as large as the largest view of it.
+SCRATCH = Buffer(0)
+
+
+class Launch(NamedTuple):
+    """``source`` defines ``KERNEL``, as prelude.h describes. Sizes are always arguments.
+
+    A launch of no ``items`` is built and never run, so that other sizes find it built.
+    """
+
+    source: str
+    operands: Sequence[View]
+    sizes: Sequence[int]
+    items: int
+    group: int | None = None
+    shared_bytes: int = 0  # Of local memory, which is then the kernel's last argument.
+    checks: bool = False
+
+
+class Style(NamedTuple):
+    """How kernels are written for a device. prelude.h explains ``run`` and ``lanes``."""
+
+    run: int
+    lanes: int
+    group: int
+    float64: bool
+    vector_floats: int
+    # So many work-items keep the whole device busy.
+    enough_items: int
+
+    @classmethod
+    def of(cls, info: DeviceInfo) -> "Style":
+        width = min(max(info.vector_floats, 4), 16)
+        if info.kind == "CPU":
+            return cls(2048, 64, 1, info.float64, width, 4 * info.compute_units)
+        group = min(256, 2 ** (info.largest_group.bit_length() - 1))
+        return cls(1, 1, group, info.float64, width, 512 * info.compute_units)
+
+    @property
+    def in_loops(self) -> bool:
+        """Whether this is a processor, where loops take the place of work-groups."""
+        return self.run > 1
+
+    def items(self, lines: int, width: int) -> int:
+        """How many work-items ``my_share`` needs to cover so many lines."""
+        return parts(lines, max(self.run // max(width, 1), 1)) * parts(width, self.run)
+
+
+def parts(total: int, each: int) -> int:
+    return -(-total // each)
+
+
+def scratch(dtype: DType, size: int) -> View:
+    return View.dense(SCRATCH, dtype, (size,))
+
+
+def bits_type(dtype: DType) -> str:
+    """For kernels that only move elements, and so serve all types of one size."""
+    return {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}[dtype.itemsize]
+
+
+@functools.cache
+def kernel_file(name: str) -> str:
+    return (Path(__file__).with_name("kernels") / name).read_text(encoding="utf-8")
+
+
+@functools.cache
+def template(*names: str, **macros: object) -> str:
+    """The text of these files in ``kernels/``, with these macros defined around it."""
+    return with_macros("".join(map(kernel_file, names)), macros)

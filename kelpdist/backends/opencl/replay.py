@@ -1,0 +1,150 @@
+"""Loads a plan onto a device. A phase then queues its transfers and kernels, and waits once."""
+
+import functools
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+
+from kelpdist.backends.interface import Program, claim_variables
+from kelpdist.backends.opencl.binding import NO_FAILURE, BoundLaunches
+from kelpdist.backends.opencl.clblast import LibraryProduct
+from kelpdist.backends.opencl.launch import SCRATCH
+from kelpdist.backends.opencl.memory import PlanMemory, Pool
+from kelpdist.backends.opencl.products import Tuning
+from kelpdist.backends.opencl.transfers import Transfers, buckets_of
+from kelpdist.backends.opencl.work import Work, with_compact_results, work_of
+from kelpdist.compiler.plan import Call, Phase, Plan, Step, View
+from kelpdist.errors import DeviceError
+from kelpdist.graph.dtypes import INT32, Array
+from kelpdist.graph.primitive import compute
+
+# The arguments of a kernel's enqueue, or anything else that is to be done at that point.
+_Command: TypeAlias = tuple[Any, ...] | Callable[[], None]
+
+
+class Replay:
+    def __init__(self, plan: Plan, pool: Pool, tuning: Callable[[], Tuning]) -> None:
+        plan = with_compact_results(plan)
+        self._plan, self._pool, self._device = plan, pool, pool.device
+        self._work = [work_of(phase, pool, tuning) for phase in plan.phases]
+        steps = [step for phase in plan.phases for step in phase.steps]
+        pairs = list(zip(steps, itertools.chain(*self._work), strict=True))
+        launches = [(step, each) for step, work in pairs if isinstance(work, list) for each in work]
+
+        views = [*plan.results, *(view for step in steps for view in (*step.inputs, *step.outputs))]
+        views += [view for _, launch in launches for view in launch.operands]
+        self._memory = PlanMemory(pool, plan.arena_bytes, views)
+        self._bound = BoundLaunches([launch for _, launch in launches], self._memory)
+        self._checked = {
+            row: step
+            for row, (step, launch) in zip(self._bound.rows, launches, strict=True)
+            if launch.checks and launch.items
+        }
+        self._claim = claim_variables(plan, self._device)
+        self._generation: int | None = None
+
+        status = View.dense(SCRATCH, INT32, (1,))  # Only its twin on the host is used.
+        messages = [exchange.message for phase in plan.phases for exchange in phase.exchanges]
+        feeds = [feed.view for feed in plan.feeds]
+        self._transfers = Transfers(self._memory, [status, *feeds, *messages, *plan.results])
+        self._status = self._transfers.array(status)
+
+    def program(self) -> Program:
+        plan, array = self._plan, self._transfers.array
+        enqueues, phases = iter(self._bound.enqueues), []
+        incoming = [feed.view for feed in plan.feeds]
+        for phase, work in zip(plan.phases, self._work, strict=True):
+            commands: list[_Command] = [self._transfers.upload(v) for v in incoming if v.size]
+            commands += self._commands(phase, work, enqueues)
+            if phase is plan.phases[-1]:
+                results = dict.fromkeys(plan.results)
+                commands += [self._transfers.download(view) for view in results if view.size]
+            checks = any(each.checks for w in work if isinstance(w, list) for each in w)
+            phases.append(functools.partial(self._run, _in_bursts(commands), checks))
+            incoming = [exchange.message for exchange in phase.exchanges]
+        return Program(
+            feeds=[array(feed.view) for feed in plan.feeds],
+            phases=phases,
+            messages=[[array(e.message) for e in phase.exchanges] for phase in plan.phases],
+            results=[array(view) for view in plan.results],
+        )
+
+    def _commands(
+        self, phase: Phase, work: Sequence[Work], enqueues: Iterator[tuple[Any, ...] | None]
+    ) -> Iterator[_Command]:
+        after: defaultdict[int, list[_Command]] = defaultdict(list)
+        numbers = itertools.count()
+        for message in (exchange.message for exchange in phase.exchanges):
+            buckets = buckets_of(message, phase.steps)
+            for span, ready in buckets:
+                if len(buckets) > 1 and ready < len(work) - 1:
+                    after[ready].append(
+                        self._transfers.download_aside(message, span, next(numbers))
+                    )
+                else:
+                    after[len(work) - 1].append(self._transfers.download(message, span))
+        for number, (step, how) in enumerate(zip(phase.steps, work, strict=True)):
+            if isinstance(how, LibraryProduct):
+                yield functools.partial(how.enqueue, self._memory)
+            elif how is not None:
+                yield from filter(None, itertools.islice(enqueues, len(how)))
+            else:
+                yield functools.partial(self._on_host, step)
+            yield from after[number]
+
+    def _run(self, actions: Sequence[Callable[[], None]], checks: bool) -> None:
+        try:
+            if self._generation != self._pool.generation:
+                self._memory.reserve()
+                self._bound.set_arguments()
+                self._generation = self._pool.generation
+            if self._claim.lapsed:
+                self._claim.renew()
+            try:
+                for action in actions:
+                    action()
+            finally:
+                self._wait(checks)
+        except cl.Error as error:
+            raise self._device.failure("A step", error) from None
+
+    def _wait(self, checks: bool) -> None:
+        if checks:
+            queue, failed = self._device.queue, self._bound.failed.buffer
+            event = cl.enqueue_copy(queue, self._status, failed, is_blocking=False)
+            self._transfers.pending.append(event)
+        self._transfers.wait()
+        if checks and (row := int(self._status[0])) != NO_FAILURE:
+            self._bound.failed.upload(np.array([NO_FAILURE], np.int32))
+            # A kernel only says that it met bad input. Its numpy twin says what was wrong.
+            self._with_numpy(self._checked[row])
+            raise DeviceError("A kernel refused input that numpy accepts. Please report this.")
+
+    def _on_host(self, step: Step) -> None:
+        self._wait(bool(self._checked))
+        (result,), value = step.outputs, self._with_numpy(step)
+        self._memory.block(result).upload(value.copy("C"), self._memory.offset(result))
+
+    def _with_numpy(self, step: Step) -> Array:
+        assert isinstance(step, Call)
+        return compute(step.node, [self._memory.read(view) for view in step.inputs])
+
+
+def _in_bursts(commands: Sequence[_Command]) -> list[Callable[[], None]]:
+    """Neighbouring kernels are queued with no Python between them.
+
+    That is faster, and no signal's exception can come between two variables' updates.
+    """
+    actions: list[Any] = []
+    for is_kernel, run in itertools.groupby(commands, lambda each: isinstance(each, tuple)):
+        members = list(run)
+        actions += [functools.partial(_enqueue_all, members)] if is_kernel else members
+    return actions
+
+
+def _enqueue_all(kernels: Sequence[Any]) -> None:
+    deque(itertools.starmap(cl.enqueue_nd_range_kernel, kernels), maxlen=0)

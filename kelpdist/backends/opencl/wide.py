@@ -1,0 +1,55 @@
+"""Float32 models on devices without float64.
+
+Rates, step counts, sums and batch statistics are float64 in any model. There they are computed as
+pairs of floats (kernels/wide.h), which is too slow and too rough to pass for a float64 model.
+"""
+
+from collections.abc import Sequence
+
+from kelpdist.backends.codegen import c_type
+from kelpdist.backends.opencl.devices import DeviceInfo
+from kelpdist.compiler.plan import Call, Instruction, Plan
+from kelpdist.errors import DeviceError
+from kelpdist.graph.dtypes import FLOAT64
+from kelpdist.ops import Variable
+
+_IN_FULL = {
+    *("add", "subtract", "multiply", "divide", "negative", "abs", "square", "sqrt", "pow"),
+    *("maximum", "minimum", "floor", "ceil", "float_mod", "uniform_at"),
+}
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+_CALLS = {"reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "gather", "pick"}
+
+
+def expression(instruction: Instruction, names: Sequence[str], types: Sequence[str]) -> str:
+    """The text of an instruction whose result or some of whose operands are ``wide``."""
+    name, text = instruction.primitive.name, instruction.primitive.expression
+    assert text is not None
+    if name in _IN_FULL:
+        return f"wide_{name}({', '.join(names)})"
+    if name in _COMPARISONS:
+        return text.format(f"wide_compare({', '.join(names)})", "0")
+    if name in ("where", "commit"):
+        return text.format(*names)
+    if name == "cast" and types[0] not in ("wide", "float"):
+        return f"wide_from_long({names[0]})"
+    if name == "cast" and instruction.dtype.kind != "f":
+        return f"({c_type(instruction.dtype)})wide_to_long({names[0]})"
+    floats = (f"{x}.x" if kind == "wide" else x for x, kind in zip(names, types, strict=True))
+    text = text.format(*floats, type="float")
+    return f"widen({text})" if instruction.dtype == FLOAT64 else text
+
+
+def refuse_float64_model(plan: Plan, info: DeviceInfo) -> None:
+    arrays = (feed for feed in plan.feeds if feed.view.dtype == FLOAT64 and feed.view.shape)
+    suspects = [feed.source for feed in arrays if feed.source is not None]
+    for step in (step for phase in plan.phases for step in phase.steps):
+        owners = [view.buffer.owner for view in step.inputs if view.dtype == FLOAT64]
+        suspects += [each for each in owners if isinstance(each, Variable) and each.trainable]
+        if owners and isinstance(step, Call) and step.node.primitive.name not in _CALLS:
+            suspects.append(step.node)
+    if suspects:
+        raise DeviceError(
+            f"{suspects[0].label} is float64, which {info} cannot compute in. Use float32, or the "
+            "device 'cpu'."
+        )

@@ -1,0 +1,60 @@
+"""Decides how each step of a plan is carried out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from kelpdist.backends.opencl import clblast, products
+from kelpdist.backends.opencl.calls import launch_call
+from kelpdist.backends.opencl.clblast import LibraryProduct
+from kelpdist.backends.opencl.launch import Launch
+from kelpdist.backends.opencl.maps import launch_map, launch_row_map
+from kelpdist.backends.opencl.memory import Pool, extent
+from kelpdist.backends.opencl.products import Tuning
+from kelpdist.compiler.arena import padded
+from kelpdist.compiler.plan import Buffer, Formula, Map, Phase, Plan, RowMap, View
+
+# `None` is a call that has no kernel, and so runs on the host.
+Work: TypeAlias = list[Launch] | LibraryProduct | None
+
+
+def work_of(phase: Phase, pool: Pool, tuning: Callable[[], Tuning]) -> list[Work]:
+    """``tuning`` may have to measure, so only products ask for it."""
+    style = pool.device.style
+    checked: list[View] = []
+    found: list[Work] = []
+    for step in phase.steps:
+        if isinstance(step, Map):
+            found.append([launch_map(step, style)])
+        elif isinstance(step, RowMap):
+            found.append([launch_row_map(step, style)])
+        elif step.node.primitive.name not in products.NAMES:
+            found.append(launches := launch_call(step, style))
+            checked += step.inputs if any(each.checks for each in launches or ()) else []
+        # CLBlast runs on after a failed check, and must leave the bad input for the host to see.
+        elif tuning().clblast and clblast.suits(step) and _is_apart(step.outputs[0], checked):
+            found.append(LibraryProduct(step, pool))
+        else:
+            found.append(products.launch_product(step, style, tuning().tile))
+    return found
+
+
+def _is_apart(view: View, others: list[View]) -> bool:
+    start, stop = view.buffer.arena_offset, view.buffer.arena_offset + view.buffer.nbytes
+    buffers = (other.buffer for other in others if other.buffer.owner is None)
+    return all(b.arena_offset + b.nbytes <= start or stop <= b.arena_offset for b in buffers)
+
+
+def with_compact_results(plan: Plan) -> Plan:
+    """A result with gaps, such as a matrix's column, is copied together before it is sent."""
+    results, copies, end = [], [], padded(plan.arena_bytes)
+    for view in plan.results:
+        nbytes = view.size * view.dtype.itemsize
+        if len(extent(view)) > nbytes:
+            dense = View.dense(Buffer(nbytes, arena_offset=end), view.dtype, view.shape)
+            copies.append(Map(Formula((view.dtype,), (), (0,)), [view], [dense]))
+            view, end = dense, end + padded(nbytes)
+        results.append(view)
+    *earlier, last = plan.phases
+    phases = [*earlier, replace(last, steps=[*last.steps, *copies])]
+    return replace(plan, phases=phases, results=results, arena_bytes=end)
