@@ -17,6 +17,8 @@ EXAMPLES = {
     "batch_samplers.py": ([], r"test accuracy ([\d.]+)", lambda *scores: min(scores[:5]) > 0.85),
     "branching.py": ([], r"test accuracy ([\d.]+)", lambda score: score > 0.85),
     "cnn.py": (["--epochs", "1", "--width", "4"], r"accuracy ([\d.]+)", lambda score: score > 0.75),
+    # Its whole course, through the kelpdist command, is in cli/test_container_codes.py.
+    "container_codes.py": (["render", "p", "--count", "3"], r"rendered (\d+)", lambda n: n == 3),
     "conv1d_signal.py": (
         ["--epochs", "2"],
         r"squared error ([\d.]+)",

@@ -50,7 +50,7 @@ class Job(NamedTuple):
             "--val-data": "none" if options.val_data is None else "given",
         }
         names = "ignore task val-split image-size augment hidden batch-size patience keep"
-        for name in [*names.split(), "optimizer", "lr", "seed"]:
+        for name in [*names.split(), "optimizer", "lr", "seed", "transport"]:
             settings[f"--{name}"] = getattr(options, name.replace("-", "_"))
         return {name: _in_words(value) for name, value in settings.items()}
 

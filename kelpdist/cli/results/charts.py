@@ -21,6 +21,7 @@ _MOST_PANELS, _MOST_CLASSES, _MOST_POINTS, _LONGEST_LABEL = 6, 40, 5000, 20
 _STYLE: Any = {
     "text.parse_math": False,
     "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -52,8 +53,12 @@ def save_curves(path: Path, lines: Sequence[Mapping[str, Any]], kept_epoch: int 
             low, high = axes.dataLim.intervaly
             if name == "loss" and high > 20 * low > 0:
                 axes.set_yscale("log")
+                axes.yaxis.set_major_formatter("{x:g}")  # The usual labels are mathematics.
+                axes.yaxis.set_minor_formatter("")
             axes.set(xlabel="epoch", ylabel=name)
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+            axes.xaxis.set_major_locator(
+                MaxNLocator(6, steps=[1, 2, 5], integer=True, min_n_ticks=1)
+            )
         panels[0].legend(frameon=False)
 
 

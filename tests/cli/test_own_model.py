@@ -1,0 +1,80 @@
+"""``--model file.py:function``, and ``kelpdist verify``."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support import jobs
+
+JOB = "--data insects.csv --target kind --model"
+SOURCE = """
+import kelpdist as kd
+from kelpdist.layers import Dense, Dropout
+
+def build(shape, outputs):
+    return kd.Sequential([Dense(5, "tanh", name="code"), Dropout(0.1), Dense(outputs)])
+
+def by_rank_count(shape, outputs):
+    return kd.Sequential([Dense(outputs), lambda x: x / kd.size()])
+
+def compiled(shape, outputs):
+    model = build(shape, outputs)
+    model.compile("sgd", "mse")
+    return model
+
+too_wide = lambda shape, outputs: kd.Sequential([Dense(outputs + 1)])
+softmax = lambda shape, outputs: kd.Sequential([Dense(outputs, "softmax")])
+nothing = lambda shape, outputs: None
+no_arguments = lambda: None
+"""
+
+
+@pytest.fixture(autouse=True)
+def source(cli):
+    Path("mine.py").write_text(SOURCE)
+
+
+def test_it_resumes_until_what_it_computes_changes_and_predicts_without_its_file(cli):
+    cli(f"train {JOB} mine.py:build --out run --epochs 1")
+    Path("mine.py").write_text(f"# A remark.\n{SOURCE}")
+    assert "Resuming" in cli("train --config run/config.toml --out run --epochs 2").err
+    for old, new in ("tanh", "relu"), ("0.1", "0.2"):
+        Path("mine.py").write_text(SOURCE.replace(old, new))
+        assert "--model was your own" in cli(f"train {JOB} mine.py --out run", check=False).err
+    Path("mine.py").unlink()
+    codes = cli("encode run --data insects.csv").rows
+    assert len(codes) == 150 and len(codes[0]) == 5
+    assert all(abs(float(value)) <= 1 for row in codes for value in row.values())
+
+
+def test_encode_needs_a_layer_named_code(cli):
+    cli(f"train {JOB} mine.py:by_rank_count --out run --epochs 1")
+    assert "no layer named 'code'" in cli("encode run --data insects.csv", check=False).err
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("other.py:build", "There is no file other.py"),
+        ("mine.py:biuld", "Did you mean 'build'?"),
+        ("mine.py:too_wide", "(None, 3), but that of mine.py:too_wide has (None, 4)"),
+        ("mine.py:softmax", "ends in a softmax"),
+        ("mine.py:compiled", "Remove the call of compile"),
+        ("mine.py:nothing", "returned None"),
+        ("mine.py:no_arguments", "must take two arguments"),
+        ("mine.py --hidden 3", "--hidden sizes the built-in models"),
+    ],
+)
+def test_a_model_that_does_not_fit(model, message, cli):
+    assert message in cli(f"train {JOB} {model}", check=False).err and not Path("runs").exists()
+
+
+@pytest.mark.skipif(jobs.launcher() is None, reason="there is no mpirun")
+@pytest.mark.parametrize(("function", "is_same"), [("build", True), ("by_rank_count", False)])
+def test_verify_tells_the_same_from_different(function, is_same, cli):
+    done = cli(f"verify -n 3 --steps 6 {JOB} mine.py:{function} --out run", check=is_same)
+    differences = [float(x) for x in re.findall(r"loss: (\S+) of", done.out)]
+    assert len(differences) == 2 and all((x < 1e-5) == is_same for x in differences)
+    assert ("DIFFERENT" not in done.out) == is_same
+    assert "3 ranks" in done.out and "speed-up: " in done.out and not Path("run").exists()
