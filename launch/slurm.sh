@@ -6,7 +6,7 @@
 #SBATCH --requeue
 #SBATCH --open-mode append
 # SIGUSR1 comes to this script (B:) two minutes before the time limit. It comes on pre-emption too
-# where the cluster has PreemptParameters=send_user_signal.
+# where slurm.conf has send_user_signal among its pre-emption parameters.
 #SBATCH --signal B:USR1@120
 set -uo pipefail
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -72,10 +73,10 @@ def _report(mine: Sequence[Finding]) -> list[Finding]:
 
 def _print_fix(finding: Finding) -> None:
     label = {Level.WARNING: "  warning:", Level.FAULT: "  FAULT:"}.get(Level(finding.level), "")
-    lines = textwrap.wrap(
-        finding.fix, _WIDTH - _INDENT, break_long_words=False, break_on_hyphens=False
-    )
-    console.print(label.ljust(_INDENT) + f"\n{'':{_INDENT}}".join(lines))
+    # A command stays on one line, to be copied.
+    fix = re.sub("`.*?`", lambda command: command[0].replace(" ", "\0"), finding.fix)
+    lines = textwrap.wrap(fix, _WIDTH - _INDENT, break_long_words=False, break_on_hyphens=False)
+    console.print(label.ljust(_INDENT) + f"\n{'':{_INDENT}}".join(lines).replace("\0", " "))
 
 
 def _count(findings: Sequence[Finding], level: Level) -> int:

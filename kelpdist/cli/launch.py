@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kelpdist import comm, console
 from kelpdist.cli import parsing
+from kelpdist.cli.job import config
 from kelpdist.cli.parsing import UsageError
 from kelpdist.errors import RankError
 from kelpdist.launcher import hosts, reach
@@ -128,7 +129,9 @@ def _program(name: str) -> str:
 def _refuse_to_start_over(command: Sequence[str]) -> None:
     words = [os.path.basename(word) for word in command]
     trains = {("-m", "kelpdist.train"), ("kelpdist", "train")} & set(itertools.pairwise(words))
-    if trains and not any(word.partition("=")[0] == "--out" for word in command):
+    parts = [part for word in command for part in word.split("=", 1)]
+    files = [Path(value) for flag, value in itertools.pairwise(parts) if flag == "--config"]
+    if trains and "--out" not in parts and not (files and "out" in config.read(files[-1])):
         raise UsageError(
             "With --max-restarts, give the train command --out DIR. Without it, each restart "
             "would start over in a new folder."

@@ -6,7 +6,6 @@ import marshal
 import math
 import sys
 import traceback
-from collections import ChainMap
 from contextlib import suppress
 from pathlib import Path
 from types import CodeType
@@ -39,7 +38,7 @@ def store(value: Any, path: Path) -> None:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         # cloudpickle may drop the name of a function's file, which tracebacks and errors show.
-        dispatch_table = ChainMap({CodeType: _whole_code}, cloudpickle.Pickler.dispatch_table)
+        dispatch_table = cloudpickle.Pickler.dispatch_table.new_child({CodeType: _whole_code})
 
     with files.replacing(path) as temporary, temporary.open("wb") as file:
         Pickler(file).dump(value)

@@ -1,0 +1,95 @@
+"""What ``kelpdist launch`` would run, and what it refuses before it starts anything."""
+
+import shlex
+import sys
+
+import pytest
+
+from kelpdist.cli import main
+
+MPICH, OPEN_MPI = "HYDRA build details: Version: 4.3", "mpirun (Open MPI) 5.0.1"
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hosts").write_text("a:2\nb slots=1\n")
+    for name in ("SLURM_JOB_ID", "SLURM_NTASKS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def program(folder, name, body):
+    (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+    (folder / name).chmod(0o700)
+    return str(folder / name)
+
+
+def launch(tmp_path, version, *arguments):
+    mpirun = program(tmp_path, "mpirun", f"[ $1 = --version ] && echo '{version}' || touch started")
+    return main(["launch", "--mpirun", mpirun, *arguments])
+
+
+def test_each_mpi_gets_its_own_flags(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("KELPDIST_TIMEOUT", "5")
+    arguments = ["--hostfile", "hosts", "--dry-run", "--", sys.executable, "my job.py", "-n", "9"]
+    command = [sys.executable, "my job.py", "-n", "9"]
+    assert launch(tmp_path, MPICH, *arguments) == 0
+    assert shlex.split(capsys.readouterr().out)[1:] == ["-hosts", "a:2,b:1", "-n", "3", *command]
+    assert launch(tmp_path, OPEN_MPI, *arguments) == 0
+    line = capsys.readouterr().out
+    assert shlex.split(line)[-6:] == ["--host", "a:2,b:1", *command]
+    assert "--oversubscribe --bind-to none -n 3" in line and "-x KELPDIST_TIMEOUT" in line
+    assert not (tmp_path / "started").exists()
+
+
+def test_a_slurm_job_gets_a_rank_for_each_task(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "48")
+    launch(tmp_path, MPICH, "--dry-run", "true")
+    assert " -n 48 " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-n 2", "Say what to run"),
+        ("-n 0 -- true", "at least 1"),
+        ("-- train.py", "Put python before it"),
+        ("-- no-such-program", "no program 'no-such-program' on PATH"),
+        ("--hostfile hosts --resource-info hosts -- true", "not allowed with"),
+        ("--env NOT_SET_ANYWHERE -- true", "NOT_SET_ANYWHERE=VALUE"),
+        ("--max-restarts 1 -- env python -m kelpdist.train", "--out DIR"),
+        ("--max-restarts 1 -- env bin/kelpdist train --epochs 2", "--out DIR"),
+    ],
+)
+def test_bad_usage(tmp_path, capsys, arguments, message):
+    assert launch(tmp_path, MPICH, *arguments.split()) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "started").exists()
+
+
+@pytest.mark.parametrize(("config", "status"), [('out = "run"', 0), ("epochs = 2", 2)])
+def test_the_run_folder_for_restarts_may_come_from_a_config_file(tmp_path, config, status):
+    (tmp_path / "job.toml").write_text(config)
+    command = [sys.executable, "-m", "kelpdist.train", "--config=job.toml"]
+    assert launch(tmp_path, MPICH, "--max-restarts", "1", "--dry-run", *command) == status
+
+
+def test_an_unknown_launcher(tmp_path, capsys):
+    assert launch(tmp_path, "Acme MPI 1.0", "true") == 1
+    assert "neither MPICH nor Open MPI" in capsys.readouterr().err
+
+
+def test_every_bad_host_is_named(tmp_path, capsys, monkeypatch):
+    (folder := tmp_path / "it's a $folder; really").mkdir()
+    monkeypatch.chdir(folder)
+    (tmp_path / "hosts").write_text("good\ndown1\nbare\ndown2\n")
+    body = f"""case $3 in
+        down*) echo 'No route to host' >&2; exit 255;;
+        bare) exec sh -c "$(echo "$4" | sed 's|{sys.executable}|/absent|')";;
+    esac; exec sh -c "$4" """
+    flags = ["--hostfile", "../hosts", "--ssh", program(tmp_path, "ssh", body)]
+    assert launch(tmp_path, MPICH, *flags, sys.executable) == 1
+    assert capsys.readouterr().err.splitlines()[1:-1] == [
+        "  down1, down2: unreachable (No route to host)",
+        f"  bare: has no {sys.executable}",
+    ]
+    assert not (folder / "started").exists()
