@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import report, two_hosts
 from benchmarks.contenders import CONTENDERS, Contender, allowed_cores
 from benchmarks.errors import RaceError
 from benchmarks.heat import notice, run_heat
@@ -59,8 +59,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
             parser.error(f"{name} needs a row for each of {given.ranks} ranks; raise --batch-size")
     if given.json and (given.json.is_dir() or not given.json.parent.is_dir()):
         parser.error(f"--json needs a file in a folder that exists, not {given.json}")
+    if given.link and (reason := "it takes two ranks" if given.ranks < 2 else two_hosts.obstacle()):
+        parser.error(f"cannot use --link: {reason}")
     settings = Settings(
-        given.ranks, given.scale, given.batch_size, given.rounds, given.burst, given.timeout
+        given.ranks,
+        given.scale,
+        given.batch_size,
+        given.rounds,
+        given.burst,
+        given.timeout,
+        given.link,
     )
     try:
         race(workloads, [CONTENDERS[name] for name in names], settings, given.json)
@@ -83,6 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=count, default=Settings.rounds, help="default: %(default)s")
     add("--burst", type=amount, default=Settings.burst, help="seconds a turn (%(default)s)")
     add("--timeout", type=amount, default=Settings.timeout, help="seconds an answer (%(default)s)")
+    add("--link", type=amount, metavar="MBIT", help="put the ranks on two hosts, MBIT/s apart")
     add("--json", type=Path, metavar="FILE", help="also write every measurement here")
     return parser
 

@@ -64,8 +64,9 @@ def summarize(workload: Workload, records: dict[str, Record]) -> Data:
 
 def heading(report: Data) -> str:
     settings = report["settings"]
+    link = f", as two hosts {settings['link']:g} Mbit/s apart" if settings.get("link") else ""
     return (
-        f"{report['processor']}, {report['cores']} cores. Widths × {settings['scale']:g}; "
+        f"{report['processor']}, {report['cores']} cores{link}. Widths × {settings['scale']:g}; "
         f"{settings['rounds']} rounds of {settings['burst']:g} s. Each figure is the median over "
         "the rounds, with the quartiles in brackets; above 1 × is faster.\n"
     )

@@ -17,6 +17,7 @@ from benchmarks.channel import Channel, Message
 from benchmarks.contenders import Contender, mpirun
 from benchmarks.errors import RaceError
 from benchmarks.frameworks import Seat
+from benchmarks.two_hosts import INTERFACE, TwoHosts
 
 _ROOT = Path(__file__).parents[1]
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -31,6 +32,7 @@ class Settings:
     rounds: int = 15
     burst: float = 0.3
     timeout: float = 300.0
+    link: float | None = None  # With this, the ranks are on two hosts, so many Mbit/s apart.
 
 
 class Team:
@@ -40,6 +42,7 @@ class Team:
         self._workload, self._settings = workload, settings
         self._children: list[subprocess.Popen[bytes]] = []
         self._workers: dict[int, Channel] = {}  # By process id.
+        self.hosts: TwoHosts | None = None
 
     def __enter__(self) -> "Team":
         with ExitStack() as stack:
@@ -48,6 +51,8 @@ class Team:
             self._listener = stack.enter_context(socket.socket(socket.AF_UNIX))
             self._listener.bind(os.path.join(self._folder, "socket"))
             self._listener.listen(self.size)
+            if self._settings.link and self.contender.layout in ("mpirun", "ranks"):
+                self.hosts = stack.enter_context(TwoHosts(self._settings.link))
             stack.callback(self._kill)
             self._start()
             self._cleanup = stack.pop_all()
@@ -80,9 +85,11 @@ class Team:
 
     def _start(self) -> None:
         launched = self.contender.layout == "mpirun"
-        launcher = mpirun(self.size) if launched else []
+        interface = INTERFACE if self.hosts else None
         for rank in range(1 if launched else self.size):
-            seat = Seat(self.contender.variant, rank, self.size, self.threads, self._folder)
+            seat = Seat(
+                self.contender.variant, rank, self.size, self.threads, self._folder, interface
+            )
             order = {
                 "module": self.contender.module,
                 "workload": self._workload,
@@ -93,7 +100,7 @@ class Team:
             worker = ["-m", "benchmarks.worker", self._listener.getsockname(), json.dumps(order)]
             with self._log.open("ab") as log:
                 child = subprocess.Popen(
-                    [*launcher, sys.executable, *worker],
+                    [*self._prefix(rank), sys.executable, *worker],
                     cwd=_ROOT,
                     env=self._environment(),
                     stdin=subprocess.DEVNULL,
@@ -102,6 +109,18 @@ class Team:
                     start_new_session=True,
                 )
             self._children.append(child)
+
+    def _prefix(self, rank: int) -> list[str]:
+        """What puts a process in its place. Of two hosts, the first has the lower ranks."""
+        if self.hosts is None:
+            return mpirun(self.size) if self.contender.layout == "mpirun" else []
+        places = [2 * each // self.size for each in range(self.size)]
+        if self.contender.layout == "ranks":
+            return self.hosts.on(places[rank])
+        hostfile = Path(self._folder, "hostfile")
+        hostfile.write_text("".join(f"{self.hosts.names[place]}\n" for place in places))
+        flags = ["--hostfile", str(hostfile), "--ssh", str(self.hosts.ssh), "--"]
+        return [*self.hosts.on(0), sys.executable, "-m", "kelpdist", "launch", *flags]
 
     def _environment(self) -> dict[str, str]:
         return {

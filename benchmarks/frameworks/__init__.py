@@ -17,6 +17,7 @@ class Seat:
     ranks: int
     threads: int
     folder: str  # Private to the contender.
+    interface: str | None = None  # The way to the other ranks, if some are on another host.
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,8 @@ def _distributed_step(
     model: nn.Module, optimizer: torch.optim.Optimizer, workload: Workload, seat: Seat
 ) -> Step:
     """It returns this rank's part of the loss, which spares DDP a second allreduce."""
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ["GLOO_SOCKET_IFNAME"] = seat.interface or loopback
     store = Path(seat.folder, "store").as_uri()
     distributed.init_process_group("gloo", store, rank=seat.rank, world_size=seat.ranks)
     atexit.register(distributed.destroy_process_group)
