@@ -15,6 +15,7 @@ from kelpdist.graph.primitive import PRIMITIVES
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.layers import phase
+from kelpdist.ops.partitioned import GivenRows, PartitionedVariable
 from kelpdist.ops.sources import batch_axis_of, placeholder_p
 
 
@@ -53,7 +54,7 @@ class GraphWriter(Encoder):
         elif isinstance(node, ops.Variable):
             name = node.name if node.name not in self.arrays else f"{node.name}:{len(self.arrays)}"
             self.arrays[name] = node.numpy()
-            state = {"trainable": node.trainable, "frozen": node.frozen}
+            state = {"trainable": node.trainable, "frozen": node.frozen} | node.attrs
             return {"op": "variable", "name": node.name, "array": name, **state}
         return {
             "op": primitive.name,
@@ -78,7 +79,11 @@ class GraphReader(Decoder):
             return ops.convert_to_tensor(phase.current())
         if entry["op"] == "variable":
             value = self.arrays[entry["array"]]
-            variable = ops.Variable(value, entry["trainable"], name=entry["name"])
+            variable = (
+                PartitionedVariable(GivenRows(value), entry["trainable"], name=entry["name"])
+                if entry.get("partitioned")
+                else ops.Variable(value, entry["trainable"], name=entry["name"])
+            )
             variable.frozen = entry.get("frozen", False)
             return variable
         if entry["op"] not in PRIMITIVES:

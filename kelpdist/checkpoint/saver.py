@@ -12,7 +12,7 @@ from kelpdist.errors import ArgumentError, CheckpointError
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable
-from kelpdist.runtime import lockstep, replicas
+from kelpdist.runtime import lockstep, partitions
 from kelpdist.runtime.session import Session
 
 
@@ -55,6 +55,7 @@ class Saver:
         """Write ``save_path[-global_step].safetensors``, and return its name without the ending.
 
         Rank 0 alone writes, and waits for no other rank: call this on all ranks, or on that one.
+        Only if a table is partitioned must all ranks call it.
         """
         _check_session(sess)
         text = os.fspath(save_path).removesuffix(folder.SUFFIX)
@@ -66,10 +67,12 @@ class Saver:
             global_step = sess.run(global_step)
         if global_step is not None:
             text += f"-{int(global_step)}"
-        if sess._comm.rank == 0:
-            state = {name: each.state_dict() for name, each in self._state.items()}
-            taken = snapshot.take(sess.graph, self._variables(sess.graph), state)
-            folder.add(folder.file_of(text), taken, series, self._keep)
+        variables = self._variables(sess.graph)
+        with partitions.collected(variables.values()):
+            if sess._comm.rank == 0:
+                state = {name: each.state_dict() for name, each in self._state.items()}
+                taken = snapshot.take(sess.graph, variables, state)
+                folder.add(folder.file_of(text), taken, series, self._keep)
         return text
 
     def restore(self, sess: Session, save_path: PathLike) -> None:
@@ -88,17 +91,9 @@ class Saver:
             return stored
 
         with lockstep.call(sess._comm, "Saver.restore") as ranks:
-            stored = snapshot.on_rank_zero(ranks, read)
-            for name, variable in variables.items():
-                if stored is not None:
-                    variable.set_value(stored.arrays[name])
-                variable.replica_id = 0
-            replicas.align_after_reset(ranks, list(variables.values()))
-            if stored is not None:
-                others = {n: x for n, x in stored.arrays.items() if n.startswith("state:")}
-                stored = Archive(others, stored.details)
-            stored = snapshot.from_rank_zero(ranks, stored)
-        assert stored is not None
+            stored = snapshot.outline(ranks, snapshot.on_rank_zero(ranks, read))
+            assert stored is not None
+            snapshot.assign(ranks, stored, list(variables.items()))
         snapshot.restore_random_counters(sess.graph, stored)
         for name, each in self._state.items():
             each.load_state_dict(snapshot.state_of(stored)[name])

@@ -17,7 +17,7 @@ from kelpdist.comm.communicator import Communicator
 from kelpdist.errors import CheckpointError
 from kelpdist.graph.graph import Graph
 from kelpdist.ops import Variable
-from kelpdist.runtime import lockstep
+from kelpdist.runtime import lockstep, replicas
 from kelpdist.runtime.failures import together
 
 T = TypeVar("T")
@@ -74,7 +74,23 @@ def read_for_all(path: PathLike) -> Archive:
     return stored
 
 
-def from_rank_zero(ranks: Communicator, snapshot: Archive | None) -> Archive | None:
+def outline(ranks: Communicator, snapshot: Archive | None) -> Archive | None:
+    """Rank 0's, but the others get only the variables' shapes. ``assign`` sends their values."""
+    return from_rank_zero(ranks, snapshot, only="state:")
+
+
+def assign(ranks: Communicator, snapshot: Archive, pairs: Sequence[tuple[str, Variable]]) -> None:
+    """Each variable takes rank 0's array of that name; a partitioned one, only its own rows."""
+    for name, variable in pairs:
+        if ranks.rank == 0:
+            variable.set_value(snapshot.arrays[name])
+        variable.replica_id = 0
+    if ranks.size > 1:
+        replicas.align_after_reset(ranks, [variable for _, variable in pairs])
+
+
+def from_rank_zero(ranks: Communicator, snapshot: Archive | None, only: str = "") -> Archive | None:
+    """Arrays whose names do not start with ``only`` arrive as zeros that take no memory."""
     described = None
     if snapshot is not None:
         layout = [[name, x.dtype.name, x.shape] for name, x in snapshot.arrays.items()]
@@ -83,7 +99,10 @@ def from_rank_zero(ranks: Communicator, snapshot: Archive | None) -> Archive | N
         return None
     layout, details = described
     if snapshot is None:
-        snapshot = Archive({name: np.empty(shape, dtype) for name, dtype, shape in layout}, details)
-    for array in snapshot.arrays.values():
-        ranks.broadcast(array)
+        zeros = {name: np.broadcast_to(np.zeros((), t), shape) for name, t, shape in layout}
+        sent = {name: np.empty(shape, t) for name, t, shape in layout if name.startswith(only)}
+        snapshot = Archive(zeros | sent, details)
+    for name, array in snapshot.arrays.items():
+        if name.startswith(only):
+            ranks.broadcast(array)
     return snapshot

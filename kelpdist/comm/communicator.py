@@ -36,6 +36,7 @@ class Communicator:
     """All ranks must make the same calls in the same order. Arrays are dense, changed in place."""
 
     rank = 0
+    local_rank = 0  # Among the ranks on this machine.
     size = 1
     # False for a communicator of the user's that leaves some of the job's processes out.
     is_whole_job = True
@@ -51,6 +52,8 @@ class Communicator:
         self.doing: Callable[[], str] | None = None
         # Why this rank would like to stop, and why any rank did at the latest step; or 0.
         self.stop_wish = self.agreed_stop = 0
+        # The same for saving, where that needs all ranks.
+        self.save_wish = self.agreed_save = False
 
     def all_sum(self, message: Array) -> None:
         """Leave the same bits on every rank: the sum of all ranks' vectors."""
@@ -65,7 +68,11 @@ class Communicator:
         self, sent: Array, sent_counts: Sequence[int], received: Array, counts: Sequence[int]
     ) -> None:
         """Both vectors hold a piece for each rank, end to end, of these numbers of elements."""
-        received[...] = sent
+        self.trade(pieces(sent, sent_counts), pieces(received, counts))
+
+    def trade(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
+        """Send ``outgoing[r]`` to rank r, and fill ``incoming[r]`` with what that sends here."""
+        incoming[0][...] = outgoing[0]
 
     def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         """Every rank's header, end to end, or ``TimeoutError``.

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kelpdist.comm import launcher
-from kelpdist.comm.communicator import Communicator, pieces
+from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.lateness import Note, Watch
 from kelpdist.errors import ArgumentError, RankError
@@ -96,6 +96,7 @@ class MPICommunicator(Communicator):
             self.rank, self.size = ranks.rank, ranks.size
             self._watch = Watch(_Post(mpi, ranks.Dup()), self.rank, self.size)
             machine = self._data.Split_type(mpi.COMM_TYPE_SHARED)
+            self.local_rank = machine.rank
             self.neighbours_cores = machine.allgather(allowed_cores())
             machine.Free()
         self.is_whole_job = self.size == mpi.COMM_WORLD.size
@@ -120,25 +121,18 @@ class MPICommunicator(Communicator):
 
     def broadcast(self, array: Array, root: int = 0) -> None:
         self.meter.bytes_sent += array.nbytes * (self.rank == root)
-        for part in _chunks(array.reshape(-1).view(np.uint8)):
+        for part in _chunks(_bytes(array)):
             self._wait([self._data.Ibcast(part, root)])
 
-    def all_to_all(
-        self, sent: Array, sent_counts: Sequence[int], received: Array, counts: Sequence[int]
-    ) -> None:
+    def trade(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
         """As single messages, which unlike MPI's own collective have no limit on offsets."""
-        outgoing, incoming = pieces(sent, sent_counts), pieces(received, counts)
         incoming[self.rank][...] = outgoing[self.rank]
         requests = []
         for distance in range(1, self.size):
             source, target = (self.rank - distance) % self.size, (self.rank + distance) % self.size
             self.meter.bytes_sent += outgoing[target].nbytes
-            requests += [
-                self._data.Irecv(x, source) for x in _chunks(incoming[source].view(np.uint8))
-            ]
-            requests += [
-                self._data.Isend(x, target) for x in _chunks(outgoing[target].view(np.uint8))
-            ]
+            requests += [self._data.Irecv(x, source) for x in _chunks(_bytes(incoming[source]))]
+            requests += [self._data.Isend(x, target) for x in _chunks(_bytes(outgoing[target]))]
         self._wait(requests)
 
     def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
@@ -182,6 +176,10 @@ class MPICommunicator(Communicator):
             time.sleep(min(waited / 200, _LONGEST_NAP_SECONDS))
         self._unfinished = None
         self.meter.add(activity, start, time.monotonic())
+
+
+def _bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
 
 
 def _chunks(vector: Array) -> list[Array]:

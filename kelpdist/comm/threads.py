@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from kelpdist import comm
-from kelpdist.comm.communicator import Communicator, pieces
+from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph
 
@@ -21,6 +21,7 @@ class ThreadCommunicator(Communicator):
     def __init__(self, rank: int, barrier: threading.Barrier, table: list[Any]) -> None:
         super().__init__()
         self.rank, self.size = rank, barrier.parties
+        self.local_rank = rank
         self._barrier, self._table = barrier, table
 
     def _everyones(self, value: T) -> list[T]:
@@ -43,12 +44,10 @@ class ThreadCommunicator(Communicator):
         self.meter.bytes_sent += array.nbytes * (self.rank == 0)
         array[...] = self._everyones(array.copy())[0]
 
-    def all_to_all(
-        self, sent: Array, sent_counts: Sequence[int], received: Array, counts: Sequence[int]
-    ) -> None:
-        self.meter.bytes_sent += (sum(sent_counts) - sent_counts[self.rank]) * sent.itemsize
-        everyones = self._everyones(pieces(sent.copy(), sent_counts))
-        for piece, theirs in zip(pieces(received, counts), everyones, strict=True):
+    def trade(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
+        self.meter.bytes_sent += sum(x.nbytes for x in outgoing) - outgoing[self.rank].nbytes
+        everyones = self._everyones([piece.copy() for piece in outgoing])
+        for piece, theirs in zip(incoming, everyones, strict=True):
             assert piece.shape == theirs[self.rank].shape
             piece[...] = theirs[self.rank]
 

@@ -8,11 +8,20 @@ import math
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from kelpdist.compiler.bind import input_p
+from kelpdist.compiler.bind import Computation, input_p
+from kelpdist.compiler.tables import (
+    behind_partitioned,
+    dealt,
+    is_lookup,
+    is_scatter,
+    is_sum,
+    rows_are_cheaper,
+)
 from kelpdist.graph.layout import Sharding, Split, share_of
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, topological
 from kelpdist.ops.arithmetic import add_n_p
+from kelpdist.ops.partitioned import PartitionedVariable
 
 
 class Unsplit(enum.Enum):
@@ -33,22 +42,49 @@ class Layouts:
     unsplittable: dict[Tensor, None] = field(default_factory=dict)
     # The partial sums that only one node reads, which may therefore take them unreduced.
     private: set[Tensor] = field(default_factory=set)
+    # The look-ups whose rows come from the ranks that own them.
+    served: set[Tensor] = field(default_factory=set)
+    # The sums of scatters that are added up as ids and rows, and those scatters.
+    by_rows: dict[Tensor, list[Tensor]] = field(default_factory=dict)
 
     def is_private_partial(self, node: Tensor) -> bool:
         return self.of[node] is PARTIAL and node in self.private
 
 
-def decide_layouts(outputs: list[Tensor], rank: int, size: int) -> Layouts:
+def decide_layouts(computation: Computation, rank: int, size: int) -> Layouts:
+    outputs = computation.outputs
+    for_owners = behind_partitioned(computation.updates) if size > 1 else set()
+    scatters: dict[Tensor, list[Tensor]] = {}
     order = topological(outputs)
     consumers = consumers_of(order)
     layouts = Layouts(private={n for n in order if len(consumers[n]) == 1}.difference(outputs))
     for node in order:
+        if is_scatter(node):
+            scatters[node] = [node]
+        elif is_sum(node):
+            if all(x in scatters for x in node.inputs):
+                scatters[node] = [each for x in node.inputs for each in scatters[x]]
+            if node not in for_owners and _sums_whole_tables(node, scatters, layouts):
+                _send_whole_tables(node, layouts)
+
         if node.primitive is input_p:
             layouts.of[node] = _of_input(node, rank, size)
+        elif isinstance(node, PartitionedVariable) and size > 1:
+            layouts.of[node] = dealt(node, rank, size)
+        elif is_lookup(node) and layouts.of[node.inputs[0]] == dealt(node.inputs[0], rank, size):
+            layouts.of[node] = _of_served(node, layouts)
         elif any(isinstance(layouts.of[operand], Split) for operand in node.inputs):
             layouts.of[node] = _with_split_operand(node, layouts)
         else:
             layouts.of[node] = PARTIAL if _can_stay_partial(node, layouts) else WHOLE
+
+        if node in scatters:
+            if isinstance(layout := layouts.of[node], Split) and not layout.dealt:
+                del scatters[node]  # Its columns are the batch, so nothing has to travel.
+            elif node in for_owners:
+                layouts.by_rows[node], layouts.of[node] = scatters[node], dealt(node, rank, size)
+            elif rows_are_cheaper(scatters[node], layouts.shardings):
+                layouts.by_rows[node], layouts.of[node] = scatters[node], WHOLE
 
     # Putting a reduction off pays only if partial sums are added up or shrink on the way.
     # Otherwise it would cut an optimizer's single pass over memory in two.
@@ -60,6 +96,29 @@ def decide_layouts(outputs: list[Tensor], rank: int, size: int) -> Layouts:
             if not saves and not passed_on:
                 layouts.of[node] = WHOLE
     return layouts
+
+
+def _sums_whole_tables(
+    node: Tensor, scatters: dict[Tensor, list[Tensor]], layouts: Layouts
+) -> bool:
+    """As with tied weights, where the rows can join a table that travels anyway."""
+    if node in scatters:
+        return not rows_are_cheaper(scatters[node], layouts.shardings)
+    return any(layouts.of[x] is PARTIAL for x in node.inputs)
+
+
+def _send_whole_tables(node: Tensor, layouts: Layouts) -> None:
+    for x in node.inputs:
+        if is_scatter(x) and x in layouts.private and x in layouts.by_rows:
+            del layouts.by_rows[x]
+            layouts.of[x] = PARTIAL if x in layouts.shardings else WHOLE
+
+
+def _of_served(node: Tensor, layouts: Layouts) -> Layout:
+    layouts.served.add(node)
+    split = layouts.of[node.inputs[1]]
+    # The axes of the ids come first in the result.
+    return split if isinstance(split, Split) else WHOLE
 
 
 def _of_input(node: Tensor, rank: int, size: int) -> Layout:

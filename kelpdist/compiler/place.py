@@ -3,19 +3,24 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from typing import TypeAlias
 
 from kelpdist import ops
 from kelpdist.compiler.bind import Computation, input_p
 from kelpdist.compiler.layouts import PARTIAL, WHOLE, Layout, Layouts, decide_layouts
+from kelpdist.compiler.rowwise import keep_to_rows
+from kelpdist.compiler.tables import dealt
+from kelpdist.compiler.traffic import Term, Traffic
 from kelpdist.graph.layout import RESULT, Sharding, Split, share_of
 from kelpdist.graph.primitive import derived_from, rebuilt
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.arithmetic import add_n_p
 from kelpdist.ops.collectives import all_gather_p, all_sum_p
+from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reshaping import reshape_p
+from kelpdist.ops.rows import put_rows_p
 from kelpdist.ops.windows import narrow, widen
 
 # A global value in a certain layout, and how to make this rank's part of it from other such.
@@ -26,16 +31,26 @@ Recipe: TypeAlias = tuple[list[Demand], Callable[..., Tensor]]
 def place(
     computation: Computation, rank: int, size: int, alike: bool = True
 ) -> tuple[Computation, list[Tensor]]:
-    """This rank's computation, whose outputs are whole, and the ops that could not be split.
+    """This rank's computation, and the ops that could not be split.
 
+    Its outputs are whole, but for the new values of partitioned variables.
     Ranks that are not ``alike`` round differently. One of them then owns each slice of an output
     and shares it, where otherwise all would compute it.
     """
-    layouts = decide_layouts(computation.outputs, rank, size)
+    layouts = decide_layouts(computation, rank, size)
     placer = _Placer(layouts, rank, size)
-    finish = placer.whole if alike else placer.from_owners
-    placed = computation.with_outputs([finish(output) for output in computation.outputs])
-    return placed, list(layouts.unsplittable)
+    if alike:
+        return placer.finish(computation, placer.whole), list(layouts.unsplittable)
+
+    # Of a row-wise update it is the new rows that are shared, so first find out which those are.
+    trial = place(computation, rank, size)[0].updates if layouts.by_rows else {}
+    row_wise = [v for v in computation.updates if v in trial and trial[v].primitive is put_rows_p]
+    placed = placer.finish(computation, placer.from_owners, row_wise)
+    updates = dict(placed.updates)
+    for variable in row_wise:
+        with derived_from(new := updates[variable]):
+            updates[variable] = put_rows_p(*map(placer.shared, new.inputs), **new.attrs)
+    return Computation(placed.results, updates), list(layouts.unsplittable)
 
 
 class _Placer:
@@ -43,6 +58,33 @@ class _Placer:
         self.layouts, self.rank, self.size = layouts, rank, size
         self.made: dict[Demand, Tensor] = {}
         self.tickets = itertools.count()
+        self.traffic = Traffic(rank, size, self.tickets)
+        self.from_all: dict[Tensor, Tensor] = {}
+
+    def finish(
+        self,
+        computation: Computation,
+        output: Callable[[Tensor], Tensor],
+        unshared: Container[Tensor] = (),
+    ) -> Computation:
+        updates = {}
+        for variable, new in computation.updates.items():
+            if isinstance(variable, PartitionedVariable) and self.size > 1:
+                mine = dealt(variable, self.rank, self.size)
+                updates[variable.part(self.rank, self.size)] = self.make((new, mine))
+            else:
+                updates[variable] = self.whole(new) if variable in unshared else output(new)
+        placed = Computation([output(result) for result in computation.results], updates)
+        return keep_to_rows(placed) if self.layouts.by_rows else placed
+
+    def shared(self, local: Tensor) -> Tensor:
+        """Like ``from_owners``, for a value that each rank has already computed in full."""
+        if local not in self.from_all:
+            rows = local.dims[0]
+            split = Split(0, rows, share_of(rows, self.rank, self.size))
+            mine = narrow(local, 0, split.mine.start, len(split.mine))
+            self.from_all[local] = self._gather_rows(mine, split, local.dims)
+        return self.from_all[local]
 
     def whole(self, node: Tensor) -> Tensor:
         return self.make((node, WHOLE))
@@ -85,8 +127,14 @@ class _Placer:
         if node.primitive is input_p and isinstance(layout, Split):
             attrs = node.attrs | {"shape": layout.local(node.dims), "rows": layout.mine}
             return [], lambda: input_p(name=None, **attrs)
+        if isinstance(node, PartitionedVariable) and isinstance(layout, Split):
+            return [], lambda: node.part(self.rank, self.size)
         if not node.inputs:
             return [], lambda: node
+        if node in self.layouts.served:
+            return self._from_table_owners(node)
+        if node in self.layouts.by_rows:
+            return self._add_up_rows(node, self.layouts.by_rows[node])
         if sharding := self.layouts.shardings.get(node):
             return self._on_rows(node, sharding)
         if layout is WHOLE and node.primitive is add_n_p:
@@ -107,6 +155,33 @@ class _Placer:
 
         pairs = zip(node.inputs, sharding.operands, strict=True)
         return [(x, split or WHOLE) for x, split in pairs], build
+
+    def _from_table_owners(self, node: Tensor) -> Recipe:
+        needs = [(x, self.layouts.of[x]) for x in node.inputs]
+        table, ids = node.inputs
+        if not isinstance(needs[1][1], Split):
+            needs[1] = ids, WHOLE
+        total = math.prod(ids.dims) * (self.size if needs[1][1] is WHOLE else 1)
+        return needs, lambda part, mine: self.traffic.look_up(
+            part, mine, table.dims[0], total, source=(needs[1],)
+        )
+
+    def _add_up_rows(self, node: Tensor, scatters: Sequence[Tensor]) -> Recipe:
+        shardings, needs = self.layouts.shardings, list[Demand]()
+        split = [x for x in scatters if x in shardings]
+        for x in split:
+            needs += [(y, s or WHOLE) for y, s in zip(x.inputs, shardings[x].operands, strict=True)]
+        source, total = tuple(needs[1::2]), sum(math.prod(x.inputs[1].dims) for x in split)
+        needs += [(y, WHOLE) for x in scatters if x not in shardings for y in x.inputs]
+
+        def build(*operands: Tensor) -> Tensor:
+            terms = list(map(Term, operands[::2], operands[1::2]))
+            own, common = terms[: len(split)], terms[len(split) :]
+            if self.layouts.of[node] is WHOLE:
+                return self.traffic.add_up(own, common, node.dims, total)
+            return self.traffic.add_up_at_owners(own, common, node.dims, total, source)
+
+        return needs, build
 
     def _add_partials_first(self, node: Tensor) -> Recipe:
         partial = [x for x in node.inputs if self.layouts.is_private_partial(x)]
@@ -134,7 +209,9 @@ class _Placer:
 
         def take_rows(whole: Tensor) -> Tensor:
             unfolded = reshape_p(whole, shape=split.unfolded(node.dims, split.rows))
-            mine = narrow(unfolded, split.axis + 1, split.mine.start, len(split.mine))
+            mine = narrow(
+                unfolded, split.axis + 1, split.mine.start, len(split.mine), split.mine.step
+            )
             return reshape_p(mine, shape=split.local(node.dims))
 
         return [(node, WHOLE)], take_rows
@@ -145,6 +222,9 @@ class _Placer:
         each, extra = divmod(split.rows, self.size)
         mine = reshape_p(local, shape=(ahead, len(split.mine), behind))
         everyone = self._all_gather(widen(mine, 1, 0, each + bool(extra)))
+        if split.dealt:
+            in_turn = ops.merge_axes(ops.transpose(everyone, (1, 2, 0, 3)), 1, 3)
+            return reshape_p(narrow(in_turn, 1, 0, split.rows), shape=shape)
         # The first `extra` ranks hold one row more than the others.
         blocks = [everyone[:extra], everyone[extra:, :, :each]] if extra else [everyone]
         rows = [ops.merge_axes(ops.transpose(block, (1, 0, 2, 3)), 1, 3) for block in blocks]

@@ -111,7 +111,29 @@ class Call:
     outputs: Sequence[View]
 
 
-Step: TypeAlias = Map | Call
+@dataclass(frozen=True)
+class RowMap:
+    """A ``Map`` over the rows of tables that the last input lists, where -1 stands for none.
+
+    Of the other inputs and the outputs, those that are ``tables`` have these rows at their ids.
+    The rest have them in the list's order. No id comes twice.
+    """
+
+    formula: Formula
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+    tables: tuple[bool, ...]
+
+
+Step: TypeAlias = Map | Call | RowMap
+
+
+class Parcel(NamedTuple):
+    """The operands and the result of a ``trade``, all within one message."""
+
+    counts: View
+    outbox: View
+    inbox: View
 
 
 @dataclass(frozen=True)
@@ -120,12 +142,14 @@ class Exchange:
 
     A "sum" is a vector. A "gather" has a row of bytes for each rank, of which a rank fills its
     own. The last element of the vector or row is spare, for the runtime to signal a failure.
+    A "trade" is bytes that hold ``parcels``, of which only the rows in use travel.
     """
 
-    kind: Literal["sum", "gather"]
+    kind: Literal["sum", "gather", "trade"]
     message: View
     # The values in a sum, each a dense stretch of the message.
     parts: Sequence[View] = ()
+    parcels: Sequence[Parcel] = ()
 
 
 @dataclass(frozen=True)

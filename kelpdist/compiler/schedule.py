@@ -18,8 +18,10 @@ from kelpdist.compiler.plan import (
     Formula,
     Instruction,
     Map,
+    Parcel,
     Phase,
     Plan,
+    RowMap,
     Step,
     View,
 )
@@ -28,9 +30,10 @@ from kelpdist.graph.primitive import constant_p, derived_from
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, topological
-from kelpdist.ops.collectives import all_gather_p, all_sum_p
+from kelpdist.ops.collectives import all_gather_p, all_sum_p, trade_p
 from kelpdist.ops.elementwise import elementwise
 from kelpdist.ops.linalg import matmul_p
+from kelpdist.ops.rows import put_rows_p, take_rows_p
 
 # A variable's new value on its way into the variable. It fuses with the loop that computes it.
 commit_p = elementwise("commit", np.copy, "{0}", dtype=lambda x: x.dtype)
@@ -40,17 +43,28 @@ _BYTE: DType = np.dtype("uint8")
 
 def schedule(computation: Computation, rank: int) -> Plan:
     commits: dict[Tensor, Tensor] = {}
+    row_ids: dict[Tensor, Tensor] = {}
     for variable, value in computation.updates.items():
+        value, *ids = value.inputs if value.primitive is put_rows_p else [value]
         with derived_from(variable):
-            commits[commit_p(value)] = variable
-    return _Scheduler(list(computation.results), commits, rank).plan()
+            commits[commit := commit_p(value)] = variable
+        row_ids.update((commit, each) for each in ids)
+    return _Scheduler(list(computation.results), commits, row_ids, rank).plan()
 
 
 class _Scheduler:
-    def __init__(self, results: list[Tensor], commits: dict[Tensor, Tensor], rank: int) -> None:
-        self.results, self.commits, self.rank = results, commits, rank
-        self.fetched = set(results)
-        self.nodes = topological([*commits, *results])
+    def __init__(
+        self,
+        results: list[Tensor],
+        commits: dict[Tensor, Tensor],
+        row_ids: dict[Tensor, Tensor],
+        rank: int,
+    ) -> None:
+        """The commits in ``row_ids`` hold only those rows of their variables."""
+        self.results, self.commits, self.row_ids, self.rank = results, commits, row_ids, rank
+        self.fetched = {*results, *row_ids.values()}
+        self.outputs = [*commits, *results, *row_ids.values()]
+        self.nodes = topological(self.outputs)
         self.consumers = consumers_of(self.nodes)
         self.views: dict[Tensor, View] = {}
         # Where a value is wanted in the end, so that its step can write it there.
@@ -67,7 +81,7 @@ class _Scheduler:
             if node.primitive is input_p
         ]
         self._settle_parts()
-        rounds = fuse([*self.commits, *self.results], self.commits)
+        rounds = fuse(self.outputs, self.commits)
         phases = [self._phase(each) for each in rounds]
         results = [self._before_commits(self._view(node)) for node in self.results]
         self.steps += self.final_steps
@@ -87,9 +101,12 @@ class _Scheduler:
         for value, outbox in outboxes:
             if len(self.consumers[value]) == 1 and value not in self.fetched:
                 self.homes.setdefault(value, outbox)
+        updating = {node for group in work.groups if group[-1] in self.row_ids for node in group}
         for group in work.groups:
             if group[0].primitive.expression is not None:
                 self._map(group)
+            elif group[0].primitive is take_rows_p and self._only_for(group[0], updating):
+                continue  # The update reads the table itself.
             else:
                 self._single(group[0])
         for value, outbox in outboxes:
@@ -97,8 +114,11 @@ class _Scheduler:
                 self._copy(self._view(value), outbox)
         return Phase(self.steps, exchanges)
 
+    def _only_for(self, node: Tensor, readers: set[Tensor]) -> bool:
+        return node not in self.fetched and readers.issuperset(self.consumers[node])
+
     def _pack(self, nodes: list[Tensor]) -> tuple[list[Exchange], list[tuple[Tensor, View]]]:
-        """One message for all gathers and one for the sums of each type; and what goes where."""
+        """A message for the gathers, the trades and the sums of each type; and what goes where."""
         exchanges, outboxes = [], []
         sums = [node for node in nodes if node.primitive is all_sum_p]
         for dtype in dict.fromkeys(node.dtype for node in sums):
@@ -119,6 +139,18 @@ class _Scheduler:
                 first = View.dense(message.buffer, node.dtype, node.dims[1:], offset)
                 self.views[node] = replace(first, shape=node.dims, strides=(row, *first.strides))
                 outboxes.append((node.inputs[0], replace(first, offset=offset + self.rank * row)))
+
+        if trades := [node for node in nodes if node.primitive is trade_p]:
+            values = [x for node in trades for x in (node.inputs[1], node.inputs[0], node)]
+            offsets, length = _end_to_end(values)
+            message = _fresh(_BYTE, (length,))
+            pairs = zip(values, offsets, strict=True)
+            views = [View.dense(message.buffer, x.dtype, x.dims, offset) for x, offset in pairs]
+            parcels = list(map(Parcel, views[::3], views[1::3], views[2::3]))
+            exchanges.append(Exchange("trade", message, parcels=parcels))
+            for node, parcel in zip(trades, parcels, strict=True):
+                self.views[node] = parcel.inbox
+                outboxes += zip(node.inputs, (parcel.outbox, parcel.counts), strict=True)
         return exchanges, outboxes
 
     def _map(self, group: Group) -> None:
@@ -141,6 +173,9 @@ class _Scheduler:
         formula = Formula(
             tuple(x.dtype for x in operands), instructions, tuple(number[node] for node in kept)
         )
+        if group[-1] in self.row_ids:
+            self._emit(self._on_rows(formula, operands, kept), final=True)
+            return
         inputs = [self._view(x) for x in operands]
         outputs = [self._new_result(node) for node in kept]
         final = group[-1] in self.commits
@@ -148,6 +183,23 @@ class _Scheduler:
             inputs = [view if view in outputs else self._before_commits(view) for view in inputs]
         inputs = [view.broadcast_to(group[0].dims) for view in inputs]
         self._emit(Map(formula, inputs, outputs), final)
+
+    def _on_rows(self, formula: Formula, operands: list[Tensor], kept: list[Tensor]) -> RowMap:
+        ids, shape = self.row_ids[kept[-1]], kept[-1].dims
+        outputs = [self._new_result(node) for node in kept]
+        inputs, tables = [], []
+        for x in operands:
+            table = self._view(x.inputs[0]) if x.primitive is take_rows_p else None
+            if table and (table in outputs or table.buffer not in self.overwritten):
+                inputs.append(table.broadcast_to((table.shape[0], *shape[1:])))
+                tables.append(True)
+                continue
+            if table and x not in self.views:
+                self._single(x)
+            inputs.append(self._before_commits(self._view(x)).broadcast_to(shape))
+            tables.append(False)
+        tables += [node in self.commits for node in kept]
+        return RowMap(formula, [*inputs, self._view(ids)], outputs, tuple(tables))
 
     def _single(self, node: Tensor) -> None:
         primitive, inputs = node.primitive, [self._view(x) for x in node.inputs]

@@ -23,6 +23,7 @@ class Split:
 
     The length of ``axis`` is ``outer * rows * inner``, and only the middle factor is cut. That
     tells ``[B, T] -> [B*T]`` (inner T) from ``[T, B] -> [T*B]`` (outer T), whose rows interleave.
+    The rows of a partitioned table are not cut but ``dealt``: each rank holds every n-th.
     """
 
     axis: int
@@ -30,6 +31,7 @@ class Split:
     mine: range
     outer: int = 1
     inner: int = 1
+    dealt: bool = False
 
     def local(self, shape: Dims) -> Dims:
         return with_size(shape, self.axis, self.outer * len(self.mine) * self.inner)

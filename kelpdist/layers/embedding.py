@@ -12,7 +12,8 @@ from kelpdist.nn import initializers
 class Embedding(Layer):
     """From ids of any shape to (..., output_dim). An id outside ``range(input_dim)`` is an error.
 
-    The table has the shape (input_dim, output_dim).
+    The table has the shape (input_dim, output_dim). A ``partitioned`` one is spread over the
+    ranks, with its optimizer's state; they must then all evaluate, read and save it together.
     """
 
     def __init__(
@@ -21,6 +22,8 @@ class Embedding(Layer):
         output_dim: int,
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
+        *,
+        partitioned: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -28,6 +31,7 @@ class Embedding(Layer):
         self.output_dim = checks.whole_number("output_dim", output_dim)
         self.embeddings_initializer = initializers.get(embeddings_initializer)
         self.embeddings_regularizer = embeddings_regularizer
+        self.partitioned = bool(partitioned)
 
     def build(self, input_shape: Shape) -> None:
         self.embeddings = self.add_weight(
@@ -35,6 +39,7 @@ class Embedding(Layer):
             self.embeddings_initializer,
             regularizer=self.embeddings_regularizer,
             name="embeddings",
+            partitioned=self.partitioned,
         )
 
     def call(self, ids: Tensor) -> Tensor:

@@ -22,7 +22,9 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import phase
 from kelpdist.layers.unsupported import refuse_options
 from kelpdist.nn import initializers, regularizers
+from kelpdist.nn.row_blocks import row_recipe
 from kelpdist.ops import Variable
+from kelpdist.ops.partitioned import PartitionedVariable
 
 
 class LayerCall(NamedTuple):
@@ -148,7 +150,10 @@ class Layer:
         trainable: bool = True,
         regularizer: Any = None,
         name: str | None = None,
+        *,
+        partitioned: bool = False,
     ) -> Variable:
+        """The rows of a ``partitioned`` weight are spread over the ranks, as in ``Embedding``."""
         sizes = shapes.as_shape(shape)
         if None in sizes:
             raise self.error(f"cannot make a weight of shape {sizes}: all sizes must be known.")
@@ -156,8 +161,12 @@ class Layer:
         dtype = dtypes.as_dtype(next(t for t in (dtype, self.dtype, "float32") if t is not None))
         make, penalty = initializers.get(initializer), regularizers.get(regularizer)
         is_ours = isinstance(make, initializers.Initializer)
-        initial = make.recipe(dims, dtype) if is_ours else make(dims, dtype=dtype)  # type: ignore[attr-defined]
-        variable = Variable(initial, trainable, name=name or "weight", dtype=dtype)
+        if partitioned:
+            rows = row_recipe(make, dims, dtype)
+            variable: Variable = PartitionedVariable(rows, trainable, name=name or "weight")
+        else:
+            initial = make.recipe(dims, dtype) if is_ours else make(dims, dtype=dtype)  # type: ignore[attr-defined]
+            variable = Variable(initial, trainable, name=name or "weight", dtype=dtype)
         if variable.shape != sizes:
             raise self.error(f"asked its initializer for {sizes}, and got {variable.shape}.")
         self._made.append(variable)

@@ -45,9 +45,16 @@ class Initializer:
     def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
         raise NotImplementedError
 
+    def _check_shape(self, shape: Dims) -> None:
+        """Refuse a shape that ``draw`` could not fill."""
+
+    def _next_seed(self) -> int:
+        return get_default_graph().random.draw("initial values") if self.seed is None else self.seed
+
     def recipe(self, shape: Sequence[int], dtype: Any = "float32") -> Recipe:
         sizes, dtype = tuple(shape), dtypes.as_dtype(dtype)
-        seed = get_default_graph().random.draw("initial values") if self.seed is None else self.seed
+        self._check_shape(sizes)
+        seed = self._next_seed()
         return Recipe(
             sizes, dtype, lambda: np.asarray(self.draw(np.random.default_rng(seed), sizes), dtype)
         )
@@ -66,9 +73,8 @@ class Constant(Initializer):
     def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
         return np.full(shape, self.value)
 
-    def recipe(self, shape: Sequence[int], dtype: Any = "float32") -> Recipe:
-        checks.broadcasts("The constant initial value", self.value.shape, tuple(shape))
-        return super().recipe(shape, dtype)
+    def _check_shape(self, shape: Dims) -> None:
+        checks.broadcasts("The constant initial value", self.value.shape, shape)
 
 
 class Zeros(Constant):
@@ -131,7 +137,10 @@ class VarianceScaling(Initializer):
         )
 
     def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
-        *window, inputs, outputs = shape if len(shape) > 1 else (math.prod(shape),) * 2
+        return self._draw_part(generator, shape, shape)
+
+    def _draw_part(self, generator: np.random.Generator, whole: Dims, shape: Dims) -> Array:
+        *window, inputs, outputs = whole if len(whole) > 1 else (math.prod(whole),) * 2
         units = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
         stddev = math.sqrt(self.scale / max(1, units * math.prod(window)))
         if self.distribution == "uniform":

@@ -36,7 +36,7 @@ def _first_outside(positions: Array, limit: int) -> int | None:
     return int(positions[outside].flat[0]) if outside.any() else None
 
 
-def _check_indices(indices: Array, limit: int) -> None:
+def check_indices(indices: Array, limit: int) -> None:
     if (bad := _first_outside(indices, limit)) is not None:
         raise OutOfRangeError(
             f"index {bad} is out of range. The axis has {limit} entries, so indices run "
@@ -50,7 +50,7 @@ def _gathered_shape(table: Tensor, indices: Tensor, axis: int) -> Shape:
 
 
 def _gather(table: Array, indices: Array, axis: int) -> Array:
-    _check_indices(indices, table.shape[axis])
+    check_indices(indices, table.shape[axis])
     return np.take(table, indices, axis)
 
 
@@ -87,7 +87,7 @@ def gather(params: Any, indices: Any, *, axis: int = 0, name: str | None = None)
 
 
 def _scatter_add(rows: Array, indices: Array, axis: int, shape: Dims) -> Array:
-    _check_indices(indices, shape[axis])
+    check_indices(indices, shape[axis])
     table = np.zeros(shape, rows.dtype)
     key: Any = (slice(None),) * (axis % len(shape)) + (indices,)
     np.add.at(table, key, rows)

@@ -73,10 +73,10 @@ embed_p = Primitive(
 )
 
 
-def narrow(x: Tensor, axis: int, start: int, length: int) -> Tensor:
+def narrow(x: Tensor, axis: int, start: int, length: int, step: int = 1) -> Tensor:
     """Part of one axis of a bound tensor."""
-    starts = with_size((0,) * x.ndim, axis, start)
-    return slice_p(x, starts=starts, steps=(1,) * x.ndim, shape=with_size(x.dims, axis, length))
+    starts, steps = with_size((0,) * x.ndim, axis, start), with_size((1,) * x.ndim, axis, step)
+    return slice_p(x, starts=starts, steps=steps, shape=with_size(x.dims, axis, length))
 
 
 def widen(x: Tensor, axis: int, start: int, length: int) -> Tensor:

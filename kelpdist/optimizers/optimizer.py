@@ -16,9 +16,11 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops import Variable
+from kelpdist.ops.partitioned import PartitionedVariable, filled
 from kelpdist.ops.variables import Recipe
 from kelpdist.optimizers.accumulation import Accumulation, Weights
 from kelpdist.optimizers.clipping import Clipping
+from kelpdist.optimizers.lazy import rows_with_gradient, tables_behind
 
 # A number, a scalar tensor, or a schedule: a function of the number of steps taken so far.
 LearningRate: TypeAlias = float | Tensor | Callable[[Tensor], Tensor]
@@ -31,6 +33,8 @@ class Optimizer:
     Clipping sees the gradient of the whole batch, on any number of ranks. ``weight_decay`` takes
     ``rate * weight_decay`` of a weight off it each step, apart from the gradient. With
     ``gradient_accumulation_steps=n``, every n-th run takes a step, for the rows of all n runs.
+    If ``lazy``, a row of a looked-up table keeps its value and its state in each step in which
+    its gradient is zero, so that a step costs what its own rows cost.
     """
 
     def __init__(
@@ -42,9 +46,10 @@ class Optimizer:
         clipvalue: float | None = None,
         global_clipnorm: float | None = None,
         gradient_accumulation_steps: int | None = None,
+        lazy: bool = False,
         name: str | None = None,
     ) -> None:
-        self.name = name or type(self).__name__
+        self.name, self._lazy = name or type(self).__name__, bool(lazy)
         self._clipping = Clipping(clipnorm, clipvalue, global_clipnorm)
         self._rate: LearningRate = _checked_rate(learning_rate)
         self._rate_variable: Variable | None = None
@@ -72,10 +77,14 @@ class Optimizer:
     def slot(self, variable: Variable, name: str, initial: float = 0.0) -> Variable:
         """State of this optimizer's own for ``variable``, in the same shape."""
         if (variable, name) not in self._slots:
-            shape, dtype = variable.dims, variable.dtype
+            shape, dtype, own_name = variable.dims, variable.dtype, f"{variable.name}/{name}"
             recipe = Recipe(shape, dtype, lambda: np.full(shape, initial, dtype))
             with name_scope(self._scope):
-                slot = Variable(recipe, trainable=False, name=f"{variable.name}/{name}")
+                slot = (
+                    PartitionedVariable(filled(shape, dtype, initial), False, name=own_name)
+                    if isinstance(variable, PartitionedVariable)
+                    else Variable(recipe, trainable=False, name=own_name)
+                )
             self._slots[variable, name] = slot
         return self._slots[variable, name]
 
@@ -220,12 +229,18 @@ class Optimizer:
         updates = {self.iterations: self.iterations + 1}
         rate, step = self._current_rate(), ops.cast(self.iterations + 1, dtypes.FLOAT64)
         clipped = self._clipping.apply([ops.ensure_shape(g, v.dims) for v, g in given.items()])
+        tables = tables_behind(given.values()) if self._lazy else ()
         for variable, gradient in zip(given, clipped, strict=True):
             with name_scope(f"update_{variable.name.replace('/', '_')}"):
                 updates.update(self.update(variable, gradient, rate, step))
                 if self._weight_decay and not self._is_spared(variable):
                     decay = ops.cast(rate * self._weight_decay, variable.dtype)
                     updates[variable] -= decay * variable
+                if variable in tables:
+                    slots = [slot for (owner, _), slot in self._slots.items() if owner is variable]
+                    moves = rows_with_gradient(gradient)
+                    for each in filter(updates.__contains__, [variable, *slots]):
+                        updates[each] = ops.where(moves, updates[each], each)
         return updates
 
     def _is_spared(self, variable: Variable) -> bool:

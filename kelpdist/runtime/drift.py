@@ -8,6 +8,7 @@ from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.lateness import name_ranks
 from kelpdist.errors import RankError
 from kelpdist.ops import Variable
+from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.runtime import feeds
 
 # A prime, so that each of a few alternating training ops gets its turn.
@@ -22,6 +23,7 @@ def period_for(variables: Sequence[Variable]) -> int:
 
 
 def check(comm: Communicator, variables: Sequence[Variable]) -> None:
+    variables = [each for each in variables if not isinstance(each, PartitionedVariable)]
     everyones = comm.share([feeds.digest([variable.numpy()]) for variable in variables])
     for variable, digests in zip(variables, zip(*everyones, strict=True), strict=True):
         ((usual, count),) = Counter(digests).most_common(1)

@@ -11,6 +11,7 @@ from kelpdist.graph.dtypes import FLOAT32, Array
 from kelpdist.runtime.failures import common_error
 from kelpdist.runtime.feeds import OwnRows, Value
 from kelpdist.runtime.request import Slot
+from kelpdist.runtime.trading import Trade
 
 
 class Executable:
@@ -41,7 +42,7 @@ class Executable:
             (
                 run,
                 [
-                    (each.kind, message, _summer(each, comm, halved))
+                    _sender(each, message, comm, halved)
                     for each, message in zip(phase.exchanges, messages, strict=True)
                 ],
             )
@@ -59,15 +60,13 @@ class Executable:
                 buffer[...] = value.rows if isinstance(value, OwnRows) else value[rows]
         if self._key is not None:
             self._key[...] = key
-        for phase, messages in self._shared_phases:
-            self._run_and_exchange(phase, messages)
+        for phase, senders in self._shared_phases:
+            self._run_and_exchange(phase, senders)
         self._last_phase()
         return [result.copy() if result.ndim else result[()] for result in self._results]
 
     def _run_and_exchange(
-        self,
-        phase: Callable[[], None],
-        messages: Sequence[tuple[str, Array, Callable[[Array], None]]],
+        self, phase: Callable[[], None], senders: Sequence[Callable[[bool], bool]]
     ) -> None:
         """A bad label sits in one rank's rows, yet all must raise, and before anything changes.
 
@@ -78,17 +77,30 @@ class Executable:
             phase()
         except Exception as error:
             failure = error
-        for kind, message, add_up in messages:
-            if kind == "sum":
-                message[-1] = failure is not None
-                add_up(message)
-                anyone_failed = message[-1]
-            else:
-                message[self._comm.rank, -1] = failure is not None
-                self._comm.all_gather(message)
-                anyone_failed = message[:, -1].any()
-            if anyone_failed or failure is not None:
+        for send in senders:
+            if send(failure is not None) or failure is not None:
                 raise common_error(self._comm, failure)
+
+
+def _sender(
+    exchange: Exchange, message: Array, comm: Communicator, halved: bool
+) -> Callable[[bool], bool]:
+    """It is told whether this rank has failed, and tells whether any has."""
+    if exchange.kind == "trade":
+        return Trade(exchange, message, comm)
+    add_up = _summer(exchange, comm, halved)
+
+    def send_sum(failed: bool) -> bool:
+        message[-1] = failed
+        add_up(message)
+        return bool(message[-1])
+
+    def send_gather(failed: bool) -> bool:
+        message[comm.rank, -1] = failed
+        comm.all_gather(message)
+        return bool(message[:, -1].any())
+
+    return send_sum if exchange.kind == "sum" else send_gather
 
 
 def _summer(exchange: Exchange, comm: Communicator, halved: bool) -> Callable[[Array], None]:

@@ -7,7 +7,7 @@ from kelpdist import console
 from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.randomness import RandomState, derive_key
 from kelpdist.graph.sites import user_site
-from kelpdist.runtime import drift, feeds, local, lockstep, replicas
+from kelpdist.runtime import drift, feeds, local, lockstep, partitions, replicas
 from kelpdist.runtime.failures import common_error
 from kelpdist.runtime.feeds import LocalRows, Value
 from kelpdist.runtime.lockstep import Alone, Header, Kind
@@ -52,7 +52,7 @@ class JointRunner:
             replicas.variables_digest(request.variables),
             self._arithmetic,
             random.peek(bound.stream) if bound.stream else 0,
-            world.stop_wish,
+            world.stop_wish << 1 | world.save_wish,
         )
         met = self._meet(request, header)
         if isinstance(met, Alone):
@@ -71,6 +71,7 @@ class JointRunner:
         self, bound: Specialization, values: list[Value], key: int, alone: Alone
     ) -> list[Any]:
         try:
+            partitions.refuse_alone(bound.request.variables)
             pairs = zip(bound.request.slots, values, strict=True)
             whole = [feeds.whole(slot.target, value) for slot, value in pairs]
             return self._planner.alone(bound).run(whole, key)
@@ -81,7 +82,8 @@ class JointRunner:
         self, bound: Specialization, values: list[Value], headers: list[Header]
     ) -> list[Any]:
         world, request = self._world, bound.request
-        world.agreed_stop = max([header.stop_wish for header in headers])
+        world.agreed_stop = max([header.wishes for header in headers]) >> 1
+        world.agreed_save = bool(headers[0].wishes & 1)
         executable = self._planner.together(bound, _are_alike(headers))
         arrays = executable.run(values, headers[0].key)
         if bound.computation.updates:

@@ -42,7 +42,7 @@ class Header(NamedTuple):
     variables: int = 0
     arithmetic: int = 0
     key: int = 0
-    stop_wish: int = 0
+    wishes: int = 0  # To save, in the lowest bit; and above that, why to stop.
 
 
 _LAYOUT = struct.Struct(f"<{len(Header._fields)}Q")

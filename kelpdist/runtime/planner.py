@@ -14,7 +14,7 @@ from kelpdist.errors import PlacementError
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
-from kelpdist.runtime import drift
+from kelpdist.runtime import drift, partitions
 from kelpdist.runtime.cache import RecentlyUsed
 from kelpdist.runtime.executable import Executable
 from kelpdist.runtime.feeds import Value
@@ -64,6 +64,7 @@ class Planner:
 
     def together(self, bound: Specialization, alike: bool) -> Executable:
         if alike not in bound.together:
+            partitions.refuse_other_ranks(bound.request.variables, self._comm)
             bound.together[alike] = self._compile(bound, self._comm, alike)
         return bound.together[alike]
 

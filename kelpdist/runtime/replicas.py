@@ -12,7 +12,8 @@ from kelpdist.errors import RankError
 from kelpdist.graph.randomness import derive_key
 from kelpdist.graph.sites import user_site
 from kelpdist.ops import Variable
-from kelpdist.runtime import feeds
+from kelpdist.ops.partitioned import PartitionedVariable
+from kelpdist.runtime import feeds, partitions
 from kelpdist.runtime.failures import together
 from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.request import Request, Slot
@@ -27,6 +28,7 @@ def variables_digest(variables: Sequence[Variable]) -> int:
 
 
 def align_variables(comm: Communicator, variables: Sequence[Variable]) -> None:
+    partitions.refuse_other_ranks(variables, comm)
     everyones = comm.share([[variable.replica_id, variable.name] for variable in variables])
     for variable, copies in zip(variables, zip(*everyones, strict=True), strict=True):
         ids, names = zip(*copies, strict=True)
@@ -36,9 +38,12 @@ def align_variables(comm: Communicator, variables: Sequence[Variable]) -> None:
                 f"{', '.join(map(repr, dict.fromkeys(names)))}. Fetch the same ops on all ranks."
             )
         if 0 in ids:
-            value = variable.numpy()
-            comm.broadcast(value)
-            variable.storage.write(value)
+            if isinstance(variable, PartitionedVariable) and comm.size > 1:
+                partitions.align(variable, comm)
+            else:
+                value = variable.numpy()
+                comm.broadcast(value)
+                variable.storage.write(value)
             variable.replica_id = max(ids) or derive_key(names[0]) + 1
 
 

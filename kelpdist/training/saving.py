@@ -10,6 +10,7 @@ from kelpdist.checkpoint import archive, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.checkpoint.graphs import GraphReader, GraphWriter
 from kelpdist.errors import CheckpointError, KelpError
+from kelpdist.runtime import partitions
 from kelpdist.training.network import Network
 
 if TYPE_CHECKING:
@@ -20,8 +21,14 @@ def save_model(
     path: PathLike, model: Model, network: Network, extras: Mapping[str, Any] | None = None
 ) -> None:
     """``extras`` holds plain values, arrays and tensors of the network, to be kept with it."""
-    if comm.position().rank != 0:
-        return
+    with partitions.collected([*model.weights, *network.variables]):
+        if comm.position().rank == 0:
+            _write(path, model, network, extras)
+
+
+def _write(
+    path: PathLike, model: Model, network: Network, extras: Mapping[str, Any] | None
+) -> None:
     writer = GraphWriter(network.input_list, network.flags)
     variables = writer.encode(model.weights)
     weight_names = list(writer.arrays)

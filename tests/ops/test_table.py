@@ -142,7 +142,7 @@ def test_every_primitive_is_reached(monkeypatch):
 
     monkeypatch.setattr(Primitive, "__call__", recording)
     for row in ROWS:
-        run_on_threads(program_of(row), 1 if "all_sum" in reached else 2)
+        run_on_threads(program_of(row), 1 if {"all_sum", "trade"} <= reached else 2)
     without_a_value = {"group", "report", "initialize"}
     assert set(PRIMITIVES) - reached == without_a_value
 

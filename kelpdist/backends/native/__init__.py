@@ -12,10 +12,10 @@ from kelpdist.backends.host import HostBackend, HostMemory, in_turn
 from kelpdist.backends.interface import Backend
 from kelpdist.backends.native.calls import launch_call
 from kelpdist.backends.native.launch import Launch, template
-from kelpdist.backends.native.maps import launch_map
+from kelpdist.backends.native.maps import launch_map, launch_row_map
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.backends.numpy import NumpyBackend, with_numpy
-from kelpdist.compiler.plan import Call, Step
+from kelpdist.compiler.plan import Call, RowMap, Step
 from kelpdist.errors import DeviceError
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -67,9 +67,11 @@ class NativeBackend(HostBackend):
             words += [address, len(launch.arguments), *launch.arguments]
         # The pointer keeps its array alive, and `memory` below all that the array points to.
         script = np.array(words, np.int64).ctypes.data_as(ctypes.c_void_p)
-        replay = self._replay
+        replay, claim = self._replay, memory.claim
 
         def run() -> None:
+            if claim.lapsed:
+                claim.renew()
             if failed := replay(script):
                 # A kernel only says that it met bad input. Its numpy twin says what was wrong.
                 with_numpy(launches[failed - 1][0], memory)()
@@ -79,4 +81,6 @@ class NativeBackend(HostBackend):
 
 
 def _launch(step: Step, memory: HostMemory) -> Launch | None:
+    if isinstance(step, RowMap):
+        return launch_row_map(step, memory)
     return launch_call(step, memory) if isinstance(step, Call) else launch_map(step, memory)

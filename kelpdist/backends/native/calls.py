@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable
 
+from kelpdist.backends.codegen import around, c_type, limit
 from kelpdist.backends.host import HostMemory
-from kelpdist.backends.native import spatial
+from kelpdist.backends.native import rows, spatial
 from kelpdist.backends.native.blas import find_gemm
-from kelpdist.backends.native.launch import Launch, address, c_type, template
+from kelpdist.backends.native.launch import Launch, address, template
 from kelpdist.compiler.plan import Call
-from kelpdist.graph.dtypes import DType
-from kelpdist.graph.shapes import Dims
-from kelpdist.ops.reductions import value_range
 
 
 def launch_call(step: Call, memory: HostMemory) -> Launch | None:
@@ -18,12 +16,6 @@ def launch_call(step: Call, memory: HostMemory) -> Launch | None:
     if launcher is None or not all(view.size for view in step.inputs):
         return None
     return launcher(step, [address(memory.array(view)) for view in (*step.inputs, *step.outputs)])
-
-
-def _around(shape: Dims, first: int, last: int) -> list[int]:
-    """The element counts before, within and after the axes from ``first`` to ``last``."""
-    first, last = first % len(shape), last % len(shape) + 1
-    return [math.prod(part) for part in (shape[:first], shape[first:last], shape[last:])]
 
 
 def _matmul(step: Call, addresses: list[int]) -> Launch | None:
@@ -46,37 +38,30 @@ def _matmul(step: Call, addresses: list[int]) -> Launch | None:
     return Launch(template("matmul", T=c_type(result.dtype), BLAS_INT=gemm.integer), arguments)
 
 
-def _limit(dtype: DType, highest: bool) -> str:
-    if dtype.kind == "f":
-        return "__builtin_inff()" if highest else "-__builtin_inff()"
-    limit = int(value_range(dtype)[highest])
-    return f"({limit + 1}LL - 1)" if limit < 0 else f"{limit}LL"
-
-
 def _reduction(step: Call, addresses: list[int]) -> Launch:
     dtype, axes = step.node.dtype, step.node.attrs["axes"]
     element = c_type(dtype)
     total, start, combine = {
         "reduce_sum": ("double" if dtype.kind == "f" else element, "0", "SUM"),
         "reduce_prod": (element, "1", "PRODUCT"),
-        "reduce_max": (element, _limit(dtype, highest=False), "LARGER"),
-        "reduce_min": (element, _limit(dtype, highest=True), "SMALLER"),
+        "reduce_max": (element, limit(dtype, highest=False), "LARGER"),
+        "reduce_min": (element, limit(dtype, highest=True), "SMALLER"),
     }[step.node.primitive.name]
     source = template("reduce", T=element, TOTAL=total, START=start, COMBINE=combine)
-    return Launch(source, [*addresses, *_around(step.inputs[0].shape, axes[0], axes[-1])])
+    return Launch(source, [*addresses, *around(step.inputs[0].shape, axes[0], axes[-1])])
 
 
 def _position(step: Call, addresses: list[int]) -> Launch:
     (x,), axis = step.inputs, step.node.attrs["axis"]
     beats = ">" if step.node.primitive.name == "argmax" else "<"
     source = template("position", T=c_type(x.dtype), BEATS=beats)
-    return Launch(source, [*addresses, *_around(x.shape, axis, axis)])
+    return Launch(source, [*addresses, *around(x.shape, axis, axis)])
 
 
 def _lookup(step: Call, addresses: list[int]) -> Launch:
     name, axis = step.node.primitive.name, step.node.attrs["axis"]
     table = step.inputs[0] if name == "gather" else step.outputs[0]
-    arguments = [*addresses, *_around(table.shape, axis, axis), step.inputs[1].size]
+    arguments = [*addresses, *around(table.shape, axis, axis), step.inputs[1].size]
     return Launch(template(name, T=c_type(table.dtype)), arguments)
 
 
@@ -101,6 +86,10 @@ _LAUNCHERS: dict[str, Callable[[Call, list[int]], Launch | None]] = {
     "argmin": _position,
     "gather": _lookup,
     "scatter_add": _lookup,
+    "distinct": rows.distinct,
+    "sum_rows": rows.move,
+    "take_rows": rows.move,
+    "spread_rows": rows.move,
     "pick": _pick,
     "checked_labels": _checked_labels,
     "convolve": spatial.convolution,

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kelpdist.graph.dtypes import Array, DType
+from kelpdist.backends.codegen import with_macros
+from kelpdist.graph.dtypes import Array
 
 _KERNELS = Path(__file__).with_name("kernels")
 
@@ -15,12 +16,6 @@ class Launch(NamedTuple):
 
     source: str
     arguments: Sequence[int]
-
-
-def c_type(dtype: DType) -> str:
-    return {"float32": "float", "float64": "double", "bool": "uint8_t"}.get(
-        dtype.name, f"{dtype.name}_t"
-    )
 
 
 def address(array: Array) -> int:
@@ -34,10 +29,4 @@ def kernel_file(name: str) -> str:
 
 def template(name: str, **macros: str) -> str:
     """The text of ``kernels/<name>.c`` with these macros defined around it."""
-    return "".join(
-        [
-            *(f"#define {macro} {value}\n" for macro, value in macros.items()),
-            kernel_file(f"{name}.c"),
-            *(f"#undef {macro}\n" for macro in macros),
-        ]
-    )
+    return with_macros(kernel_file(f"{name}.c"), macros)

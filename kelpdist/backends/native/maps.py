@@ -2,11 +2,11 @@
 
 import functools
 import math
-from collections.abc import Sequence
 
+from kelpdist.backends.codegen import c_type, loops
 from kelpdist.backends.host import HostMemory
-from kelpdist.backends.native.launch import Launch, address, c_type, kernel_file
-from kelpdist.compiler.plan import Formula, Map, View
+from kelpdist.backends.native.launch import Launch, address, kernel_file
+from kelpdist.compiler.plan import Formula, Map, RowMap
 
 # How an operand moves along the innermost loop. Each choice is compiled in, so that it vectorizes.
 _SAME, _NEXT, _STRIDED = "0", "column", "column * across{k}"
@@ -14,7 +14,7 @@ _SAME, _NEXT, _STRIDED = "0", "column", "column * across{k}"
 
 def launch_map(step: Map, memory: HostMemory) -> Launch:
     views = [*step.inputs, *step.outputs]
-    *planes, (rows, downs), (columns, acrosses) = _loops(views)
+    *planes, (rows, downs), (columns, acrosses) = loops(views)
     arguments = [rows, columns, math.prod(size for size, _ in planes), len(planes)]
     arguments += [size for size, _ in planes]
     for k, view in enumerate(views):
@@ -24,21 +24,21 @@ def launch_map(step: Map, memory: HostMemory) -> Launch:
     return Launch(_source(step.formula, moves), arguments)
 
 
-def _loops(views: Sequence[View]) -> list[tuple[int, list[int]]]:
-    """The fewest loops, but at least two, that visit all elements: a length and strides each."""
-    loops: list[tuple[int, list[int]]] = []
-    for axis, size in enumerate(views[0].shape):
-        strides = [view.strides[axis] for view in views]
-        if size == 1:
-            continue
-        if loops and loops[-1][1] == [stride * size for stride in strides]:
-            size *= loops.pop()[0]
-        loops.append((size, strides))
-    return [(1, [0] * len(views))] * (2 - len(loops)) + loops
+def launch_row_map(step: RowMap, memory: HostMemory) -> Launch | None:
+    *operands, ids = step.inputs
+    views = [*operands, *step.outputs]
+    *others, (columns, acrosses) = loops([view[(slice(1),)] for view in views])
+    if any(size > 1 for size, _ in others):
+        return None
+    arguments = [ids.size, columns, address(memory.array(ids)), 0]
+    for view, across in zip(views, acrosses, strict=True):
+        arguments += [address(memory.array(view)), view.strides[0], across]
+    moves = tuple({0: _SAME, 1: _NEXT}.get(across, _STRIDED) for across in acrosses)
+    return Launch(_source(step.formula, moves, step.tables), arguments)
 
 
 @functools.lru_cache(maxsize=4096)
-def _source(formula: Formula, moves: tuple[str, ...]) -> str:
+def _source(formula: Formula, moves: tuple[str, ...], tables: tuple[bool, ...] = ()) -> str:
     count = len(formula.inputs)
     types = [c_type(dtype) for dtype in formula.inputs]
     types += [c_type(instruction.dtype) for instruction in formula.instructions]
@@ -53,7 +53,10 @@ def _source(formula: Formula, moves: tuple[str, ...]) -> str:
         per_plane.append(f"const word down{k} = DOWN(args + 3, {k});")
         if move == _STRIDED:
             per_plane.append(f"const word across{k} = ACROSS(args + 3, {k});")
-        per_row.append(f"{ctype} *row{k} = plane{k} + row * down{k};")
+        is_table = bool(tables) and tables[k]
+        per_row.append(f"{ctype} *row{k} = plane{k} + {'id' if is_table else 'row'} * down{k};")
+        if is_table and k < count:
+            per_row.append(f"prefetch_row(plane{k} + ahead * down{k}, columns * sizeof *row{k});")
         if k < count:
             load = f"{ctype} v{k} = row{k}[{move.format(k=k)}];"
             (per_row if move == _SAME else per_element).append(load)
@@ -64,7 +67,7 @@ def _source(formula: Formula, moves: tuple[str, ...]) -> str:
     for k, value in enumerate(formula.outputs, count):
         per_element.append(f"row{k}[{moves[k].format(k=k)}] = v{value};")
 
-    source = kernel_file("map.c")
+    source = kernel_file("map_rows.c" if tables else "map.c")
     for marker, lines, indent in (
         ("PER_PLANE", per_plane, 8),
         ("PER_ROW", per_row, 12),

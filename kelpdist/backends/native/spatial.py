@@ -2,8 +2,9 @@
 
 import math
 
+from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type
 from kelpdist.backends.native.blas import find_gemm
-from kelpdist.backends.native.launch import Launch, c_type, kernel_file, template
+from kelpdist.backends.native.launch import Launch, kernel_file, template
 from kelpdist.compiler.plan import Call
 
 # A block of patches shares the second-level cache with BLAS's packed copies, and is on the stack.
@@ -13,9 +14,6 @@ _MAX_WINDOWS = 1024
 # Fewer neighbours in memory than this do not fill a vector.
 _SHORT_RUN = 8
 
-# Where the images, the kernel and the features are among a call's operands and its result.
-_ROLES = {"convolve": (0, 1, 2), "convolve_to_images": (2, 1, 0), "convolve_to_kernel": (0, 2, 1)}
-
 
 def _even_part(total: int, limit: int) -> int:
     """The length that cuts ``total`` into the fewest, nearly equal parts within ``limit``."""
@@ -24,7 +22,7 @@ def _even_part(total: int, limit: int) -> int:
 
 def convolution(step: Call, addresses: list[int]) -> Launch | None:
     dtype, attrs = step.node.dtype, step.node.attrs
-    roles, views = _ROLES[step.node.primitive.name], [*step.inputs, *step.outputs]
+    roles, views = CONVOLUTION_ROLES[step.node.primitive.name], [*step.inputs, *step.outputs]
     images, kernel, features = (views[at].shape for at in roles)
     groups, header = images[3] // kernel[2], kernel_file("convolution.h")
     arrays = [*(addresses[at] for at in roles), roles.index(2)]

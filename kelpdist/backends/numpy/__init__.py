@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
-from kelpdist.compiler.plan import Call, Formula, Step
+from kelpdist.compiler.plan import Call, Formula, RowMap, Step
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.primitive import compute
 
@@ -24,6 +24,11 @@ def with_numpy(step: Step, memory: HostMemory) -> Callable[[], None]:
     outputs = [memory.array(view) for view in step.outputs]
 
     def run() -> None:
+        if memory.claim.lapsed:
+            memory.claim.renew()
+        if isinstance(step, RowMap):
+            map_rows(step, inputs, outputs)
+            return
         if isinstance(step, Call):
             results = [compute(step.node, inputs)]
         else:
@@ -32,6 +37,15 @@ def with_numpy(step: Step, memory: HostMemory) -> Callable[[], None]:
             output[...] = result
 
     return run
+
+
+def map_rows(step: RowMap, inputs: list[Array], outputs: list[Array]) -> None:
+    *operands, ids = inputs
+    listed = np.flatnonzero(ids >= 0)
+    rows = [ids[listed] if is_table else listed for is_table in step.tables]
+    results = _evaluate(step.formula, [x[at] for x, at in zip(operands, rows, strict=False)])
+    for output, at, result in zip(outputs, rows[len(operands) :], results, strict=True):
+        output[at] = result
 
 
 def _evaluate(formula: Formula, inputs: list[Array]) -> list[Array]:

@@ -48,7 +48,13 @@ def launch_copy(source: View, target: View, style: Style) -> Launch:
 
 
 @functools.lru_cache(maxsize=4096)
-def _source(formula: Formula, moves: tuple[str, ...], in_loops: bool, float64: bool, tables: tuple[bool, ...] = ()) -> str:
+def _source(
+    formula: Formula,
+    moves: tuple[str, ...],
+    in_loops: bool,
+    float64: bool,
+    tables: tuple[bool, ...] = (),
+) -> str:
     count = len(formula.inputs)
     dtypes = [*formula.inputs, *(instruction.dtype for instruction in formula.instructions)]
     is_wide = [dtype == FLOAT64 and not float64 for dtype in dtypes]

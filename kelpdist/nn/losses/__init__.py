@@ -17,6 +17,7 @@ from kelpdist.nn.losses.functions import (
     softmax_cross_entropy,
     squared_error,
 )
+from kelpdist.nn.losses.sampled import sampled_softmax_cross_entropy
 from kelpdist.nn.losses.weighting import weighted_mean
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "absolute_error",
     "get",
     "huber_error",
+    "sampled_softmax_cross_entropy",
     "sigmoid_cross_entropy",
     "softmax_cross_entropy",
     "squared_error",

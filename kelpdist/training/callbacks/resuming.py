@@ -15,7 +15,7 @@ from kelpdist.checkpoint import archive, folder, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.errors import CheckpointError
 from kelpdist.ops import Variable
-from kelpdist.runtime import lockstep
+from kelpdist.runtime import lockstep, partitions
 from kelpdist.training import stopping
 from kelpdist.training.callbacks.base import Callback, Logs
 
@@ -51,7 +51,7 @@ class Checkpoint(Callback):
         self._loop.cleanups.enter_context(stopping.on_signals(self._world))
         with lockstep.call(self._world, "fit with a Checkpoint") as ranks:
             found = snapshot.on_rank_zero(ranks, lambda: self._open(self._loop.cleanups))
-            self._found = snapshot.from_rank_zero(ranks, found)
+            self._found = snapshot.outline(ranks, found)
 
     def _open(self, cleanups: ExitStack) -> Archive | None:
         from filelock import FileLock, Timeout
@@ -107,8 +107,8 @@ class Checkpoint(Callback):
             pairs += zip(names, variables, strict=True)
         snapshot.check_fit(f"the checkpoint in {self.directory}", stored, pairs)
         loop.go_to(state["place"])
-        for name, variable in pairs:
-            variable.set_value(stored.arrays[name])
+        with lockstep.call(self._world, "resuming from a Checkpoint") as ranks:
+            snapshot.assign(ranks, stored, pairs)
         snapshot.restore_random_counters(loop.runner.graph, stored)
         for name, callback in self._callbacks().items():
             if name in state["callbacks"]:
@@ -122,10 +122,15 @@ class Checkpoint(Callback):
         loop, now = self._loop, time.monotonic()
         reason = stopping.agreed(self._world, time_is_up=now >= self._deadline)
         is_due = not loop.batch or (self._every and loop.step % self._every == 0)
-        # Saving needs no other rank, so each may go by its own clock.
-        if reason or is_due or now - self._saved_at >= self._seconds:
-            self._save()
+        world, is_late = self._world, now - self._saved_at >= self._seconds
+        # Rank 0 saves alone and by its own clock; but if it needs the others, a step later.
+        if is_late and partitions.any_dealt(self.model.weights):
+            world.save_wish, is_late = True, False
+        if reason or is_due or is_late or world.agreed_save:
+            with partitions.collected(v for each in self._variables().values() for v in each):
+                self._save()
             self._saved_at = time.monotonic()
+            world.save_wish = world.agreed_save = False
         if reason and not loop.is_finished:
             raise stopping.paused(reason, loop.step)
 

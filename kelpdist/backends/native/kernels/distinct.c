@@ -1,0 +1,58 @@
+/* Finds the distinct ids with a hash table, and groups them by rank with one counting pass.
+ * The result's fields are those of ops/rows.py, followed by 6 * room words of scratch. */
+word KERNEL(const word *args) {
+    const int64_t *given = (const int64_t *)args[0];
+    const word count = args[2], room = args[3], limit = args[4], ranks = args[5], padded = args[6];
+    int64_t *counts = (int64_t *)args[1], *ids = counts + ranks, *firsts = ids + room;
+    int64_t *places = firsts + room, *first_seen = places + count, *moved = first_seen + room;
+    int64_t *slots = moved + room;
+
+    word present = 0, outside = 0;
+    for (word i = 0; i < count; i++) {
+        const int is_padding = padded && given[i] == -1;
+        present += !is_padding;
+        outside |= !is_padding & ((uint64_t)given[i] >= (uint64_t)limit);
+    }
+    if (outside) return 1;
+
+    /* At most half full, and no larger than this step's ids need. */
+    int bits = 1;
+    while ((1L << bits) < 2 * (present < room ? present : room)) bits++;
+    const uint64_t mask = (1UL << bits) - 1;
+    __builtin_memset(slots, -1, sizeof *slots << bits);
+    word found = 0;
+    for (word i = 0; i < count; i++) {
+        const int64_t id = places[i] = given[i];
+        if (id < 0) continue;
+        uint64_t at = (uint64_t)id * 0x9E3779B97F4A7C15UL >> (64 - bits);
+        while (slots[at] >= 0 && ids[slots[at]] != id) at = (at + 1) & mask;
+        if (slots[at] < 0) {
+            ids[found] = id;
+            firsts[found] = i;
+            slots[at] = found++;
+        }
+        places[i] = slots[at];
+    }
+    for (word k = found; k < room; k++) ids[k] = firsts[k] = -1;
+    counts[0] = found;
+    if (ranks == 1) return 0;
+
+    __builtin_memset(counts, 0, ranks * sizeof *counts);
+    for (word k = 0; k < found; k++) {
+        counts[moved[k] = ids[k] % ranks]++;
+        first_seen[k] = firsts[k];
+    }
+    for (word rank = 0, start = 0; rank < ranks; rank++) {
+        const word length = counts[rank];
+        counts[rank] = start;
+        start += length;
+    }
+    for (word k = 0; k < found; k++) {
+        moved[k] = counts[moved[k]]++;
+        ids[moved[k]] = given[firsts[moved[k]] = first_seen[k]];
+    }
+    for (word rank = ranks - 1; rank > 0; rank--) counts[rank] -= counts[rank - 1];
+    for (word i = 0; i < count; i++)
+        if (places[i] >= 0) places[i] = moved[places[i]];
+    return 0;
+}

@@ -1,0 +1,55 @@
+"""Which gradients of look-ups travel as rows, and which belong to partitioned tables."""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+
+from kelpdist.graph.layout import Split
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.gathering import gather_p, scatter_add_p
+from kelpdist.ops.partitioned import PartitionedVariable
+from kelpdist.ops.variables import Variable
+
+_ID_BYTES = 8
+
+
+def dealt(table: Tensor, rank: int, size: int) -> Split:
+    return Split(0, table.dims[0], range(rank, table.dims[0], size), dealt=True)
+
+
+def is_lookup(node: Tensor) -> bool:
+    return node.primitive is gather_p and node.attrs["axis"] % node.inputs[0].ndim == 0
+
+
+def is_scatter(node: Tensor) -> bool:
+    """Whether it adds rows into a table of zeros, as the gradient of a look-up does."""
+    of_rows = node.primitive is scatter_add_p and node.attrs["axis"] % node.ndim == 0
+    return of_rows and 0 not in node.dims
+
+
+def is_sum(node: Tensor) -> bool:
+    adds = node.primitive.name in ("add", "add_n")
+    return adds and all(x.shape == node.shape for x in node.inputs)
+
+
+def rows_are_cheaper(scatters: Sequence[Tensor], split: Container[Tensor]) -> bool:
+    """Judged by the worst case, in which no id repeats. ``split`` holds those of split ids."""
+    rows, *row_shape = scatters[0].dims
+    counts = {node: math.prod(node.inputs[1].dims) for node in scatters}
+    if not (travelling := sum(counts[node] for node in scatters if node in split)):
+        return sum(counts.values()) < rows
+    # A row goes to each other rank once. In an allreduce, each element goes round twice.
+    row_bytes = math.prod(row_shape) * scatters[0].dtype.itemsize
+    return travelling * (row_bytes + _ID_BYTES) < 2 * rows * row_bytes
+
+
+def behind_partitioned(updates: Mapping[Variable, Tensor]) -> set[Tensor]:
+    """The values that reach a partitioned variable's new value row by row."""
+    pending = [new for old, new in updates.items() if isinstance(old, PartitionedVariable)]
+    found = set(pending)
+    while pending:
+        node = pending.pop()
+        if node.primitive.expression is not None or is_sum(node):
+            operands = {x for x in node.inputs if x.shape == node.shape} - found
+            pending += operands
+            found |= operands
+    return found

@@ -1,0 +1,110 @@
+"""A variable whose rows are dealt out to the ranks: rank r of n holds the rows r, r + n, ...
+
+Dealing, unlike cutting into blocks, keeps the load even where the frequent ids are the low ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from kelpdist.errors import RankError
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.graph import Graph
+from kelpdist.graph.shapes import Dims
+from kelpdist.graph.storage import Storage
+from kelpdist.ops.variables import Recipe, Variable
+
+
+class RowRecipe(Recipe):
+    """An initial value of which ``make_rows(seed, rows)`` makes some rows without the others."""
+
+    def __init__(
+        self, shape: Dims, dtype: DType, seed: int, make_rows: Callable[[int, range], Array]
+    ) -> None:
+        super().__init__(shape, dtype, lambda: make_rows(seed, range(shape[0])))
+        self.seed, self.make_rows = seed, make_rows
+
+
+class GivenRows(RowRecipe):
+    """An initial value that is there already. Once it is dealt out, only rank 0 keeps it."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array.shape, array.dtype, 0, lambda _, rows: self.array[rows])
+        self.array = array
+
+
+def filled(shape: Dims, dtype: DType, value: float) -> RowRecipe:
+    def make_rows(seed: int, rows: range) -> Array:
+        return np.full((len(rows), *shape[1:]), value, dtype)
+
+    return RowRecipe(shape, dtype, 0, make_rows)
+
+
+class Keeper(Protocol):
+    """The runtime's side of a variable that has been dealt out."""
+
+    def read(self) -> Array: ...
+
+    def write(self, value: Array | None) -> None:
+        """``None`` stands for the initial value."""
+
+
+class PartitionedVariable(Variable):
+    """Until several ranks first run it together, it is a variable like any other."""
+
+    __slots__ = ("_part", "keeper", "recipe")
+
+    def __init__(self, recipe: RowRecipe, trainable: bool = True, *, name: str | None = None):
+        super().__init__(recipe, trainable, name=name)
+        self.attrs = {"partitioned": True}  # So that ranks which disagree on this find out.
+        self.recipe = recipe
+        self.keeper: Keeper | None = None
+        self._part: Variable | None = None
+
+    def part(self, rank: int, size: int) -> Variable:
+        """What stands for this rank's rows in its plans. It belongs to no user's graph."""
+        if self._part is None:
+            shape, dtype = (len(range(rank, self.dims[0], size)), *self.dims[1:]), self.dtype
+            with Graph().as_default():
+                zeros = Recipe(shape, dtype, lambda: np.zeros(shape, dtype))
+                self._part = Variable(zeros, name=self.name)
+        return self._part
+
+    def hand_over(self, keeper: Keeper) -> None:
+        keeper.write(None if self._storage is None else self._storage.read())
+        self.keeper, self._storage = keeper, None
+
+    @property
+    def storage(self) -> Storage:
+        if self.keeper is not None:
+            raise self.out_of_reach("use it")
+        return super().storage
+
+    def out_of_reach(self, wish: str) -> RankError:
+        return RankError(
+            f"{self.label} is partitioned over the ranks, so they can only {wish} together. Make "
+            "this call on every rank, and not under `if kd.rank() == 0:`."
+        )
+
+    def numpy(self) -> Array:
+        """A copy of the whole table. Once it is dealt out, all ranks must ask together."""
+        if self.keeper is not None:
+            return self.keeper.read()
+        return self._initial() if self._storage is None else self._storage.read()
+
+    def set_value(self, value: Any) -> None:
+        if self.keeper is None:
+            super().set_value(value)
+        else:
+            self.keeper.write(self.checked(value))
+            self.replica_id = 0
+
+    def reset(self) -> None:
+        if self.keeper is None:
+            super().reset()
+        else:
+            self.keeper.write(None)
+            self.replica_id = 0

@@ -1,0 +1,102 @@
+"""A few rows of a table, held as ids and values. These exist only in one rank's computation.
+
+A plan has fixed sizes, so a list of ids has room for the worst case, and ``NO_ROW`` fills the
+rest. The values that belong to ``NO_ROW`` are undefined.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.shapes import Dims
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.gathering import check_indices
+from kelpdist.ops.reshaping import reshape_p
+from kelpdist.ops.windows import narrow
+
+NO_ROW = -1
+
+
+class Distinct(NamedTuple):
+    """Each id once: grouped by ``id % ranks``, and within a group in order of first appearance."""
+
+    counts: Tensor  # The size of each group.
+    ids: Tensor
+    firsts: Tensor  # For each of these ids, where it first stands among the given ones.
+    places: Tensor  # For each given id, where it stands among these.
+
+
+def distinct_lengths(count: int, limit: int, ranks: int) -> list[int]:
+    """Of the fields of ``Distinct``, which lie end to end, and of a kernel's scratch space."""
+    # At least two, as an axis of size 1 would broadcast.
+    room = max(2, min(count, limit))
+    return [ranks, room, room, count, 6 * room]
+
+
+def _distinct(given: Array, limit: int, ranks: int, padded: bool) -> Array:
+    present = np.flatnonzero(given != NO_ROW) if padded else np.arange(given.size)
+    check_indices(given[present], limit)
+    found, first, place = np.unique(given[present], return_index=True, return_inverse=True)
+    order = np.lexsort((first, found % ranks))
+    fields = [np.full(n, NO_ROW) for n in distinct_lengths(given.size, limit, ranks)]
+    counts, ids, firsts, places, _ = fields
+    counts[:] = np.bincount(found % ranks, minlength=ranks)
+    ids[: found.size], firsts[: found.size] = found[order], present[first[order]]
+    places[present] = np.argsort(order)[place]
+    return np.concatenate(fields)
+
+
+distinct_p = Primitive(
+    "distinct",
+    shape=lambda ids, limit, ranks, padded: (sum(distinct_lengths(ids.dims[0], limit, ranks)),),
+    compute=_distinct,
+)
+
+
+def distinct(ids: Tensor, limit: int, ranks: int = 1, padded: bool = False) -> Distinct:
+    """An id outside ``range(limit)`` is an error, but for ``NO_ROW`` in a ``padded`` list."""
+    flat = reshape_p(ids, shape=(math.prod(ids.dims),))
+    packed = distinct_p(flat, limit=limit, ranks=ranks, padded=padded)
+    lengths = distinct_lengths(flat.dims[0], limit, ranks)
+    return Distinct(*(narrow(packed, 0, sum(lengths[:at]), lengths[at]) for at in range(4)))
+
+
+def _sum_rows(rows: Array, places: Array, firsts: Array, repeats: int) -> Array:
+    sums = np.zeros((firsts.size, *rows.shape[1:]), rows.dtype)
+    present = np.flatnonzero(places != NO_ROW)
+    np.add.at(sums, places[present], rows[present // repeats])
+    return sums
+
+
+# A row for each distinct id: the sum of the given ones, each of which serves `repeats` ids.
+sum_rows_p = Primitive(
+    "sum_rows",
+    shape=lambda rows, places, firsts, repeats: (*firsts.dims, *rows.dims[1:]),
+    compute=_sum_rows,
+)
+
+
+def _take_rows(table: Array, ids: Array) -> Array:
+    rows = np.zeros((ids.size, *table.shape[1:]), table.dtype)
+    rows[ids != NO_ROW] = table[ids[ids != NO_ROW]]
+    return rows
+
+
+take_rows_p = Primitive(
+    "take_rows", shape=lambda table, ids: (*ids.dims, *table.dims[1:]), compute=_take_rows
+)
+
+
+def _spread_rows(rows: Array, ids: Array, shape: Dims) -> Array:
+    table = np.zeros(shape, rows.dtype)
+    table[ids[ids != NO_ROW]] = rows[ids != NO_ROW]
+    return table
+
+
+# A table of zeros with these rows in it. The ids are distinct, here and below.
+spread_rows_p = Primitive("spread_rows", shape=lambda *_, shape: shape, compute=_spread_rows)
+# Only ever a variable's new value: the old one, with these rows in it.
+put_rows_p = Primitive("put_rows", shape=lambda *_, shape: shape)
