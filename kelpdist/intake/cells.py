@@ -76,7 +76,7 @@ class Labels(NamedTuple):
     def of(column: Column) -> "Labels":
         words = column.words()
         keys = [spelling.label_key(text) for text in words.texts]
-        distinct = sorted(set(keys) - {""}, key=spelling.natural_order)
+        distinct = sorted(set(keys) - {""}, key=spelling.label_order)
         numbers = {key: number for number, key in enumerate(distinct)}
         codes = words.spread(np.array([numbers.get(key, -1) for key in keys], np.int64), -1)
         return Labels(codes, distinct, words)

@@ -42,7 +42,8 @@ def parse_dates(column: Column, usual_order: str = "") -> Parsed:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             moments = pd.to_datetime(standard[left], format=form, errors="coerce", utc=True)
-        days[left] = (moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)
+        since = moments.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64(0, "us")
+        days[left] = since / np.timedelta64(1, "D")
         # The lenient parser would swap day and month to make sense of 2024-13-01.
         standard[np.array([_has_no_such_month(text) for text in standard], bool)] = ""
     odd = np.isnan(days) & np.array([text not in spelling.MISSING_NUMBER for text in texts], bool)

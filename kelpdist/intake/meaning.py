@@ -60,7 +60,8 @@ def dates_of(column: Column, usual_order: str) -> Parsed:
 def _checked(column: Column, parsed: Parsed, kind: str) -> Parsed:
     fix = "Correct the cell, or empty it if the value is missing."
     if parsed.odd.any():
-        raise column.error(parsed.odd, f"is not a {kind}, in a column of {kind}s", fix)
+        form = " A date is best written as 2024-01-31." * (kind == DATE)
+        raise column.error(parsed.odd, f"is not a {kind}, in a column of {kind}s", fix + form)
     if np.fmax.reduce(parsed.values) > _LARGEST or np.fmin.reduce(parsed.values) < -_LARGEST:
         raise column.error(np.abs(parsed.values) > _LARGEST, "is too large to compute with", fix)
     return parsed

@@ -42,8 +42,10 @@ def numeral(text: str) -> Numeral | None:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_PLAIN_SIGNS)
     text = spelling.tidy(text)
-    if text[:1] + text[-1:] == "()":  # How accountants write a loss.
+    if text[:1] + text[-1:] == "()":  # Accountants write a loss in these two ways.
         text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
     if not (parts := _NUMERAL.fullmatch(text)):
         return None
     sign, values = parts["sign"] or parts["late_sign"], {}
@@ -55,10 +57,10 @@ def numeral(text: str) -> Numeral | None:
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The mark that most of the texts give away, if any does."""
+    """The mark that nearly all texts agree on, of those that give one away."""
     marked = (numeral(text) for text in texts if "." in text or "," in text)
     marks = Counter(each.mark for each in marked if each and each.mark)
-    return max(sorted(marks, reverse=True), key=marks.__getitem__, default=None)
+    return next((mark for mark, count in marks.items() if count >= 0.9 * marks.total()), None)
 
 
 class Parsed(NamedTuple):

@@ -1,5 +1,6 @@
 """Which texts mean the same: names of columns, labels, and the ways to write "missing"."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ MISSING = frozenset(
 # Among words, each of these may be a label in its own right.
 MISSING_NUMBER = MISSING | {"none", "nil", "unknown", "n.d.", "-", "--", "---", "–", "—", ".", ".."}
 _INVISIBLE = re.compile("\x1b\\[[\\d;]*m|[\x00\u200b\u2060\ufeff]")
-_WHOLE = re.compile(r"0*(\d+)(?:[.,]0{1,2})?")
+_WHOLE = re.compile(r"(-?)0*(\d+)(?:[.,]0{1,2})?")
 
 
 def tidy(text: str) -> str:
@@ -31,7 +32,7 @@ def label_key(text: str) -> str:
     if (key := fold(text)) in MISSING:
         return ""
     whole = _WHOLE.fullmatch(key)
-    return whole[1] if whole else key.rstrip(".") or key
+    return whole[1] + whole[2] if whole else key.rstrip(".") or key
 
 
 def name_key(name: str) -> str:
@@ -47,6 +48,12 @@ def natural_order(text: str) -> tuple[list[str | int], str]:
     """A sort key that puts "2" before "10"."""
     parts = re.split(r"([0-9]{1,18})", text)
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], text
+
+
+def label_order(key: str) -> tuple[float, object]:
+    """Numbers by their value, and then words."""
+    is_number = re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", key)
+    return float(key) if is_number else math.inf, natural_order(key)
 
 
 class Names:

@@ -160,19 +160,15 @@ class _Reader:
         """A stray quote makes one cell of all the rows up to the next one."""
         for column in table.columns:
             if isinstance(words := column.cells, Words) and "\n" in "".join(words.texts):
-                swallows = [
-                    "\n" in text
-                    and text.count(self._file.separator) >= max(2, self._least - 1)
-                    and all(
-                        line.count(self._file.separator) >= self._least - 1
-                        for line in text.split("\n")[1:-1]
-                    )
-                    and (text.count("\n") > 1 or self._least > 4)
-                    for text in words.texts
-                ]
+                swallows = [self._holds_rows(text) for text in words.texts]
                 if any(swallows):
                     raise column.error(
                         words.spread(swallows, False),
                         "seems to hold whole rows",
                         "Close the quote at its start, or remove it.",
                     )
+
+    def _holds_rows(self, text: str) -> bool:
+        """Each row that a cell swallowed, whole or in two halves, brings a row's separators."""
+        breaks, separators = text.count("\n"), text.count(self._file.separator)
+        return breaks > 0 and separators == breaks * (self._least - 1) > 2

@@ -95,9 +95,18 @@ class _Sheet:
         values, words = self._split(at)
         return len(values) > len(words) and len(self._rows[at]) >= len(self._rows[-1])
 
+    def _recurring(self, at: int) -> float:
+        """The share of a row's cells that come again below, as values do and names do not."""
+        row, below = self._rows[at], self._rows[at + 1 :]
+        columns = [c for c in self._columns if c < len(row) and _is_value(row[c]) is not None]
+        again = sum(any(c < len(r) and r[c] == row[c] for r in below) for c in columns)
+        return again / len(columns) if columns else 1.0
+
     def is_units(self, at: int) -> bool:
         values, words = self._split(at)
-        return bool(words) and not values and (len(words) > 1 or _filled(self._rows[at]) == 1)
+        if values or not words or self._recurring(at):
+            return False
+        return len(words) > 1 or _filled(self._rows[at]) == 1
 
     def _counts_up(self, at: int) -> bool:
         """Columns may be named after years or wavelengths, or simply be numbered."""
@@ -110,15 +119,12 @@ class _Sheet:
         return are_years or (len(steps) > 1 and steps.count(steps[0]) >= 0.9 * len(steps))
 
     def _may_be_header(self, at: int) -> bool:
-        if not self._of_values:  # Among words only, a name is a word that does not come again.
-            row, below = self._rows[at], self._rows[at + 1 :]
-            columns = [c for c in self._columns if c < len(row) and row[c].strip()]
-            again = sum(any(c < len(r) and r[c] == row[c] for r in below) for c in columns)
-            return 2 * again < len(columns)
+        if not self._of_values:
+            return self._recurring(at) < 0.5
         values, words = self._split(at)
         if self._counts_up(at):
             return bool(words) or not self._counts_up(at + 1)
-        return len(words) >= max(1, len(values))
+        return len(words) >= max(1, len(values)) and self._recurring(at) < 0.5
 
     def header_among(self, tops: list[int]) -> int | None:
         best: int | None = None
