@@ -11,6 +11,12 @@ from typing import Literal
 
 from benchmarks.workloads import Workload
 
+# What a variant needs, and a program that fails without it. The harness itself loads no driver.
+_DEVICE_PROBES = {
+    "opencl": ("an OpenCL driver", "import kelpdist; kelpdist.Session(device='opencl')"),
+    "gpu": ("a GPU that PyTorch can use", "import torch; assert torch.accelerator.is_available()"),
+}
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -32,11 +38,17 @@ class Contender:
     def missing(self) -> str | None:
         if importlib.util.find_spec(self.package) is None:
             return self.package
+        if self.variant in _DEVICE_PROBES:
+            needed, probe = _DEVICE_PROBES[self.variant]
+            done = subprocess.run([sys.executable, "-c", probe], capture_output=True, timeout=120)
+            return needed if done.returncode else None
         return "mpirun" if self.layout == "mpirun" and _find_mpirun() is None else None
 
     def runs(self, workload: Workload) -> bool:
         if self.role == "floor":
             return workload.matrix_flops > 0
+        if self.variant == "partitioned":
+            return workload.name == "embedding"
         return not workload.one_process or self.layout in ("local", "one thread")
 
 
@@ -46,10 +58,13 @@ CONTENDERS = {
     contender.name: contender
     for contender in (
         Contender("kelpdist", _KELPDIST, "kelpdist", "ours", "mpirun"),
+        Contender("kelpdist-parts", _KELPDIST, "kelpdist", "ours", "mpirun", "partitioned"),
         Contender("kelpdist-local", _KELPDIST, "kelpdist", "ours"),
         Contender("kelpdist-thread", _KELPDIST, "kelpdist", "ours", "one thread", "one core"),
+        Contender("kelpdist-opencl", _KELPDIST, "kelpdist", "ours", variant="opencl"),
         Contender("torch", _TORCH, "torch", "peer"),
         Contender("torch-compile", _TORCH, "torch", "peer", variant="compile"),
+        Contender("torch-gpu", _TORCH, "torch", "peer", variant="gpu"),
         Contender("ddp", _TORCH, "torch", "peer", "ranks", "ddp"),
         Contender("jax", "benchmarks.frameworks.with_jax", "jax", "peer"),
         Contender("floor", "benchmarks.frameworks.floor", "numpy", "floor", "cores"),

@@ -60,12 +60,26 @@ def lstm(workload: Workload) -> Model:
     return [x, y], kd.reduce_mean(kd.losses.softmax_cross_entropy(labels=y, logits=logits))
 
 
+def embedding(workload: Workload, partitioned: bool = False, given: bool = True) -> Model:
+    """Without the workload's ``given`` weights, no rank makes a partitioned table whole."""
+    x, y = kd.placeholder("int64", [None, 16]), kd.placeholder("int64", [None])
+    rows, width = workload.shapes[0]
+    table, dense = kd.layers.Embedding(rows, width, partitioned=partitioned), kd.layers.Dense(10)
+    logits = dense(kd.reduce_mean(table(x), 1))
+    if given:
+        values, *others = workload.weights()
+        table.set_weights([values])
+        dense.set_weights(others)
+    return [x, y], kd.reduce_mean(kd.losses.softmax_cross_entropy(labels=y, logits=logits))
+
+
 MODELS: dict[str, Callable[[Workload], Model]] = {
     "tiny": tiny,
     "autoencoder": autoencoder,
     "mlp": mlp,
     "cnn": cnn,
     "lstm": lstm,
+    "embedding": embedding,
 }
 
 
@@ -84,14 +98,17 @@ def build(workload: Workload, seat: Seat) -> Trainer:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     if kd.size() != seat.ranks:
         raise RaceError(f"Started {seat.ranks} ranks, but the job has {kd.size()}.")
-    inputs, loss = MODELS[workload.name](workload)
+    is_partitioned = seat.variant == "partitioned"
+    inputs, loss = embedding(workload, True) if is_partitioned else MODELS[workload.name](workload)
     optimizer = (
         kd.optimizers.Adam(workload.learning_rate, BETA_1, BETA_2, EPSILON)
         if workload.optimizer == "adam"
         else kd.optimizers.SGD(workload.learning_rate)
     )
     fetches = [optimizer.minimize(loss), loss]
-    session = kd.Session(strict=True)
+    # Never "auto", which would race a GPU against the peers' processors.
+    device = "opencl" if seat.variant == "opencl" else os.environ.get("KELPDIST_DEVICE") or "cpu"
+    session = kd.Session(device=device, strict=True)
 
     def step(batch: Batch, training: bool = True) -> float:
         values = (*batch, training) if workload.dropout else batch

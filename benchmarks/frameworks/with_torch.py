@@ -80,6 +80,19 @@ class Lstm(nn.Module):
         return functional.cross_entropy(self.dense(hidden.flatten(0, 1)), y.flatten())
 
 
+class Embedding(nn.Module):
+    def __init__(self, workload: Workload) -> None:
+        super().__init__()
+        table, *dense = workload.weights()
+        self.bag = nn.EmbeddingBag(
+            len(table), table.shape[1], sparse=True, _weight=_parameter(table)
+        )
+        (self.dense,) = _linear_layers(dense)
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return functional.cross_entropy(self.dense(self.bag(x)), y)
+
+
 # A model's forward pass goes from the batch to the loss.
 MODELS: dict[str, Callable[[Workload], nn.Module]] = {
     "tiny": Tiny,
@@ -87,6 +100,7 @@ MODELS: dict[str, Callable[[Workload], nn.Module]] = {
     "mlp": Mlp,
     "cnn": Cnn,
     "lstm": Lstm,
+    "embedding": Embedding,
 }
 
 
@@ -107,9 +121,15 @@ def build(workload: Workload, seat: Seat) -> Trainer:
     torch.set_flush_denormal(True)  # First, so that the threads inherit it.
     torch.set_num_threads(seat.threads)
     model = MODELS[workload.name](workload)
+    gpu = torch.accelerator.current_accelerator() if seat.variant == "gpu" else None
+    if gpu is not None:
+        torch.backends.cudnn.allow_tf32 = False  # The race is in float32.
+        model.to(gpu)
     optimizer = _optimizer(model, workload)
     if seat.variant == "ddp":
         step = _distributed_step(model, optimizer, workload, seat)
+    elif gpu is not None:
+        step = _local_step(lambda *batch: model(*(x.to(gpu) for x in batch)), optimizer)
     else:
         step = _local_step(torch.compile(model) if seat.variant == "compile" else model, optimizer)
     numbers = itertools.count(1)

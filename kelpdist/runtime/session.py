@@ -26,9 +26,9 @@ _NO_FEEDS: Mapping[Any, Any] = {}
 class Session:
     """Runs parts of a graph. Under mpirun it shares out each batch among the ranks by itself.
 
-    ``device`` is ``"cpu"``, ``"numpy"`` (the slow, plain reference) or ``"auto"``, whose meaning
-    ``KELPDIST_DEVICE`` can set. With ``strict``, an op that cannot be split among the ranks is an
-    error instead of a warning. ``comm`` is an mpi4py communicator to use in place of all ranks.
+    ``device`` is ``"cpu"``, ``"opencl"``, ``"opencl:K"``, ``"numpy"`` (the slow, plain reference)
+    or ``"auto"``, whose meaning ``KELPDIST_DEVICE`` can set. With ``strict``, an op that cannot be
+    split among the ranks is an error instead of a warning. ``comm`` is an mpi4py communicator to use in place of all ranks.
     ``transport="bfloat16"`` halves the bytes that large float32 gradients take between ranks; the
     result then depends a little on their number.
     """

@@ -88,8 +88,7 @@ def test_second_derivative_matches_finite_differences(row):
             assert np.sum(got * way) == pytest.approx(slope, rel=1e-6, abs=1e-7)
 
 
-@pytest.mark.on_opencl
-@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.on_opencl), "float64"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_device_agrees_with_numpy(family, dtype, device):
     if device == "numpy":

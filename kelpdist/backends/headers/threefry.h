@@ -1,12 +1,18 @@
 /* Threefry-2x32 with 20 rounds, bit for bit the same as `threefry` in ops/random.py. */
 
+#ifdef __OPENCL_VERSION__
+#define ROTATED(x, bits) rotate(x, (uint32_t)(bits))
+#else
+#define ROTATED(x, bits) (x << bits | x >> (32 - bits))
+#endif
+
 typedef struct {
     uint32_t a, b;
 } random_bits;
 
 INLINE random_bits one_round(random_bits x, int bits) {
     x.a += x.b;
-    x.b = (x.b << bits | x.b >> (32 - bits)) ^ x.a;
+    x.b = ROTATED(x.b, bits) ^ x.a;
     return x;
 }
 

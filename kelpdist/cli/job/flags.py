@@ -69,7 +69,7 @@ _GROUPS = {
         Flag("seed", "N", _COUNT_FROM_0, "for the split, weights, shuffling and noise", 0),
     ],
     "running": [
-        Flag("device", "NAME", str, "auto, cpu or numpy", "auto"),
+        Flag("device", "NAME", str, "auto, cpu, opencl, opencl:K or numpy", "auto"),
         Flag("transport", "HOW", parsing.among("transport", TRANSPORTS),
              "exact, or bfloat16 to halve the traffic and round large gradients", "exact"),
         Flag("out", "DIR", parsing.path,

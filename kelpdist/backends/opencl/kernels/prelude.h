@@ -25,12 +25,16 @@ typedef __global const word *Words;
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
 
-/* Promises that the passes of the next loop do not depend on each other. */
+/* Promises that the passes of the next loop do not depend on each other. One vector a pass is
+ * as fast as several, and far quicker to compile. A SCALAR loop is not worth that time. */
 #if RUN > 1 && defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed"
-#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#define INDEPENDENT \
+    _Pragma("clang loop vectorize(assume_safety) interleave_count(1) unroll(disable)")
+#define SCALAR _Pragma("clang loop vectorize(disable) unroll(disable)")
 #else
 #define INDEPENDENT
+#define SCALAR
 #endif
 
 #define MULTIPLY_THEN_ADD(a, b, c) ((a) * (b) + (c))
@@ -39,6 +43,9 @@ typedef __global const word *Words;
 #else
 #define MULTIPLY_ADD MULTIPLY_THEN_ADD
 #endif
+
+/* For float_math.h. Oclgrind knows only OpenCL's own spelling. */
+#define __builtin_copysignf copysign
 
 /* A NaN on either side wins, as in numpy. */
 #define LARGER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))

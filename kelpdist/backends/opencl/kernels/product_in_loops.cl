@@ -14,7 +14,45 @@ INLINE void KERNEL_pack(const Product *p, __global const T *b, word first, int d
             continue;
         }
         UNROLLED for (int v = 0; v < VECTORS; v++) panel[k][v] = 0;
-        for (int j = 0; j < columns; j++) ((T *)panel[k])[j] = row[j * p->b_across];
+        SCALAR for (int j = 0; j < columns; j++) ((T *)panel[k])[j] = row[j * p->b_across];
+    }
+}
+
+/* Copies ROWS rows of A from `i` on, a pixel's channels at a time, where those lie along k. */
+INLINE void KERNEL_unfold_along(const Product *p, __global const T *a, word i, word bottom,
+                                word first, const Place *places, int depth, T *patches) {
+    const int run = p->run, begun = first % p->run;
+    for (int r = 0; r < ROWS; r++, patches += SPAN) {
+        const Place row = a_row(p, FORM, min(i + r, bottom - 1));
+        for (int k = 0, count = run - begun; k < depth; count = run) {
+            const bool real = is_real(p, FORM, row, places[k]);
+            const int end = min(k + count, depth);
+            word at = row.at + places[k].at;
+            for (; k + WIDTH <= end; k += WIDTH, at += WIDTH)
+                STORE(real ? LOAD(a + at) : (TV)0, patches + k);
+            SCALAR for (; k < end; k++, at++) patches[k] = real ? a[at] : 0;
+        }
+    }
+}
+
+/* The same, where the channels are A's rows. */
+INLINE void KERNEL_unfold_across(const Product *p, __global const T *a, word i, word bottom,
+                                 const Place *places, int depth, T *patches) {
+    if (i % p->run + ROWS <= p->run) {
+        const Place row = a_row(p, FORM, i);
+        for (int k = 0; k < depth; k++, patches += ROWS) {
+            __global const T *pixel = a + row.at + places[k].at;
+            T channels[ROWS] = {0};
+            if (is_real(p, FORM, row, places[k]))
+                UNROLLED for (int r = 0; r < ROWS; r++) channels[r] = pixel[r];
+            UNROLLED for (int r = 0; r < ROWS; r++) patches[r] = channels[r];
+        }
+        return;
+    }
+    for (int r = 0; r < ROWS; r++) {
+        const Place row = a_row(p, FORM, min(i + r, bottom - 1));
+        SCALAR for (int k = 0; k < depth; k++)
+            patches[k * ROWS + r] = is_real(p, FORM, row, places[k]) ? a[row.at + places[k].at] : 0;
     }
 }
 
@@ -25,7 +63,7 @@ INLINE void KERNEL_add(__global T *c, TV sum, int count, bool is_first) {
     }
     T rest[WIDTH];
     STORE(sum, rest);
-    for (int j = 0; j < count; j++) c[j] = is_first ? rest[j] : c[j] + rest[j];
+    SCALAR for (int j = 0; j < count; j++) c[j] = is_first ? rest[j] : c[j] + rest[j];
 }
 
 INLINE void KERNEL(Words args, __global const T *a, __global const T *b, __global T *c) {
@@ -45,17 +83,14 @@ INLINE void KERNEL(Words args, __global const T *a, __global const T *b, __globa
         KERNEL_pack(&p, b, first, depth, columns, panel);
 #if IMPLICIT
         Place places[SPAN];
-        for (int k = 0; k < depth; k++) places[k] = a_column(&p, FORM, first + k);
+        SCALAR for (int k = 0; k < depth; k++) places[k] = a_column(&p, FORM, first + k);
 #endif
         for (word i = top; i < bottom; i += ROWS) {
 #if IMPLICIT
-            T patches[ROWS][SPAN];
-            for (int r = 0; r < ROWS; r++) {
-                const Place row = a_row(&p, FORM, min(i + r, bottom - 1));
-                for (int k = 0; k < depth; k++)
-                    patches[r][k] = is_real(&p, FORM, row, places[k]) ? a[row.at + places[k].at] : 0;
-            }
-#define A(r, k) patches[r][k]
+            T patches[ROWS * SPAN];
+            if (FORM == WEIGHTS) KERNEL_unfold_across(&p, a, i, bottom, places, depth, patches);
+            else KERNEL_unfold_along(&p, a, i, bottom, first, places, depth, patches);
+#define A(r, k) patches[FORM == WEIGHTS ? k * ROWS + r : r * SPAN + k]
 #else
             __global const T *rows[ROWS];
             UNROLLED for (int r = 0; r < ROWS; r++)
@@ -72,8 +107,8 @@ INLINE void KERNEL(Words args, __global const T *a, __global const T *b, __globa
             TV done[ROWS][VECTORS];
             UNROLLED for (int r = 0; r < ROWS; r++)
                 UNROLLED for (int v = 0; v < VECTORS; v++) done[r][v] = sums[r][v];
-            for (int r = 0; r < min(bottom - i, (word)ROWS); r++)
-                for (int j = 0; j < columns; j += WIDTH)
+            SCALAR for (int r = 0; r < min(bottom - i, (word)ROWS); r++)
+                SCALAR for (int j = 0; j < columns; j += WIDTH)
                     KERNEL_add(c + (i + r) * p.c_down + j, done[r][j / WIDTH], columns - j,
                                first == part * SPAN);
         }

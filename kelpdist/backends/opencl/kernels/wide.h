@@ -29,12 +29,12 @@ INLINE wide wide_abs(wide a) { return signbit(a.x) ? -a : a; }
 INLINE wide wide_subtract(wide a, wide b) { return wide_add(a, -b); }
 INLINE wide wide_square(wide a) { return wide_multiply(a, a); }
 
-INLINE wide wide_divide(wide a, wide b) {
+static wide wide_divide(wide a, wide b) {
     const float rough = a.x / b.x;
     return wide_tidy(rough, wide_subtract(a, wide_multiply(b, widen(rough))).x / b.x);
 }
 
-INLINE wide wide_sqrt(wide a) {
+static wide wide_sqrt(wide a) {
     const float rough = sqrt(a.x);
     return wide_tidy(rough, wide_subtract(a, wide_square(widen(rough))).x / (2 * rough));
 }
@@ -65,7 +65,7 @@ INLINE long wide_to_long(wide a) {
 }
 
 /* Whole powers keep all their bits, which Adam's 1 - beta^step needs. */
-INLINE wide wide_pow(wide base, wide exponent) {
+static wide wide_pow(wide base, wide exponent) {
     if (exponent.y != 0 || exponent.x != floor(exponent.x) || !(fabs(exponent.x) < 0x1p31f)) {
         const float rough = pow(base.x, exponent.x);
         return wide_tidy(rough, rough * exponent.x * (base.y / base.x));
@@ -81,7 +81,7 @@ INLINE wide wide_uniform_at(long key, long position) {
     return wide_from_long((long)x.a << 21 | x.b >> 11) * 0x1p-53f;
 }
 
-INLINE wide wide_load(ulong bits) {
+static wide wide_load(ulong bits) {
     const int exponent = bits >> 52 & 0x7FF;
     const long fraction = bits & 0xFFFFFFFFFFFFFL, digits = fraction | 1L << 52;
     const float high = digits, low = digits - (long)high;
@@ -90,7 +90,7 @@ INLINE wide wide_load(ulong bits) {
     return bits >> 63 ? -size : size;
 }
 
-INLINE ulong wide_store(wide a) {
+static ulong wide_store(wide a) {
     const ulong sign = (ulong)(as_uint(a.x) >> 31) << 63;
     if (!isfinite(a.x)) return sign | 0x7FFUL << 52 | (ulong)(a.x != a.x) << 51;
     if (a.x == 0) return sign;

@@ -1,0 +1,80 @@
+"""Runs every kernel once, on sizes that a simulator can bear. Arguments name the parts to run."""
+
+import sys
+
+import pytest
+
+from kelpdist.backends.opencl import devices, launch
+from kelpdist.backends.opencl.products import tiles_for
+from tests.support.opencl import STYLES, Cases, pretend
+
+
+def all_kernels(cases):
+    cases.product(5, 6, 7, 2)
+    cases.product(2, 259, 1)
+    cases.convolution((1, 3, 4, 4), (2, 2, 4, 5), strides=(1, 2))
+    cases.convolution((1, 3, 3, 2), (2, 2, 1, 2))
+    cases.pooling((1, 3, 4, 2), 2, (2, 1))
+    cases.reductions(2, 261, 17)
+    cases.reductions(3, 70, 1)
+    cases.lookups(5, 3, 9)
+    cases.elementwise(5, 3)
+
+
+def in_groups(patch):
+    # The smallest tile, as a simulator's time goes with a tile's size.
+    pretend(patch, STYLES["groups"], tile=tiles_for(*pretend(patch, STYLES["groups"]))[-1])
+    all_kernels(cases := Cases())
+    cases.assert_as_on_numpy()
+
+
+def in_loops(patch):
+    pretend(patch, STYLES["loops"], tile=tiles_for(*pretend(patch, STYLES["loops"]))[0])
+    all_kernels(cases := Cases())
+    cases.assert_as_on_numpy()
+
+
+def each_tile(patch):
+    tiles = tiles_for(*pretend(patch, STYLES["groups"]))
+    assert len(tiles) == 4
+    for tile in tiles:
+        pretend(patch, STYLES["groups"], tile=tile)
+        cases = Cases()
+        cases.add("product", cases.floats(tile.rows * tile.down + 1, 17) @ cases.floats(17, 7))
+        cases.assert_as_on_numpy()
+
+
+def all_forms_on_each_tile(patch):
+    for tile in tiles_for(*pretend(patch, STYLES["groups"])):
+        pretend(patch, STYLES["groups"], tile=tile)
+        cases = Cases("float64")
+        cases.product(tile.rows * tile.down + 3, 18, tile.columns * tile.across + 1)
+        cases.product(5, 259, 6)
+        cases.convolution((1, 5, 4, 4), (3, 2, 4, 8), strides=(1, 2))
+        cases.assert_as_on_numpy()
+
+
+def _planted(patch, old, new):
+    intact = launch.kernel_file
+    assert old in intact("reduce_in_groups.cl")
+    patch.setattr(launch, "kernel_file", lambda name: intact(name).replace(old, new))
+    launch.template.cache_clear()
+    cases = Cases()
+    cases.reductions(3, 70, 1)
+    cases.run("opencl")
+
+
+def planted_race(patch):
+    _planted(patch, "barrier(CLK_LOCAL_MEM_FENCE);", "")
+
+
+def planted_overrun(patch):
+    _planted(patch, "o < r.outer ? min(first + r.segment, r.length) : 0", "9 * r.length")
+
+
+if __name__ == "__main__":
+    assert "Oclgrind" in devices.survey().devices[0].name
+    for part in sys.argv[1:]:
+        with pytest.MonkeyPatch.context() as patch:
+            globals()[part](patch)
+        print(part, "ran")

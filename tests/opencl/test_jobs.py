@@ -1,0 +1,69 @@
+"""Real processes under mpirun."""
+
+import json
+import re
+
+import pytest
+
+from tests.support import jobs
+
+pytestmark = pytest.mark.usefixtures("opencl")
+slow = pytest.mark.slow
+
+SMALL_JOB = """
+    import kelpdist as kd
+    from tests.support.plans import Classifier
+
+    net, session = Classifier(), kd.Session(device="opencl")
+    losses = [session.run(net.step, net.feeds(16))[1] for _ in range(3)]
+    kd.print(session.device, losses[2] < losses[0])
+"""
+
+
+def last_metrics(folder):
+    return json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
+
+
+@pytest.mark.parametrize("model", ["autoencoder", pytest.param("cnn", marks=slow)])
+def test_the_train_command_matches_the_cpu(model, tmp_path):
+    for device in ("opencl", "cpu"):
+        flags = ["--model", model, "--epochs", "1", "--device", device, "--out", device]
+        done = jobs.run(["-m", "kelpdist.train", *flags], ranks=2, cwd=tmp_path, timeout=280)
+        assert f"device {device}" in done.stdout and "Warning" not in done.stderr
+    expected = last_metrics(tmp_path / "cpu")
+    assert last_metrics(tmp_path / "opencl") == pytest.approx(expected, rel=1e-5)
+
+
+@slow
+def test_the_lstm_example_matches_the_cpu(tmp_path):
+    def losses(device):
+        command = [jobs.ROOT / "examples/lstm_language_model.py", "--epochs", "1", "--units", "32"]
+        env = {"KELPDIST_DEVICE": device}
+        done = jobs.run(command, ranks=2, cwd=tmp_path, env=env, timeout=280)
+        return [float(loss) for loss in re.findall(r"loss ([\d.]+)", done.stdout)]
+
+    expected = losses("cpu")
+    assert expected and losses("opencl") == pytest.approx(expected, abs=1.01e-4)  # As printed.
+
+
+def start_four(folder, **env):
+    unset = {"KELPDIST_CACHE": "", "XDG_CACHE_HOME": ""}
+    done = jobs.run_script(SMALL_JOB, folder, ranks=4, env=unset | env, timeout=280)
+    assert re.fullmatch(r"opencl:\d+ True\n", done.stdout)
+    return done.stderr
+
+
+@slow
+@pytest.mark.parametrize("attempt", range(20))
+def test_four_ranks_start_on_a_cold_cache(attempt, tmp_path, monkeypatch):
+    monkeypatch.delenv("POCL_CACHE_DIR")
+    assert start_four(tmp_path, KELPDIST_CACHE=str(tmp_path / "cache")) == ""
+    assert len(list(tmp_path.glob("cache/opencl/*.json"))) == 1
+
+
+@slow
+def test_four_ranks_start_in_a_read_only_home(tmp_path, monkeypatch):
+    monkeypatch.delenv("POCL_CACHE_DIR")
+    (tmp_path / "file").touch()  # Not even root can make a folder below a file.
+    said = start_four(tmp_path, HOME=str(tmp_path / "file/home"))
+    assert said.count("Cannot keep OpenCL programs") == len(said.splitlines()) == 1

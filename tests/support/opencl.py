@@ -1,0 +1,91 @@
+"""Makes the one OpenCL device that a test machine has play others, and programs that strain it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import kelpdist as kd
+from kelpdist.backends.opencl import backend, devices
+from kelpdist.backends.opencl.products import Tuning
+from kelpdist.ops.guards import require_finite
+from tests.support.op_table import weights_like
+from tests.support.ranks import assert_close
+
+# Any device that is no processor gets a GPU's kernels, and only a "GPU" gets a tuning run.
+STYLES = {"loops": {"kind": "CPU"}, "groups": {"kind": "other"}}
+
+
+def pretend(monkeypatch, *changes, tile=None, clblast=False):
+    """The machine now has one device for each dict of changes to its real one."""
+    real = devices._survey().devices[0]
+    found = [replace(real, number=number, **each) for number, each in enumerate(changes)]
+    monkeypatch.setattr(devices, "survey", lambda: devices.Survey(found))
+    if tile is not None:
+        monkeypatch.setattr(backend, "tuning_for", lambda device: Tuning(tile, clblast))
+    return found
+
+
+class Cases:
+    """Ops on fed values, and their gradients, to be run as one program on two devices."""
+
+    def __init__(self, dtype="float32"):
+        self.dtype, self.rng = dtype, np.random.default_rng(0)
+        self.feeds, self.fetches = {}, {}
+
+    def given(self, value):
+        fed = kd.placeholder(value.dtype, value.shape)
+        self.feeds[fed] = value
+        return fed
+
+    def floats(self, *shape):
+        return self.given(self.rng.normal(size=shape).astype(self.dtype))
+
+    def whole_numbers(self, limit, *shape):
+        return self.given(self.rng.integers(limit, size=shape))
+
+    def add(self, name, result, *operands):
+        gradients = kd.gradients(result, list(operands), weights_like(result)) if operands else []
+        self.fetches[f"{name} {len(self.fetches)}"] = [result, *gradients]
+
+    def product(self, m, k, n, *planes):
+        a, b = self.floats(*planes, m, k), self.floats(*planes, k, n)
+        self.add("product", a @ b, a, b)
+
+    def convolution(self, images, kernel, strides=1, padding="SAME", dilations=1):
+        x, w = self.floats(*images), self.floats(*kernel)
+        self.add("convolution", kd.conv2d(x, w, strides, padding, dilations=dilations), x, w)
+
+    def pooling(self, images, window, strides):
+        x = self.given(self.rng.integers(4, size=images).astype(self.dtype))  # With ties.
+        self.add("max_pool", kd.max_pool(x, window, strides, "SAME"), x)
+        self.add("avg_pool", kd.avg_pool(x, window, strides, "SAME"), x)
+
+    def reductions(self, outer, length, inner):
+        x = self.floats(outer, length, inner)
+        for reduce in (kd.reduce_sum, kd.reduce_max, kd.argmin):
+            self.add(reduce.__name__, reduce(x, 1))
+
+    def lookups(self, rows, width, count):
+        table, ids = self.floats(rows, width), self.whole_numbers(rows, count)
+        found = kd.gather(table, ids)
+        self.add("gather", found, table)
+        loss = kd.losses.softmax_cross_entropy(self.whole_numbers(width, count), found)
+        self.add("cross-entropy", loss, found)
+        self.add("guard", require_finite(loss, [found]))
+
+    def elementwise(self, *shape):
+        x = self.floats(*shape)
+        self.add("dropout", kd.dropout(kd.tanh(kd.transpose(x)[::-1]) + x[0, 0], 0.4), x)
+
+    def run(self, device):
+        kd.set_seed(0)
+        return kd.Session(device=device).run(self.fetches, self.feeds)
+
+    def assert_as_on_numpy(self):
+        got, wrong = self.run("opencl"), []
+        for name, expected in self.run("numpy").items():
+            try:
+                assert_close(got[name], expected)
+            except AssertionError as error:
+                wrong.append(f"{name}: {error}")
+        assert not wrong, "\n".join(wrong)
