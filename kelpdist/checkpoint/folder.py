@@ -37,17 +37,22 @@ def add(path: Path, checkpoint: Archive, series: str, keep: int | None) -> None:
         archive.write(path, checkpoint)
         if not is_new:
             _write_index(folder, [*names, path.name])
-        own = [n for n in names if re.fullmatch(rf"{re.escape(series)}(-\d+)?{SUFFIX}", n)]
+        own = [name for name in names if _is_of(series, name)]
         for name in own[: max(0, len(own) + 1 - keep)] if keep else ():
             (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise archive.cannot_write(path, error) from None
 
 
-def newest(folder: Path) -> tuple[Path, Archive] | None:
+def newest(folder: Path, series: str | None = None) -> tuple[Path, Archive] | None:
     """The newest checkpoint that is intact; ``None`` if the folder holds none at all."""
     damaged = []
-    for name in reversed(_listed(folder)):
+    listed = [name for name in _listed(folder) if series is None or _is_of(series, name)]
+    # Those that were copied in by hand serve only if none of the index's does.
+    strays = [
+        n for n in _numbered(_present(folder) - set(listed)) if series is None or _is_of(series, n)
+    ]
+    for name in reversed([*strays, *listed]):
         try:
             found = folder / name, archive.read(folder / name)
         except DamagedError as error:
@@ -55,6 +60,9 @@ def newest(folder: Path) -> tuple[Path, Archive] | None:
             continue
         for each in damaged:
             console.notice(f"{each.problem} Using {name} instead.")
+        own = [each for each in strays if _is_of(name.rpartition("-")[0], each)]
+        if name in listed and own and _numbered({name, *own})[-1] != name:
+            console.notice(f"Using {name}. To use {own[-1]} instead, delete {folder / INDEX}.")
         return found
     if damaged:
         raise CheckpointError(
@@ -64,14 +72,22 @@ def newest(folder: Path) -> tuple[Path, Archive] | None:
     return None
 
 
-def _listed(folder: Path) -> list[str]:
-    """The checkpoints that exist, the oldest first."""
+def _is_of(series: str, name: str) -> bool:
+    return re.fullmatch(rf"{re.escape(series)}(-\d+)?{SUFFIX}", name) is not None
+
+
+def _present(folder: Path) -> set[str]:
     try:
-        present = {path.name for path in folder.iterdir() if not path.name.startswith(".")}
+        return {path.name for path in folder.iterdir() if not path.name.startswith(".")}
     except (FileNotFoundError, NotADirectoryError):
-        return []
+        return set()
     except OSError as error:
         raise CheckpointError(f"Cannot read {folder}: {error.strerror}.") from None
+
+
+def _listed(folder: Path) -> list[str]:
+    """The checkpoints that exist, the oldest first."""
+    present = _present(folder)
     with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         index = json.loads((folder / INDEX).read_bytes())
         names = [name for name in index["checkpoints"] if name in present]

@@ -5,8 +5,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
 
 from kelpdist.comm import lateness
@@ -73,6 +73,14 @@ def is_parallel() -> bool:
     return any(name in os.environ for name in _RANK_ONLY)
 
 
+def after(seconds: float, action: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    with suppress(RuntimeError):  # Some Pythons start no thread once the program has ended.
+        timer.start()
+    return timer
+
+
 def kill_job() -> NoReturn:
     """Without MPI there is no abort, but every launcher ends a job in which a rank is killed."""
     sys.stdout.flush()
@@ -99,7 +107,7 @@ def watching_the_start() -> Iterator[None]:
             say(timeout, ". That is past the time-out (KELPDIST_TIMEOUT), so the job ends.")
             kill_job()
 
-    threading.Thread(target=watch, daemon=True).start()
+    after(0, watch)
     try:
         yield
     finally:

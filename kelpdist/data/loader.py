@@ -59,7 +59,10 @@ class DataLoader:
 
     def state_dict(self) -> dict[str, int]:
         """The place in the data, for ``kd.Saver(state=...)``."""
-        return {"epoch": self.epoch, "batch": self._taken or self._to_skip}
+        state = {"epoch": self.epoch, "batch": self._taken or self._to_skip}
+        if isinstance(self.batch_sampler, ShuffledBatchSampler):
+            state["seed"] = self.batch_sampler.seed
+        return state
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Make the coming pass the rest of the one that was under way.
@@ -68,6 +71,8 @@ class DataLoader:
         """
         self.epoch, self._taken, self._to_skip = state["epoch"], 0, state["batch"]
         sampler: Any = self.batch_sampler
+        if isinstance(sampler, ShuffledBatchSampler):
+            sampler.seed = state.get("seed", sampler.seed)
         if hasattr(sampler, "set_epoch"):
             sampler.set_epoch(self.epoch)
         elif isinstance(getattr(sampler, "epoch", None), int):

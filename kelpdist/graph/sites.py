@@ -1,5 +1,6 @@
 """Finds the line of the user's program that a message should point to."""
 
+import contextlib
 import os
 import sys
 from types import FrameType
@@ -24,7 +25,7 @@ def user_site() -> Site:
         file = frame.f_code.co_filename
         if file.startswith(_PACKAGE):
             site = Site(file, frame.f_lineno)
-        elif not file.startswith("<frozen"):
+        elif not file.startswith("<frozen") and file != contextlib.__file__:
             return Site(file, frame.f_lineno)
         frame = frame.f_back
     return site

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import re
@@ -19,7 +20,7 @@ from kelpdist.graph.graph import get_default_graph, name_scope
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
-from kelpdist.layers import phase
+from kelpdist.layers import calls, phase
 from kelpdist.layers.unsupported import refuse_options
 from kelpdist.nn import initializers, regularizers
 from kelpdist.nn.row_blocks import row_recipe
@@ -43,6 +44,26 @@ class _Frame(NamedTuple):
 _calling: ContextVar[_Frame | None] = ContextVar("layer", default=None)
 
 
+def _once(build: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """Let users call ``build`` themselves, without the first call's making the weights again."""
+
+    @functools.wraps(build)
+    def wrapped(layer: Layer, input_shape: Any = None) -> None:
+        if layer._is_building:
+            build(layer, input_shape)
+        elif not layer.built:
+            if isinstance(input_shape, list) and not any(map(np.ndim, input_shape)):
+                input_shape = tuple(input_shape)
+            variables = get_default_graph().collections["variables"]
+            known = len(variables)
+            with name_scope(layer.name):
+                layer._build(input_shape)
+            layer._adopt(variables[known:], None)
+            layer._after_explicit_build(input_shape)
+
+    return wrapped
+
+
 class Layer:
     """A function of tensors that owns weights. Subclass it, and write ``build`` and ``call``.
 
@@ -63,7 +84,7 @@ class Layer:
         self._example_shape = input_shape  # In a Sequential's first layer, it stands for an Input.
         self.name = name or _default_name(type(self).__name__)
         self.dtype: DType | None = None if dtype is None else dtypes.as_dtype(dtype)
-        self.built = False
+        self.built = self._is_building = False
         self.output_shape: Any = None  # That of the latest call.
         self._trainable = trainable
         self._made: list[Variable | Layer] = []
@@ -71,8 +92,19 @@ class Layer:
         self._regularizers: list[tuple[Callable[[Tensor], Tensor], Variable]] = []
         self._added_losses: list[Tensor] = []
 
+    def __init_subclass__(cls) -> None:
+        if "build" in vars(cls):
+            cls.build = _once(cls.build)  # type: ignore[method-assign]
+
+    @_once
     def build(self, input_shape: Any) -> None:
-        """Make the weights. For several inputs, ``input_shape`` is nested as they are."""
+        """Make the weights. For several inputs, ``input_shape`` is nested as they are.
+
+        The first call of the layer does this, unless you have done it before.
+        """
+
+    def _after_explicit_build(self, input_shape: Any) -> None:
+        pass
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the outputs. If it has an argument ``training``, it is handed the flag."""
@@ -82,8 +114,8 @@ class Layer:
         """``training`` is a bool or a fed flag, and holds for the layers inside this one too."""
         if "_made" not in vars(self):
             raise GraphError(f"{type(self).__name__}.__init__ must call super().__init__() first.")
-        tensors = [self._as_tensor(each) for each in nesting.leaves(inputs, _is_numbers)]
-        inputs = nesting.rebuild(inputs, iter(tensors), _is_numbers)
+        tensors = [self._as_tensor(each) for each in nesting.leaves(inputs, calls.is_numbers)]
+        inputs = nesting.rebuild(inputs, iter(tensors), calls.is_numbers)
         graph = tensors[0].graph if tensors else get_default_graph()
         outer, frame = _calling.get(), _Frame(self, [])
         if outer is not None and self not in outer.layer._made:
@@ -93,18 +125,22 @@ class Layer:
         token = _calling.set(frame)
         try:
             with graph.as_default(), phase.within(training), name_scope(self.name):
-                known = len(graph.collections["variables"])
+                known, first_node = len(graph.collections["variables"]), len(graph.tensors)
                 settled = self._children() if self.output_shape is not None else None
                 if not self.built:
                     self._build_for(inputs, tensors)
                 if "training" in inspect.signature(self.call).parameters:
                     kwargs["training"] = phase.current()
-                outputs = _apart_from(tensors, self.call(inputs, *args, **kwargs))
+                outputs = calls.apart_from(tensors, self.call(inputs, *args, **kwargs))
                 self._adopt(graph.collections["variables"][known:], settled)
+                if outer is None:
+                    calls.refuse_idle_assignments(
+                        graph, first_node, lambda: [outputs, self._attributes()]
+                    )
         finally:
             _calling.reset(token)
         self._added_losses = frame.losses
-        self.output_shape = _shapes_of(outputs)
+        self.output_shape = calls.shapes_of(outputs)
         if outer is not None:
             outer.losses.extend(frame.losses)
         else:
@@ -120,7 +156,14 @@ class Layer:
     def _build_for(self, inputs: Any, tensors: list[Tensor]) -> None:
         if self.dtype is None:
             self.dtype = next((x.dtype for x in tensors if x.dtype.kind == "f"), None)
-        self.build(_shapes_of(inputs))
+        self._build(calls.shapes_of(inputs))
+
+    def _build(self, input_shape: Any) -> None:
+        self._is_building = True
+        try:
+            self.build(input_shape)
+        finally:
+            self._is_building = False
         self.built = True
 
     def _adopt(self, new: list[Variable], settled: list[Variable | Layer] | None) -> None:
@@ -200,6 +243,9 @@ class Layer:
                 yield part
                 if isinstance(part, Layer):
                     stack += reversed(part._children())
+
+    def _attributes(self) -> list[Any]:
+        return [list(vars(part).values()) for part in self._parts() if isinstance(part, Layer)]
 
     def _held(self) -> Iterator[Variable | Layer]:
         return _held_in([value for name, value in vars(self).items() if name not in _BOOKKEEPING])
@@ -314,22 +360,6 @@ def _held_in(value: Any) -> Iterator[Variable | Layer]:
     elif isinstance(value, (list, tuple, Mapping)):
         for each in value.values() if isinstance(value, Mapping) else value:
             yield from _held_in(each)
-
-
-def _apart_from(inputs: list[Tensor], outputs: Any) -> Any:
-    """A layer that passes an input on still gets a node, by which a ``Model`` can find it."""
-    leaves = nesting.leaves(outputs)
-    own = (ops.identity(y) if any(y is x for x in inputs) else y for y in leaves)
-    return nesting.rebuild(outputs, own)
-
-
-def _shapes_of(values: Any) -> Any:
-    return nesting.rebuild(values, (getattr(x, "shape", None) for x in nesting.leaves(values)))
-
-
-def _is_numbers(value: Any) -> bool:
-    """A list of numbers is one input. A list of tensors or arrays is several."""
-    return not any(hasattr(leaf, "shape") for leaf in nesting.leaves(value))
 
 
 def _default_name(class_name: str) -> str:

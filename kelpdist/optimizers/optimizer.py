@@ -52,6 +52,7 @@ class Optimizer:
         self.name, self._lazy = name or type(self).__name__, bool(lazy)
         self._clipping = Clipping(clipnorm, clipvalue, global_clipnorm)
         self._rate: LearningRate = _checked_rate(learning_rate)
+        self._given_rate = self._rate
         self._rate_variable: Variable | None = None
         self._iterations: Variable | None = None
         self._slots: dict[tuple[Variable, str], Variable] = {}
@@ -139,6 +140,15 @@ class Optimizer:
         self._rate = checks.non_negative("learning_rate", rate)
         if self._rate_variable is not None:
             self._rate_variable.set_value(self._rate)
+
+    lr = learning_rate  # Keras 2's name, which would otherwise be set without any effect.
+
+    def _settings(self) -> dict[str, Any]:
+        """What must not change when training is resumed. The rate is the one first given."""
+        plain = {n: x for n, x in vars(self).items() if n[0] != "_" and type(x) in (bool, float)}
+        if isinstance(self._given_rate, float):
+            plain["learning_rate"] = self._given_rate
+        return {"the optimizer": type(self).__name__, **plain}
 
     @property
     def iterations(self) -> Variable:

@@ -17,7 +17,7 @@ from kelpdist import comm
 from kelpdist.comm import launcher
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.lateness import name_ranks
-from kelpdist.errors import KelpError
+from kelpdist.errors import KelpError, RankError
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.runtime import exits, lockstep
 from kelpdist.runtime.lockstep import Header, Kind
@@ -55,6 +55,9 @@ def watch_over_job() -> None:
     sys.excepthook = hook
     exits.watch_exits()
     atexit.register(lambda: _leave_at_exit() if is_rank or comm.started() else None)
+    # Exit handlers wait for the user's threads, which may never end. This hook comes before that.
+    before_threads = getattr(threading, "_register_atexit", atexit.register)
+    before_threads(lambda: _fail_at_exit() if is_rank or comm.started() else None)
     if not faulthandler.is_enabled():
         with suppress(OSError, ValueError, AttributeError):  # stderr may not be a real file.
             faulthandler.enable()
@@ -71,16 +74,18 @@ def _say(text: str) -> None:
     sys.stderr.write(f"{text}\n")
 
 
+def _fail_at_exit() -> None:
+    request = exits.uncaught()
+    if not _ended and os.getpid() == _process and request is not None and request.status:
+        report = f"left while other ranks were at work:\n{request}"
+        fail(lambda who: _say(f"kelpdist: {who} {report}"), request.status, is_plain_exit=True)
+
+
 def _leave_at_exit() -> None:
+    _fail_at_exit()
     if _ended or os.getpid() != _process:
         return
     request = exits.uncaught()
-    if request is not None and request.status:
-        report = f"left while other ranks were at work:\n{request}"
-        fail(
-            lambda who: _say(f"kelpdist: {who} {report}"), request.status, only_if_others_work=True
-        )
-        return
     is_bare_import = sys.argv[:1] in (["-c"], [""]) and not get_default_graph().tensors
     if comm.started() is None:
         # With MPI in the user's hands, this process may belong to no group that uses kelpdist.
@@ -99,6 +104,7 @@ def _leave(group: Communicator, how: str) -> None:
     try:
         if group.interrupted:
             _say(f"kelpdist: rank {group.rank} {how}\nin the middle of an exchange.")
+            time.sleep(_GRACE_SECONDS * (group.rank > 0))  # Rank 0 may be saving.
             group.abort()
         if not group.closed:
             lockstep.meet(group, Header(Kind.LEAVE), lambda: how)
@@ -106,7 +112,7 @@ def _leave(group: Communicator, how: str) -> None:
         group.abort(INTERRUPTED)
 
 
-def fail(show: Callable[[str], None], status: int = 1, only_if_others_work: bool = False) -> None:
+def fail(show: Callable[[str], None], status: int = 1, is_plain_exit: bool = False) -> None:
     """End the job. On one of the ranks that fail, ``show`` is called with words for which did.
 
     This returns if the job is ending in good order; the caller then exits with a non-zero status.
@@ -129,13 +135,13 @@ def fail(show: Callable[[str], None], status: int = 1, only_if_others_work: bool
     world = _join(2 * _GRACE_SECONDS + delay, lambda: report(f"rank {rank}"))
     if world is None:
         # Without MPI every rank gets here. Some launchers kill the rest when the first exits.
-        if not only_if_others_work:
+        if not is_plain_exit:
             report("every rank") if rank == 0 else time.sleep(_GRACE_SECONDS)
         return
-    if world.closed and only_if_others_work:
+    if world.closed and is_plain_exit:
         return
     groups = comm.all_started() or [world]
-    _tell_the_others(groups[0], report, status, delay, only_if_others_work)
+    _tell_the_others(groups[0], report, status, delay, is_plain_exit)
     if len(groups) > 1 or not groups[0].is_whole_job:
         world.abort(status % 256 or 1)  # Nothing else reaches the processes outside that group.
 
@@ -145,34 +151,33 @@ def _tell_the_others(
     report: Callable[[str], None],
     status: int,
     delay: float,
-    only_if_others_work: bool,
+    is_plain_exit: bool,
 ) -> None:
-    shown, world.doing = False, None
+    # After a plain exit the others may only be slower in getting there, as rank 0 is if it saves.
+    patience = None if is_plain_exit else _GRACE_SECONDS + delay
+    world.doing = (lambda: f"to end, after sys.exit({status})") if is_plain_exit else None
+    shown = others_worked = False
     try:
         if world.interrupted or world.closed:
             time.sleep(delay)
             raise TimeoutError
-        # After a plain exit, the others may only be slower in getting there.
-        patience = (2 if only_if_others_work else 1) * _GRACE_SECONDS + delay
         while True:
             headers = lockstep.exchange(world, Header(Kind.FAIL), patience)
             done = lockstep.all_done(headers)
             failed = [at for at, header in enumerate(headers) if header.kind == Kind.FAIL]
-            if not shown and failed[0] == world.rank and not (done and only_if_others_work):
+            if not shown and failed[0] == world.rank and not (done and is_plain_exit):
                 who = "every rank" if len(failed) == len(headers) else name_ranks(failed)
                 report(who if world.is_whole_job else f"{who} of a communicator")
-            shown, patience = True, _GRACE_SECONDS
             if done:
                 break
-    except (TimeoutError, KeyboardInterrupt):
+            shown, others_worked, patience = True, True, _GRACE_SECONDS
+    except (TimeoutError, KeyboardInterrupt, RankError):
         if not shown:
             report(f"rank {world.rank}")
         world.abort(status % 256 or 1)
-    if not only_if_others_work:
+    if others_worked or not is_plain_exit:
         # Python would wait forever for a thread of the user's that is no daemon.
-        last_resort = threading.Timer(_GRACE_SECONDS, os._exit, [status])
-        last_resort.daemon = True
-        last_resort.start()
+        launcher.after(_GRACE_SECONDS, lambda: os._exit(status))
 
 
 def _join(patience: float, report: Callable[[], None]) -> Communicator | None:
@@ -184,8 +189,7 @@ def _join(patience: float, report: Callable[[], None]) -> Communicator | None:
         report()
         launcher.kill_job()
 
-    timer = threading.Timer(patience, give_up)
-    timer.start()
+    timer = launcher.after(patience, give_up)
     try:
         return comm.world()
     except KelpError:

@@ -72,6 +72,11 @@ class Alone(NamedTuple):
 
 def meet(comm: Communicator, mine: Header, describe: Callable[[], str]) -> list[Header] | Alone:
     """Wait until all ranks make this call and return their headers, or else go alone."""
+    if comm.interrupted:
+        raise RankError(
+            "An earlier call was interrupted in the middle of an exchange, so the ranks are out of "
+            "step and cannot go on together. After catching such an error, only save and exit."
+        )
     leaving = mine.kind == Kind.LEAVE
     # A rank that has finished waits as long as the others need, just as a shell would.
     comm.doing = None if leaving else lambda: f"at step {comm.steps + 1}, in {describe()}"

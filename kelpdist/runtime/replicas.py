@@ -93,7 +93,7 @@ def warn_of_ignored_data(difference: str) -> None:
     console.warn(
         f"The ranks were {difference}. All use rank 0's, and the others' are ignored. If you split "
         "the data by rank, don't: pass all of it on every rank. If it is random, seed it, which "
-        "saves sending it.",
+        "saves sending it. A call that only some ranks make needs a line of its own.",
         user_site(),
     )
 

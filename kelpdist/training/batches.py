@@ -1,12 +1,12 @@
 """Turns what ``fit``, ``evaluate`` and ``predict`` are given into batches of one form."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kelpdist import checks, comm, nesting
+from kelpdist import checks, comm, console, nesting
 from kelpdist.data import ArrayDataset, DataLoader
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
@@ -41,8 +41,8 @@ class Batches:
         if _holds_arrays(data.x):
             self._arrays = data
             columns = _columns_of_rank_zero(data)
-            size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
-            self.source = DataLoader(ArrayDataset(*columns), size, shuffle)
+            self._batch_size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
+            self.source = DataLoader(ArrayDataset(*columns), self._batch_size, shuffle)
         elif not isinstance(data.x, Iterable) or isinstance(data.x, (str, bytes)):
             raise ArgumentError(
                 f"Expected arrays or an iterable of batches, got a {type(data.x).__name__}. "
@@ -64,16 +64,38 @@ class Batches:
         except TypeError:
             return None
 
-    def passes_made(self) -> int:
-        return self.source.epoch if isinstance(self.source, DataLoader) else 0
+    def settings(self) -> dict[str, int]:
+        """What must not change when training on arrays is resumed."""
+        if self._arrays is None:
+            return {}
+        assert isinstance(self.source, DataLoader)
+        return {"the number of rows": len(self.source.dataset), "batch_size": self._batch_size}
 
-    def go_to_pass(self, number: int) -> None:
-        """Make the coming pass the one that an unbroken run would make after so many."""
+    def order(self) -> dict[str, int]:
+        """What decides the order of the coming pass."""
+        if not isinstance(self.source, DataLoader):
+            return {}
+        state = self.source.state_dict()
+        state["epoch"] += bool(state.pop("batch"))  # A pass that was left unfinished is over.
+        return state
+
+    def begin_pass(self, epoch: int) -> dict[str, int]:
+        for each in (self.source, getattr(self.source, "batch_sampler", None)):
+            if hasattr(each, "set_epoch"):
+                each.set_epoch(self.order().get("epoch", epoch))  # type: ignore[union-attr]
+        return self.order()
+
+    def go_to(self, order: Mapping[str, int]) -> None:
         if isinstance(self.source, DataLoader):
-            self.source.load_state_dict({"epoch": number, "batch": 0})
+            self.source.load_state_dict({**order, "batch": 0})
+        elif not isinstance(self.source, Sequence) and not hasattr(self.source, "set_epoch"):
+            console.notice(
+                f"A {type(self.source).__name__} cannot be told which epoch comes next. If its "
+                "order changes from epoch to epoch, give it a method set_epoch(epoch)."
+            )
 
     def peek(self) -> Batch:
-        """The first batch. To go on as if this had not happened, call ``go_to_pass``."""
+        """The first batch. To go on as if this had not happened, call ``go_to``."""
         batches = iter(self.source)
         if (first := next(batches, None)) is None:
             raise DataError("There is nothing to train on: the data has no rows.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -9,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from kelpdist import checks, comm, console
 from kelpdist.errors import ArgumentError, CheckpointError, DataError, NonFiniteError
+from kelpdist.training import stopping
 from kelpdist.training.batches import Batch, Batches
-from kelpdist.training.callbacks import Callback
+from kelpdist.training.callbacks import Callback, Checkpoint
 from kelpdist.training.runner import Runner
 from kelpdist.training.steps import Tally
 
@@ -46,8 +49,8 @@ class Loop:
         self.step = self.skipped = 0
         self.tally = Tally()
         self.fetching = 0.0  # The seconds that the latest batch took to come.
-        # A loader that an earlier fit has used goes on to new orders.
-        self._earlier_passes = 0 if self.epoch else batches.passes_made()
+        # Where the data stood when this epoch began; `None` between epochs.
+        self._order: dict[str, int] | None = None
         self.cleanups = ExitStack()
 
     @property
@@ -57,34 +60,50 @@ class Loop:
     def run(self) -> None:
         self.model.stop_training = False
         logs: dict[str, float] = {}
-        with self.cleanups:
+        world, can_save = comm.world(), any(isinstance(c, Checkpoint) for c in self.callbacks)
+        with self.cleanups, stopping.on_signals(world, can_save):
             for callback in self.callbacks:
                 callback._attach(self)
             self._tell("on_train_begin", logs)
             if self.epoch:
-                self.batches.go_to_pass(self.epoch)
+                self.batches.go_to({"epoch": self.epoch})
             self._tell("_resume")
             while not self.is_finished:
                 logs = self._run_epoch()
             self._tell("on_train_end", logs)
+            if reason := stopping.unanswered_signal(world):
+                raise stopping.paused(reason, self.step) if can_save else KeyboardInterrupt
 
-    def _run_epoch(self) -> dict[str, float]:
+    def _begin_epoch(self) -> None:
+        self._order = self.batches.begin_pass(self.epoch)
         self.batch_count = self.batches.count()
         self._tell("on_epoch_begin", self.epoch, {})
+
+    def _rest(self) -> None:
+        self._tell("_at_rest")
+        if stopping.agreed(comm.world()) == signal.SIGINT and not self.is_finished:
+            raise KeyboardInterrupt
+
+    def _run_epoch(self) -> dict[str, float]:
+        if self._order is None:
+            self._begin_epoch()
         for batch in (
             () if self.model.stop_training else self._timed(self.batches.skipping(self.batch))
         ):
             self._tell("on_train_batch_begin", self.batch, {})
             self._train(batch)
             self.batch, self.step = self.batch + 1, self.step + 1
-            self._tell("on_train_batch_end", self.batch - 1, self.tally.logs())
+            self._tell(
+                "on_train_batch_end", self.batch - 1, self.tally.logs() or {"loss": math.nan}
+            )
             if self.model.stop_training:
                 break
-            self._tell("_at_rest")
+            self._rest()
         logs = self._epoch_logs()
         self._tell("on_epoch_end", self.epoch, logs)
         self.epoch, self.batch, self.tally = self.epoch + 1, 0, Tally()
-        self._tell("_at_rest")
+        self._order = None
+        self._rest()
         return logs
 
     def _timed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -129,7 +148,10 @@ class Loop:
             {"skipped_steps": self.skipped} if self._skips_nonfinite else {}
         )
         if self.validation is not None:
-            logs |= self.runner.evaluate(self.validation).logs("val_")
+            self._tell("on_test_begin", {})
+            found = self.runner.evaluate(self.validation)
+            self._tell("on_test_end", found.logs())
+            logs |= found.logs("val_")
         return logs
 
     def _tell(self, event: str, *arguments: Any) -> None:
@@ -144,10 +166,15 @@ class Loop:
         """Where the training stands, for a checkpoint."""
         counts = {name: getattr(self, name) for name in ("epoch", "batch", "step", "skipped")}
         others = {"batch_count": self.batch_count, "stopped": bool(self.model.stop_training)}
-        return counts | others | {"tally": dict(vars(self.tally))}
+        return (
+            counts
+            | others
+            | {"tally": dict(vars(self.tally)), "order": self._order or self.batches.order()}
+        )
 
     def go_to(self, place: Mapping[str, Any]) -> None:
-        self.batches.go_to_pass(self._earlier_passes + place["epoch"])
+        """Restore all other state after this, as it undoes what ``on_epoch_begin`` does again."""
+        self.batches.go_to({"epoch": place["epoch"], **place.get("order", {})})
         if place["batch"] and (count := self.batches.count()) != place["batch_count"]:
             raise CheckpointError(
                 f"The checkpoint stands in an epoch of {place['batch_count']} batches, but there "
@@ -157,3 +184,5 @@ class Loop:
         self.step, self.skipped = place["step"], place["skipped"]
         self.model.stop_training = place["stopped"]
         vars(self.tally).update(place["tally"])
+        if self.batch:
+            self._begin_epoch()

@@ -9,7 +9,8 @@ import numpy as np
 
 from kelpdist import checks, console, nesting, ops, optimizers
 from kelpdist.checkpoint import archive, weights
-from kelpdist.errors import ArgumentError, DataError, GraphError
+from kelpdist.checkpoint.foreign.matching import Wishes
+from kelpdist.errors import ArgumentError, DataError, GraphError, UnsupportedError
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Input as Input
@@ -28,6 +29,9 @@ from kelpdist.training.network import Network
 from kelpdist.training.objective import Objective
 from kelpdist.training.progress import Progress
 from kelpdist.training.runner import Runner
+from kelpdist.training.steps import in_order
+
+_STEP_HOOKS = {"train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"}
 
 
 class Model(Layer):
@@ -48,6 +52,21 @@ class Model(Layer):
         if inputs is not None:
             self._wrap(Network(inputs, outputs))
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name in _STEP_HOOKS.intersection(vars(cls)):
+            raise UnsupportedError(
+                f"{cls.__name__}.{name} would never be called, as fit compiles its own step. Pass "
+                "compile a loss function, use add_loss in call, or write the loop with a Session."
+            )
+
+    def _after_explicit_build(self, input_shape: Any) -> None:
+        if isinstance(input_shape, tuple) and self._runner.network is None:
+            self._runner.declare(Input(input_shape[1:], self._input_dtype()))
+
+    def _input_dtype(self) -> Any:
+        return "float32" if self.dtype is None else self.dtype
+
     def _wrap(self, network: Network) -> None:
         self._network = self._runner.network = network
         self._runner.graph, self._runner.is_declared = network.graph, True
@@ -62,6 +81,8 @@ class Model(Layer):
         if self._network is None:
             raise GraphError(f"{type(self).__name__} needs inputs and outputs, or a call method.")
         given, expected = nesting.leaves(inputs), self._network.input_list
+        if isinstance(inputs, Mapping) and len(inputs) == len(given):
+            given = in_order("the inputs", inputs, self._network.input_names)
         if len(given) != len(expected):
             raise self.error(f"takes {len(expected)} inputs, but got {len(given)}.")
         for x, declared in zip(given, expected, strict=True):
@@ -206,10 +227,45 @@ class Model(Layer):
         self._check_built()
         weights.save(path, self.weights)
 
-    def load_weights(self, path: archive.PathLike) -> None:
-        """Take all weights from a file of a model with the same layers, or none if any differs."""
+    def load_weights(
+        self,
+        path: archive.PathLike,
+        *,
+        layout: str | None = None,
+        names: Mapping[str, str] | None = None,
+        skip: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        transposed: Sequence[str] = (),
+        reorder_flattened: bool = True,
+    ) -> None:
+        """Take all weights from a file, or none if any does not fit.
+
+        kelpdist's own files go by order. Any other safetensors, NPZ or JSON file needs its
+        ``layout``, "pytorch", "chainer" or "keras", and goes by the layers' names. ``names`` maps
+        the model's names to the file's. Layers in ``skip`` keep their weights. Arrays in ``ignore``
+        may go unused, and those in ``transposed`` are stored the other way round. ``*`` stands for
+        any text. Give ``reorder_flattened=False`` if the source flattened images channels last.
+        """
         self._check_built()
-        weights.load(path, self.weights)
+        if layout is not None:
+            wishes = Wishes.of(
+                layout, names, reorder_flattened, skip=skip, ignore=ignore, transposed=transposed
+            )
+            weights.load_foreign(path, self, self._ends(), wishes)
+        elif names or skip or ignore or transposed:
+            raise ArgumentError(
+                "Weights are matched by name only with a layout: 'pytorch', 'chainer', or 'keras', "
+                "which is kelpdist's too."
+            )
+        else:
+            weights.load(path, self.weights)
+
+    def _ends(self) -> tuple[list[Tensor], list[Tensor]]:
+        """The outputs and inputs; for a model that was only called on tensors, those calls'."""
+        if (network := self._runner.network) is not None:
+            return network.output_list, network.input_list
+        calls = [c for w in self.weights[:1] for c in w.graph.collections["layer calls"]]
+        return [y for call in calls if self in call.layer._parts() for y in call.outputs], []
 
     def _check_built(self) -> None:
         if not self.built:

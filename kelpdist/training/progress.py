@@ -28,7 +28,7 @@ class Progress(Callback):
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         self._trained = time.monotonic()
-        if logs and self._within_epochs and self._trained - self._shown >= self._pause:
+        if self._within_epochs and self._trained - self._shown >= self._pause:
             self._shown = self._trained
             count = self._loop.batch_count
             place = f"batch {batch + 1}/{count}" if count else f"batch {batch + 1}"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,17 +36,26 @@ class Runner:
         self._objective: Objective | None = None
         self._options: dict[str, Any] = {}
         self._steps: list[Steps] = []
-        self._trainable: dict[Variable, bool] = {}
+        self._compiled: dict[Variable, tuple[bool, bool]] = {}
 
     def configure(self, objective: Objective, **session_options: Any) -> None:
         self._objective, self._steps = objective, []
         self._options = session_options
         self.__dict__.pop("session", None)
-        self._trainable = {weight: weight.trainable for weight in self._model.weights}
+        self._compiled = {w: (w.trainable, w.frozen) for w in self._model.weights}
 
-    def _is_trained(self, weight: Variable) -> bool:
-        """As it was at ``compile``, so that of two models that share a layer, one may freeze it."""
-        return self._trainable.get(weight, weight.trainable) and weight.dtype.kind == "f"
+    @contextmanager
+    def _as_compiled(self) -> Iterator[None]:
+        """Frozen is what was at ``compile``, so two models may share a layer that one freezes."""
+        now = {w: (w.trainable, w.frozen) for w in self._compiled}
+        changed = [weight for weight in now if now[weight] != self._compiled[weight]]
+        for weight in changed:
+            weight.trainable, weight.frozen = self._compiled[weight]
+        try:
+            yield
+        finally:
+            for weight in changed:
+                weight.trainable, weight.frozen = now[weight]
 
     @functools.cached_property
     def session(self) -> Session:
@@ -93,18 +104,24 @@ class Runner:
         if self._objective is None:
             raise GraphError("Call compile(optimizer, loss) before fit or evaluate.")
         network = self._network_for(batch.x)
+        with self._as_compiled():
+            return self._prepare(network, self._objective, batch, training)
+
+    def _prepare(
+        self, network: Network, objective: Objective, batch: Batch, training: bool
+    ) -> tuple[Steps, dict[Tensor, Any]]:
         for steps in self._steps:
             if (feeds := steps.feeds(batch, training)) is not None:
                 break
         else:
             with self.graph.as_default():
                 penalties = [*self._model._penalties(), *network.added_losses]
-                steps = Steps(network, self._objective, penalties, batch)
+                steps = Steps(network, objective, penalties, batch)
             self._steps.append(steps)
             feeds = steps.feeds(batch, training)
         if training and steps.update is None:
             assert self._model.optimizer is not None
-            weights = [w for w in self._model.weights if self._is_trained(w)]
+            weights = [w for w in self._model.trainable_weights if w.dtype.kind == "f"]
             pairs = steps.gradients(self._model.optimizer, weights)
             steps.update = self._model.optimizer.apply_gradients(pairs)
             steps.guard = require_finite(steps.loss, [g for g, _ in pairs if g is not None])
@@ -113,7 +130,10 @@ class Runner:
 
     def train(self, batch: Batch, tally: Tally) -> None:
         steps, feeds = self.prepare(batch, training=True)
-        tally.add(steps, self.session.run([steps.update, steps.guard, *steps.totals], feeds)[2:])
+        with self._as_compiled():
+            tally.add(
+                steps, self.session.run([steps.update, steps.guard, *steps.totals], feeds)[2:]
+            )
 
     def evaluate(self, batches: Batches) -> Tally:
         tally = Tally()

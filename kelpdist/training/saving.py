@@ -10,6 +10,7 @@ from kelpdist.checkpoint import archive, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.checkpoint.graphs import GraphReader, GraphWriter
 from kelpdist.errors import CheckpointError, KelpError
+from kelpdist.layers import Layer
 from kelpdist.runtime import partitions
 from kelpdist.training.network import Network
 
@@ -43,6 +44,9 @@ def _write(
         "output_names": network.output_names,
         "nodes": writer.nodes,
     }
+    layers = (part for part in model._parts() if isinstance(part, Layer))
+    if thawed := {weight: was for layer in layers for weight, was in layer._frozen.items()}:
+        described["thawed"] = writer.encode(thawed)  # Whether each frozen weight was trainable.
     if extras:
         described["extras"] = {name: writer.encode(value) for name, value in extras.items()}
     archive.write(path, Archive(writer.arrays, {"weights": weight_names, "model": described}))
@@ -75,6 +79,7 @@ def load_with_extras(path: PathLike) -> tuple[Model, dict[str, Any]]:
         network.output_names = described["output_names"]
         network.variables = [*variables, *network.variables]
         model = Model(name=described["name"])
+        model._frozen.update(reader.decode(described.get("thawed", [])))
         extras = {name: reader.decode(value) for name, value in described.get("extras", {}).items()}
     except (KelpError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise CheckpointError(f"Cannot build the model in {path}: {error}.") from None

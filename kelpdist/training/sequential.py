@@ -41,6 +41,10 @@ class Sequential(Model):
                 f"kd.Input in first place; got {layer!r}."
             )
 
+    def _input_dtype(self) -> Any:
+        looks_up = any(isinstance(layer, Embedding) for layer in self._chain[:1])
+        return "int64" if looks_up else super()._input_dtype()
+
     def _rebuild(self) -> None:
         self._runner.forget_network()
         if self._input is not None and self._chain:

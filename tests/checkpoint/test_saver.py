@@ -164,3 +164,14 @@ def test_a_damaged_index_is_announced_and_passed_over(sess, tmp_path, capsys):
         (tmp_path / "checkpoints.json").write_text(text)
         assert kd.latest_checkpoint(tmp_path).endswith("model-10")
         assert "checkpoints go by their numbers" in capsys.readouterr().err
+
+
+def test_a_checkpoint_that_was_copied_in_is_announced_or_used(sess, tmp_path, capsys):
+    kd.Variable(1.0)
+    listed = tmp_path / "model-1.safetensors"
+    kd.Saver().save(sess, tmp_path / "model", 1)
+    (tmp_path / "model-7.safetensors").write_bytes(listed.read_bytes())
+    assert kd.latest_checkpoint(tmp_path).endswith("model-1")
+    assert "To use model-7.safetensors instead" in capsys.readouterr().err
+    listed.write_bytes(b"")
+    assert kd.latest_checkpoint(tmp_path).endswith("model-7")

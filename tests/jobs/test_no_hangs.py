@@ -52,6 +52,7 @@ ENDINGS = {
     "kill": ({"during": "os.kill(os.getpid(), signal.SIGKILL)"}, []),
     "crash": ({"during": "ctypes.string_at(0)"}, ["line 15 in main"]),
     "exception beside a thread": ({"during": f"{THREAD}.start(); {PLANTED}"}, ["rank 1 failed"]),
+    "exit 3 beside a thread": ({"during": f"{THREAD}.start(); sys.exit(3)"}, ["rank 1 left"]),
     "exception before MPI": ({"before": PLANTED}, ["rank 1 failed", "ValueError: planted"]),
     "exit 1 before MPI": ({"before": "sys.exit(1)"}, ["rank 1 left", "line 7, in main"]),
     "exit 0 before MPI": ({"before": "sys.exit(0)"}, ["rank 1: has exited", "line 7, in main"]),
@@ -80,6 +81,30 @@ def test_ctrl_c_ends_the_job(tmp_path):
     jobs.wait_until((tmp_path / "training").exists, job)
     job.send_signal(signal.SIGINT)
     assert ended(job, tmp_path).stderr.count("Traceback") <= 1
+
+
+def test_ctrl_c_in_fit_can_be_caught_on_every_rank(tmp_path):
+    program = """
+        import pathlib
+        import numpy as np
+        import kelpdist as kd
+
+        class Touch(kd.callbacks.Callback):
+            def on_epoch_end(self, epoch, logs):
+                pathlib.Path("training").touch()
+
+        x, model = np.ones((64, 50)), kd.Sequential([kd.layers.Dense(50)])
+        model.compile(loss="mse", device="numpy")
+        try:
+            model.fit(x, x, 8, 10**6, verbose=0, callbacks=[Touch()])
+        except KeyboardInterrupt:
+            model.evaluate(x, x)
+            model.save("model")
+    """
+    job = jobs.start(jobs.script(program, tmp_path), 3, tmp_path)
+    jobs.wait_until((tmp_path / "training").exists, job)
+    os.kill(jobs.ranks_in(tmp_path)[1], signal.SIGINT)
+    assert jobs.finish(job, 40).returncode == 0 and (tmp_path / "model").exists()
 
 
 def test_exits_that_leave_no_rank_waiting_are_quiet(tmp_path):

@@ -1,10 +1,12 @@
 """``fit`` with a ``Checkpoint``, and with steps that are not finite."""
 
+import signal
+
 import numpy as np
 import pytest
 
 import kelpdist as kd
-from kelpdist import callbacks, errors, layers
+from kelpdist import callbacks, comm, errors, layers
 from kelpdist.comm.threads import run_on_threads
 from tests.support.ranks import assert_identical, assert_ranks_agree
 
@@ -60,7 +62,10 @@ def test_callbacks_and_logs_resume_after_any_step(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"units": 5}, r"kernel.*\(3, 5\).*\(3, 4\)"), ({"batch_size": 5}, "4 batches.*now 6")],
+    [
+        ({"units": 5}, r"kernel.*\(3, 5\).*\(3, 4\)"),
+        ({"batch_size": 5}, "batch_size was 8, and is now 5"),
+    ],
 )
 def test_another_model_or_batch_size_is_refused(change, message, tmp_path):
     with pytest.raises(RuntimeError):
@@ -118,3 +123,75 @@ def test_a_finite_loss_with_an_infinite_gradient_stops_too():
         model.fit(X, X[:, 0], verbose=0)
     with pytest.raises(errors.NonFiniteError, match="Every step of epoch 1 was skipped"):
         model.fit(X, X[:, 0], verbose=0, on_nonfinite="skip")
+
+
+class Shuffled:
+    def __len__(self):
+        return 3
+
+    def set_epoch(self, epoch):
+        self.order = np.random.default_rng(epoch).permutation(30).reshape(3, 10)
+
+    def __iter__(self):
+        return iter(self.order)
+
+
+class OwnBatches(Shuffled):
+    def __iter__(self):
+        return ((X[rows], X[rows, 0]) for rows in getattr(self, "order", [[0]]))
+
+
+SOURCES = {
+    "arrays": lambda: (X, X[:, 0], 10),
+    "loader": lambda: [kd.data.DataLoader(kd.data.ArrayDataset(X, X[:, 0]), 10, shuffle=True)],
+    "sampler": lambda: [
+        kd.data.DataLoader(kd.data.ArrayDataset(X, X[:, 0]), batch_sampler=Shuffled())
+    ],
+    "iterable": lambda: [OwnBatches()],
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("crash_after", [3, 4])
+def test_the_same_model_resumes_with_its_order_and_its_rate(source, crash_after, tmp_path):
+    def fit(model, data, folder, steps=-1):
+        halve = callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+        watchers = [halve, callbacks.Checkpoint(tmp_path / folder, every=1), Crash(steps)]
+        return model.fit(*data, epochs=3, verbose=0, callbacks=watchers).history
+
+    whole = new_model()
+    expected = fit(whole, SOURCES[source](), "whole")
+    model, data = new_model(), SOURCES[source]()
+    with pytest.raises(RuntimeError):
+        fit(model, data, "broken", crash_after)
+    assert fit(model, data, "broken") == expected
+    assert_identical(state(model), state(whole))
+
+
+def test_another_optimizer_or_rate_is_refused(tmp_path):
+    def fit(optimizer):
+        (model := new_model()).compile(optimizer, "mse", device="numpy")
+        model.fit(X, X[:, 0], verbose=0, callbacks=[callbacks.Checkpoint(tmp_path)])
+
+    fit(kd.optimizers.SGD(0.01, 0.9))
+    with pytest.raises(errors.CheckpointError, match="optimizer was SGD, and is now RMSprop"):
+        fit(kd.optimizers.RMSprop(0.01))
+    with pytest.raises(errors.CheckpointError, match=r"learning_rate was 0\.01, and is now 0\.5"):
+        fit(kd.optimizers.SGD(0.5, 0.9))
+
+
+def test_weights_that_overflow_are_not_saved(tmp_path):
+    (model := new_model()).compile(kd.optimizers.SGD(1e308), "mse", device="numpy")
+    with pytest.raises(errors.NonFiniteError, match="so it is not saved"):
+        model.fit(X, 1e9 * X[:, 0], verbose=0, callbacks=[callbacks.Checkpoint(tmp_path)])
+    assert kd.latest_checkpoint(tmp_path) is None
+
+
+def test_a_signal_at_the_very_end_still_stops_the_program(tmp_path):
+    class Late(callbacks.Callback):
+        def on_train_end(self, logs):
+            comm.world().stop_wish = signal.SIGTERM
+
+    with pytest.raises(SystemExit) as stop:
+        new_model().fit(X, X[:, 0], verbose=0, callbacks=[callbacks.Checkpoint(tmp_path), Late()])
+    assert stop.value.code == 75

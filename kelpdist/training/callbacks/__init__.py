@@ -3,6 +3,7 @@
 from kelpdist.training.callbacks.base import Callback, History
 from kelpdist.training.callbacks.logging import JSONLogger, TensorBoard
 from kelpdist.training.callbacks.resuming import Checkpoint
+from kelpdist.training.callbacks.scheduling import LearningRateScheduler
 from kelpdist.training.callbacks.timing import Timing
 from kelpdist.training.callbacks.watching import EarlyStopping, ModelCheckpoint, ReduceLROnPlateau
 
@@ -12,6 +13,7 @@ __all__ = [
     "EarlyStopping",
     "History",
     "JSONLogger",
+    "LearningRateScheduler",
     "ModelCheckpoint",
     "ReduceLROnPlateau",
     "TensorBoard",

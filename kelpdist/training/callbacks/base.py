@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from kelpdist.errors import UnsupportedError
+
 if TYPE_CHECKING:
     from kelpdist.training.loop import Loop
     from kelpdist.training.model import Model
 
 Logs: TypeAlias = dict[str, float]
+
+_EVENTS = ("train", "test", "predict", "epoch", "batch")
 
 
 class Callback:
@@ -23,6 +27,18 @@ class Callback:
     params: dict[str, Any]
     _loop: Loop
     _state: tuple[str, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        for name in vars(cls):
+            if (
+                name.startswith("on_")
+                and not hasattr(Callback, name)
+                and name[3:].startswith(_EVENTS)
+            ):
+                events = ", ".join(each for each in vars(Callback) if each.startswith("on_"))
+                raise UnsupportedError(
+                    f"{cls.__name__}.{name} would never be called. Use: {events}."
+                )
 
     def _attach(self, loop: Loop) -> None:
         self._loop, self.model = loop, loop.model
@@ -47,9 +63,19 @@ class Callback:
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None: ...
 
-    def on_train_batch_begin(self, batch: int, logs: Logs) -> None: ...
+    def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
+        self.on_batch_begin(batch, logs)
 
-    def on_train_batch_end(self, batch: int, logs: Logs) -> None: ...
+    def on_train_batch_end(self, batch: int, logs: Logs) -> None:
+        self.on_batch_end(batch, logs)
+
+    def on_batch_begin(self, batch: int, logs: Logs) -> None: ...
+
+    def on_batch_end(self, batch: int, logs: Logs) -> None: ...
+
+    def on_test_begin(self, logs: Logs) -> None: ...
+
+    def on_test_end(self, logs: Logs) -> None: ...
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None: ...
 

@@ -10,10 +10,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kelpdist import checks, comm, console
 from kelpdist.checkpoint import archive, folder, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
-from kelpdist.errors import CheckpointError
+from kelpdist.errors import CheckpointError, NonFiniteError
 from kelpdist.ops import Variable
 from kelpdist.runtime import lockstep, partitions
 from kelpdist.training import stopping
@@ -48,7 +50,8 @@ class Checkpoint(Callback):
 
     def on_train_begin(self, logs: Logs) -> None:
         self._world, self._saved_at = comm.world(), time.monotonic()
-        self._loop.cleanups.enter_context(stopping.on_signals(self._world))
+        assert self.model.optimizer is not None
+        self._own_settings = self.model.optimizer._settings() | self._loop.batches.settings()
         with lockstep.call(self._world, "fit with a Checkpoint") as ranks:
             found = snapshot.on_rank_zero(ranks, lambda: self._open(self._loop.cleanups))
             self._found = snapshot.outline(ranks, found)
@@ -67,7 +70,7 @@ class Checkpoint(Callback):
             ) from None
         except OSError as error:
             raise archive.cannot_write(self.directory, error) from None
-        if (found := folder.newest(self.directory)) is None:
+        if (found := folder.newest(self.directory, _SERIES)) is None:
             return None
         path, stored = found
         if "optimizer" not in stored.details:
@@ -76,18 +79,18 @@ class Checkpoint(Callback):
         return stored
 
     def _refuse_conflicts(self, state: Mapping[str, Any]) -> None:
-        before, place = state["settings"], state["place"]
-        changed = [
-            f"{name} was {before[name]}, and is now {value}"
-            for name, value in self.settings.items()
-            if name in before and before[name] != value
-        ]
+        # The user's names for a setting, such as a flag's, say it best.
+        changed = _changes(state["settings"], self.settings) or _changes(
+            state.get("own settings", {}), self._own_settings
+        )
+        place = state["place"]
         if (begun := place["epoch"] + bool(place["batch"])) > self._loop.epochs:
             changed.append(f"it is past epoch {begun - 1}, and epochs is now {self._loop.epochs}")
         if changed:
             raise CheckpointError(
                 f"Cannot resume the run in {self.directory}: {'; '.join(changed)}. Go on with the "
-                "settings as they were, or choose another folder. Nothing was changed."
+                "settings as they were, or choose another folder: each training needs its own. "
+                "Nothing was changed."
             )
 
     def _resume(self) -> None:
@@ -140,12 +143,20 @@ class Checkpoint(Callback):
         loop, groups = self._loop, self._variables()
         state = {
             "settings": self.settings,
+            "own settings": self._own_settings,
             "place": loop.place(),
             "callbacks": {name: each.state_dict() for name, each in self._callbacks().items()},
         }
         named = {f"{kind}/{at}/{v.name}": v for kind in groups for at, v in enumerate(groups[kind])}
         names = {kind: [name for name in named if name.startswith(kind)] for kind in groups}
         taken = snapshot.take(loop.runner.graph, named, state, **names)
+        for name, variable in named.items():
+            array = taken.arrays[name]
+            if not (np.isfinite(array) if variable.trainable else ~np.isnan(array)).all():
+                raise NonFiniteError(
+                    f"After step {loop.step}, {variable.label} is not finite, so it is not saved "
+                    "over the earlier checkpoints. Lower the learning rate."
+                )
         path = folder.file_of(self.directory / f"{_SERIES}-{loop.step}")
         folder.add(path, taken, _SERIES, self._keep)
 
@@ -161,6 +172,11 @@ class Checkpoint(Callback):
             seen[kind := type(callback).__name__] += 1
             named[f"{kind} {seen[kind]}"] = callback
         return named
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    differing = (name for name in now if name in before and before[name] != now[name])
+    return [f"{name} was {before[name]}, and is now {now[name]}" for name in differing]
 
 
 def _seconds(name: str, value: float | None) -> float:

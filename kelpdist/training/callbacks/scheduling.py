@@ -1,0 +1,21 @@
+"""A learning rate that follows the epoch."""
+
+from collections.abc import Callable
+
+from kelpdist.training.callbacks.base import Callback, Logs
+
+
+class LearningRateScheduler(Callback):
+    """Sets the rate to ``schedule(epoch, current rate)`` as each epoch begins, counting from 0."""
+
+    def __init__(self, schedule: Callable[[int, float], float]) -> None:
+        self.schedule = schedule
+
+    def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
+        optimizer = self.model.optimizer
+        assert optimizer is not None
+        optimizer.learning_rate = self.schedule(epoch, optimizer.learning_rate)
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        assert self.model.optimizer is not None
+        logs["learning_rate"] = self.model.optimizer.learning_rate
