@@ -1,7 +1,7 @@
 """A column as a file holds it, before anything is decided about its meaning."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,12 +41,21 @@ def text_of(value: Any) -> str:
     return str(value)
 
 
+class DecimalMark(NamedTuple):
+    shown: str | None = None  # By the file's numbers, if they give it away.
+    customary: str = "."  # In files of this kind. Without evidence, only the other is ambiguous.
+
+    @property
+    def likely(self) -> str:
+        return self.shown or self.customary
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
     cells: Array | Words  # Numbers, with NaN for a missing one, or texts.
     place: Callable[[int], str]  # Where a row is, such as "a.csv, row 7".
-    decimal: str | None = "."  # The decimal mark that the rest of the file uses, if it shows one.
+    decimal: DecimalMark = field(default_factory=DecimalMark)
 
     def words(self) -> Words:
         return self.cells if isinstance(self.cells, Words) else Words.of(self.cells)

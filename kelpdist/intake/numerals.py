@@ -73,7 +73,7 @@ def parse_numbers(column: Column) -> Parsed:
     if not isinstance(words := column.cells, Words):
         return Parsed(words.astype(np.float64, copy=False), np.zeros(len(words), bool))
     values = np.full(len(words.texts), np.nan)
-    if column.decimal == ".":  # Most cells are plain then, and need no closer look.
+    if column.decimal.likely == ".":  # Most cells are plain then, and need no closer look.
         import pandas as pd
 
         values[:] = pd.to_numeric(np.array(words.texts, object), errors="coerce")
@@ -83,14 +83,15 @@ def parse_numbers(column: Column) -> Parsed:
 
     unit = _common_unit(numerals, words.counts(), ~np.isnan(values))
     marks = {each.mark for each in numerals.values() if each and each.mark}
-    mark = column.decimal if not marks else marks.pop() if len(marks) == 1 else None
+    mark = column.decimal.shown if not marks else min(marks) if len(marks) == 1 else None
     odd, ambiguous = np.zeros((2, len(values)), bool)
     for at, each in numerals.items():
         if each is None or each.unit not in ("", unit):
             odd[at] = spelling.fold(words.texts[at]) not in spelling.MISSING_NUMBER
         else:
-            values[at] = each.values[each.mark or mark or "."]
-            ambiguous[at] = mark is None and each.is_ambiguous
+            values[at] = each.values[each.mark or mark or column.decimal.customary]
+            is_customary = not marks and column.decimal.customary in words.texts[at]
+            ambiguous[at] = mark is None and each.is_ambiguous and not is_customary
     if ambiguous.any() and odd.sum() <= len(odd) / 2:
         raise column.error(
             words.spread(ambiguous, False),

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 _SHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv")
 MISSING = frozenset(
-    ("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "<na>", "?", "missing", "\\n")
+    ("", "na", "n/a", "n.a.", "nan", "-nan", "nat", "null", "<na>", "?", "\\n")
 ) | frozenset(_SHEET_ERRORS)
 # Among words, each of these may be a label in its own right.
-MISSING_NUMBER = MISSING | {"none", "nil", "unknown", "n.d.", "-", "--", "---", "–", "—", ".", ".."}
+MISSING_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.d.", "--", "---", "..", *"-–—."}
 _INVISIBLE = re.compile("\x1b\\[[\\d;]*m|[\x00\u200b\u2060\ufeff]")
 _WHOLE = re.compile(r"(-?)0*(\d+)(?:[.,]0{1,2})?")
 

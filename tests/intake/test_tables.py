@@ -106,7 +106,7 @@ def test_how_a_column_is_read(name, cells, reading, tmp_path):
 @pytest.mark.parametrize(
     ("cells", "labels"),
     [
-        (["yes", "None", "-"] * 20, ("-", "None", "yes")),
+        (["missing", "None", "-"] * 20, ("-", "missing", "None")),
         ([-1, 1] * 30, ("-1", "1")),
         ([*range(12)] * 5, tuple(map(str, range(12)))),
         (["1.0", "2.0", "3"] * 20, ("1", "2", "3")),

@@ -200,6 +200,13 @@ def test_refusals(cause, tmp_path):
         read(tmp_path, REFUSED[cause])
 
 
+@pytest.mark.parametrize("gap", ["", "-"])
+@pytest.mark.parametrize("form", ["x,y\n1.125,1\n3.125,2\n{},5\n", "x;y\n1,125;1\n3,125;2\n{};5\n"])
+def test_three_decimals_with_the_customary_mark(form, gap, tmp_path):
+    x, _ = read(tmp_path, form.format(gap), (), split=0).preparation.recipe.quantities
+    assert x.mean == 2.125
+
+
 def test_an_odd_cell_far_down_a_large_file(tmp_path):
     """Pandas reads it in stretches, of which the first holds numbers and the last texts."""
     body = "x;Art\n" + "0,125;a\n2,125;b\n" * 140_000

@@ -13,7 +13,7 @@ import numpy as np
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import numerals, spelling
-from kelpdist.intake.cells import Words
+from kelpdist.intake.cells import DecimalMark, Words
 from kelpdist.intake.tables.header import find_top
 from kelpdist.intake.tables.table import Table, body_of, check_width
 from kelpdist.intake.tables.text import SEPARATORS, TextFile
@@ -44,7 +44,8 @@ class _Reader:
         self._most = len(usual)
         self._least = max((at + 1 for at, cell in enumerate(usual) if cell.strip()), default=1)
         self._width = max([self._most, *map(len, file.head[top.first_row :])])
-        self._decimal = numerals.decimal_mark(itertools.chain.from_iterable(self._head))
+        shown = numerals.decimal_mark(itertools.chain.from_iterable(self._head))
+        self._decimal = DecimalMark(shown, "," if file.separator == ";" else ".")
 
     def _has_row_names(self) -> bool:
         """R writes them in a first column, for which the header has no cell."""
@@ -68,7 +69,7 @@ class _Reader:
 
         separator = self._file.separator
         form = f"{self._file.encoding_name} text with {SEPARATORS.get(separator, repr(separator))}"
-        form += " and decimal commas" * (self._decimal == ",")
+        form += " and decimal commas" * (self._decimal.shown == ",")
         cells = [frame[column] for column in range(self._most)]
         numbers = kept + self._skipped + 1
         table = Table(self._path, form, self._header, cells, numbers, self._notes, self._decimal)
@@ -93,8 +94,6 @@ class _Reader:
     def _read_csv(self, **options: Any) -> Any:
         import pandas as pd
 
-        separator = self._file.separator
-        decimal = self._decimal or ("," if separator == ";" else ".")
         try:
             with self._file.open() as text, warnings.catch_warnings():
                 warnings.simplefilter("ignore", pd.errors.DtypeWarning)
@@ -102,8 +101,8 @@ class _Reader:
                     pass
                 return pd.read_csv(
                     text,
-                    sep=separator,
-                    decimal=decimal,
+                    sep=self._file.separator,
+                    decimal=self._decimal.likely,
                     header=None,
                     names=range(self._width),
                     na_values=_MISSING,

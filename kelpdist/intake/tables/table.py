@@ -11,7 +11,7 @@ from kelpdist import checks
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import limits, spelling
-from kelpdist.intake.cells import Column, Words
+from kelpdist.intake.cells import Column, DecimalMark, Words
 from kelpdist.intake.wording import quoted, some
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean|合计|合計):?")
@@ -29,7 +29,7 @@ class Table:
         cells: Sequence[Any],
         row_numbers: Array,
         notes: list[str],
-        decimal: str | None = ".",
+        decimal: DecimalMark,
     ) -> None:
         if not len(row_numbers):
             raise DataError(f"{path} has no rows of data. Save or export it again.")

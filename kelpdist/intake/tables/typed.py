@@ -9,7 +9,7 @@ import numpy as np
 
 from kelpdist.errors import DataError
 from kelpdist.intake import formats, numerals, spelling
-from kelpdist.intake.cells import text_of
+from kelpdist.intake.cells import DecimalMark, text_of
 from kelpdist.intake.tables.header import find_top
 from kelpdist.intake.tables.table import Table, body_of, check_width
 from kelpdist.intake.wording import quoted, some
@@ -32,7 +32,8 @@ def read_workbook(path: Path, expected: Sequence[str]) -> Table:
     typed = (cell for row in body[:_HEAD_ROWS] for cell in row if isinstance(cell, str))
     header = None if top.header is None else head[top.header]
     form, numbers = f"the sheet {quoted(name)}", kept + top.first_row + 1
-    return Table(path, form, header, cells, numbers, notes, numerals.decimal_mark(typed))
+    decimal = DecimalMark(numerals.decimal_mark(typed))
+    return Table(path, form, header, cells, numbers, notes, decimal)
 
 
 def _sheet_of(path: Path, expected: Sequence[str]) -> tuple[str, list[list[Any]], list[str]]:
@@ -103,4 +104,5 @@ def read_parquet(path: Path) -> Table:
             is_decimal = arrow.types.is_decimal(column.type)
             cells.append((column.cast("float64") if is_decimal else column).to_pandas())
     notes = [f"{path}: skipped {some(nested)}, whose cells are lists or records."] if nested else []
-    return Table(path, "Parquet", stored.column_names, cells, np.arange(len(stored)) + 1, notes)
+    numbers = np.arange(len(stored)) + 1
+    return Table(path, "Parquet", stored.column_names, cells, numbers, notes, DecimalMark())
