@@ -1,0 +1,131 @@
+"""Looking elements up by position, and putting them there."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from kelpdist import ops
+from kelpdist.errors import ShapeError
+from kelpdist.graph.dtypes import BOOL, INT32, INT64
+from kelpdist.graph.tensor import Tensor
+from kelpdist.onnx.importing import channels, known
+from kelpdist.onnx.importing.converters import converts
+from kelpdist.ops.gathering import as_positions, scatter_to_p
+from kelpdist.ops.indexing import along
+
+
+def _from_start(indices: Tensor, length: known.Size) -> Tensor:
+    indices = as_positions(indices)
+    return known.folded(ops.where(indices < 0, indices + length, indices))
+
+
+def _rows(table: Tensor, positions: Tensor) -> Tensor:
+    """``table[positions]``, which stays split where that only reshapes the table.
+
+    Transformers look their attention masks up by ``arange(batch)`` and ``arange(time)``. A gather
+    would need all ranks' rows for that, so the plan gets a reshape if the positions are in order.
+    """
+    gathered = ops.gather(table, positions)
+    if known.sources(positions) or "placeholder" not in known.sources(table):
+        return gathered
+    count, shape = ops.size(positions, out_type=INT64), known.sizes(positions)
+    in_order = ops.reduce_all(ops.equal(ops.reshape(positions, [count]), ops.range(count)))
+    in_order = known.when_bound(in_order & ops.equal(count, known.size(table, 0)))
+    # Out of order, this is an unused stand-in that broadcasts.
+    lengths = [ops.where(in_order, ops.cast(size, INT64), 1) for size in shape]
+    head = table[: ops.where(in_order, count, 1)]
+    reshaped = ops.reshape(head, [*lengths, *known.sizes(table)[1:]])
+    return ops.ensure_shape(ops.where(in_order, reshaped, gathered), gathered.sizes)
+
+
+@converts("Gather", moves=True)
+def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    axis = known.axis_of(x, axis)
+    if indices.shape == () and (position := known.value_of(indices)) is not None:
+        return x[along(axis, int(position))]
+    positions = _from_start(indices, known.size(x, axis))
+    is_computed = known.value_of(positions) is None and x.sizes[0] is None
+    return _rows(x, positions) if axis == 0 and is_computed else ops.gather(x, positions, axis=axis)
+
+
+def _flat(x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
+    """Positions in the leading axes of ``x``, merged into one. Each is checked against its axis."""
+    flat = ops.constant(0, INT64)
+    for axis, coordinate in enumerate(coordinates):
+        length = known.size(x, axis)
+        checked = ops.gather(ops.range(length, dtype=INT64), _from_start(coordinate, length))
+        flat = flat * length + checked
+    return flat
+
+
+def _counting(like: Tensor, axis: int, rank: int) -> Tensor:
+    return ops.expand_dims(ops.range(known.size(like, axis), dtype=INT64), range(1, rank - axis))
+
+
+def _element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    if indices.ndim != x.ndim:
+        raise ShapeError(f"the indices {indices.shape} need as many axes as the data {x.shape}.")
+    axis = known.axis_of(x, axis)
+    grid = [indices if at == axis else _counting(indices, at, x.ndim) for at in range(x.ndim)]
+    return _flat(x, grid)
+
+
+def _tuple_positions(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, int]:
+    """The positions, and how many axes of ``x`` they cover."""
+    (depth,) = known.fixed_sizes(indices.sizes[-1:], "indices")
+    batch = [_counting(indices, axis, indices.ndim - 1) for axis in range(batch_dims)]
+    flat = _flat(x, [*batch, *(indices[..., at] for at in range(depth))])
+    return ops.broadcast_to(flat, known.sizes(indices)[:-1]), batch_dims + depth
+
+
+@converts("GatherElements", moves=True)
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    axis = known.axis_of(x, axis)
+    if indices.ndim == x.ndim and indices.sizes[axis] == 1:
+        # One element of each row, which every rank can pick from its own.
+        rows = x[tuple(slice(None if at == axis else known.size(indices, at)) for at in range(x.ndim))]
+        labels = _from_start(ops.squeeze(indices, axis), known.size(x, axis))
+        return ops.expand_dims(ops.pick(channels.moved(rows, axis, -1), labels), axis)
+    return _rows(ops.merge_axes(x, 0), _element_positions(x, indices, axis))
+
+
+@converts("GatherND", moves=True)
+def gather_tuples(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    positions, covered = _tuple_positions(x, indices, batch_dims)
+    return _rows(ops.merge_axes(x, 0, covered), positions)
+
+
+def _scattered(x: Tensor, covered: int, positions: Tensor, updates: Tensor, add: bool) -> Tensor:
+    table = ops.shape(ops.merge_axes(x, 0, covered))
+
+    def summed(values: Tensor) -> Tensor:
+        return ops.reshape_like(scatter_to_p(values, positions, table, axis=0), x)
+
+    placed = ops.cast(summed(ops.cast(updates, INT32 if x.dtype == BOOL else x.dtype)), x.dtype)
+    return x + placed if add else ops.where(summed(ops.ones_like(updates, INT32)) > 0, placed, x)
+
+
+@converts("ScatterElements", moves=True)
+def scatter_elements(
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    axis: int = 0,
+    reduction: Literal["none", "add"] = "none",
+) -> Tensor:
+    return _scattered(x, x.ndim, _element_positions(x, indices, axis), updates, reduction == "add")
+
+
+@converts("ScatterND", moves=True)
+def scatter_tuples(
+    x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Literal["none", "add"] = "none"
+) -> Tensor:
+    positions, covered = _tuple_positions(x, indices, batch_dims=0)
+    return _scattered(x, covered, positions, updates, reduction == "add")
+
+
+@converts("OneHot", settings=(0, 1, 2))
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    classes = known.folded(ops.cast(ops.reshape(depth, ()), INT64))
+    positions = _from_start(ops.cast(indices, INT64), classes)
+    return ops.one_hot(positions, classes, values[1], values[0], axis)
