@@ -46,6 +46,19 @@ def test_the_lstm_example_matches_the_cpu(tmp_path):
     assert expected and losses("opencl") == pytest.approx(expected, abs=1.01e-4)  # As printed.
 
 
+def test_the_drivers_compiler_leaves_signals_and_the_environment_alone(tmp_path):
+    source = """
+        import os, signal, kelpdist as kd
+
+        signal.signal(signal.SIGUSR1, lambda *_: print("caught"))
+        x, before = kd.placeholder("float32", []), dict(os.environ)
+        kd.Session(device="opencl").run(-x, {x: 1})
+        signal.raise_signal(signal.SIGUSR1)
+        print([name for name in os.environ if "POCL" in name and name not in before])
+    """
+    assert jobs.run_script(source, tmp_path).stdout == "caught\n[]\n"
+
+
 def start_four(folder, **env):
     unset = {"KELPDIST_CACHE": "", "XDG_CACHE_HOME": ""}
     done = jobs.run_script(SMALL_JOB, folder, ranks=4, env=unset | env, timeout=280)
@@ -55,15 +68,13 @@ def start_four(folder, **env):
 
 @slow
 @pytest.mark.parametrize("attempt", range(20))
-def test_four_ranks_start_on_a_cold_cache(attempt, tmp_path, monkeypatch):
-    monkeypatch.delenv("POCL_CACHE_DIR")
+def test_four_ranks_start_on_a_cold_cache(attempt, tmp_path):
     assert start_four(tmp_path, KELPDIST_CACHE=str(tmp_path / "cache")) == ""
     assert len(list(tmp_path.glob("cache/opencl/*.json"))) == 1
 
 
 @slow
-def test_four_ranks_start_in_a_read_only_home(tmp_path, monkeypatch):
-    monkeypatch.delenv("POCL_CACHE_DIR")
+def test_four_ranks_start_in_a_read_only_home(tmp_path):
     (tmp_path / "file").touch()  # Not even root can make a folder below a file.
     said = start_four(tmp_path, HOME=str(tmp_path / "file/home"))
     assert said.count("Cannot keep OpenCL programs") == len(said.splitlines()) == 1

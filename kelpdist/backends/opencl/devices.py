@@ -7,12 +7,14 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kelpdist import comm, console, files
+from kelpdist.backends.opencl.signals import keeping_handlers
 from kelpdist.comm import cores
 from kelpdist.errors import DeviceError
 
@@ -61,6 +63,44 @@ class Survey(NamedTuple):
     problem: str | None = None
 
 
+@functools.cache
+def cache_folder() -> Path | None:
+    """Where programs and tuning results are kept, or ``None`` if that cannot be written."""
+    folder = files.cache_folder() / "opencl"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        console.notice_once(
+            f"Cannot keep OpenCL programs in {folder} ({error.strerror or error}), so each start "
+            "builds them anew. Set KELPDIST_CACHE to a folder that you can write."
+        )
+        return None
+    return folder
+
+
+@contextmanager
+def _pocl_settings() -> Iterator[None]:
+    """Left alone, PoCL takes all cores on every rank, and hides its device if home is read-only.
+
+    It reads these while its devices are listed. Processes started later must not inherit them.
+    """
+    world, mine = comm.started(), cores.allowed_cores()
+    neighbours = world.neighbours_cores if world else [mine]
+    threads = cores.fair_threads(mine, neighbours, cores.container_quota())
+    if (folder := cache_folder()) is None:
+        folder = Path(tempfile.mkdtemp(prefix="kelpdist-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    wanted = {"POCL_MAX_PTHREAD_COUNT": str(threads), "POCL_CACHE_DIR": str(folder / "pocl")}
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
 def survey() -> Survey:
     """Never raises, and never starts MPI."""
     with _surveying:
@@ -68,8 +108,9 @@ def survey() -> Survey:
 
 
 @functools.cache
+@_pocl_settings()
+@keeping_handlers()
 def _survey() -> Survey:
-    _prepare_pocl()
     try:
         import pyopencl as cl
     except (ImportError, OSError) as error:
@@ -131,35 +172,6 @@ def _describe(number: int, handle: Any, kind: str) -> DeviceInfo:
 def _driver_lists() -> str:
     chosen = [f"{name}={os.environ[name]}" for name in _LOADER_VARIABLES if os.environ.get(name)]
     return ", ".join(chosen or [str(_VENDORS)]) + " and pyopencl's own folder"
-
-
-@functools.cache
-def cache_folder() -> Path | None:
-    """Where programs and tuning results are kept, or ``None`` if that cannot be written."""
-    folder = files.cache_folder() / "opencl"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        console.notice_once(
-            f"Cannot keep OpenCL programs in {folder} ({error.strerror or error}), so each start "
-            "builds them anew. Set KELPDIST_CACHE to a folder that you can write."
-        )
-        return None
-    return folder
-
-
-def _prepare_pocl() -> None:
-    """Left alone, PoCL takes all cores on every rank, and hides its device if home is read-only."""
-    neighbours = (world := comm.started()) and world.neighbours_cores
-    mine = cores.allowed_cores()
-    threads = cores.fair_threads(mine, neighbours or [mine], cores.container_quota())
-    os.environ.setdefault("POCL_MAX_PTHREAD_COUNT", str(threads))
-    if "POCL_CACHE_DIR" not in os.environ:
-        if (folder := cache_folder()) is None:
-            folder = Path(tempfile.mkdtemp(prefix="kelpdist-"))
-            atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        os.environ["POCL_CACHE_DIR"] = str(folder / "pocl")
 
 
 @functools.cache

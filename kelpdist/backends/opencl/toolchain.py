@@ -14,6 +14,7 @@ from kelpdist import files
 from kelpdist.backends.codegen import header
 from kelpdist.backends.opencl.devices import DeviceInfo, cache_folder
 from kelpdist.backends.opencl.launch import Style, kernel_file
+from kelpdist.backends.opencl.signals import keeping_handlers
 from kelpdist.errors import DeviceError
 
 _CHECKSUM_BYTES = 16
@@ -90,7 +91,7 @@ class Toolchain:
             ) from None
 
     def _compiled(self, program: cl.Program) -> cl.Program:
-        with warnings.catch_warnings():
+        with keeping_handlers(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Of the compiler's chatter, and of the next line.
             # Asking for a property makes pyopencl pass by its own cache, whose lock outlives a
             # killed rank.
