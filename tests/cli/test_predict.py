@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -142,3 +143,10 @@ def test_what_cannot_be_used_is_explained(cli):
     ]:
         done = cli(f"predict {line}", check=False)
         assert message in done.err and not done.out
+
+
+def test_a_stored_run_still_predicts_and_encodes(cli):
+    shutil.copy(Path(__file__).with_name("run_version_1.safetensors"), "stored")
+    predicted = [row["kind"] for row in cli("predict stored --data insects.csv").rows]
+    assert predicted == [row["kind"] for row in insects()]
+    assert len(cli("encode stored --data insects.csv").rows[0]) == 4
