@@ -16,9 +16,9 @@ from pathlib import Path
 INTERFACE = "eth0"
 _ADDRESSES = ("10.77.0.1", "10.77.0.2")
 
-# Like ssh, it drops the caller's environment and folder, and hands one line to a shell.
+# Like ssh, it hands one line to a shell that has nothing of the caller's, and outlives it.
 _SSH = """\
-#!/bin/sh
+#!/usr/bin/env bash
 while [ "${{1#-}}" != "$1" ]; do shift; done
 case $1 in
     {names[0]} | {addresses[0]}) host={names[0]} ;;
@@ -27,7 +27,8 @@ case $1 in
 esac
 shift
 cd /
-exec env -i PATH={path} HOME="$HOME" {enter} "$host" sh -c "$*"
+exec > >(cat) 2> >(cat >&2)
+exec setsid --fork --wait env -i PATH={path} HOME="$HOME" {enter} "$host" sh -c "$*"
 """
 _ENTER = """\
 #!/bin/sh
@@ -80,7 +81,14 @@ class TwoHosts:
 
     def cut(self) -> None:
         """Packets vanish, and neither host is told, as when a switch between them fails."""
-        self._shape("pfifo", "limit", "0")
+        # They go to a card that does not exist. TCP would soon notice a drop on its own host.
+        for name, other in zip(self.names, reversed(_ADDRESSES), strict=True):
+            nowhere = ("lladdr", "02:00:00:00:00:00", "nud", "permanent")
+            _run("ip", "-n", name, "neighbour", "replace", other, "dev", INTERFACE, *nowhere)
+
+    def mend(self) -> None:
+        for name in self.names:
+            _run("ip", "-n", name, "neighbour", "flush", "dev", INTERFACE, "nud", "all")
 
     def bytes_sent(self, host: int) -> int:
         counter = f"/sys/class/net/{INTERFACE}/statistics/tx_bytes"

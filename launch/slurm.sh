@@ -22,6 +22,9 @@ until wait $job; status=$?; ! kill -0 $job 2>/dev/null; do :; done
 
 # 75 means saved and paused. A warning may also have come before training began.
 if ((status == 75)) || { $warned && ((status != 0)); }; then
-    scontrol requeue "$SLURM_JOB_ID"
+    # After scancel the ranks save too, but the job must stay cancelled.
+    if [[ $(squeue --noheader --jobs "$SLURM_JOB_ID" --format %T) == RUNNING ]]; then
+        scontrol requeue "$SLURM_JOB_ID"
+    fi
 fi
 exit $status

@@ -61,14 +61,17 @@ def launch(options: argparse.Namespace) -> int:
     mpirun, variables = find_mpirun(options.mpirun), dict(options.env)
     ssh = options.ssh and _program(options.ssh)
     line = mpirun.command(command, ranks, slots, ssh, list(variables), options.mpirun_flags)
+    # In a scheduler's job MPI starts ranks through the scheduler, and ssh may be forbidden.
+    is_scheduled = any(map(os.environ.get, ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")))
+    uses_ssh = bool(slots) and (bool(ssh) or not is_scheduled)
+    variables |= mpirun.ssh_settings() if uses_ssh else {}
     if options.dry_run:
         settings = [f"{name}={value}" for name, value in variables.items()]
         console.print(shlex.join(["env", *settings, *line] if settings else line))
         return 0
 
     def check_hosts() -> None:
-        # In a scheduler's job MPI starts ranks through the scheduler, and ssh may be forbidden.
-        if ssh or not any(map(os.environ.get, ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"))):
+        if uses_ssh:
             reach.check_hosts((slot.host for slot in slots), ssh or "ssh", command[:1])
 
     check_hosts()

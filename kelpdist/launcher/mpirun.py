@@ -27,6 +27,9 @@ _PASSED_ON = re.compile(
 # What a process inherits if it, or a parent, is a job's only rank, as a notebook under srun is.
 _OF_AN_OUTER_JOB = re.compile(r"(PMI_|PMIX_(?!MCA_)|OMPI_COMM_WORLD_)\w+|KELPDIST_\w+_BY")
 
+# Without these, ssh never notices that a host has gone, and mpirun waits for ssh.
+_KEEP_ASKING = "-oServerAliveInterval=10 -oServerAliveCountMax=6"
+
 
 @dataclass(frozen=True)
 class Mpirun:
@@ -73,6 +76,22 @@ class Mpirun:
                 line += ["env", f"KELPDIST_DEVICE=opencl:{slot.device}"]
             line += command
         return line
+
+    def ssh_settings(self) -> dict[str, str]:
+        """Variables for a job whose hosts are reached by ssh. The user's own come first."""
+        names = ["HYDRA_LAUNCHER_EXTRA_ARGS"]
+        if self.family == OPEN_MPI:
+            names = ["OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args"]  # For versions 4 and 5.
+        return {name: f"{os.environ.get(name, '')} {_KEEP_ASKING}".strip() for name in names}
+
+    @property
+    def last_words(self) -> tuple[str, ...]:
+        """Words on stderr that mean that the job has failed, whatever mpirun does next.
+
+        If a host is out of reach, Open MPI waits for it after an abort, and may then exit with 0.
+        """
+        words = ("MPI_ABORT was invoked on rank", "has lost communication with a remote daemon")
+        return words if self.family == OPEN_MPI else ()
 
     def gently(self, number: int) -> int:
         """The signal to send mpirun for the ranks to get ``number``, or its like, and time to save.

@@ -2,6 +2,7 @@
 
 import codecs
 import ctypes
+import math
 import os
 import selectors
 import signal
@@ -11,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from kelpdist.launcher.mpirun import Mpirun
@@ -45,21 +47,22 @@ class Supervisor:
 
         With ``relay``, output goes through ``sys.stdout`` and ``sys.stderr``, for a notebook.
         """
-        pipe = subprocess.PIPE if relay else None
+        last_words = self._mpirun.last_words
         with ExitStack() as stack:
             job = subprocess.Popen(
                 line,
                 env=environment,
                 stdin=subprocess.DEVNULL if relay else None,
-                stdout=pipe,
-                stderr=pipe,
+                stdout=subprocess.PIPE if relay else None,
+                stderr=subprocess.PIPE if relay or last_words else None,
                 # Or a terminal's Ctrl-C would reach mpirun as well as us.
                 start_new_session=True,
                 preexec_fn=_dying_with_parent(self._mpirun.fatal_signal),
             )
             stack.enter_context(job)
-            stack.callback(self._end, job)
-            output = stack.enter_context(_Relay(job))
+            output = stack.enter_context(_Relay(job, last_words))
+            ending = stack.enter_context(ExitStack())
+            ending.callback(self._end, job)
             has_asked = False
             while job.poll() is None and not self._is_urgent:
                 if self.stopped_by is not None and not has_asked:
@@ -67,11 +70,15 @@ class Supervisor:
                     number = signal.SIGTERM if self.stopped_by == signal.SIGHUP else self.stopped_by
                     job.send_signal(self._mpirun.gently(number))
                 output.pass_on(_POLL_SECONDS)
-            self._end(job)
+                if time.monotonic() - output.failed_at > _DYING_SECONDS:
+                    break
+            ending.close()
             # Not until the pipes close: something that a rank started may hold them for ever.
             deadline = time.monotonic() + _DYING_SECONDS
             while output.pass_on(0) and time.monotonic() < deadline:
                 pass
+        if output.failed_at < math.inf and job.returncode <= 0:
+            return 1
         return job.returncode if job.returncode >= 0 else 128 - job.returncode
 
     def pause(self, seconds: float) -> None:
@@ -85,15 +92,26 @@ class Supervisor:
         self.stopped_by = self.stopped_by or signal.Signals(number)
 
     def _end(self, job: "subprocess.Popen[bytes]") -> None:
-        for number in (self._mpirun.fatal_signal, signal.SIGKILL):
-            job.send_signal(number)  # It does nothing once the job has ended.
-            with suppress(subprocess.TimeoutExpired):
-                job.wait(_DYING_SECONDS)
+        job.send_signal(self._mpirun.fatal_signal)  # It does nothing once the job has ended.
+        with suppress(subprocess.TimeoutExpired):
+            job.wait(_DYING_SECONDS)
+        job.kill()
+        job.wait()
+        _end_session(job.pid)
+
+
+def _end_session(leader: int) -> None:
+    """Ends what mpirun started and left, such as an ssh to a host that has gone."""
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.getsid(int(entry.name)) == leader:
+                os.kill(int(entry.name), signal.SIGKILL)
 
 
 class _Relay(selectors.DefaultSelector):
-    def __init__(self, job: "subprocess.Popen[bytes]") -> None:
+    def __init__(self, job: "subprocess.Popen[bytes]", last_words: Sequence[str]) -> None:
         super().__init__()
+        self._last_words, self._latest, self.failed_at = last_words, "", math.inf
         for name in ("stdout", "stderr"):
             if (pipe := getattr(job, name)) is not None:
                 decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -106,9 +124,14 @@ class _Relay(selectors.DefaultSelector):
             name, decoder = key.data
             if not (data := os.read(key.fd, 65536)):
                 self.unregister(key.fileobj)
-            if (stream := getattr(sys, name)) is not None:
-                stream.write(decoder.decode(data, final=not data))
-                stream.flush()
+            text = decoder.decode(data, final=not data)
+            if name == "stderr":
+                self._latest = self._latest[-100:] + text  # Words may come in two pieces.
+                if any(words in self._latest for words in self._last_words):
+                    self.failed_at = min(self.failed_at, time.monotonic())
+            # A terminal that has hung up must not keep the job from saving.
+            with suppress(OSError):
+                print(text, end="", file=getattr(sys, name), flush=True)
         return bool(ready)
 
 

@@ -34,7 +34,7 @@ def test_each_mpi_gets_its_own_flags(tmp_path, capsys, monkeypatch):
     arguments = ["--hostfile", "hosts", "--dry-run", "--", sys.executable, "my job.py", "-n", "9"]
     command = [sys.executable, "my job.py", "-n", "9"]
     assert launch(tmp_path, MPICH, *arguments) == 0
-    assert shlex.split(capsys.readouterr().out)[1:] == ["-hosts", "a:2,b:1", "-n", "3", *command]
+    assert shlex.split(capsys.readouterr().out)[3:] == ["-hosts", "a:2,b:1", "-n", "3", *command]
     assert launch(tmp_path, OPEN_MPI, *arguments) == 0
     line = capsys.readouterr().out
     assert shlex.split(line)[-6:] == ["--host", "a:2,b:1", *command]
@@ -71,6 +71,13 @@ def test_the_run_folder_for_restarts_may_come_from_a_config_file(tmp_path, confi
     (tmp_path / "job.toml").write_text(config)
     command = [sys.executable, "-m", "kelpdist.train", "--config=job.toml"]
     assert launch(tmp_path, MPICH, "--max-restarts", "1", "--dry-run", *command) == status
+
+
+def test_open_mpi_losing_a_host_is_a_failure_though_it_exits_with_0(tmp_path, capsys):
+    lost = "printf 'PRTE has lost comm' >&2; sleep 0.1; echo 'unication with a remote daemon.' >&2"
+    mpirun = program(tmp_path, "mpirun", f"[ $1 = --version ] && echo '{OPEN_MPI}' && exit; {lost}")
+    assert main(["launch", "--mpirun", mpirun, "true"]) == 1
+    assert "lost communication" in capsys.readouterr().err
 
 
 def test_an_unknown_launcher(tmp_path, capsys):

@@ -86,7 +86,7 @@ def test_a_job_outlasts_pre_emption_and_its_time_limit(slurm, tmp_path):
     slurm("scontrol", "update", f"JobId={job}", "TimeLimit=2")  # So the warning is due.
     wait_for("and saved after step", 2)
     wait_for("Resuming after step", 2)
-    slurm("scancel", job)
+    slurm("scancel", job)  # This must not requeue it.
     jobs.wait_until(lambda: time.sleep(0.5) or not slurm("squeue", "--noheader"))
 
     log = (tmp_path / "log").read_text()

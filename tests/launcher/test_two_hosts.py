@@ -1,6 +1,7 @@
 """Jobs over TCP between two hosts, which are network namespaces."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -58,7 +59,15 @@ def test_cutting_the_link_ends_the_job_on_both_hosts(mpi, hosts, tmp_path):
     done = jobs.finish(job, timeout=60)
     assert done.returncode == 1, done.stderr
     assert "has waited 8 s for rank 2" in done.stderr and "past the time-out" in done.stderr
-    jobs.wait_until(lambda: not hosts.processes(), timeout=60)
+
+    def programs():
+        listed = ["ps", "-o", "comm=", "-p", ",".join(map(str, [1, *hosts.processes()]))]
+        return set(subprocess.run(listed, capture_output=True, text=True).stdout.split()[1:])
+
+    jobs.wait_until(lambda: "python" not in programs(), timeout=30)
+    if "prted" in programs():  # Open MPI's idle daemon waits to hear from mpirun.
+        hosts.mend()
+    jobs.wait_until(lambda: not hosts.processes(), timeout=90)
 
 
 @pytest.mark.slow
