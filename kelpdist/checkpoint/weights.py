@@ -1,23 +1,34 @@
 """A model's weights in a file: in the model's order, under the variables' names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from kelpdist import comm
 from kelpdist.checkpoint import archive, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
+from kelpdist.checkpoint.foreign import formats, matching
 from kelpdist.errors import CheckpointError
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers import Layer
 from kelpdist.ops import Variable
+from kelpdist.runtime import lockstep, partitions
 
 
 def save(path: PathLike, weights: Sequence[Variable]) -> None:
-    if comm.position().rank == 0:
-        arrays = {weight.name: weight.numpy() for weight in weights}
-        archive.write(path, Archive(arrays, {"weights": list(arrays)}))
+    with partitions.collected(weights):
+        if comm.position().rank == 0:
+            arrays = {weight.name: weight.numpy() for weight in weights}
+            archive.write(path, Archive(arrays, {"weights": list(arrays)}))
 
 
 def load(path: PathLike, weights: Sequence[Variable]) -> None:
     """By order and not by name, since a layer's number depends on what else was built before."""
-    stored = snapshot.read_for_all(path)
+    _load(path, lambda: _read_own(Path(path)), lambda stored: _paired(path, stored, weights))
+
+
+def _paired(
+    path: PathLike, stored: Archive, weights: Sequence[Variable]
+) -> list[tuple[str, Variable]]:
     names = stored.details.get("weights")
     if names is None:
         raise CheckpointError(f"{path} holds no model's weights.")
@@ -28,5 +39,43 @@ def load(path: PathLike, weights: Sequence[Variable]) -> None:
         )
     pairs = list(zip(names, weights, strict=True))
     snapshot.check_fit(path, stored, pairs)
-    for name, weight in pairs:
-        weight.set_value(stored.arrays[name])
+    return pairs
+
+
+def load_foreign(
+    path: PathLike,
+    model: Layer,
+    ends: tuple[Sequence[Tensor], Sequence[Tensor]],
+    wishes: matching.Wishes,
+) -> None:
+    """By name. ``ends`` are the outputs and the inputs, between which images may be flattened."""
+    weights = model.weights
+
+    def converted() -> Archive:
+        values = matching.values_for(model, ends, Path(path), wishes)
+        return Archive({str(at): values[w] for at, w in enumerate(weights) if w in values}, {})
+
+    _load(path, converted, lambda stored: [(at, weights[int(at)]) for at in stored.arrays])
+
+
+def _read_own(path: Path) -> Archive:
+    kind = formats.format_of(path)
+    if kind in (formats.SAFETENSORS, formats.NPZ, formats.JSON):
+        raise CheckpointError(
+            f"kelpdist did not write {path}. Say whose weights these are, with layout='pytorch', "
+            "'chainer' or 'keras': shapes cannot tell, as a square kernel fits either way round."
+        )
+    formats.check_readable(path, kind)
+    return archive.read(path)
+
+
+def _load(
+    path: PathLike,
+    read: Callable[[], Archive],
+    pair: Callable[[Archive], Sequence[tuple[str, Variable]]],
+) -> None:
+    """Rank 0 reads, after whatever it was saving. A rank that makes this call alone reads too."""
+    with lockstep.call(comm.world(), f"loading {Path(path)}", lockstep.Kind.READ) as ranks:
+        stored = snapshot.outline(ranks, snapshot.on_rank_zero(ranks, read))
+        assert stored is not None
+        snapshot.assign(ranks, stored, pair(stored))

@@ -1,0 +1,1 @@
+"""Weights that other frameworks wrote: read, matched by name, and brought into our layouts."""
