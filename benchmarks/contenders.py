@@ -14,7 +14,7 @@ from benchmarks.workloads import Workload
 # What a variant needs, and a program that fails without it. The harness itself loads no driver.
 _DEVICE_PROBES = {
     "opencl": ("an OpenCL driver", "import kelpdist; kelpdist.Session(device='opencl')"),
-    "gpu": ("a GPU that PyTorch can use", "import torch; assert torch.accelerator.is_available()"),
+    "gpu": ("a GPU for PyTorch", "import torch; assert torch.accelerator.is_available()"),
 }
 
 

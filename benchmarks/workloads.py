@@ -104,7 +104,23 @@ def lstm(scale: float, batch_size: int | None) -> Workload:
     return Workload("lstm", rows, shapes, draw, "adam", 0.001, flops)
 
 
-WORKLOADS = {define.__name__: define for define in (tiny, autoencoder, mlp, cnn, lstm)}
+def embedding(scale: float, batch_size: int | None, table_rows: int = 1_000_000) -> Workload:
+    """The mean of 16 rows of a large table, and a dense layer. Memory bounds it, not FLOPs."""
+    rows, width = batch_size or 1024, _scaled(64, scale)
+
+    def draw(random: Random) -> Batch:
+        ids, labels = random.integers(table_rows, size=(rows, 16)), random.integers(10, size=rows)
+        # With this and the high rate, the table learns enough for the loss check to see it.
+        ids[:, 0] = labels
+        return ids, labels
+
+    shapes = [(table_rows, width), *_dense_shapes([width, 10])]
+    return Workload("embedding", rows, shapes, draw, "sgd", 4.0)
+
+
+WORKLOADS: dict[str, Callable[[float, int | None], Workload]] = {
+    define.__name__: define for define in (tiny, autoencoder, mlp, cnn, lstm, embedding)
+}
 
 
 def _uniform(random: Random, *shape: int) -> Array:

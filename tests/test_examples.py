@@ -29,6 +29,11 @@ EXAMPLES = {
         r"over union ([\d.]+)",
         lambda *overlaps: min(overlaps) > 0.6,
     ),
+    "large_vocabulary.py": (
+        ["--words", "20000", "--units", "16", "--steps", "90", "--partitioned"],
+        r"validation loss ([\d.]+)",
+        lambda *losses: losses[-1] < losses[0] - 0.3,
+    ),
     "linear_tensorboard.py": ([], r"det A = ([\d.]+)", lambda *dets: abs(dets[-1] - 8) < 0.01),
     "xor.py": ([], r"accuracy ([\d.]+)", lambda *scores: scores == (1, 1, 1)),
     "lstm_language_model.py": (

@@ -60,12 +60,20 @@ def _lstm_layer(x: Array, kernel: Array, recurrent_kernel: Array, bias: Array) -
     return jax.lax.scan(step, (zeros, zeros), x @ kernel + bias)[1]
 
 
+def embedding(weights: Weights, y: Array) -> Array:
+    """Its first weight is the rows that were looked up, so that no gradient is table-sized."""
+    rows, kernel, bias = weights
+    scores = jax.nn.log_softmax(rows.mean(axis=1) @ kernel + bias)
+    return -jnp.mean(jnp.take_along_axis(scores, y[:, None], axis=1))
+
+
 MODELS: dict[str, Callable[..., Array]] = {
     "tiny": tiny,
     "autoencoder": autoencoder,
     "mlp": mlp,
     "cnn": cnn,
     "lstm": lstm,
+    "embedding": embedding,
 }
 
 
@@ -106,7 +114,15 @@ def build(workload: Workload, seat: Seat) -> Trainer:
             return _adam(weights, gradients, moments, rate), loss
         return (jax.tree.map(lambda w, g: w - rate * g, weights, gradients), None), loss
 
-    jitted = jax.jit(update, donate_argnums=0, static_argnums=2)
+    def update_rows(state: State, batch: Batch, training: bool) -> tuple[State, Array]:
+        (table, *dense), (ids, y) = state[0], batch
+        loss, (of_rows, *of_dense) = loss_and_gradients([table[ids], *dense], y)
+        dense = jax.tree.map(lambda w, g: w - rate * g, dense, of_dense)
+        return ([table.at[ids].add(-rate * of_rows), *dense], None), loss
+
+    jitted = jax.jit(
+        update_rows if workload.name == "embedding" else update, donate_argnums=0, static_argnums=2
+    )
     weights = [jnp.array(array) for array in workload.weights()]
     state: State = weights, None
     if workload.optimizer == "adam":
