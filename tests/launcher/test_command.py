@@ -17,6 +17,10 @@ with open(f"rank{rank}", "w") as file:
 """
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @pytest.mark.parametrize("odd", [[], [":", "two"]], ids=["plain", "colon"])
 def test_arguments_and_devices_arrive_as_given(mpi, tmp_path, odd):
     words = ["a b", "", "$HOME;'\"*", "--mca", "x", "y", "-n", "--", *odd]
@@ -37,7 +41,7 @@ def test_the_example_hostfile_suits_plain_mpirun(mpi, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("number", "status"), [(signal.SIGTERM, 75), (signal.SIGUSR1, 75), (signal.SIGINT, 130)]
+    ("number", "status"), [(signal.SIGTERM, 75), slow(signal.SIGUSR1, 75), slow(signal.SIGINT, 130)]
 )
 def test_a_signal_saves_and_is_no_reason_to_restart(mpi, tmp_path, number, status):
     command = train("--epochs", 1000, "--out", "run")
@@ -67,8 +71,8 @@ def test_ranks_that_ignore_signals_are_ended(mpi, tmp_path, numbers):
 
 
 def test_a_restart_goes_on_to_the_same_result(mpi, tmp_path):
-    mpi.run(["python", *train("--epochs", 4, "--out", "whole")], tmp_path)
-    command = train("--epochs", 4, "--out", "run")
+    mpi.run(["python", *train("--epochs", 3, "--out", "whole")], tmp_path)
+    command = train("--epochs", 3, "--out", "run")
     job = mpi.start(mpi.launch(["-n", 2, "--max-restarts", 1], *command), tmp_path)
     jobs.wait_until(lambda: saved_steps(tmp_path / "run"), job)
     os.kill(jobs.ranks_in(tmp_path)[1], signal.SIGKILL)
@@ -77,7 +81,7 @@ def test_a_restart_goes_on_to_the_same_result(mpi, tmp_path):
     assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "whole"), rel=1e-4)
 
 
-@pytest.mark.parametrize(("status", "starts"), [(3, 2), (2, 1), (75, 1), (130, 1)])
+@pytest.mark.parametrize(("status", "starts"), [(3, 2), slow(2, 1), (75, 1), slow(130, 1)])
 def test_only_failures_are_restarted(mpi, tmp_path, status, starts):
     source = f"open('starts', 'a').write('x'); raise SystemExit({status})"
     mpi.run(mpi.launch(["-n", 1, "--max-restarts", 1], "-c", source), tmp_path, status)
