@@ -80,10 +80,10 @@ def cache_folder() -> Path | None:
 
 
 @contextmanager
-def _pocl_settings() -> Iterator[None]:
-    """Left alone, PoCL takes all cores on every rank, and hides its device if home is read-only.
+def _library_settings() -> Iterator[None]:
+    """Left alone, PoCL takes all cores on every rank, and it and pyopencl need a writable home.
 
-    It reads these while its devices are listed. Processes started later must not inherit them.
+    Both read these only as they load. Processes that are started later must not inherit them.
     """
     world, mine = comm.started(), cores.allowed_cores()
     neighbours = world.neighbours_cores if world else [mine]
@@ -92,6 +92,7 @@ def _pocl_settings() -> Iterator[None]:
         folder = Path(tempfile.mkdtemp(prefix="kelpdist-"))
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
     wanted = {"POCL_MAX_PTHREAD_COUNT": str(threads), "POCL_CACHE_DIR": str(folder / "pocl")}
+    wanted["PYOPENCL_NO_CACHE"] = "1"
     added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -108,7 +109,7 @@ def survey() -> Survey:
 
 
 @functools.cache
-@_pocl_settings()
+@_library_settings()
 @keeping_handlers()
 def _survey() -> Survey:
     try:
