@@ -1,5 +1,6 @@
 """Whether a column holds numbers, dates or words. One odd cell is an error, and changes nothing."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from kelpdist.intake.numerals import Parsed
 NUMBER, DATE, TEXT = "number", "date", "text"
 _LARGEST = 1e100  # Squares of anything less can be summed.
 _FEW_VALUES = 20
+_CACHED = 2**15  # So many values stay in the cache.
 
 
 class Meaning(NamedTuple):
@@ -75,6 +77,6 @@ def are_whole(values: Array) -> bool:
 def mean_and_scale(values: Array) -> tuple[float, float]:
     """Rounded, so that the last bit of a parser or of a processor's sums does not show."""
     mean = float(values.mean())
-    centred = values - mean
-    deviation = float(np.sqrt(np.square(centred, out=centred).mean()))
+    parts = (values[at : at + _CACHED] - mean for at in range(0, len(values), _CACHED))
+    deviation = math.sqrt(sum(np.square(part, out=part).sum() for part in parts) / len(values))
     return float(f"{mean:.13g}"), float(f"{deviation:.9g}") or 1.0

@@ -21,6 +21,7 @@ _WITH_MARK = {
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d{{2,3}}\1)*\d{{3}})(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
 }
+_PLAIN_FRACTION = re.compile(r"-?[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})")
 _PLAIN_SIGNS = str.maketrans("−–’", "--'")
 
 
@@ -58,8 +59,12 @@ def numeral(text: str) -> Numeral | None:
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
     """The mark that nearly all texts agree on, of those that give one away."""
-    marked = (numeral(text) for text in texts if "." in text or "," in text)
-    marks = Counter(each.mark for each in marked if each and each.mark)
+    marks: Counter[str] = Counter()
+    for text in texts:
+        if plain := _PLAIN_FRACTION.fullmatch(text):
+            marks[plain[1]] += 1
+        elif ("." in text or "," in text) and (each := numeral(text)) and each.mark:
+            marks[each.mark] += 1
     return next((mark for mark, count in marks.items() if count >= 0.9 * marks.total()), None)
 
 

@@ -32,7 +32,8 @@ def test_inputs_against_numpy(tmp_path):
     assert (data.preparation.task, data.validation) == ("reconstruction", None)
 
 
-def test_a_wide_table(tmp_path):
+def test_a_wide_table_in_several_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr("kelpdist.intake.tables.recipe._ROWS_AT_ONCE", 4)
     values = np.random.default_rng(0).normal(size=(9, 70)).round(2)
     data = read(tmp_path, text(values.tolist(), [f"x{at}" for at in range(70)]), (), split=0)
     expected = (values - values.mean(0)) / values.std(0)

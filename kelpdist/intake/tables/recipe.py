@@ -1,7 +1,6 @@
 """The preparation of a table: its features, and the inputs that they make of a file's rows."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,8 @@ from kelpdist.intake.tables.opening import read_table
 from kelpdist.intake.tables.table import Table
 from kelpdist.intake.wording import counted, some
 
-_COLUMNS_AT_ONCE = 16  # A cache line of float32.
+# Few enough to stay in the cache. With a power of two, a block's columns would evict each other.
+_ROWS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -95,14 +95,15 @@ class TableInputs:
         (self._width,) = recipe.input_shape
         dense = sum(each.width for each in recipe.quantities)
         self._numbers = np.empty((length, dense), np.float32)
-        pairs = zip(recipe.quantities, values, strict=True)
-        inputs = itertools.chain.from_iterable(each.encode(column) for each, column in pairs)
-        block = np.empty((min(dense, _COLUMNS_AT_ONCE), length), np.float32)
-        for at, column in enumerate(inputs):
-            within = at % _COLUMNS_AT_ONCE
-            block[within] = column
-            if within + 1 == _COLUMNS_AT_ONCE or at + 1 == dense:
-                self._numbers[:, at - within : at + 1] = block[: within + 1].T
+        pairs = list(zip(recipe.quantities, values, strict=True))
+        block = np.empty((dense, min(length, _ROWS_AT_ONCE)), np.float32)
+        for first in range(0, length, _ROWS_AT_ONCE):
+            part = slice(first, first + _ROWS_AT_ONCE)
+            count = min(length - first, _ROWS_AT_ONCE)
+            inputs = (each for quantity, column in pairs for each in quantity.encode(column[part]))
+            for at, each in enumerate(inputs):
+                block[at, :count] = each
+            self._numbers[part] = block[:, :count].T
 
         self._ones = np.empty((length, len(codes)), np.int32)
         start = dense
