@@ -36,6 +36,7 @@ def test_two_hosts_give_the_one_process_result(mpi, hosts, tmp_path):
     jobs.wait_until(lambda: not hosts.processes(), timeout=30)
 
 
+@pytest.mark.slow
 def test_ranks_land_on_their_hosts_and_devices(mpi, hosts, tmp_path):
     first, second = hosts.names
     (tmp_path / "devices").write_text(f"{second}:3,1\n{first}:2\n")
