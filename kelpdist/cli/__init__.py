@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from kelpdist.cli import doctor, encode, evaluate, launch, predict, train, verify
+from kelpdist.cli import doctor, encode, evaluate, export, launch, predict, train, verify
 from kelpdist.cli.parsing import Parser, UsageError
 from kelpdist.errors import KelpError
 from kelpdist.runtime import ending
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     predict.declare(commands.add_parser("predict", help="write a trained model's answers as CSV"))
     evaluate.declare(commands.add_parser("evaluate", help="measure a trained model on known data"))
     encode.declare(commands.add_parser("encode", help="write each row's code as CSV"))
+    export.declare(commands.add_parser("export", help="write a trained model as an ONNX file"))
     verify.declare(commands.add_parser("verify", help="compare a job on 1 rank and on N"))
     launch.declare(commands.add_parser("launch", help="run a command on many ranks and hosts"))
     doctor.declare(commands.add_parser("doctor", help="check the MPI, BLAS, compiler and devices"))

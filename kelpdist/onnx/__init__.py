@@ -1,6 +1,8 @@
 """Models in and out of ONNX files. The ``onnx`` package is imported only when one is used."""
 
 import importlib.util
+from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kelpdist.errors import UnsupportedError
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
 
     from onnx import ModelProto
 
-__all__ = ["load"]
+__all__ = ["export", "load"]
 
 
 def load(model: "str | PathLike[str] | ModelProto") -> Model:
@@ -25,3 +27,17 @@ def load(model: "str | PathLike[str] | ModelProto") -> Model:
     from kelpdist.onnx.importing import import_model
 
     return import_model(model)
+
+
+def export(
+    model: Model, path: "str | PathLike[str]", *, metadata: Mapping[str, str] | None = None
+) -> None:
+    """Write the model as it predicts, with its open sizes left open. Rank 0 alone writes.
+
+    All that cannot be exported is listed in one ``UnsupportedError``.
+    """
+    if importlib.util.find_spec("onnx") is None:
+        raise UnsupportedError("Writing ONNX needs the onnx package: pip install 'onnx>=1.18'.")
+    from kelpdist.onnx.exporting import export_model
+
+    export_model(model, Path(path), metadata or {})

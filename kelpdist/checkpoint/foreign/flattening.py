@@ -2,7 +2,7 @@
 
 PyTorch and Chainer flatten an image channel by channel, and we do it pixel by pixel. The shapes
 agree, so the kernel of a dense layer behind it would load without complaint, and be wrong. The
-same holds for all else that is laid out along such a vector, and for a vector that becomes an image.
+same holds for all else along such a vector, and for a vector that becomes an image.
 """
 
 import math
@@ -72,7 +72,7 @@ class _Search:
             self._spread(vector, np.arange(math.prod(image.dims[1:])).reshape(image.dims[-1], -1).T)
 
     def _is_image(self, start: Tensor, neighbours: Callable[[Tensor], Sequence[Tensor]]) -> bool:
-        """A sequence of vectors has its features last in every framework, unless it is convolved."""
+        """A sequence has its features last in every framework, unless it is convolved."""
         seen, pending = {start}, [start] * (_rank(start) >= 3)
         while pending:
             node = pending.pop()
