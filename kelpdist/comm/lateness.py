@@ -129,7 +129,9 @@ class Watch:
     def _give_up(self, doing: Callable[[], str], waited: float) -> Iterator[None]:
         if min(self._callers, default=self._rank) != self._rank:
             yield from self._listen(_DEFERENCE_SECONDS)
-        yield from self._call_the_roll()
+        # No second call: by now a connection may have died, and MPICH crashes on sending to one.
+        if self._rank not in self._callers:
+            yield from self._call_the_roll()
         raise RankError(
             f"{self._absence(doing, waited)} That is past the time-out, so the job ends. If such "
             "waits are normal here, raise it with kd.set_timeout, KELPDIST_TIMEOUT or --timeout."

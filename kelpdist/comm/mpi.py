@@ -22,7 +22,7 @@ _LONGEST_NAP_SECONDS = 0.002
 MAX_MESSAGE_BYTES = 2**30
 
 
-def _load_mpi() -> Any:
+def load_mpi() -> Any:
     try:
         import mpi4py
 
@@ -79,7 +79,7 @@ class MPICommunicator(Communicator):
 
     def __init__(self, given: Any = None) -> None:
         super().__init__()
-        self._mpi = mpi = _load_mpi()
+        self._mpi = mpi = load_mpi()
         if given is not None and not (isinstance(given, mpi.Intracomm) and given):
             raise ArgumentError(
                 f"comm must be an mpi4py communicator that this process belongs to, got {given!r}."

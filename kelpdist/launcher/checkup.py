@@ -64,10 +64,10 @@ def examine(neighbours_cores: Sequence[set[int]], is_in_job: bool) -> list[Findi
 
 
 def _mpi(is_in_job: bool) -> Iterator[Finding]:
-    from kelpdist.comm.mpi import _load_mpi
+    from kelpdist.comm.mpi import load_mpi
 
     try:
-        about = _load_mpi().Get_library_version()
+        about = load_mpi().Get_library_version()
     except KelpError as error:
         fix = (
             "One process trains without it. For more, load your cluster's MPI module, or run "

@@ -87,7 +87,7 @@ def test_the_cache_is_reused_and_a_damaged_library_rebuilt(tmp_path):
 
 
 def test_the_loops_of_a_training_step_vectorize(tmp_path):
-    command = find_toolchain()._command
+    command = find_toolchain().command
     version = subprocess.run([command[0], "--version"], capture_output=True, text=True).stdout
     if "Free Software Foundation" not in version:
         pytest.skip("only gcc has -fopt-info-vec")

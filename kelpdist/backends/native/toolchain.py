@@ -49,7 +49,7 @@ def find_toolchain() -> "Toolchain":
 
 class Toolchain:
     def __init__(self, compiler: tuple[str, ...], folder: Path) -> None:
-        self._command = [*compiler, *_FLAGS, *_PROCESSOR_FLAGS.get(platform.machine(), [])]
+        self.command = [*compiler, *_FLAGS, *_PROCESSOR_FLAGS.get(platform.machine(), [])]
         self._folder = folder
         self._built: dict[str, int] = {}
         self._lock = threading.Lock()
@@ -69,7 +69,7 @@ class Toolchain:
         kernels = (source.replace("KERNEL", f"kernel{n}") for n, source in enumerate(sources))
         headers = [kernel_file("prelude.h"), *map(header, _SHARED_HEADERS)]
         text = "\n".join([*headers, kernel_file("vector_math.h"), *kernels])
-        identity = repr((text, self._command, os.path.realpath(self._command[0]), processor()))
+        identity = repr((text, self.command, os.path.realpath(self.command[0]), processor()))
         name = f"{xxhash.xxh3_128_hexdigest(identity.encode())}.so"
         if (library := _load(self._folder / name)) is not None:
             return library
@@ -96,13 +96,13 @@ class Toolchain:
             with files.replacing(source) as temporary:
                 temporary.write_text(text, encoding="utf-8")
             with files.replacing(path) as temporary:
-                command = [*self._command, str(source), "-o", str(temporary), "-lm"]
+                command = [*self.command, str(source), "-o", str(temporary), "-lm"]
                 done = subprocess.run(command, capture_output=True, text=True, errors="replace")
                 self.compilations += 1
                 if done.returncode:
                     complaint = " ".join(done.stderr.split())[:400]
                     raise DeviceError(
-                        f"{self._command[0]} could not build {source}: {complaint} "
+                        f"{self.command[0]} could not build {source}: {complaint} "
                         "Name another compiler in CC, or use the device 'numpy'."
                     )
             with files.replacing(_checksum_file(path)) as temporary:
