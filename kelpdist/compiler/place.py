@@ -10,13 +10,14 @@ from kelpdist import ops
 from kelpdist.compiler.bind import Computation, input_p
 from kelpdist.compiler.layouts import PARTIAL, WHOLE, Layout, Layouts, decide_layouts
 from kelpdist.compiler.rowwise import keep_to_rows
-from kelpdist.compiler.tables import dealt
+from kelpdist.compiler.tables import dealt, has_large_bags
 from kelpdist.compiler.traffic import Term, Traffic
 from kelpdist.graph.layout import RESULT, Sharding, Split, share_of
 from kelpdist.graph.primitive import derived_from, rebuilt
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.arithmetic import add_n_p
+from kelpdist.ops.broadcasting import broadcast_p
 from kelpdist.ops.collectives import all_gather_p, all_sum_p
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reshaping import reshape_p
@@ -168,16 +169,26 @@ class _Placer:
 
     def _add_up_rows(self, node: Tensor, scatters: Sequence[Tensor]) -> Recipe:
         shardings, needs = self.layouts.shardings, list[Demand]()
-        split = [x for x in scatters if x in shardings]
+        is_replicated = self.layouts.of[node] is WHOLE
+        # For these, all ranks get all ids and a row for each bag.
+        bagged = [x for x in scatters if is_replicated and has_large_bags(x)]
+        split = [x for x in scatters if x in shardings and x not in bagged]
+        others = [x for x in scatters if x not in split]
         for x in split:
             needs += [(y, s or WHOLE) for y, s in zip(x.inputs, shardings[x].operands, strict=True)]
         source, total = tuple(needs[1::2]), sum(math.prod(x.inputs[1].dims) for x in split)
-        needs += [(y, WHOLE) for x in scatters if x not in shardings for y in x.inputs]
+        for x in others:
+            rows, ids = x.inputs
+            needs += [(rows.inputs[0] if x in bagged else rows, WHOLE), (ids, WHOLE)]
 
         def build(*operands: Tensor) -> Tensor:
             terms = list(map(Term, operands[::2], operands[1::2]))
-            own, common = terms[: len(split)], terms[len(split) :]
-            if self.layouts.of[node] is WHOLE:
+            own = terms[: len(split)]
+            common = [
+                Term(broadcast_p(rows, shape=x.inputs[0].dims), ids)
+                for x, (rows, ids) in zip(others, terms[len(split) :], strict=True)
+            ]
+            if is_replicated:
                 return self.traffic.add_up(own, common, node.dims, total)
             return self.traffic.add_up_at_owners(own, common, node.dims, total, source)
 

@@ -4,12 +4,16 @@ import math
 from collections.abc import Container, Mapping, Sequence
 
 from kelpdist.graph.layout import Split
+from kelpdist.graph.shapes import with_size
 from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.broadcasting import broadcast_p
 from kelpdist.ops.gathering import gather_p, scatter_add_p
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.variables import Variable
 
 _ID_BYTES = 8
+# Merging repeated ids would have to leave less than one in so many to beat a row a bag.
+_LARGE_BAG = 8
 
 
 def dealt(table: Tensor, rank: int, size: int) -> Split:
@@ -29,6 +33,19 @@ def is_scatter(node: Tensor) -> bool:
 def is_sum(node: Tensor) -> bool:
     adds = node.primitive.name in ("add", "add_n")
     return adds and all(x.shape == node.shape for x in node.inputs)
+
+
+def row_of_each_bag(rows: Tensor, ids: Tensor) -> Tensor | None:
+    """After a sum or a mean over the last axis of the ids, all along it have the same gradient."""
+    if rows.primitive is not broadcast_p or not ids.ndim or 0 in ids.dims:
+        return None
+    source = rows.inputs[0]
+    return source if source.dims == with_size(rows.dims, ids.ndim - 1, 1) else None
+
+
+def has_large_bags(scatter: Tensor) -> bool:
+    rows, ids = scatter.inputs
+    return row_of_each_bag(rows, ids) is not None and ids.dims[-1] >= _LARGE_BAG
 
 
 def rows_are_cheaper(scatters: Sequence[Tensor], split: Container[Tensor]) -> bool:

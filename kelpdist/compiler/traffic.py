@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kelpdist import ops
+from kelpdist.compiler.tables import row_of_each_bag
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
-from kelpdist.ops.broadcasting import broadcast_p
 from kelpdist.ops.collectives import trade_p
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.rows import NO_ROW, Distinct, distinct, spread_rows_p, sum_rows_p, take_rows_p
@@ -112,11 +112,8 @@ def _merged(term: Term, limit: int, padded: bool = False) -> Term:
 
 
 def _summed(term: Term, found: Distinct) -> Term:
-    rows, repeats, bags = _flat(term).rows, 1, term.ids.dims[:-1]
-    if term.rows.primitive is broadcast_p and term.ids.ndim and 0 not in term.ids.dims:
-        # After a sum or a mean over a bag of ids, they all have one and the same gradient.
-        source = term.rows.inputs[0]
-        if source.dims == (*bags, 1, *rows.dims[1:]):
-            rows = reshape_p(source, shape=(math.prod(bags), *rows.dims[1:]))
-            repeats = term.ids.dims[-1]
+    rows, repeats = _flat(term).rows, 1
+    if (bags := row_of_each_bag(*term)) is not None:
+        repeats = term.ids.dims[-1]
+        rows = reshape_p(bags, shape=(rows.dims[0] // repeats, *rows.dims[1:]))
     return Term(sum_rows_p(rows, found.places, found.firsts, repeats=repeats), found.ids)

@@ -17,6 +17,10 @@ def bag(layer, ids):
     return kd.reduce_sum(kd.tanh(kd.reduce_mean(layer(ids), 1) * 20 + [0.1, 0.2, 0.3]) ** 2)
 
 
+def large_bag(layer, ids):
+    return bag(layer, kd.concat([ids, ids // 2], 1))
+
+
 def twice(layer, ids):
     first, rest = layer(ids[:, 0]), layer(kd.transpose(ids)[1:] + 1)
     return kd.reduce_sum(kd.sin(first * 9 + rest * 7) * layer(np.array([5])))

@@ -18,6 +18,11 @@ X = np.concatenate(batches(3))
 Y = np.sin(X[:, :1] * 1.0)
 
 
+@pytest.fixture(autouse=True)
+def no_compilation(monkeypatch):
+    monkeypatch.setenv("KELPDIST_DEVICE", "numpy")
+
+
 def dealt_table(rows, width, **options):
     layer = kd.layers.Embedding(rows, width, **options)
     kd.Session(device="numpy").run(layer(np.array([1])))

@@ -64,9 +64,9 @@ def test_rows_join_a_tied_gradient_that_travels_anyway():
     assert exchanges_of(plan_for(Problem(SGD(), models.tied), 2)) == ["sum"]
 
 
-def bytes_of_a_step(ids, size, partitioned=False):
+def bytes_of_a_step(ids, size, partitioned=False, loss=models.bag):
     def program():
-        problem, session = Problem(SGD(), partitioned=partitioned, rows=5000), kd.Session()
+        problem, session = Problem(SGD(), loss, partitioned, 5000), kd.Session(device="numpy")
         session.run(problem.step, {problem.ids: ids})
         before = kd.comm.world().meter.bytes_sent
         session.run(problem.step, {problem.ids: ids})
@@ -79,6 +79,12 @@ def test_a_repeated_id_travels_once():
     different, same = np.arange(400).reshape(100, 4), np.zeros((100, 4), np.int64)
     saved = np.subtract(bytes_of_a_step(different, 2), bytes_of_a_step(same, 2))
     assert saved.tolist() == [199 * (8 * WIDTH + 8)] * 2
+
+
+def test_a_large_bag_travels_as_its_ids_and_one_row():
+    ids = np.arange(768).reshape(192, 4)
+    few, many = (bytes_of_a_step(ids[:rows], 2, loss=models.large_bag)[0] for rows in (64, 192))
+    assert many - few == 64 * (8 * WIDTH + 8 * 8)
 
 
 def test_a_ranks_bytes_hardly_grow_with_the_ranks():

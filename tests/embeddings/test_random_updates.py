@@ -57,7 +57,7 @@ def check(seed, device, sizes):
 
 
 @pytest.mark.filterwarnings("ignore:.*cannot be split")
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_updates(seed):
     check(seed, "numpy", [1, 2 + seed % 3])
 
@@ -65,5 +65,5 @@ def test_random_updates(seed):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*cannot be split")
 def test_random_updates_on_each_device(device):
-    for seed in range(20, 30):
+    for seed in range(10, 30):
         check(seed, device, [1, 3])

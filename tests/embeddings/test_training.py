@@ -16,6 +16,7 @@ from tests.support.ranks import assert_close, assert_identical
 
 CASES = {
     "sgd": (lambda: SGD(0.01), models.bag),
+    "large bags": (lambda: SGD(0.01), models.large_bag),
     "adagrad": (lambda: Adagrad(0.1), models.twice),
     "adam": (lambda: Adam(0.01), models.bag),
     "lazy adam": (lambda: Adam(0.01, lazy=True, weight_decay=0.1), models.twice),
@@ -55,7 +56,14 @@ def test_rows_give_what_whole_tables_give(case, partitioned):
 
 
 @both_ways
-@pytest.mark.parametrize("case", ["sgd", "lazy adam", "global clipnorm"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param("sgd", marks=pytest.mark.on_opencl),
+        "lazy adam",
+        *(pytest.param(case, marks=pytest.mark.slow) for case in ("large bags", "global clipnorm")),
+    ],
+)
 def test_on_each_device(case, partitioned, device):
     if device == "numpy":
         pytest.skip("the test above covers it")
@@ -105,7 +113,7 @@ def test_the_gradient_and_the_old_table_can_be_fetched_with_the_update(partition
 
 
 @both_ways
-@pytest.mark.parametrize("case", ["adagrad", "lazy adam", "adam", "global clipnorm"])
+@pytest.mark.parametrize("case", ["large bags", "lazy adam", "adam", "global clipnorm"])
 def test_unlike_ranks_stay_identical(case, partitioned, monkeypatch):
     optimizer, loss = CASES[case]
     expected = with_whole_tables(lambda: Problem(optimizer(), loss).train())
@@ -132,7 +140,10 @@ def test_lazy_adam_is_pytorchs_sparse_adam():
 
 def test_lazy_spares_only_tables():
     w, flag = kd.Variable([1.0]), kd.placeholder("float32", [])
-    step, session = Adam(0.1, lazy=True).minimize(kd.reduce_sum(w * flag)), kd.Session()
+    step, session = (
+        Adam(0.1, lazy=True).minimize(kd.reduce_sum(w * flag)),
+        kd.Session(device="numpy"),
+    )
     session.run(step, {flag: 1})
     before = w.numpy()
     session.run(step, {flag: 0})
@@ -141,11 +152,17 @@ def test_lazy_spares_only_tables():
 
 @both_ways
 @pytest.mark.parametrize("size", [1, 3])
-@pytest.mark.parametrize("bad", [-1, ROWS])
-def test_an_id_out_of_range_is_an_error_that_changes_nothing(bad, size, partitioned, device):
+@pytest.mark.parametrize(("bad", "copies"), [(-1, 1), (ROWS, 1), (-1, 2)])
+def test_an_id_out_of_range_is_an_error_that_changes_nothing(
+    bad, copies, size, partitioned, device
+):
+    def loss(layer, ids):
+        # Its update needs no look-up, and must refuse the id all the same.
+        bags = kd.reduce_sum(layer(kd.concat([ids] * copies, 1)), 1)
+        return kd.reduce_sum(bags * kd.cast(ids[:, :3], bags.dtype))
+
     def program():
-        # The update needs no look-up here, and must refuse the id all the same.
-        problem = Problem(SGD(0.1), lambda layer, ids: kd.reduce_sum(layer(ids)), partitioned)
+        problem = Problem(SGD(0.1), loss, partitioned)
         session, (ids,) = kd.Session(device=device), batches(1)
         session.run(problem.step, {problem.ids: ids})
         before, wrong = problem.state(), ids.copy()

@@ -28,12 +28,17 @@ JOB = """
 """
 
 
-@pytest.mark.parametrize(
-    "size", [pytest.param(2, marks=pytest.mark.slow), 3, pytest.param(4, marks=pytest.mark.slow)]
-)
-def test_rows_match_one_process_and_a_lone_read_ends_the_job(size, device, tmp_path):
-    if device == "numpy":
-        pytest.skip("messages are the same on every device")
+def test_rows_match_one_process_and_a_lone_read_ends_the_job(tmp_path):
+    check(3, "numpy", tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [2, 3, 4])
+def test_on_each_device(size, device, tmp_path):
+    check(size, device, tmp_path)
+
+
+def check(size, device, tmp_path):
     done = jobs.run_script(JOB.format(device=device), tmp_path, size, check=False, timeout=240)
     assert done.returncode and done.stderr.count("can only read it together") == 1, done.stderr
 
