@@ -64,7 +64,7 @@ class Converter:
                     yield str(error)
 
     def __call__(self, inputs: list[Any], attributes: Mapping[str, Any], **context: int) -> Any:
-        keywords = {name: value for name, value in context.items() if name in self.keywords}
+        keywords: dict[str, Any] = {key: context[key] for key in context if key in self.keywords}
         for name, value in attributes.items():
             is_type = self.keywords[name] in (DType, DType | None)
             keywords[name] = number_type(value) if is_type else value

@@ -3,7 +3,6 @@
 A size is an ``int`` where the file fixes it, and otherwise a scalar tensor that binding evaluates.
 """
 
-import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -121,26 +120,23 @@ def sizes(x: Tensor) -> list[Size]:
     return [size(x, axis) for axis in range(x.ndim)]
 
 
-def product(factors: list[Size]) -> Size:
-    return math.prod(factors)  # type: ignore[arg-type]
-
-
 def fixed_sizes(listed: shapes.Shape, why: str) -> list[int]:
     if None in listed:
         raise UnsupportedError(f"{why} whose sizes are not fixed")
     return [each or 0 for each in listed]
 
 
-def sources(x: Tensor) -> set[str]:
-    """The kinds of leaf whose values, and not just whose shapes, ``x`` is computed from."""
+def follows_from_shapes(x: Tensor) -> bool:
+    """Whether binding can evaluate ``x``, as it reads no feed, variable or random draw."""
     seen, stack = {x}, [x]
     while stack:
         node = stack.pop()
+        if not node.inputs and not is_constant(node):
+            return False
         if node.primitive.name != "shape":
-            new = set(node.inputs) - seen
-            seen |= new
-            stack += new
-    return {node.primitive.name for node in seen if not node.inputs} - {"constant"}
+            stack += set(node.inputs) - seen
+            seen.update(node.inputs)
+    return True
 
 
 def when_bound(x: Tensor) -> Tensor:

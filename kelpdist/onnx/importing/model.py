@@ -22,13 +22,17 @@ def named_batch_axis(declared: ValueInfoProto) -> int | None:
 
 
 class ImportedModel(Model):
-    """Several inputs or outputs are lists in the file's order, and have the file's names."""
+    """Its inputs have the file's names and order. Several outputs are a dict by name."""
 
     def __init__(self, graph: GraphProto, inputs: dict[str, Tensor], outputs: list[Tensor]) -> None:
         super().__init__(name=graph.name or None)
-        network = Network(_one_or_list(list(inputs.values())), _one_or_list(outputs))
+        by_name = {each.name: y for each, y in zip(graph.output, outputs, strict=True)}
+        fed = list(inputs.values())
+        network = Network(
+            fed if len(fed) > 1 else fed[0], by_name if len(by_name) > 1 else outputs[0]
+        )
         network.input_names = self._input_names = list(inputs)
-        network.output_names = [output.name for output in graph.output]
+        network.output_names = sorted(by_name)
         self._wrap(network)
         # An open first axis may be time, across which a model cannot be cut. Its name tells.
         named = {each.name for each in graph.input if named_batch_axis(each) == 0}
@@ -62,7 +66,3 @@ class ImportedModel(Model):
         cut = dict(itertools.compress(arrays.items(), self._is_batched))
         batches = Batches(Batch(cut), batch_size)
         return super().predict(arrays | batch.x for batch in batches)
-
-
-def _one_or_list(tensors: list[Tensor]) -> Tensor | list[Tensor]:
-    return tensors[0] if len(tensors) == 1 else tensors

@@ -153,7 +153,7 @@ class Translation:
             elif each.type == AttributeProto.GRAPH:
                 each = onnx.helper.make_attribute(each.name, GraphProto(name="branch"))
             bare.attribute.append(each)
-        context = onnx.checker.C.CheckerContext()  # type: ignore[attr-defined]
+        context = onnx.checker.C.CheckerContext()
         context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": self._file.opset}
         onnx.checker.check_node(bare, context)
 

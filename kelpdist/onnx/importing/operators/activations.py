@@ -9,14 +9,13 @@ from kelpdist.layers import phase
 from kelpdist.nn import activations
 from kelpdist.onnx.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
-from kelpdist.onnx.importing.operators.arithmetic import unary
+from kelpdist.onnx.importing.operators.arithmetic import log_of_sum, unary
 
 unary("Relu", ops.relu)
 unary("Sigmoid", ops.sigmoid)
 unary("Softplus", ops.softplus)
 unary("Softsign", activations.softsign)
 unary("Mish", activations.mish)
-unary("HardSwish", lambda x: x * hard_sigmoid(x, alpha=1 / 6))
 
 
 @converts("LeakyRelu", elementwise=True)
@@ -45,7 +44,9 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 
 @converts("Selu", elementwise=True)
-def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
+def selu(
+    x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Tensor:
     return gamma * activations.elu(x, alpha)
 
 
@@ -62,6 +63,11 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @converts("HardSigmoid", elementwise=True)
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return ops.clip_by_value(alpha * x + beta, 0, 1)
+
+
+@converts("HardSwish", elementwise=True)
+def hard_swish(x: Tensor) -> Tensor:
+    return x * hard_sigmoid(x, alpha=1 / 6)
 
 
 @converts("Shrink", elementwise=True)
@@ -85,7 +91,9 @@ def softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
 
 @converts("LogSoftmax")
 def log_softmax(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
-    return activations.log_softmax(x, _softmax_axes(x, axis, opset))
+    axes = _softmax_axes(x, axis, opset)
+    shifted = activations.below_maximum(x, axes)
+    return shifted - log_of_sum(ops.exp(shifted), axes, keepdims=True)
 
 
 @converts("Hardmax")

@@ -20,7 +20,7 @@ def variadic(op_type: str, function: Callable[[Tensor, Tensor], Tensor], **roles
 
 for _name in (
     *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf"),
-    *("Exp", "Expm1", "Floor", "Log", "Log1p", "Reciprocal", "Round", "Sign", "Sin", "Sinh"),
+    *("Exp", "Expm1", "Floor", "Log1p", "Reciprocal", "Round", "Sign", "Sin", "Sinh"),
     *("Sqrt", "Tan", "Tanh"),
 ):
     unary(_name, getattr(ops, _name.lower()))
@@ -32,6 +32,22 @@ variadic("Sub", ops.subtract)
 variadic("Mul", ops.multiply)
 variadic("Max", ops.maximum)
 variadic("Min", ops.minimum)
+
+
+@converts("Log", elementwise=True)
+def log(x: Tensor) -> Tensor:
+    """A log-softmax that is spelled out ends in the log of a sum of exponentials near 1."""
+    if x.primitive.name != "reduce_sum" or x.inputs[0].primitive.name != "exp":
+        return ops.log(x)
+    return log_of_sum(x.inputs[0], **x.attrs)
+
+
+def log_of_sum(terms: Tensor, axes: Any, keepdims: bool) -> Tensor:
+    """Terms that are exactly 1 are counted apart, so that tiny ones are not lost beside them."""
+    is_one = ops.cast(ops.equal(terms, 1), terms.dtype)
+    ones, rest = (ops.reduce_sum(y, axes, keepdims) for y in (is_one, terms - is_one))
+    beyond_one = ops.where(ones > 0, rest + (ones - 1), 0)
+    return ops.log1p(beyond_one) + ops.log(ops.where(ones > 0, 1, rest))
 
 
 @converts("Mean", elementwise=True)

@@ -51,8 +51,14 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: DType | None = None,
 ) -> tuple[Tensor, ...]:
-    q, k, v = _by_head(query, q_num_heads), _by_head(key, kv_num_heads), _by_head(value, kv_num_heads)
-    if past_key is not None and past_value is not None:
+    q, k, v = (
+        _by_head(query, q_num_heads),
+        _by_head(key, kv_num_heads),
+        _by_head(value, kv_num_heads),
+    )
+    if (past_key is None) != (past_value is None):
+        raise ShapeError("past_key and past_value go together, but it has only one of them.")
+    if past_key is not None:
         k, v = ops.concat([past_key, k], 2), ops.concat([past_value, v], 2)
     factor = ops.rsqrt(ops.cast(known.size(q, 3), q.dtype)) if scale is None else scale
     raw = ops.matmul(q * factor, _shared_out(k, q), transpose_b=True)
@@ -68,11 +74,18 @@ def attention(
         scores = ops.where(diagonals(scores) <= past, scores, -math.inf)
     # A query that may see no key gets zeros.
     blind = ops.equal(ops.reduce_max(scores, -1, keepdims=True), -math.inf)
-    logits = ops.cast(ops.where(blind, 0, scores), FLOAT64 if softmax_precision == FLOAT64 else q.dtype)
+    logits = ops.cast(
+        ops.where(blind, 0, scores), FLOAT64 if softmax_precision == FLOAT64 else q.dtype
+    )
     weights = ops.where(blind, 0, ops.cast(softmax(logits), q.dtype))
     y = ops.cast(weights, v.dtype) @ _shared_out(v, q)
     stages = raw, capped, scores, weights
-    return ops.cast(y if query.ndim == 4 else _joined(y), q.dtype), k, v, stages[qk_matmul_output_mode]
+    return (
+        ops.cast(y if query.ndim == 4 else _joined(y), q.dtype),
+        k,
+        v,
+        stages[qk_matmul_output_mode],
+    )
 
 
 @converts("RotaryEmbedding", settings=(1, 2))

@@ -25,7 +25,8 @@ def _rows(table: Tensor, positions: Tensor) -> Tensor:
     would need all ranks' rows for that, so the plan gets a reshape if the positions are in order.
     """
     gathered = ops.gather(table, positions)
-    if known.sources(positions) or "placeholder" not in known.sources(table):
+    is_open = table.sizes[0] is None and positions.shape is not None
+    if not is_open or not known.follows_from_shapes(positions):
         return gathered
     count, shape = ops.size(positions, out_type=INT64), known.sizes(positions)
     in_order = ops.reduce_all(ops.equal(ops.reshape(positions, [count]), ops.range(count)))
@@ -43,8 +44,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if indices.shape == () and (position := known.value_of(indices)) is not None:
         return x[along(axis, int(position))]
     positions = _from_start(indices, known.size(x, axis))
-    is_computed = known.value_of(positions) is None and x.sizes[0] is None
-    return _rows(x, positions) if axis == 0 and is_computed else ops.gather(x, positions, axis=axis)
+    return _rows(x, positions) if axis == 0 else ops.gather(x, positions, axis=axis)
 
 
 def _flat(x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
@@ -82,7 +82,9 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = known.axis_of(x, axis)
     if indices.ndim == x.ndim and indices.sizes[axis] == 1:
         # One element of each row, which every rank can pick from its own.
-        rows = x[tuple(slice(None if at == axis else known.size(indices, at)) for at in range(x.ndim))]
+        rows = x[
+            tuple(slice(None if at == axis else known.size(indices, at)) for at in range(x.ndim))
+        ]
         labels = _from_start(ops.squeeze(indices, axis), known.size(x, axis))
         return ops.expand_dims(ops.pick(channels.moved(rows, axis, -1), labels), axis)
     return _rows(ops.merge_axes(x, 0), _element_positions(x, indices, axis))

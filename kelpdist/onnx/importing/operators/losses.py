@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 from kelpdist import ops
 from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.tensor import Tensor
-from kelpdist.nn.activations import log_softmax
 from kelpdist.onnx.importing import channels
 from kelpdist.onnx.importing.converters import converts
+from kelpdist.onnx.importing.operators.activations import log_softmax
 
 Reduction: TypeAlias = Literal["none", "sum", "mean"]
 
@@ -43,8 +43,9 @@ def softmax_cross_entropy(
     *,
     ignore_index: int | None = None,
     reduction: Reduction = "mean",
+    opset: int,
 ) -> tuple[Tensor, Tensor]:
-    scores = channels.first(log_softmax(channels.last(logits)))
+    scores = channels.first(log_softmax(channels.last(logits), axis=-1, opset=opset))
     loss = negative_log_likelihood(
         scores, labels, class_weights, ignore_index=ignore_index, reduction=reduction
     )

@@ -34,16 +34,14 @@ def batch_normalization(
     used, running = [ops.cast(each, FLOAT64) for each in (mean, variance)], []
     # Before opset 14, a node that has more than one output is in training mode.
     if training_mode or (opset < 14 and outputs > 1):
-        stored = isinstance(mean, ops.Variable) and isinstance(variance, ops.Variable)
-        learning = ops.constant(True)
-        if isinstance(mean, ops.Variable) and stored:
-            learning = is_learning(mean) & phase.current()
+        stored = [each for each in (mean, variance) if isinstance(each, ops.Variable)]
+        learning = is_learning(stored[0]) & phase.current() if stored else ops.constant(True)
         # In float64, so that neither sum waits for the other and one message carries both.
         wide = ops.cast(ops.where(learning, x, ops.stop_gradient(x)), FLOAT64)
         first, second = (ops.reduce_mean(y, range(x.ndim - 1)) for y in (wide, ops.square(wide)))
         measured = first, ops.maximum(second - ops.square(first), 0)
         for at, (old, new) in enumerate(zip((mean, variance), measured, strict=True)):
-            if isinstance(old, ops.Variable) and stored:
+            if isinstance(old, ops.Variable):
                 new = track_average(new, old, momentum, learning)
             used[at] = ops.where(learning, new, used[at])
             running.append(old * momentum + ops.cast(used[at], old.dtype) * (1 - momentum))

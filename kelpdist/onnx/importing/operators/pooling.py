@@ -27,7 +27,9 @@ def _rounded_up(x: Tensor, windows: list[Window], ceil_mode: int) -> list[Window
     if not ceil_mode or all(window.stride == 1 for window in windows):
         return windows
     rounded = []
-    for size, w in zip(known.fixed_sizes(x.sizes[2:], "ceil_mode for images"), windows, strict=True):
+    for size, w in zip(
+        known.fixed_sizes(x.sizes[2:], "ceil_mode for images"), windows, strict=True
+    ):
         room = size + w.before + w.after - w.span
         start = room + -room % w.stride
         rounded.append(w._replace(after=w.after + start - room) if start < size + w.before else w)
@@ -98,6 +100,9 @@ def average_pool(
 ) -> Tensor:
     stated = auto_padded(x, windows_of(x, kernel_shape, strides, dilations, pads), auto_pad)
     images, windows = channels.last(x), _rounded_up(x, stated, ceil_mode)
+    if count_include_pad and windows != stated and max(dilations or [1]) > 1:
+        # ONNX's tests count the part of a dilated window that overhangs, and onnxruntime does not.
+        raise UnsupportedError("dilations together with ceil_mode and count_include_pad")
     if count_include_pad and np.any(_margins(stated)):
         # The stated padding becomes pixels. What rounding up adds never counts.
         images = ops.pad(images, _margins(stated))

@@ -99,15 +99,17 @@ def pad(
     which = range(x.ndim) if axes is None else known.fixed(axes, "axes")
     counts = known.fixed(pads, "pads")
     inner, order = channels.along_memory(x)
-    margins = [(0, 0)] * x.ndim
+    margins, kept = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
     for axis, before, after in _one_each(which, counts[: len(which)], counts[len(which) :]):
         axis = order[known.axis_of(x, axis)]
-        if min(before, after) < 0:
-            inner = inner[along(axis, slice(max(-before, 0), after if after < 0 else None))]
         margins[axis] = max(before, 0), max(after, 0)
+        kept[axis] = slice(max(-before, 0), after if after < 0 else None)
     if mode == "constant":
+        # Negative pads crop, which may reach into the padding at the other end.
         filling = 0 if value is None else ops.reshape(value, ())
-        return channels.transposed(ops.pad(inner, margins, constant_values=filling), order)
+        padded = ops.pad(inner, margins, constant_values=filling)
+        return channels.transposed(padded[tuple(kept)], order)
+    inner = inner[tuple(kept)]
     for axis, (before, after) in enumerate(margins):
         if before or after:
             length = known.size(inner, axis)

@@ -44,7 +44,8 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
 @converts("Range", settings=(0, 1, 2))
 def count_up(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     del stash_type
-    return ops.range(*(known.folded(ops.reshape(x, ())) for x in (start, limit, delta)))
+    start, limit, delta = (known.folded(ops.reshape(x, ())) for x in (start, limit, delta))
+    return ops.range(start, limit, delta)
 
 
 @converts("Shape", settings=(0,))
