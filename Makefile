@@ -26,5 +26,5 @@ setup: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[mpich,test]"
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[mpich,test,tables]"
 	touch $@
