@@ -142,6 +142,13 @@ def test_weights_too_large_for_protobuf_go_beside_the_file(tmp_path, monkeypatch
     assert data.stat().st_size > 4 * (tmp_path / "model.onnx").stat().st_size
 
 
+def test_a_large_tied_table_is_stored_once(tmp_path):
+    ids, words = kd.Input([2], "int64"), layers.Embedding(2**14 + 1, 64)
+    logits = kd.matmul(words(ids), words.embeddings, transpose_b=True)
+    check(kd.Model(ids, logits), tmp_path, (1, 2))
+    assert (tmp_path / "model.onnx").stat().st_size < 1.1 * words.embeddings.numpy().nbytes
+
+
 def test_rank_zero_writes(tmp_path):
     def program():
         model = kd.Sequential([kd.Input([2]), layers.Dense(2)])

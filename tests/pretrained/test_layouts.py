@@ -149,6 +149,25 @@ def test_attention(width, compare):
     compare(model, nn.Sequential(module), lambda x: module(x, *[x[:, 1:, :width]] * 2)[0])
 
 
+def test_attention_from_four_linear_layers(compare):
+    x = kd.Input([5, 6], "float64")
+    model = kd.Model(x, layers.MultiHeadAttention(2, 3, name="0")(x, x))
+    parts = {name: nn.Linear(6, 6) for name in ("query", "key", "value", "attention_output")}
+    *projections, output = parts.values()
+
+    def forward(x):
+        heads = (each(x).unflatten(-1, (2, 3)).transpose(1, 2) for each in projections)
+        return output(nn.functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+
+    compare(model, nn.Sequential(nn.ModuleDict(parts)), forward)
+
+
+def test_a_recurrent_cell(compare):
+    cell = nn.GRUCell(3, 3)
+    model = chain([2, 3], layers.GRU(3))
+    compare(model, nn.Sequential(cell), lambda x: cell(x[:, 1], cell(x[:, 0])))
+
+
 def test_a_subclass_with_layers_and_weights_of_its_own(compare):
     class Ours(kd.Model):
         def build(self, shape):
@@ -163,6 +182,18 @@ def test_a_subclass_with_layers_and_weights_of_its_own(compare):
     model = chain([2, 3, 4], Ours())
     forward = channels_first(lambda x: module.head.fc(x.flatten(1) * module.gain))
     compare(model, module, forward, names={"0.*": "*"})
+
+
+def test_an_imported_model_takes_weights_as_they_are(tmp_path):
+    parser = pytest.importorskip("onnx.parser")
+    text = f"""<ir_version: 8, opset_import: ["": 18]> net (float[N, 2, 1, 2] x) => (float[N, 2] y)
+        <float[2, 4] w = {{{", ".join("0" * 8)}}}>
+        {{ flat = Flatten(x)  y = Gemm<transB = 1>(flat, w) }}"""
+    model, rng = kd.onnx.load(parser.parse_model(text)), np.random.default_rng(0)
+    x, w = rng.random((3, 2, 1, 2), "float32"), rng.random((2, 4), "float32")
+    np.savez(tmp_path / "weights.npz", w=w)
+    model.load_weights(tmp_path / "weights.npz", layout="pytorch")
+    assert_close(model.predict(x), x.reshape(3, 4) @ w.T)
 
 
 def test_chainer():

@@ -70,7 +70,9 @@ def values_for(
     for pattern in wishes.skip:
         if not any(matching(pattern, name) for name in walk.names):
             source.complain("Entries of skip= that match nothing", repr(pattern))
-    if wishes.layout != "keras" and wishes.reorder_flattened:
+    # A graph without layers, such as an imported one, arranges its images as its source did.
+    has_layers = any(isinstance(part, Layer) for part in model._children())
+    if wishes.layout != "keras" and wishes.reorder_flattened and has_layers:
         _reorder(values, flattening.find(*ends), source)
     values = {weight: _converted(weight, value, source) for weight, value in values.items()}
     if problems := source.report(wishes.ignore):

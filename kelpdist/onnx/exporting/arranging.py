@@ -75,7 +75,11 @@ def _squeeze(node: Tensor, x: Value) -> Value:
 def _transpose(node: Tensor, x: Value) -> Value:
     if (perm := node.attrs["perm"]) is None:
         return x.op("Transpose")
-    return x.transposed(*(axis % len(perm) for axis in perm))
+    return x.op("Transpose", perm=[axis % len(perm) for axis in perm]) if perm else x
+
+
+def _matrix_transpose(node: Tensor, x: Value) -> Value:
+    return x.op("Transpose", perm=[*range(node.ndim - 2), node.ndim - 1, node.ndim - 2])
 
 
 def _index(node: Tensor, x: Value, *bounds: Value) -> Value:
@@ -161,9 +165,7 @@ RULES: dict[str, Rule] = {
     "expand_dims": lambda node, x: x.unsqueezed(*node.attrs["axes"]),
     "squeeze": _squeeze,
     "transpose": _transpose,
-    "matrix_transpose": lambda node, x: x.transposed(
-        *range(node.ndim - 2), node.ndim - 1, node.ndim - 2
-    ),
+    "matrix_transpose": _matrix_transpose,
     "index": _index,
     "concat": lambda node, x, *others: x.op("Concat", *others, axis=node.attrs["axis"]),
     "pad": lambda node, x: x.padded(node.attrs["paddings"]),
