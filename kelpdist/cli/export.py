@@ -17,7 +17,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.intake import Preparation, meaning
 from kelpdist.intake.arrays.recipe import ArrayRecipe
 from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION
-from kelpdist.intake.tables.features import _FARTHEST
+from kelpdist.intake.tables.features import FARTHEST
 from kelpdist.intake.tables.recipe import TableRecipe
 from kelpdist.intake.wording import quoted, some
 from kelpdist.nn.activations import softmax
@@ -85,7 +85,7 @@ def _table(recipe: TableRecipe) -> tuple[dict[str, Tensor], Tensor]:
 def _quantities(recipe: TableRecipe, numbers: Tensor) -> Tensor:
     """``Quantity.encode`` for all columns at once."""
     means, scales = np.array([(each.mean, each.scale) for each in recipe.quantities]).T
-    missing, limit = ops.is_nan(numbers), _FARTHEST
+    missing, limit = ops.is_nan(numbers), FARTHEST
     parts = [ops.clip_by_value(ops.where(missing, 0, (numbers - means) / scales), -limit, limit)]
     order = []
     for at, quantity in enumerate(recipe.quantities):

@@ -11,7 +11,7 @@ from kelpdist.intake import meaning
 from kelpdist.intake.cells import Column, Labels
 from kelpdist.intake.wording import counted, quoted, some
 
-_FARTHEST = 1e6  # In deviations. It keeps a wild value finite in float32.
+FARTHEST = 1e6  # In deviations. It keeps a wild value finite in float32.
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Quantity:
         scaled = values - self.mean
         scaled /= self.scale
         scaled[missing] = 0
-        yield scaled.clip(-_FARTHEST, _FARTHEST, out=scaled)
+        yield scaled.clip(-FARTHEST, FARTHEST, out=scaled)
         if self.flags_missing:
             yield missing
         for period in self.periods:
