@@ -69,7 +69,7 @@ class PartitionedVariable(Variable):
         if self._part is None:
             shape, dtype = (len(range(rank, self.dims[0], size)), *self.dims[1:]), self.dtype
             with Graph().as_default():
-                zeros = Recipe(shape, dtype, lambda: np.zeros(shape, dtype))
+                zeros = Recipe(shape, dtype, lambda: np.broadcast_to(np.zeros((), dtype), shape))
                 self._part = Variable(zeros, name=self.name)
         return self._part
 
