@@ -38,7 +38,7 @@ class Batches:
     def __init__(self, data: Batch, batch_size: int | None = None, shuffle: bool = False) -> None:
         self._arrays: Batch | None = None
         self.source: Iterable[Any]
-        if _holds_arrays(data.x):
+        if holds_arrays(data.x):
             self._arrays = data
             columns = _columns_of_rank_zero(data)
             self._batch_size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
@@ -164,7 +164,7 @@ def _check_ranks_agree_on(batch_count: int | None) -> None:
             )
 
 
-def _holds_arrays(x: Any) -> bool:
+def holds_arrays(x: Any) -> bool:
     if isinstance(x, (list, tuple)):
         # A list of tuples or lists of arrays is a list of batches.
         return not (x and isinstance(x[0], (tuple, list)) and not is_one_array(x[0]))
@@ -186,7 +186,7 @@ def weighted_by_class(data: Batch, class_weight: Mapping[int, float]) -> Batch:
 
 def as_validation(given: Any) -> Batch:
     """``(x, y)`` or ``(x, y, sample_weight)``, also as a list; or a loader."""
-    is_fields = isinstance(given, tuple) or (isinstance(given, list) and _holds_arrays(given))
+    is_fields = isinstance(given, tuple) or (isinstance(given, list) and holds_arrays(given))
     if is_fields and not 1 <= len(given) <= 3:
         raise ArgumentError("validation_data is (x, y), (x, y, sample_weight) or a loader.")
     return Batch(*given) if is_fields else Batch(given)
@@ -194,7 +194,7 @@ def as_validation(given: Any) -> Batch:
 
 def split_off_validation(data: Batch, fraction: float) -> tuple[Batch, Batch]:
     """The last rows are set aside, before any shuffling, as in Keras."""
-    if not _holds_arrays(data.x):
+    if not holds_arrays(data.x):
         raise ArgumentError("validation_split needs arrays. With a loader, pass validation_data.")
     rows = len(arrays_of(data.x)[0])
     kept = int(rows * (1 - checks.fraction("validation_split", fraction)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Input as Input
 from kelpdist.layers import Layer, phase
+from kelpdist.ops.sources import batch_axis_of
 from kelpdist.training import overview, saving
 from kelpdist.training.batches import (
     Batch,
     Batches,
     as_validation,
+    holds_arrays,
     split_off_validation,
     weighted_by_class,
 )
@@ -208,8 +211,14 @@ class Model(Layer):
         return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
 
     def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = 0) -> Any:
-        """The outputs for every row, in order, nested as the model's outputs are."""
-        results = [self._runner.predict(batch.x) for batch in Batches(Batch(x), batch_size)]
+        """The outputs for every row, in order, nested as the model's outputs are.
+
+        Inputs without a batch axis go whole into each run. A model whose first axis may not be
+        the batch runs on all the data at once, unless you give a ``batch_size``.
+        """
+        results = [self._runner.predict(each) for each in self._cut(x, batch_size)]
+        if len(results) == 1:
+            return results[0]
         if not results:
             raise DataError("There is nothing to predict: the data has no rows.")
         columns = zip(*map(nesting.leaves, results), strict=True)
@@ -217,6 +226,25 @@ class Model(Layer):
             np.concatenate(parts) if np.ndim(parts[0]) else np.array(parts) for parts in columns
         )
         return nesting.rebuild(results[0], joined)
+
+    def _cut(self, x: Any, batch_size: int | None) -> Iterable[Any]:
+        network = self._runner.network
+        if network is not None and self._runner.is_declared and holds_arrays(x):
+            has_rows = [batch_axis_of(each) == 0 for each in network.input_list]
+            gives_rows = any(has_rows) and all(batch_axis_of(y) == 0 for y in network.output_list)
+            if batch_size is None and not (gives_rows and network.leads_with_batch):
+                return [x]
+            if not gives_rows:
+                raise ArgumentError(
+                    f"'{self.name}' has no open first axis in its inputs and all its outputs, so "
+                    "it cannot run batch by batch. Leave out batch_size."
+                )
+            if not all(has_rows):
+                names = network.input_names
+                arrays = dict(zip(names, in_order("x", x, names), strict=True))
+                cut = dict(itertools.compress(arrays.items(), has_rows))
+                return (arrays | batch.x for batch in Batches(Batch(cut), batch_size))
+        return (batch.x for batch in Batches(Batch(x), batch_size))
 
     def save(self, path: archive.PathLike) -> None:
         """Write the model for ``kd.load_model``. Rank 0 alone writes, and waits for no other."""

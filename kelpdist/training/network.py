@@ -21,6 +21,8 @@ class Network:
     def __init__(self, inputs: Any, outputs: Any, added_losses: Sequence[Tensor] = ()) -> None:
         self.inputs, self.outputs = inputs, outputs
         self.input_list, self.output_list = _tensors("inputs", inputs), _tensors("outputs", outputs)
+        # Whether an input's open first axis is known to count examples, and not, say, time steps.
+        self.leads_with_batch = True
         self.graph = self.output_list[0].graph
         ends = set(self.input_list)
         within = set(topological(self.output_list, ends)) - ends

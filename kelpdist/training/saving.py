@@ -42,6 +42,7 @@ def _write(
         "losses": writer.encode([*model._penalties(), *network.added_losses]),
         "input_names": network.input_names,
         "output_names": network.output_names,
+        "leads_with_batch": network.leads_with_batch,
         "nodes": writer.nodes,
     }
     layers = (part for part in model._parts() if isinstance(part, Layer))
@@ -77,6 +78,7 @@ def load_with_extras(path: PathLike) -> tuple[Model, dict[str, Any]]:
         network = Network(inputs, outputs, losses)
         network.input_names = described["input_names"]
         network.output_names = described["output_names"]
+        network.leads_with_batch = described.get("leads_with_batch", True)
         network.variables = [*variables, *network.variables]
         model = Model(name=described["name"])
         model._frozen.update(reader.decode(described.get("thawed", [])))

@@ -253,3 +253,11 @@ def test_a_weight_of_zero_hides_a_missing_target(loss, units, hole):
     known = np.arange(37) != 5
     masked = weights_after(X, np.where(known, Y, hole), sample_weight=known)
     assert_close(masked, weights_after(X[known], Y[known]))
+
+
+def test_inputs_without_a_batch_axis_stay_whole_also_after_loading(tmp_path):
+    x, w = kd.Input([4], "float64"), kd.placeholder("float64", [4, 2])
+    model = kd.Model([x, w], x @ w)
+    model.save(tmp_path / "model")
+    for each in (model, kd.load_model(tmp_path / "model")):
+        assert_close(each.predict([X, X[:4, :2]], 10), X @ X[:4, :2])
