@@ -180,7 +180,7 @@ def _compiler() -> Finding:
     from kelpdist.backends.native.toolchain import find_toolchain
 
     try:
-        return Finding("C compiler", find_toolchain()._command[0])
+        return Finding("C compiler", find_toolchain().command[0])
     except KelpError as error:
         return Finding(
             "C compiler", "none, so `cpu` is as slow as `numpy`", Level.WARNING, str(error)
