@@ -2,7 +2,7 @@
 
 python examples/container_codes.py render plates --count 300
 python examples/container_codes.py cut plates characters --labels plates/labels.csv
-kelpdist train --data characters --task classification --epochs 15 --out runs/characters
+kelpdist train --data characters --epochs 15 --out runs/characters
 
 docs/tutorial.md goes on from there. The plates are drawn here, with Pillow's own font, and their
 labels come from the renderer: no photograph and no person's labelling is involved.

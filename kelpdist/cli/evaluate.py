@@ -16,7 +16,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def evaluate(options: argparse.Namespace) -> int:
     run = using.open_run(options)
-    examples = using.read_examples(options, run)
+    examples = using.read_examples(options, run, targets=True)
     labelled = examples.labelled()
     if left_out := len(examples) - len(labelled):
         console.notice(

@@ -10,13 +10,14 @@ To train::
     text = data.preparation.to_json()
 
 ``data.validation`` is ``None`` with ``split=0``. ``task`` is one of ``TASKS``, ``image_size`` is
-``(height, width)``, and ``augment`` holds any of ``AUGMENTATIONS``. A folder of pictures is
-classified by its subfolders, unless the task is reconstruction.
+``(height, width)``, and ``augment`` holds any of ``AUGMENTATIONS``. ``numbers`` and ``categories``
+name columns of a table to read as such. A folder of pictures is classified by its subfolders,
+unless the task is another.
 
 To use the model::
 
     preparation = Preparation.from_json(text)
-    examples = read_examples(path, preparation)  # every row, in input order
+    examples = read_examples(path, preparation, targets=False)  # every row, in input order
     outputs = model.predict(examples.loader(500))
     preparation.decode(outputs)  # {column: array}: label names and probabilities, or own units
 

@@ -80,6 +80,7 @@ class Labels(NamedTuple):
     codes: Array  # -1 where missing
     keys: list[str]
     words: Words
+    are_texts: bool
 
     @staticmethod
     def of(column: Column) -> "Labels":
@@ -88,7 +89,7 @@ class Labels(NamedTuple):
         distinct = sorted(set(keys) - {""}, key=spelling.label_order)
         numbers = {key: number for number, key in enumerate(distinct)}
         codes = words.spread(np.array([numbers.get(key, -1) for key in keys], np.int64), -1)
-        return Labels(codes, distinct, words)
+        return Labels(codes, distinct, words, isinstance(column.cells, Words))
 
     def names(self, rows: Array) -> tuple[str, ...]:
         """The labels that occur in these rows, each in its most common spelling."""
@@ -100,5 +101,10 @@ class Labels(NamedTuple):
     def among(self, names: Sequence[str]) -> tuple[Array, Array]:
         """Each cell's place among the names or else -1, and which cells hold another label."""
         places = {spelling.label_key(name): at for at, name in enumerate(names)}
+        if not self.are_texts:  # In a file without the column's words, "1,50" has become 1.5.
+            values = {spelling.fraction_of(key): at for key, at in places.items()}
+            for key in self.keys:
+                if (value := spelling.fraction_of(key)) is not None and value in values:
+                    places.setdefault(key, values[value])
         found = np.array([places.get(key, -1) for key in (*self.keys, "")], np.int64)[self.codes]
         return found, (found < 0) & (self.codes >= 0)

@@ -63,7 +63,7 @@ def _order(column: Column, texts: list[str], usual: str) -> str:
     if days_first != months_first:
         return DAY_FIRST if days_first > months_first else MONTH_FIRST
     if all(each[2] == "." for each in found if each):
-        return DAY_FIRST
+        return usual or DAY_FIRST
     unclear = [bool(each and int(each[1]) != int(each[3])) for each in found]
     if any(unclear) and not usual:
         raise column.error(

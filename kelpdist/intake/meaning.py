@@ -24,7 +24,8 @@ class Meaning(NamedTuple):
     remark: str = ""
 
 
-def meaning_of(column: Column) -> Meaning:
+def meaning_of(column: Column, flag: str) -> Meaning:
+    """``flag`` is how the user can have the column taken as words."""
     if not isinstance(words := column.cells, Words):
         return Meaning(NUMBER, numbers_of(column).values)
     filled = words.codes[words.codes >= 0]
@@ -48,7 +49,8 @@ def meaning_of(column: Column) -> Meaning:
     if are_grades or are_codes:
         first = column.cell(int(parsed.odd.argmax()))
         return as_text._replace(remark=f"{odd:,} cells are no {kind}s, such as {first}")
-    return Meaning(kind, _checked(column, parsed, kind).values, parsed.style)
+    hint = f" If the column holds labels, say so with {flag}."
+    return Meaning(kind, _checked(column, parsed, kind, hint).values, parsed.style)
 
 
 def numbers_of(column: Column) -> Parsed:
@@ -59,11 +61,12 @@ def dates_of(column: Column, usual_order: str) -> Parsed:
     return _checked(column, dates.parse_dates(column, usual_order), DATE)
 
 
-def _checked(column: Column, parsed: Parsed, kind: str) -> Parsed:
+def _checked(column: Column, parsed: Parsed, kind: str, hint: str = "") -> Parsed:
     fix = "Correct the cell, or empty it if the value is missing."
     if parsed.odd.any():
         form = " A date is best written as 2024-01-31." * (kind == DATE)
-        raise column.error(parsed.odd, f"is not a {kind}, in a column of {kind}s", fix + form)
+        problem = f"is not a {kind}, in a column of {kind}s"
+        raise column.error(parsed.odd, problem, fix + form + hint)
     if np.fmax.reduce(parsed.values) > _LARGEST or np.fmin.reduce(parsed.values) < -_LARGEST:
         raise column.error(np.abs(parsed.values) > _LARGEST, "is too large to compute with", fix)
     return parsed

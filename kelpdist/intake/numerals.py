@@ -1,9 +1,10 @@
 """Numbers as people write them: decimal commas, thousands marks, a currency or a unit."""
 
+import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _WITH_MARK = {
     for mark, other in (".,", ",.")
 }
 _PLAIN_FRACTION = re.compile(r"-?[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})")
+_IP_ADDRESS = re.compile(r"(?:[12][0-9]{2}\.){3}[12][0-9]{2}")  # Others are no numerals anyway.
 _PLAIN_SIGNS = str.maketrans("−–’", "--'")
 
 
@@ -57,15 +59,27 @@ def numeral(text: str) -> Numeral | None:
     return Numeral(values, parts["currency"] + (parts["unit"] or "")) if values else None
 
 
-def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The mark that nearly all texts agree on, of those that give one away."""
+def decimal_mark(rows: Iterable[Sequence[str]]) -> str | None:
+    """The mark that nearly all cells agree on, of those that give one away."""
     marks: Counter[str] = Counter()
-    for text in texts:
+    for column in itertools.zip_longest(*rows, fillvalue=""):
+        marks += _marks_in(column)
+    return next((mark for mark, count in marks.items() if count >= 0.9 * marks.total()), None)
+
+
+def _marks_in(column: Iterable[str]) -> Counter[str]:
+    """Beside "1,2,3" or "4.0.1", what looks like a number says nothing about other columns."""
+    marks: Counter[str] = Counter()
+    others = 0
+    for text in column:
         if plain := _PLAIN_FRACTION.fullmatch(text):
             marks[plain[1]] += 1
-        elif ("." in text or "," in text) and (each := numeral(text)) and each.mark:
-            marks[each.mark] += 1
-    return next((mark for mark, count in marks.items() if count >= 0.9 * marks.total()), None)
+        elif ("." in text or "," in text) and spelling.fold(text) not in spelling.MISSING_NUMBER:
+            if (each := numeral(text)) is None or _IP_ADDRESS.fullmatch(text):
+                others += 1
+            elif each.mark:
+                marks[each.mark] += 1
+    return marks if 10 * others <= marks.total() else Counter()
 
 
 class Parsed(NamedTuple):

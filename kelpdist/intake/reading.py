@@ -20,7 +20,7 @@ from kelpdist.intake.pictures.fitting import PictureMaterial
 from kelpdist.intake.preparation import Preparation
 from kelpdist.intake.protocols import Contents, Material
 from kelpdist.intake.splitting import split_rows
-from kelpdist.intake.tables.fitting import TableMaterial
+from kelpdist.intake.tables.fitting import TableMaterial, Told
 from kelpdist.intake.targets import choose_task, fit_target, strata_of
 from kelpdist.intake.wording import counted, quoted, some
 
@@ -45,6 +45,8 @@ def read_training(
     *,
     targets: Sequence[str] = (),
     ignore: Sequence[str] = (),
+    numbers: Sequence[str] = (),
+    categories: Sequence[str] = (),
     task: str | None = None,
     validation: str | Path | None = None,
     split: float = 0.2,
@@ -57,8 +59,10 @@ def read_training(
     kinds = tuple(sorted({checks.among("augmentation", each, AUGMENTATIONS) for each in augment}))
     if task is not None and checks.among("task", task, TASKS) == RECONSTRUCTION:
         targets, ignore = (), [*ignore, *targets]
-    material = _open(path, targets, ignore, task, image_size)
+    material = _open(path, targets, Told(ignore, numbers, categories), task, image_size)
     report = material.report
+    if task is None and isinstance(material, PictureMaterial) and material.targets:
+        task = CLASSIFICATION  # Whatever the subfolders are called.
     chosen = choose_task(material.targets, task, isinstance(material, ArrayMaterial))
     strata = _strata(material, chosen, path)
     rows, held_out = split_rows(strata, split if validation is None else 0, seed)
@@ -93,7 +97,8 @@ def read_training(
     )
 
 
-def read_examples(path: str | Path, preparation: Preparation) -> Examples:
+def read_examples(path: str | Path, preparation: Preparation, *, targets: bool = True) -> Examples:
+    """Without ``targets``, it does not matter what the file has in their place."""
     path = Path(path)
     if (kind := _KINDS[formats.format_of(path)]) != preparation.kind:
         raise DataError(
@@ -102,22 +107,28 @@ def read_examples(path: str | Path, preparation: Preparation) -> Examples:
         )
     notices: list[str] = []
     contents = preparation.recipe.open(path, [t.name for t in preparation.targets], notices)
+    if not targets:
+        contents = contents._replace(targets=[])
     return _examples(path, preparation, contents, notices)
 
 
 def _open(
     path: Path,
     targets: Sequence[str],
-    ignore: Sequence[str],
+    told: Told,
     task: str | None,
     image_size: tuple[int, int] | None,
 ) -> Material:
     kind = _KINDS[formats.format_of(path)]
+    if kind != "table" and (told.numbers or told.categories):
+        raise ArgumentError(f"--numbers and --categories are for a table, which {path} is not.")
     if kind == "images":
-        return PictureMaterial(path, targets, ignore, task, image_size)
+        return PictureMaterial(path, targets, told.ignore, task, image_size)
     if image_size is not None:
         raise ArgumentError(f"An image size is for a folder of pictures, which {path} is not.")
-    return (TableMaterial if kind == "table" else ArrayMaterial)(path, targets, ignore)
+    if kind == "table":
+        return TableMaterial(path, targets, told)
+    return ArrayMaterial(path, targets, told.ignore)
 
 
 def _strata(material: Material, task: str, path: Path) -> Array:

@@ -12,6 +12,7 @@ MISSING = frozenset(
 # Among words, each of these may be a label in its own right.
 MISSING_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.d.", "--", "---", "..", *"-–—."}
 _INVISIBLE = re.compile("\x1b\\[[\\d;]*m|[\x00\u200b\u2060\ufeff]")
+_FRACTION = re.compile(r"-?[0-9]+[.,][0-9]+")
 _WHOLE = re.compile(r"(-?)0*(\d+)(?:[.,]0{1,2})?")
 
 
@@ -33,6 +34,11 @@ def label_key(text: str) -> str:
         return ""
     whole = _WHOLE.fullmatch(key)
     return whole[1] + whole[2] if whole else key.rstrip(".") or key
+
+
+def fraction_of(key: str) -> float | None:
+    """Equal for "1,50" and "1.5"; ``None`` for a label that is no decimal fraction."""
+    return float(key.replace(",", ".")) if _FRACTION.fullmatch(key) else None
 
 
 def name_key(name: str) -> str:

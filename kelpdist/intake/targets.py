@@ -56,7 +56,7 @@ def choose_task(columns: Sequence[Column], wanted: str | None, are_arrays: bool)
         return RECONSTRUCTION
     if wanted is not None:
         return wanted
-    meanings = [meaning.meaning_of(column) for column in columns]
+    meanings = [meaning.meaning_of(column, "--task classification") for column in columns]
     texts, quantities = [], []
     for column, each in zip(columns, meanings, strict=True):
         if each.kind == meaning.DATE:

@@ -22,9 +22,7 @@ def test_codes_are_read_and_mistakes_are_caught(cli, monkeypatch, capsys):
 
     step("render plates --count 100")
     step("cut plates characters --labels plates/labels.csv")
-    cli(
-        "train --data characters --task classification --model mlp --epochs 25 --lr 0.002 --out run"
-    )
+    cli("train --data characters --model mlp --epochs 25 --lr 0.002 --out run")
     step("render new --count 40 --seed 1")
     step("cut new unread")
     cli("predict run --data unread --out read.csv")

@@ -150,3 +150,12 @@ def test_a_stored_run_still_predicts_and_encodes(cli):
     predicted = [row["kind"] for row in cli("predict stored --data insects.csv").rows]
     assert predicted == [row["kind"] for row in insects()]
     assert len(cli("encode stored --data insects.csv").rows[0]) == 4
+
+
+def test_placeholders_for_the_target_matter_only_to_evaluate(cli):
+    cli("train --data insects.csv --out run --epochs 1 --target depth --numbers width")
+    assert 'numbers = ["width"]' in Path("run/config.toml").read_text()
+    write_table("new.csv", [row | {"depth": "TBD"} for row in insects(5, seed=1)])
+    assert len(cli("predict run --data new.csv").rows) == 5
+    assert len(cli("encode run --data new.csv").rows) == 5
+    assert "'TBD' is not a number" in cli("evaluate run --data new.csv", check=False).err

@@ -49,8 +49,8 @@ class Job(NamedTuple):
             "--target": tuple(target.name for target in self.data.preparation.targets),
             "--val-data": "none" if options.val_data is None else "given",
         }
-        names = "ignore task val-split image-size augment hidden batch-size patience keep"
-        for name in [*names.split(), "optimizer", "lr", "seed", "transport"]:
+        names = "ignore numbers categories task val-split image-size augment hidden batch-size"
+        for name in [*names.split(), "patience", "keep", "optimizer", "lr", "seed", "transport"]:
             settings[f"--{name}"] = getattr(options, name.replace("-", "_"))
         return {name: _in_words(value) for name, value in settings.items()}
 

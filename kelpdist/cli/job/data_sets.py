@@ -24,7 +24,16 @@ NAMES: dict[str, Callable[[Path | None], tuple[Split, Split]]] = {
     "cifar10": data.load_cifar10,
     "cifar100": data.load_cifar100,
 }
-_FOR_OWN_DATA = ("target", "ignore", "val_data", "val_split", "image_size", "augment")
+_FOR_OWN_DATA = (
+    "target",
+    "ignore",
+    "numbers",
+    "categories",
+    "val_data",
+    "val_split",
+    "image_size",
+    "augment",
+)
 
 
 @dataclass(frozen=True)
@@ -109,6 +118,8 @@ def _own(options: argparse.Namespace, task: str | None) -> Data:
         options.data,
         targets=options.target,
         ignore=options.ignore,
+        numbers=options.numbers,
+        categories=options.categories,
         task=task,
         validation=options.val_data,
         split=options.val_split or 0.0,
@@ -120,11 +131,13 @@ def _own(options: argparse.Namespace, task: str | None) -> Data:
     return Data(read.train, read.validation, read.preparation, read.report, identity)
 
 
-def for_using(source: str | Path, folder: Path | None, preparation: intake.Preparation) -> Examples:
+def for_using(
+    source: str | Path, folder: Path | None, preparation: intake.Preparation, targets: bool
+) -> Examples:
     """Of a built-in set, the test split."""
     _check_source(source, folder)
     if isinstance(source, Path):
-        return intake.read_examples(source, preparation)
+        return intake.read_examples(source, preparation, targets=targets)
     _, (x, labels) = NAMES[source](folder)
     reconstructs = preparation.task == RECONSTRUCTION
     expected = intake.Preparation.of_pictures(

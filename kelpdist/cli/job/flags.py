@@ -43,6 +43,8 @@ _GROUPS = {
              data_sets.SAMPLE),
         Flag("target", "COLUMNS", str, "what to predict; commas stand between several", (), True),
         Flag("ignore", "COLUMNS", str, "columns to leave out", (), True),
+        Flag("numbers", "COLUMNS", str, "columns to read as numbers, however they look", (), True),
+        Flag("categories", "COLUMNS", str, "columns to read as categories, likewise", (), True),
         Flag("task", "NAME", parsing.among("task", TASKS),
              f"{', '.join(TASKS)} (default: as the target suggests)"),
         Flag("val-data", "PATH", parsing.path, "data to validate on, in place of a split"),

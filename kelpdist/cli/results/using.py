@@ -32,8 +32,10 @@ def open_run(options: argparse.Namespace) -> trained.Trained:
     return trained.load(options.run, options.device)
 
 
-def read_examples(options: argparse.Namespace, run: trained.Trained) -> Examples:
-    examples = data_sets.for_using(options.data, options.data_dir, run.preparation)
+def read_examples(
+    options: argparse.Namespace, run: trained.Trained, targets: bool = False
+) -> Examples:
+    examples = data_sets.for_using(options.data, options.data_dir, run.preparation, targets)
     for line in examples.notices:
         console.notice(line.strip())
     if not len(examples):

@@ -53,9 +53,17 @@ class ArrayRecipe:
             )
         if self.is_bytes and array.dtype.kind == "f" and array[:1000].max() <= 1:
             notices.append(f"{path} has values up to 1, where the training data went up to 255.")
+        if self.in_unit_range and not self.is_bytes and (top := self._top(array, path)) > 2:
+            notices.append(
+                f"{path} has values up to {top:g}, where the training data went up to 1."
+            )
         columns = self._targets(path, archive, array)
         inputs = ArrayInputs(self, array, path)
         return Contents(len(array), inputs, columns if len(columns) == len(targets) else [])
+
+    def _top(self, array: Array, path: Path) -> float:
+        sample = ArrayInputs(self, array, path).unscaled(np.array(spread_over(len(array), 16)))
+        return float(np.fmax.reduce(sample, None))
 
     def _fits(self, shape: tuple[int, ...]) -> bool:
         without_targets = (self.stored_shape[0] - len(self.target_columns), *self.stored_shape[1:])

@@ -4,7 +4,7 @@ import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,15 +25,15 @@ _MISSING = sorted(
 _LEADING_ZERO = re.compile(r"0\d+")
 
 
-def read_delimited(path: Path, expected: Sequence[str]) -> Table:
-    return _Reader(TextFile(path), expected).table()
+def read_delimited(path: Path, expected: Sequence[str], labels: Collection[str]) -> Table:
+    return _Reader(TextFile(path), expected, labels).table()
 
 
 class _Reader:
-    def __init__(self, file: TextFile, expected: Sequence[str]) -> None:
-        self._file, self._path = file, file.path
+    def __init__(self, file: TextFile, expected: Sequence[str], labels: Collection[str]) -> None:
+        self._file, self._path, self._labels = file, file.path, labels
         check_width(file.path, max(map(len, file.head)))
-        top = find_top(file.head, expected)
+        top = find_top(file.head, expected, labels)
         self._notes, self._skipped = top.notes(file.path, file.head), top.first_row
         self._header = None if top.header is None else file.head[top.header]
         self._head = [row for row in file.head[top.first_row :] if any(map(str.strip, row))]
@@ -44,7 +44,7 @@ class _Reader:
         self._most = len(usual)
         self._least = max((at + 1 for at, cell in enumerate(usual) if cell.strip()), default=1)
         self._width = max([self._most, *map(len, file.head[top.first_row :])])
-        shown = numerals.decimal_mark(itertools.chain.from_iterable(self._head))
+        shown = numerals.decimal_mark(self._head)
         self._decimal = DecimalMark(shown, "," if file.separator == ";" else ".")
 
     def _has_row_names(self) -> bool:
@@ -58,7 +58,7 @@ class _Reader:
             {at for row in self._head for at, c in enumerate(row) if _LEADING_ZERO.fullmatch(c)}
         )
         short, is_row = self._look_at_ends(frame)
-        kept = body_of(self._path, frame, is_row, self._skipped + 1, self._notes)
+        kept = body_of(self._path, frame, is_row, self._skipped + 1, self._labels, self._notes)
         for row in kept[np.isin(kept, list(short))][:1]:
             raise self._uneven(row, short[row])
         if len(kept) < len(frame):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,13 +29,35 @@ class _LeftOut(Exception):
     """A column has nothing to teach. The message says why."""
 
 
+class Told(NamedTuple):
+    """The columns about which nothing is to be guessed."""
+
+    ignore: Sequence[str]
+    numbers: Sequence[str]
+    categories: Sequence[str]
+
+
 class TableMaterial:
-    def __init__(self, path: Path, targets: Sequence[str], ignore: Sequence[str]) -> None:
-        self._table = table = read_table(path, [*targets, *ignore])
+    def __init__(self, path: Path, targets: Sequence[str], told: Told) -> None:
+        named = [*targets, *told.ignore, *told.numbers, *told.categories]
+        self._table = table = read_table(path, named)
         self._target_places = table.choose(targets, "--target")
-        self._ignored = set(table.choose(ignore, "--ignore"))
+        self._ignored = set(table.choose(told.ignore, "--ignore"))
+        self._numbers = set(table.choose(told.numbers, "--numbers"))
+        self._categories = set(table.choose(told.categories, "--categories"))
         for at in self._ignored.intersection(self._target_places):
             raise ArgumentError(f"{quoted(table.names[at])} is both a target and ignored.")
+        inputs = self._numbers | self._categories
+        for at in inputs.intersection(self._target_places):
+            raise ArgumentError(
+                f"{quoted(table.names[at])} is a target, and --numbers and --categories are for "
+                "inputs. Say what a target holds with --task."
+            )
+        for at in (self._numbers & self._categories) | (self._ignored & inputs):
+            raise ArgumentError(
+                f"Name {quoted(table.names[at])} in only one of --ignore, --numbers and "
+                "--categories."
+            )
         self.length = table.length
         self.targets = [table.columns[at] for at in self._target_places]
         size = f"{counted(table.length, 'row')} of {counted(len(table.columns), 'column')}"
@@ -52,15 +75,16 @@ class TableMaterial:
             try:
                 if at in self._ignored:
                     raise _LeftOut("as asked")
-                found = meaning.meaning_of(column)
+                found = self._meaning(at)
+                may_guess = at not in self._numbers and at not in self._categories
                 remark = found.remark and f" ({found.remark})"
-                if found.kind == meaning.TEXT or _is_named_id(column.name):
-                    category, labels = _fit_category(column, rows)
+                if found.kind == meaning.TEXT or (may_guess and _is_named_id(column.name)):
+                    category, labels = _fit_category(column, rows, may_guess)
                     categories[category] = category.encode(column, labels, notices)
                     text = _describe_category(category)
                 else:
-                    if not is_alone and _is_counter(column.name, found, rows):
-                        raise _LeftOut("it numbers the rows")
+                    if may_guess and not is_alone and _is_counter(column.name, found, rows):
+                        raise _LeftOut("it numbers the rows; --numbers takes it in")
                     quantity = _fit_quantity(column.name, found, rows)
                     quantities[quantity] = found.values
                     text = _describe_quantity(quantity, found.values)
@@ -80,6 +104,15 @@ class TableMaterial:
         codes = [categories[each] for each in recipe.categories]
         inputs = TableInputs(recipe, self.length, values, codes)
         return recipe, Contents(self.length, inputs, self.targets)
+
+    def _meaning(self, at: int) -> Meaning:
+        column = self._table.columns[at]
+        if at in self._categories:
+            return Meaning(meaning.TEXT, np.empty(0))
+        if at in self._numbers:
+            values, _, unit = meaning.numbers_of(column)
+            return Meaning(meaning.NUMBER, values, unit)
+        return meaning.meaning_of(column, "--categories")
 
     def _check_width(self, recipe: TableRecipe, lines: list[tuple[str, str]]) -> None:
         (width,), path = recipe.input_shape, self._table.path
@@ -133,7 +166,7 @@ def _fit_quantity(name: str, found: Meaning, rows: Array) -> Quantity:
     return Quantity(name, found.kind, mean, scale, flags_missing, found.style, tuple(periods))
 
 
-def _fit_category(column: Column, rows: Array) -> tuple[Category, Labels]:
+def _fit_category(column: Column, rows: Array, may_guess: bool) -> tuple[Category, Labels]:
     words = column.words()
     counts = words.counts(rows)
     labels = None
@@ -141,19 +174,13 @@ def _fit_category(column: Column, rows: Array) -> tuple[Category, Labels]:
         labels = Labels.of(column)
         words = Words(labels.codes, labels.keys)
         counts = words.counts(rows)
-    used = np.flatnonzero(counts)
-    distinct, filled = len(used), int(counts.sum())
+    distinct, filled = int(np.count_nonzero(counts)), int(counts.sum())
     if not distinct:
         raise _LeftOut("it is empty")
     if distinct == 1 and filled == len(rows):
         raise _LeftOut("it is the same in every row")
-    length = np.mean([len(words.texts[at].split()) for at in used[:1000]])
-    are_rare = 4 * np.count_nonzero(counts == 1) >= distinct > 3
-    if (length >= 4 and are_rare) or _PROSE_WORDS.intersection(spelling.words_of(column.name)[-1:]):
-        raise _LeftOut("it is free text")
-    most = min(filled / 5, limits.CATEGORIES) if _is_named_id(column.name) else filled / 2
-    if distinct > max(4, most):
-        raise _LeftOut(f"it looks like an id ({distinct:,} values in {filled:,} rows)")
+    if may_guess and (doubt := _doubt(column.name, words, counts)):
+        raise _LeftOut(doubt + "; --categories takes it in" * (distinct <= limits.CATEGORIES))
     if labels is None or distinct > limits.CATEGORIES:
         raise DataError(
             f"{column.place(int(rows[0])).rpartition(', row')[0]}, column {quoted(column.name)} "
@@ -161,6 +188,20 @@ def _fit_category(column: Column, rows: Array) -> tuple[Category, Labels]:
             "ones, or leave the column out with --ignore."
         )
     return Category(column.name, labels.names(rows) + ("",) * (filled < len(rows))), labels
+
+
+def _doubt(name: str, words: Words, counts: Array) -> str:
+    """Why these words do not seem to be categories, if so."""
+    used = np.flatnonzero(counts)
+    distinct, filled = len(used), int(counts.sum())
+    length = np.mean([len(words.texts[at].split()) for at in used[:1000]])
+    are_rare = 4 * np.count_nonzero(counts == 1) >= distinct > 3
+    if (length >= 4 and are_rare) or _PROSE_WORDS.intersection(spelling.words_of(name)[-1:]):
+        return "it is free text"
+    most = min(filled / 5, limits.CATEGORIES) if _is_named_id(name) else filled / 2
+    if distinct > max(4, most):
+        return f"it looks like an id ({distinct:,} values in {filled:,} rows)"
+    return ""
 
 
 def _describe_quantity(quantity: Quantity, values: Array) -> str:

@@ -1,7 +1,7 @@
 """Finds the header among a sheet's first rows, below any titles and above any row of units."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,13 +27,13 @@ class Top(NamedTuple):
         return notes
 
 
-def find_top(rows: Sequence[Row], expected: Sequence[str]) -> Top:
+def find_top(rows: Sequence[Row], expected: Sequence[str], labels: Collection[str]) -> Top:
     """``expected`` are names that the header should hold. Without them, it is told by its looks."""
     sheet = _Sheet(rows)
     tops = [at for at, row in enumerate(rows[:_MOST_ROWS_ABOVE]) if _filled(row)]
     if not tops:
         return Top(None, 0)
-    header = _naming(rows, tops, expected)
+    header = _naming(sheet, rows, tops, expected)
     if header is None:
         header = sheet.header_among(tops)
     if header is None:
@@ -41,7 +41,7 @@ def find_top(rows: Sequence[Row], expected: Sequence[str]) -> Top:
         return Top(
             None, next(at for at in tops if sheet.is_data(at) or _filled(rows[at]) == fullest)
         )
-    return Top(header, header + 1 + sheet.is_units(header + 1))
+    return Top(header, header + 1 + sheet.is_units(header + 1, labels))
 
 
 def _filled(row: Row) -> int:
@@ -52,13 +52,18 @@ def _distinct(row: Row) -> int:
     return len({cell.strip() for cell in row} - {""})
 
 
-def _naming(rows: Sequence[Row], tops: list[int], expected: Sequence[str]) -> int | None:
+def _naming(
+    sheet: "_Sheet", rows: Sequence[Row], tops: list[int], expected: Sequence[str]
+) -> int | None:
     keys = {spelling.name_key(name) for name in expected if not name.isdigit()} - {"last"}
     fullest = max(_filled(rows[at]) for at in tops)
     scores = {
-        at: (len(keys.intersection(map(spelling.name_key, rows[at]))), _distinct(rows[at]))
-        for at in (tops if keys else ())
-        if 2 * _filled(rows[at]) > fullest
+        # A column called "spam" may also hold that word.
+        at: (named, not sheet.is_data(at), _distinct(rows[at]))
+        for at in tops
+        if (named := len(keys.intersection(map(spelling.name_key, rows[at]))))
+        # Pandas gives its column of row numbers no name.
+        and 2 * (_filled(rows[at]) + (not rows[at][0].strip())) > fullest
     }
     best = max(scores, key=scores.__getitem__, default=None)
     return best if best is not None and 2 * scores[best][0] >= len(keys) else None
@@ -102,9 +107,11 @@ class _Sheet:
         again = sum(any(c < len(r) and r[c] == row[c] for r in below) for c in columns)
         return again / len(columns) if columns else 1.0
 
-    def is_units(self, at: int) -> bool:
+    def is_units(self, at: int, labels: Collection[str]) -> bool:
         values, words = self._split(at)
         if values or not words or self._recurring(at):
+            return False
+        if not set(map(spelling.label_key, words)).isdisjoint(map(spelling.label_key, labels)):
             return False
         return len(words) > 1 or _filled(self._rows[at]) == 1
 

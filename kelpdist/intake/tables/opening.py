@@ -1,6 +1,6 @@
 """One entrance to the readers of tables."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from kelpdist.intake import formats
@@ -9,9 +9,13 @@ from kelpdist.intake.tables.table import Table
 from kelpdist.intake.tables.typed import read_parquet, read_workbook
 
 
-def read_table(path: Path, expected: Sequence[str]) -> Table:
-    """``expected`` are names of columns, which help to find the sheet and the header."""
+def read_table(path: Path, expected: Sequence[str], labels: Collection[str] = ()) -> Table:
+    """``expected`` are names of columns, which help to find the sheet and the header.
+
+    ``labels`` are known categories, which tell a row of data from units, a total or a note.
+    """
     form = formats.format_of(path)
     if form == formats.PARQUET:
         return read_parquet(path)
-    return (read_workbook if form == formats.WORKBOOK else read_delimited)(path, expected)
+    read = read_workbook if form == formats.WORKBOOK else read_delimited
+    return read(path, expected, labels)

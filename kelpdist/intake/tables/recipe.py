@@ -13,7 +13,7 @@ from kelpdist.data.datasets import fingerprint
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import spelling
-from kelpdist.intake.cells import Column, Labels
+from kelpdist.intake.cells import Labels
 from kelpdist.intake.protocols import Contents
 from kelpdist.intake.tables.features import Category, Quantity
 from kelpdist.intake.tables.opening import read_table
@@ -48,15 +48,10 @@ class TableRecipe:
 
     def open(self, path: Path, targets: Sequence[str], notices: list[str]) -> Contents:
         needed = [each.name for each in self.quantities + self.categories]
-        table = read_table(path, needed)
-        notices += table.notes
+        table = read_table(path, needed, [v for each in self.categories for v in each.values])
+        notices += table.notes + _empty_rows(table)
         names = table.names if table.has_header else self._by_position(table, targets, notices)
-        finder = spelling.Names(names)
-        columns: dict[str, Column] = {
-            name: table.columns[at]
-            for name in (*needed, *targets)
-            if (at := finder.find(name)) is not None
-        }
+        columns = {name: table.columns[at] for name, at in self._places(names).items()}
         if lacking := [name for name in needed if name not in columns]:
             spare = set(names) - {column.name for column in columns.values()}
             raise DataError(
@@ -72,6 +67,15 @@ class TableRecipe:
         known = [columns[name] for name in targets] if columns.keys() >= set(targets) else []
         return Contents(table.length, TableInputs(self, table.length, values, codes), known)
 
+    def _places(self, names: Sequence[str]) -> dict[str, int]:
+        """Where the training file's columns are. Of "T" and "t", neither stands for the other."""
+        now, then = spelling.Names(names), spelling.Names(self.header)
+        return {
+            name: at
+            for place, name in enumerate(self.header)
+            if (at := now.find(name)) is not None and then.find(names[at]) == place
+        }
+
     def _by_position(self, table: Table, targets: Sequence[str], notices: list[str]) -> list[str]:
         without_targets = [name for name in self.header if name not in targets]
         for names in (list(self.header), without_targets):
@@ -82,6 +86,15 @@ class TableRecipe:
             f"{table.path} has no header, and {counted(len(table.columns), 'column')} where the "
             f"training data had {len(self.header)}. Add a header, with {some(without_targets, 30)}."
         )
+
+
+def _empty_rows(table: Table) -> list[str]:
+    """Below one, the results no longer line up with the file."""
+    gaps = np.diff(table.row_numbers) - 1
+    if not gaps.any():
+        return []
+    first = table.row_numbers[(gaps > 0).argmax()] + 1
+    return [f"{table.path}: skipped {counted(int(gaps.sum()), 'empty row')}, from row {first} on."]
 
 
 class TableInputs:

@@ -1,7 +1,7 @@
 """A table's columns by name, whatever file they came from."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ class Table:
             raise DataError(f"{path} has no rows of data. Save or export it again.")
         self.path, self.form, self.notes = path, form, notes
         self.length, self.has_header = len(row_numbers), header is not None
+        self.row_numbers = row_numbers
 
         def place(row: int) -> str:
             return f"{path}, row {row_numbers[row]}"
@@ -101,7 +102,9 @@ def _cells(series: Any) -> Array | Words:
     return Words.of(series)
 
 
-def body_of(path: Path, frame: Any, is_row: Array, first_row: int, notes: list[str]) -> Array:
+def body_of(
+    path: Path, frame: Any, is_row: Array, first_row: int, labels: Collection[str], notes: list[str]
+) -> Array:
     """Which of the frame's rows are data: not the empty ones, nor totals and notes at the end."""
     kept = np.flatnonzero(is_row)
     for _ in range(min(_MOST_ROWS_BELOW, len(kept) - 1)):
@@ -111,7 +114,8 @@ def body_of(path: Path, frame: Any, is_row: Array, first_row: int, notes: list[s
         is_note = len(filled) == 1 and (text == "```" or (frame.shape[1] > 2 and " " in text))
         if not is_note and not _TOTAL.fullmatch(spelling.fold(text)):
             break
-        if (frame[filled.index[0]] == text).sum() > 1:  # A label, then.
+        is_known = spelling.label_key(text) in map(spelling.label_key, labels)
+        if is_known or (frame[filled.index[0]] == text).sum() > 1:  # A label, then.
             break
         notes.append(f"{path}, row {first_row + kept[-1]}: skipped {quoted(text)} below the table.")
         kept = kept[:-1]

@@ -1,7 +1,7 @@
 """Reads the formats whose cells have types: Excel workbooks and Parquet."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +17,20 @@ from kelpdist.intake.wording import quoted, some
 _HEAD_ROWS = 200
 
 
-def read_workbook(path: Path, expected: Sequence[str]) -> Table:
+def read_workbook(path: Path, expected: Sequence[str], labels: Collection[str]) -> Table:
     import pandas as pd
 
     name, rows, notes = _sheet_of(path, expected)
     check_width(path, len(rows[0]))
     head = [[text_of(cell) for cell in row] for row in rows[:_HEAD_ROWS]]
-    top = find_top(head, expected)
+    top = find_top(head, expected, labels)
     notes += top.notes(path, head)
     body = [[None if _is_blank(cell) else cell for cell in row] for row in rows[top.first_row :]]
     frame = pd.DataFrame(body, columns=range(len(rows[0])), dtype=object)
-    kept = body_of(path, frame, frame.notna().any(axis=1).to_numpy(), top.first_row + 1, notes)
+    is_row = frame.notna().any(axis=1).to_numpy()
+    kept = body_of(path, frame, is_row, top.first_row + 1, labels, notes)
     cells = [_uniform(frame[column].iloc[kept]) for column in frame]
-    typed = (cell for row in body[:_HEAD_ROWS] for cell in row if isinstance(cell, str))
+    typed = ([cell if isinstance(cell, str) else "" for cell in row] for row in body[:_HEAD_ROWS])
     header = None if top.header is None else head[top.header]
     form, numbers = f"the sheet {quoted(name)}", kept + top.first_row + 1
     decimal = DecimalMark(numerals.decimal_mark(typed))
