@@ -59,9 +59,9 @@ from kelpdist.ops.logic import (
     not_equal,
     where,
 )
+from kelpdist.ops.masks import sequence_mask
 from kelpdist.ops.padding import pad
 from kelpdist.ops.pooling import avg_pool, max_pool
-from kelpdist.ops.masks import sequence_mask
 from kelpdist.ops.random import random_normal, random_uniform, truncated_normal
 from kelpdist.ops.reductions import (
     argmax,
