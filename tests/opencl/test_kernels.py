@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kelpdist as kd
-from kelpdist.backends.opencl import clblast
+from kelpdist.backends.opencl import clblast, work
 from kelpdist.backends.opencl.products import tiles_for
 from kelpdist.errors import OutOfRangeError
 from tests.support.opencl import STYLES, Cases, pretend
@@ -94,6 +94,13 @@ def test_products_through_clblast(opencl, monkeypatch):
     cases.product(1000, 990, 1010)
     cases.assert_as_on_numpy()
     assert len(calls) == 6
+
+    # Whether a result would overwrite checked input differs between ranks. Its bits must not.
+    direct = cases.run("opencl")
+    with monkeypatch.context() as patch:
+        patch.setattr(work, "_is_apart", lambda *_: False)
+        assert_identical(cases.run("opencl"), direct)
+    assert len(calls) == 18
 
     net = Classifier(features=70, hidden=80, classes=65)
     feeds = net.feeds(90)

@@ -16,7 +16,7 @@ from kelpdist.backends.opencl.launch import SCRATCH
 from kelpdist.backends.opencl.memory import PlanMemory, Pool
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.backends.opencl.transfers import Transfers, buckets_of
-from kelpdist.backends.opencl.work import Work, with_compact_results, work_of
+from kelpdist.backends.opencl.work import Work, launches_in, with_compact_results, work_of
 from kelpdist.compiler.plan import Call, Phase, Plan, Step, View
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import INT32, Array
@@ -33,7 +33,7 @@ class Replay:
         self._work = [work_of(phase, pool, tuning) for phase in plan.phases]
         steps = [step for phase in plan.phases for step in phase.steps]
         pairs = list(zip(steps, itertools.chain(*self._work), strict=True))
-        launches = [(step, each) for step, work in pairs if isinstance(work, list) for each in work]
+        launches = [(step, each) for step, work in pairs for each in launches_in(work)]
 
         views = [*plan.results, *(view for step in steps for view in (*step.inputs, *step.outputs))]
         views += [view for _, launch in launches for view in launch.operands]
@@ -63,7 +63,7 @@ class Replay:
             if phase is plan.phases[-1]:
                 results = dict.fromkeys(plan.results)
                 commands += [self._transfers.download(view) for view in results if view.size]
-            checks = any(each.checks for w in work if isinstance(w, list) for each in w)
+            checks = any(each.checks for how in work for each in launches_in(how))
             phases.append(functools.partial(self._run, _in_bursts(commands), checks))
             incoming = [exchange.message for exchange in phase.exchanges]
         return Program(
@@ -88,12 +88,13 @@ class Replay:
                 else:
                     after[len(work) - 1].append(self._transfers.download(message, span))
         for number, (step, how) in enumerate(zip(phase.steps, work, strict=True)):
-            if isinstance(how, LibraryProduct):
-                yield functools.partial(how.enqueue, self._memory)
-            elif how is not None:
-                yield from filter(None, itertools.islice(enqueues, len(how)))
-            else:
+            if how is None:
                 yield functools.partial(self._on_host, step)
+            for each in how or ():
+                if isinstance(each, LibraryProduct):
+                    yield functools.partial(each.enqueue, self._memory)
+                elif enqueue := next(enqueues):
+                    yield enqueue
             yield from after[number]
 
     def _run(self, actions: Sequence[Callable[[], None]], checks: bool) -> None:

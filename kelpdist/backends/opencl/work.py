@@ -1,21 +1,25 @@
 """Decides how each step of a plan is carried out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from kelpdist.backends.opencl import clblast, products
 from kelpdist.backends.opencl.calls import launch_call
 from kelpdist.backends.opencl.clblast import LibraryProduct
-from kelpdist.backends.opencl.launch import Launch
-from kelpdist.backends.opencl.maps import launch_map, launch_row_map
+from kelpdist.backends.opencl.launch import SCRATCH, Launch
+from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
 from kelpdist.backends.opencl.memory import Pool, extent
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.compiler.arena import padded
-from kelpdist.compiler.plan import Buffer, Formula, Map, Phase, Plan, RowMap, View
+from kelpdist.compiler.plan import Buffer, Call, Formula, Map, Phase, Plan, RowMap, View
 
 # `None` is a call that has no kernel, and so runs on the host.
-Work: TypeAlias = list[Launch] | LibraryProduct | None
+Work: TypeAlias = Sequence[Launch | LibraryProduct] | None
+
+
+def launches_in(work: Work) -> list[Launch]:
+    return [each for each in work or () if isinstance(each, Launch)]
 
 
 def work_of(phase: Phase, pool: Pool, tuning: Callable[[], Tuning]) -> list[Work]:
@@ -31,12 +35,24 @@ def work_of(phase: Phase, pool: Pool, tuning: Callable[[], Tuning]) -> list[Work
         elif step.node.primitive.name not in products.NAMES:
             found.append(launches := launch_call(step, style))
             checked += step.inputs if any(each.checks for each in launches or ()) else []
-        # CLBlast runs on after a failed check, and must leave the bad input for the host to see.
-        elif tuning().clblast and clblast.suits(step) and _is_apart(step.outputs[0], checked):
-            found.append(LibraryProduct(step, pool))
+        elif tuning().clblast and clblast.suits(step):
+            found.append(_through_library(step, pool, checked))
         else:
             found.append(products.launch_product(step, style, tuning().tile))
     return found
+
+
+def _through_library(step: Call, pool: Pool, checked: list[View]) -> Work:
+    """CLBlast runs on after a failed check, and must leave the bad input for the host to see.
+
+    Our own kernel cannot stand in: it rounds otherwise, and each rank's arena has its own layout.
+    """
+    (result,) = step.outputs
+    if _is_apart(result, checked):
+        return [LibraryProduct(step, pool)]
+    aside = View.dense(SCRATCH, result.dtype, result.shape)
+    product = LibraryProduct(Call(step.node, step.inputs, [aside]), pool)
+    return [product, launch_copy(aside, result, pool.device.style)]
 
 
 def _is_apart(view: View, others: list[View]) -> bool:
