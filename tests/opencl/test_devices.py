@@ -1,6 +1,9 @@
 """Choosing and tuning a device, keeping its programs, and what is said when it cannot be used."""
 
+import gc
 import re
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from kelpdist import console
 from kelpdist.backends import open_device
 from kelpdist.backends.opencl import devices, maps, toolchain, tuning
 from kelpdist.backends.opencl.device import Device
+from kelpdist.backends.opencl.memory import Pool
 from kelpdist.backends.opencl.products import Tile, tiles_for
 from kelpdist.comm.threads import run_on_threads
 from kelpdist.errors import DeviceError
@@ -53,6 +57,15 @@ def test_no_platform(monkeypatch, tmp_path):
         kd.Session(device="opencl")
 
 
+def test_a_driver_older_than_opencl_1_2_is_passed_over(opencl, monkeypatch):
+    card = SimpleNamespace(available=True, compiler_available=True, version="OpenCL 1.1 Mesa 22.3")
+    platforms = [SimpleNamespace(name="Clover", get_devices=lambda: [card])]
+    monkeypatch.setattr("pyopencl.get_platforms", lambda: platforms)
+    assert "on Clover (older than OpenCL 1.2)" in devices._survey.__wrapped__().problem
+    platforms.append(opencl.handle.platform)
+    assert opencl in devices._survey.__wrapped__().devices
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [("opencl:99", "no device opencl:99.*offer opencl:0"), ("opencl:-1", "mean 'opencl'")],
@@ -72,6 +85,35 @@ def test_too_little_memory(monkeypatch):
     with pytest.raises(DeviceError, match=r"'table'.* needs 4 MiB"):
         session.run(kept)
     assert session.run(x, {x: [2]}) == 2
+
+
+def test_discarded_graphs_make_room(monkeypatch):
+    pretend(monkeypatch, {"memory": 6 * 2**20})
+
+    def use_4_mib():
+        with kd.Graph().as_default():
+            return kd.Session(device="opencl").run(kd.Variable(np.ones(2**20, "float32"))).sum()
+
+    gc.disable()
+    try:
+        assert use_4_mib() == use_4_mib() == 2**20
+    finally:
+        gc.enable()
+
+
+def test_pinned_memory_grows_no_further_than_the_driver_allows(opencl):
+    pool = Pool(Device(replace(opencl, largest_buffer=2**20)))
+    pool.staging(700_000)
+    assert 800_000 < pool.staging(800_000).size <= 2**20
+
+
+def test_a_kernel_with_too_large_a_group_is_refused_before_anything_runs(monkeypatch):
+    pretend(monkeypatch, {"kind": "other"})
+    monkeypatch.setattr("pyopencl._cl.Kernel.get_work_group_info", lambda *_: 64)
+    v = kd.Variable(np.zeros(3, "int64"))
+    with pytest.raises(DeviceError, match=r"work-groups of 256, but opencl:0.*only 64"):
+        kd.Session(device="opencl").run(v.assign_add(1))
+    assert not v.numpy().any()
 
 
 def test_a_failed_build(monkeypatch):

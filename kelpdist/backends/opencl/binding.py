@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from kelpdist.backends.opencl.devices import DeviceInfo
 from kelpdist.backends.opencl.launch import Launch, kernel_file, parts
 from kelpdist.backends.opencl.memory import PlanMemory
 from kelpdist.compiler.plan import View
+from kelpdist.errors import DeviceError
 
 NO_FAILURE = np.iinfo(np.int32).max
 # Beyond this, operands in one buffer share an argument: a device need take no more than 128.
@@ -42,6 +44,7 @@ class BoundLaunches:
                 self.enqueues.append(None)
                 continue
             kernel = cl.Kernel(program, name)
+            _require_room(kernel, group, device.info)
             self._kernels.append((kernel, len(table), views))
             size = parts(launch.items, group) * group
             self.enqueues.append((device.queue, kernel, (size,), (group,)))
@@ -63,6 +66,19 @@ class BoundLaunches:
         blocks = [self._memory.block(view) for view in launch.operands]
         views = dict(zip(blocks, launch.operands, strict=True))
         return list(views.values()), tuple(map(list(views).index, blocks))
+
+
+def _require_room(kernel: cl.Kernel, group: int, info: DeviceInfo) -> None:
+    """A kernel with many registers has a limit of its own, below the device's.
+
+    The driver would say so only at the launch, when some variables may have changed already.
+    """
+    most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, info.handle)
+    if most < group:
+        raise DeviceError(
+            f"A kernel needs work-groups of {group}, but {info} has room for only {most}. Update "
+            "the driver, or use the device 'cpu'."
+        )
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """An open device: its queues, its compiler and its memory. A process opens each only once."""
 
 import functools
+import gc
 import threading
 import weakref
 from collections.abc import Iterator
@@ -34,6 +35,8 @@ class Device:
     def allocate(self, nbytes: int, purpose: str) -> "Block":
         info = self.info
         need = f"{purpose} needs {_amount(nbytes)} on {info}"
+        if self.allocated + nbytes > info.memory:
+            gc.collect()  # A discarded graph is a cycle, which holds on to its variables.
         if self.allocated + nbytes > info.memory:
             raise DeviceError(
                 f"{need}, which has {_amount(info.memory)}, of which this process already holds "

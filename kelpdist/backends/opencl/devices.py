@@ -3,6 +3,7 @@
 import atexit
 import functools
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -24,8 +25,9 @@ _LOADER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH
 _GPU_NODES = ("nvidiactl", "kfd", "dri/renderD*", "dxg", "mali*", "kgsl*")
 _INSTALL = (
     "Install your GPU's OpenCL driver, or PoCL, which computes on the processor: "
-    "`apt install pocl-opencl-icd` or `pip install 'pyopencl[pocl]'`."
+    "`apt install pocl-opencl-icd`"
 )
+_OLD_POCL = "a PoCL that is too old for this processor"
 _surveying = threading.Lock()
 
 
@@ -127,13 +129,15 @@ def _survey() -> Survey:
         except cl.Error:
             found = []
         if any(map(_is_pocl_on_unknown_processor, found)):
-            refusals.append("a PoCL that is too old for this processor")
-            continue
-        handles += found
-        refusals += [] if found else [platform.name.strip()]
+            refusals.append(_OLD_POCL)
+        elif recent := list(filter(_compiles_opencl_1_2, found)):
+            handles += recent
+        else:
+            refusals.append(platform.name.strip() + " (older than OpenCL 1.2)" * bool(found))
     if not handles:
         seen = f"no usable device on {', '.join(refusals)}" if refusals else "no OpenCL platform"
-        return Survey([], f"Found {seen}. Drivers are looked for in {_driver_lists()}. {_INSTALL}")
+        fix = _INSTALL + " or `pip install 'pyopencl[pocl]'`" * (_OLD_POCL not in refusals)
+        return Survey([], f"Found {seen}. Drivers are looked for in {_driver_lists()}. {fix}.")
     kinds: dict[int, str] = {cl.device_type.GPU: "GPU", cl.device_type.CPU: "CPU"}
     # A simulator claims to be of all kinds at once.
     kind = {d: kinds.get(d.type & ~cl.device_type.DEFAULT, "other") for d in handles}
@@ -144,6 +148,11 @@ def _survey() -> Survey:
 def _is_pocl_on_unknown_processor(handle: Any) -> bool:
     """It lists the device, but fails every build. The PoCL of PyPI does so on AMD's Zen 5."""
     return "x86_64" in handle.version and handle.version.endswith("-generic")
+
+
+def _compiles_opencl_1_2(handle: Any) -> bool:
+    """Mesa's Clover offers a card as OpenCL 1.1, often beside the vendor's own driver."""
+    return not re.match(r"OpenCL 1\.[01]\b", handle.version)
 
 
 def _describe(number: int, handle: Any, kind: str) -> DeviceInfo:

@@ -42,7 +42,8 @@ class Pool:
     def staging(self, nbytes: int) -> Array:
         if self._staging.size <= nbytes:
             # The runtime keeps arrays into the old one. Doubling bounds what those hold.
-            memory = self.device.pinned(max(nbytes, 2 * self._staging.size) + 2 * ALIGNMENT)
+            doubled = min(2 * self._staging.size, self.device.info.largest_buffer)
+            memory = self.device.pinned(max(nbytes + 2 * ALIGNMENT, doubled))
             self._staging = memory[-memory.ctypes.data % ALIGNMENT :]
         return self._staging
 
