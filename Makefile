@@ -9,7 +9,9 @@ READY := .venv/.ready
 run: $(READY)
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m kelpdist.train $(ARGS)
 
+# The tests start hundreds of processes. None should have to compile the package's source.
 test: $(READY)
+	$(BIN)/python -m compileall -q kelpdist
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(READY)

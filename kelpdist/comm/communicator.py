@@ -40,6 +40,7 @@ class Communicator:
     size = 1
     # False for a communicator of the user's that leaves some of the job's processes out.
     is_whole_job = True
+    spans_machines = False
 
     def __init__(self) -> None:
         # The cores that each rank on this machine may use, this rank's own among them.
@@ -57,6 +58,16 @@ class Communicator:
 
     def all_sum(self, message: Array) -> None:
         """Leave the same bits on every rank: the sum of all ranks' vectors."""
+
+    def start_sum(self, message: Array) -> None:
+        """Like ``all_sum``, but the result is there only after ``finish_sums``."""
+        self.all_sum(message)
+
+    def advance_sums(self) -> None:
+        """Move the sums that were started along, without waiting."""
+
+    def finish_sums(self) -> None:
+        pass
 
     def all_gather(self, message: Array) -> None:
         """Fill in the other ranks' rows of a matrix in which each rank wrote its own."""

@@ -18,6 +18,7 @@ from kelpdist.graph.dtypes import Array
 # A short wait only yields the core, as waking from sleep is slow. A long one gives it up.
 _SPIN_SECONDS = 0.05
 _LONGEST_NAP_SECONDS = 0.002
+_POLLS_TO_ADVANCE = 16
 # MPI counts in 32-bit integers.
 MAX_MESSAGE_BYTES = 2**30
 
@@ -98,17 +99,34 @@ class MPICommunicator(Communicator):
             machine = self._data.Split_type(mpi.COMM_TYPE_SHARED)
             self.local_rank = machine.rank
             self.neighbours_cores = machine.allgather(allowed_cores())
+            self.spans_machines = machine.size < self.size
             machine.Free()
         self.is_whole_job = self.size == mpi.COMM_WORLD.size
         if (here := launcher.ranks_on_this_machine()) > len(self.neighbours_cores):
             # The processes outside this communicator need cores too.
             self.neighbours_cores += [allowed_cores()] * (here - len(self.neighbours_cores))
         self._unfinished: Any = None
+        self._started: list[Any] = []
 
     def all_sum(self, message: Array) -> None:
         self.meter.count_sum(message.nbytes, self.size)
         for part in _chunks(message):
             self._wait([self._data.Iallreduce(self._mpi.IN_PLACE, part)])
+
+    def start_sum(self, message: Array) -> None:
+        self.meter.count_sum(message.nbytes, self.size)
+        self._unfinished = self._started
+        self._started += [self._data.Iallreduce(self._mpi.IN_PLACE, x) for x in _chunks(message)]
+
+    def advance_sums(self) -> None:
+        # One call moves a message by one stage of its protocol at most.
+        for _ in range(_POLLS_TO_ADVANCE):
+            if self._mpi.Request.Testall(self._started):
+                return
+
+    def finish_sums(self) -> None:
+        requests, self._started = self._started, []
+        self._wait(requests)
 
     def all_gather(self, message: Array) -> None:
         rows = message.view(np.uint8)

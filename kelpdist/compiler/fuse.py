@@ -109,7 +109,8 @@ def _in_running_order(
             return 2, index
         # A weight's gradient is best computed at once, while its operands are still in cache.
         finishes = all(groups[reader][-1] in commits for reader in readers[index])
-        return (0 if finishes else 1), index
+        is_view = groups[index][-1].primitive.view is not None  # It costs nothing to be ready.
+        return (0 if finishes or is_view else 1), index
 
     ready = [urgency(index) for index, count in enumerate(waiting_for) if not count]
     heapq.heapify(ready)

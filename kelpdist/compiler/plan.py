@@ -143,13 +143,15 @@ class Exchange:
     A "sum" is a vector. A "gather" has a row of bytes for each rank, of which a rank fills its
     own. The last element of the vector or row is spare, for the runtime to signal a failure.
     A "trade" is bytes that hold ``parcels``, of which only the rows in use travel.
+    A "start" sets one part of a later sum on its way, and waits for nothing.
     """
 
-    kind: Literal["sum", "gather", "trade"]
+    kind: Literal["sum", "gather", "trade", "start"]
     message: View
     # The values in a sum, each a dense stretch of the message.
     parts: Sequence[View] = ()
     parcels: Sequence[Parcel] = ()
+    started: Sequence[View] = ()  # The parts that are on their way already.
 
 
 @dataclass(frozen=True)

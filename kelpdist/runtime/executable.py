@@ -1,12 +1,15 @@
 """Replays one plan: feeds in, the phases with their exchanges, and results out."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from kelpdist.backends.interface import Program
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.halving import SMALLEST_HALVED, HalvedSum
-from kelpdist.compiler.plan import Exchange, Plan
+from kelpdist.compiler.plan import Exchange, Plan, View
 from kelpdist.graph.dtypes import FLOAT32, Array
 from kelpdist.runtime.failures import common_error
 from kelpdist.runtime.feeds import OwnRows, Value
@@ -44,7 +47,8 @@ class Executable:
                 [
                     _sender(each, message, comm, halved)
                     for each, message in zip(phase.exchanges, messages, strict=True)
-                ],
+                ]
+                or [functools.partial(_start, comm, None)],
             )
             for run, phase, messages in zip(
                 program.phases, plan.phases, program.messages, strict=True
@@ -60,26 +64,26 @@ class Executable:
                 buffer[...] = value.rows if isinstance(value, OwnRows) else value[rows]
         if self._key is not None:
             self._key[...] = key
-        for phase, senders in self._shared_phases:
-            self._run_and_exchange(phase, senders)
+        if self._shared_phases:
+            self._run_and_exchange()
         self._last_phase()
         return [result.copy() if result.ndim else result[()] for result in self._results]
 
-    def _run_and_exchange(
-        self, phase: Callable[[], None], senders: Sequence[Callable[[bool], bool]]
-    ) -> None:
+    def _run_and_exchange(self) -> None:
         """A bad label sits in one rank's rows, yet all must raise, and before anything changes.
 
-        So a rank that fails still sends its message, with the spare last element set.
+        So a rank that fails still sends its messages, with the spare last element set.
         """
         failure = None
-        try:
-            phase()
-        except Exception as error:
-            failure = error
-        for send in senders:
-            if send(failure is not None) or failure is not None:
-                raise common_error(self._comm, failure)
+        for phase, senders in self._shared_phases:
+            try:
+                if failure is None:
+                    phase()
+            except Exception as error:
+                failure = error
+            for send in senders:
+                if send(failure is not None):
+                    raise common_error(self._comm, failure)
 
 
 def _sender(
@@ -87,7 +91,10 @@ def _sender(
 ) -> Callable[[bool], bool]:
     """It is told whether this rank has failed, and tells whether any has."""
     if exchange.kind == "trade":
-        return Trade(exchange, message, comm)
+        trade = Trade(exchange, message, comm)
+        return lambda failed: trade(failed) or failed
+    if exchange.kind == "start":
+        return functools.partial(_start, comm, message.reshape(-1))
     add_up = _summer(exchange, comm, halved)
 
     def send_sum(failed: bool) -> bool:
@@ -103,7 +110,24 @@ def _sender(
     return send_sum if exchange.kind == "sum" else send_gather
 
 
+def _start(comm: Communicator, bucket: Array | None, failed: bool) -> bool:
+    """A failure is told later, with the rest of the sum."""
+    if bucket is not None:
+        comm.start_sum(bucket)
+    comm.advance_sums()
+    return False
+
+
+def _sum_the_rest(comm: Communicator, started: Sequence[View], message: Array) -> None:
+    edges = sorted(edge for part in started for edge in (part.offset, part.offset + part.size))
+    for stretch in np.split(message, edges)[::2]:
+        comm.start_sum(stretch)
+    comm.finish_sums()
+
+
 def _summer(exchange: Exchange, comm: Communicator, halved: bool) -> Callable[[Array], None]:
+    if exchange.started:
+        return functools.partial(_sum_the_rest, comm, exchange.started)
     large = [part for part in exchange.parts if part.size >= SMALLEST_HALVED]
     if not halved or not large or exchange.message.dtype != FLOAT32:
         return comm.all_sum

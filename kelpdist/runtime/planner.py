@@ -5,9 +5,11 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from kelpdist import console
+from kelpdist.backends.host import HostBackend
 from kelpdist.backends.interface import Backend
 from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler.bind import Computation, input_p
+from kelpdist.compiler.buckets import overlapped
 from kelpdist.compiler.place import place
 from kelpdist.compiler.schedule import schedule
 from kelpdist.errors import PlacementError
@@ -74,6 +76,9 @@ class Planner:
             self._report_unsplittable(node)
         plan = schedule(placed, comm.rank)
         halved = self._halved and bool(bound.computation.updates)
+        # Within one machine an exchange is work for the cores, so nothing could hide it.
+        if comm.spans_machines and alike and not halved and isinstance(self._backend, HostBackend):
+            plan = overlapped(plan)
         return Executable(plan, self._backend.load(plan), bound.request.slots, comm, halved)
 
     def _report_unsplittable(self, node: Tensor) -> None:

@@ -28,9 +28,9 @@ class Session:
 
     ``device`` is ``"cpu"``, ``"opencl"``, ``"opencl:K"``, ``"numpy"`` (the slow, plain reference)
     or ``"auto"``, whose meaning ``KELPDIST_DEVICE`` can set. With ``strict``, an op that cannot be
-    split among the ranks is an error instead of a warning. ``comm`` is an mpi4py communicator to use in place of all ranks.
-    ``transport="bfloat16"`` halves the bytes that large float32 gradients take between ranks; the
-    result then depends a little on their number.
+    split among the ranks is an error instead of a warning. ``comm`` is an mpi4py communicator to
+    use in place of all ranks. ``transport="bfloat16"`` halves the bytes that large float32
+    gradients take between ranks; the result then depends a little on their number.
     """
 
     def __init__(
