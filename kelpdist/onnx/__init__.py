@@ -1,7 +1,7 @@
 """Models in and out of ONNX files. The ``onnx`` package is imported only when one is used."""
 
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,17 +16,19 @@ if TYPE_CHECKING:
 __all__ = ["export", "load"]
 
 
-def load(model: "str | PathLike[str] | ModelProto") -> Model:
+def load(
+    model: "str | PathLike[str] | ModelProto", *, trainable: Collection[str] | None = None
+) -> Model:
     """The model in an ONNX file or a ``ModelProto``, ready to predict and to be fine-tuned.
 
-    Its weights are trainable variables. Whatever kelpdist cannot honour is listed in one
-    ``UnsupportedError``.
+    The initializers that ``trainable`` names become trainable variables; by default, those that
+    are used as weights. Whatever kelpdist cannot honour is listed in one ``UnsupportedError``.
     """
     if importlib.util.find_spec("onnx") is None:
         raise UnsupportedError("Reading ONNX needs the onnx package: pip install 'onnx>=1.18'.")
     from kelpdist.onnx.importing import import_model
 
-    return import_model(model)
+    return import_model(model, trainable)
 
 
 def export(

@@ -53,6 +53,31 @@ def test_only_weights_are_trained():
     assert_close(model.predict(normal(2, 3, 3)), reference(proto, {"x": normal(2, 3, 3)}))
 
 
+def test_trainable_names_exactly_what_is_trained():
+    proto = model_of(
+        """(float[batch, 3] x) => (float[batch, 3] y) {
+            centered = Sub(x, mean)
+            raised = Pow(centered, power)
+            y = Div(raised, temperature)
+        }""",
+        mean=[-1.0, -2.0, -3.0],
+        power=[1.0, 2.0, 1.0],
+        temperature=2.0,
+        count=[1],
+    )
+    model, x = kd.onnx.load(proto, trainable=["temperature", "power"]), abs(normal(4, 3))
+    assert names(model.weights) == names(model.trainable_weights) == {"temperature", "power"}
+    assert_close(model.predict(x), reference(proto, {"x": x}))
+    before = model.get_weights()
+    model.compile("adam", "mse")
+    model.fit(x, x, verbose=0)
+    assert all((old != new).all() for old, new in zip(before, model.get_weights(), strict=True))
+    with pytest.raises(kd.errors.ArgumentError, match=r"\['count', 'powr'\], but the file has no"):
+        kd.onnx.load(proto, trainable=["powr", "count"])
+    with pytest.raises(kd.errors.ArgumentError, match="a list of"):
+        kd.onnx.load(proto, trainable="power")
+
+
 def normalizer(training_mode):
     results = "y, a, b" if training_mode else "y"
     return model_of(

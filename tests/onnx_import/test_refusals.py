@@ -163,3 +163,19 @@ def test_external_data_outside_the_folder_is_refused(external, where, tmp_path):
 def test_damaged_external_data_is_refused(external, fields, message):
     with pytest.raises(CheckpointError, match=message):
         kd.onnx.load(external(*fields))
+
+
+def test_a_name_that_is_no_text_is_refused(tmp_path):
+    content = model_of(DENSE, w=normal(3, 2)).SerializeToString()
+    (path := tmp_path / "model.onnx").write_bytes(content.replace(b"MatMul", b"Mat\xc8ul"))
+    with pytest.raises(CheckpointError, match="one of its names is no text"):
+        kd.onnx.load(path)
+
+
+@pytest.mark.parametrize(
+    "node", ["DepthToSpace <blocksize = 0> (x)", "Pad(x, zero)", "InstanceNormalization(v, v, v)"]
+)
+def test_a_senseless_node_that_passes_onnxs_check_is_refused(node):
+    proto = model_of(f"(float[1, 4, 2, 2] x) => (float[] y) {{ y = {node} }}", zero=0, v=normal(4))
+    with pytest.raises(CheckpointError, match="'y' has inputs or attributes that do not fit"):
+        kd.onnx.load(proto)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TensorProto
 
 from kelpdist.errors import ArgumentError, CheckpointError, UnsupportedError
@@ -20,6 +20,7 @@ Source: TypeAlias = str | os.PathLike[str] | ModelProto
 TYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.SUPPORTED
 }
+_REMARKS = ("doc_string", "metadata_props")
 
 
 def number_type(code: int) -> DType:
@@ -31,6 +32,22 @@ def number_type(code: int) -> DType:
 
 def is_standard(domain: str) -> bool:
     return domain in ("", "ai.onnx")
+
+
+def _is_legible(message: Message) -> bool:
+    """Protobuf hands out bytes for a string that is not UTF-8. The tensors' data is not touched."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE) or field.name in _REMARKS:
+            continue
+        value = getattr(message, field.name)
+        if isinstance(value, Message):
+            values = [value] if message.HasField(field.name) else []
+        else:
+            values = [value] if isinstance(value, (str, bytes)) else value
+        for each in values:
+            if isinstance(each, bytes) or (isinstance(each, Message) and not _is_legible(each)):
+                return False
+    return True
 
 
 class ModelFile:
@@ -48,6 +65,8 @@ class ModelFile:
         # The opsets are written after the graph, so a file that was cut between the two parses.
         if not self.proto.graph.output or not self.proto.opset_import:
             raise self.damaged("it is truncated or incomplete, as it lacks its outputs or opsets")
+        if not _is_legible(self.proto):
+            raise self.damaged("it is damaged, as one of its names is no text")
         if self.proto.functions:
             self._inline_functions()
         standard = (each.version for each in self.proto.opset_import if is_standard(each.domain))

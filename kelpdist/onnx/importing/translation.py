@@ -1,7 +1,7 @@
 """Walks a file's graph and builds kelpdist's, noting all that is unsupported on the way."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -27,9 +27,9 @@ class _Missing(Exception):
 
 
 class Translation:
-    def __init__(self, file: ModelFile) -> None:
+    def __init__(self, file: ModelFile, trainable: Collection[str] | None) -> None:
         self._file, self._graph = file, file.proto.graph
-        self._uses = Uses(self._graph)
+        self._uses = Uses(self._graph, trainable)
         self._arrays: dict[str, Array] = {}
         self._statistics: dict[str, Tensor] = {}
         # `None` for a value that something unsupported stands in the way of.
@@ -53,6 +53,7 @@ class Translation:
                 self._problems["output: a sequence"].append(declared.name)
         if self._problems:
             raise UnsupportedError(self._report())
+        self._uses.check_chosen(self._arrays)
         return {each.name: self._values[each.name] for each in fed}, outputs
 
     def _report(self) -> str:
@@ -82,6 +83,10 @@ class Translation:
         except (ShapeError, OutOfRangeError, onnx.checker.ValidationError) as error:
             problem = " ".join(str(error).split()).rstrip(".")
             raise self._file.damaged(f"the {kind} '{place}' is not valid: {problem}") from None
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            # ONNX's checker lets much through, such as a block size of 0 or a scalar for a list.
+            problem = f"the {kind} '{place}' has inputs or attributes that do not fit it ({error})"
+            raise self._file.damaged(problem) from error
 
     def _translate(self, graph: GraphProto) -> list[Any]:
         for tensor in graph.initializer:
@@ -181,11 +186,13 @@ class Translation:
             return None
         if (value := self._value(name)) is None:
             raise _Missing
-        if name in self._arrays and at in converter.statistics:
+        if name not in self._arrays or name in self._uses.chosen:
+            return value
+        if at in converter.statistics:
             if name not in self._statistics:
                 self._statistics[name] = ops.Variable(self._arrays[name], False, name=name)
             return self._statistics[name]
-        if name in self._arrays and at in converter.settings:
+        if at in converter.settings:
             return ops.constant(self._arrays[name])
         return value
 

@@ -1,12 +1,13 @@
 """Tells a file's weights from its other stored tensors, which ONNX itself does not."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 from onnx import GraphProto, NodeProto
 
-from kelpdist import ops
+from kelpdist import checks, ops
+from kelpdist.errors import ArgumentError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.tensor import Tensor
 from kelpdist.onnx.importing.converters import CONVERTERS
@@ -25,7 +26,12 @@ def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
 class Uses:
     """Who reads each value of a graph."""
 
-    def __init__(self, graph: GraphProto) -> None:
+    def __init__(self, graph: GraphProto, trainable: Collection[str] | None) -> None:
+        is_listed = isinstance(trainable, Collection) and not isinstance(trainable, str)
+        if trainable is not None and not (is_listed and all(isinstance(n, str) for n in trainable)):
+            raise ArgumentError(f"trainable is a list of initializers' names; got {trainable!r}.")
+        self.chosen = frozenset(trainable or ())
+        self._goes_by_use = trainable is None
         self._readers: defaultdict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
         self._products: set[str] = set()
         self._results = {output.name for output in graph.output}
@@ -49,8 +55,20 @@ class Uses:
             return ops.transpose(ops.Variable(value.transpose(2, 3, 1, 0), name=name), (3, 2, 0, 1))
         return ops.Variable(value, name=name)
 
+    def check_chosen(self, stored: Mapping[str, Array]) -> None:
+        floats = [name for name, value in stored.items() if value.dtype.kind == "f"]
+        if unknown := sorted(self.chosen.difference(floats)):
+            raise ArgumentError(
+                f"trainable names {unknown}, but the file has no such initializers of floats. "
+                f"Constant folding renames them.{checks.suggestion(unknown[0], floats)}"
+            )
+
     def _is_weight(self, name: str, value: Array) -> bool:
-        if value.dtype.kind != "f" or not value.size or not value.ndim:
+        if value.dtype.kind != "f":
+            return False
+        if not self._goes_by_use:
+            return name in self.chosen
+        if not value.size or not value.ndim:
             return False
         parts = set(self._parts(name))
         if "weight" in parts:
