@@ -65,11 +65,17 @@ class _Search:
             vector, image = x, reshape
         else:
             return
-        if None in image.sizes[1:] or vector.sizes[1] not in (None, math.prod(image.dims[1:])):
+        # An image whose height and width are open has as many pixels as the vector has room for.
+        width = vector.sizes[1] if None in image.sizes[1:] else math.prod(image.dims[1:])
+        depth = image.sizes[-1]
+        if width is None or vector.sizes[1] not in (None, width):
+            return
+        if not depth or width % depth:
+            self.result.lost.append(reshape)
             return
         self._understood.add(reshape)
-        if 1 not in (image.dims[-1], math.prod(image.dims[1:-1])):
-            self._spread(vector, np.arange(math.prod(image.dims[1:])).reshape(image.dims[-1], -1).T)
+        if depth not in (1, width):
+            self._spread(vector, np.arange(width).reshape(depth, -1).T)
 
     def _is_image(self, start: Tensor, neighbours: Callable[[Tensor], Sequence[Tensor]]) -> bool:
         """A sequence has its features last in every framework, unless it is convolved."""

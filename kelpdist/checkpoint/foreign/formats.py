@@ -20,12 +20,13 @@ Stored: TypeAlias = dict[str, Callable[[], Array]]
 
 OWN, SAFETENSORS, NPZ, JSON = "kelpdist", "safetensors", "NPZ", "JSON"
 PICKLE, HDF5 = "pickle", "HDF5"
+KERAS_BY_NAME = "np.savez(path, **{w.path: w.numpy() for w in model.weights})"
 
 _ADVICE = {
     PICKLE: "is a pickle, which can run code when it is read. Convert it where you trust it: "
     "safetensors.torch.save_model(model, path).",
     HDF5: "is an HDF5 file. Save the weights as NPZ: in Keras with "
-    "np.savez(path, *model.get_weights()), and in Chainer with save_npz.",
+    f"{KERAS_BY_NAME}, and in Chainer with save_npz.",
     None: "is damaged or cut short, or is no safetensors, NPZ or JSON file.",
 }
 _NUMPY_TYPES = {"BOOL": "?"} | {

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from kelpdist import checks, console
-from kelpdist.checkpoint.foreign import flattening, formats
+from kelpdist.checkpoint.foreign import flattening, formats, wiring
 from kelpdist.checkpoint.foreign.layouts import LAYOUTS, Values
 from kelpdist.checkpoint.foreign.source import Scope, Source, among, matching
 from kelpdist.errors import ArgumentError, CheckpointError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import topological
 from kelpdist.layers import BatchNormalization, Layer, LayerNormalization
 from kelpdist.ops import Variable
 
@@ -63,9 +64,17 @@ def values_for(
         )
     stored = formats.read(path, kind)
     source = Source(stored, wishes.names, wishes.transposed)
-    walk = _Walk(source, wishes)
+    nodes = topological(ends[0], set(ends[1]))
+    kernels = set() if wishes.layout == "keras" else wiring.convolution_kernels(nodes)
+    walk = _Walk(source, wishes, kernels)
     if wishes.layout == "keras" and stored and set(stored) == _numbered(len(stored)):
         walk.numbers = {weight: number for number, weight in enumerate(model.weights)}
+        for a, b in wiring.interchangeable(model, nodes):
+            source.complain(
+                "Layers that could be mixed up, as the file has no names (save it with "
+                f"{formats.KERAS_BY_NAME})",
+                f"{a.name!r} and {b.name!r}",
+            )
     values = dict(walk.through(model, Scope(source, "")))
     for pattern in wishes.skip:
         if not any(matching(pattern, name) for name in walk.names):
@@ -93,8 +102,9 @@ def _numbered(count: int) -> set[str]:
 
 
 class _Walk:
-    def __init__(self, source: Source, wishes: Wishes) -> None:
+    def __init__(self, source: Source, wishes: Wishes, kernels: set[Tensor]) -> None:
         self._source, self._wishes = source, wishes
+        self._kernels = kernels  # The file has these as (filters, channels, height, width).
         self._done: set[Variable | Layer] = set()
         self.names: set[str] = set()
         self.numbers: dict[Variable, int] = {}  # For a file whose arrays have only an order.
@@ -136,6 +146,9 @@ class _Walk:
             return
         if self.numbers:
             yield weight, self._source.take(f"arr_{self.numbers[weight]}", weight.dims)
+        elif weight in self._kernels:
+            *window, depth, filters = weight.dims
+            yield weight, scope.take(name, filters, depth, *window).transpose(2, 3, 1, 0)
         else:
             yield weight, scope.take(name, *weight.dims)
 
