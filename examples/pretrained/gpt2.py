@@ -15,6 +15,14 @@ import numpy as np
 import kelpdist as kd
 from kelpdist import layers
 
+# The settings of config.json that `build` has only in this form.
+BUILT = {
+    "activation_function": "gelu_new",
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "tie_word_embeddings": True,
+}
+
 
 class Block(layers.Layer):
     def __init__(self, config, **options):
@@ -51,6 +59,8 @@ def build(config):
 def from_safetensors(path, config):
     from safetensors import safe_open
 
+    if others := {key: config[key] for key in BUILT if config.get(key, BUILT[key]) != BUILT[key]}:
+        raise SystemExit(f"This example builds the usual GPT-2, and config.json asks for {others}.")
     with safe_open(path, "numpy") as file:
         prefix = "transformer." if "transformer.wte.weight" in file.keys() else ""  # noqa: SIM118
     model = build(config)
@@ -83,16 +93,19 @@ def from_onnx(path):
     if not known.keys() >= set(wanted):
         raise SystemExit(f"{path} takes {wanted}, and this example can feed {list(known)}.")
     outputs = imported([known[name] for name in wanted])
-    return kd.Model(tokens, outputs[0] if isinstance(outputs, list) else outputs)
+    if isinstance(outputs, dict) and "logits" not in outputs:
+        raise SystemExit(f"{path} gives {list(outputs)}, and this example needs 'logits'.")
+    return kd.Model(tokens, outputs["logits"] if isinstance(outputs, dict) else outputs)
 
 
 def tokenizer_in(folder):
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    words = len(json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"])
     if hasattr(tokenizer, "compile"):  # From version 1 on.
         tokenizer = tokenizer.compile()
-    return tokenizer.encode, tokenizer.decode
+    return tokenizer.encode, tokenizer.decode, words
 
 
 def continued(model, prompt, count):
@@ -131,11 +144,16 @@ def main():
 
     network = [] if options.onnx else ["config.json", "model.safetensors"]
     folder = hub.folder_of(options, ["tokenizer.json", *network])
-    encode, decode = tokenizer_in(folder)
+    encode, decode, words = tokenizer_in(folder)
     if not (prompt := encode(options.prompt).ids):
         parser.error("--prompt is empty")
     if options.onnx:
         model = from_onnx(options.onnx)
+        if (width := model.predict(np.zeros((1, 1), "int64")).shape[-1]) < words:
+            raise SystemExit(
+                f"{options.onnx} gives {width} numbers for {words} possible tokens. Export it with "
+                "the language-model head."
+            )
     else:
         config = json.loads((folder / "config.json").read_text())
         model = from_safetensors(folder / "model.safetensors", config)

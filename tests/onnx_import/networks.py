@@ -10,8 +10,8 @@ torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 
 
-def exported(module, inputs, opset=17, open_axes=("batch",), **options):
-    """``inputs`` holds arrays by name. The one output is called ``y``."""
+def exported(module, inputs, opset=17, open_axes=("batch",), outputs=("y",), **options):
+    """``inputs`` holds arrays by name."""
     file, axes = io.BytesIO(), dict(enumerate(open_axes))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -22,7 +22,7 @@ def exported(module, inputs, opset=17, open_axes=("batch",), **options):
             dynamo=False,
             opset_version=opset,
             input_names=list(inputs),
-            output_names=["y"],
+            output_names=list(outputs),
             dynamic_axes=dict.fromkeys(inputs, axes),
             **options,
         )

@@ -98,6 +98,32 @@ def test_the_gpt2_script_from_safetensors_and_from_onnx(example, tmp_path, monke
         said = capsys.readouterr().out
         assert losses_in(said)[-1] < losses_in(said)[0] / 2
         assert said.splitlines()[-1].split() == WORDS
+    tokens = kd.Input([None], "int64", name="input_ids")
+    kd.onnx.export(kd.Model({"input_ids": tokens}, kd.layers.Embedding(6, 4)(tokens)), "gpt2.onnx")
+    with pytest.raises(SystemExit, match="with the language-model head"):
+        gpt2.main()
+
+
+def test_gpt2_from_a_file_of_pytorchs_with_several_outputs(example, tmp_path):
+    networks = pytest.importorskip("tests.onnx_import.networks")
+
+    class Module(networks.Transformer):
+        def forward(self, ids, mask):
+            return mask + 1, super().forward(ids, mask)
+
+    module, tokens = Module(causal=True).eval(), torch.tensor([[1, 2, 3], [4, 5, 0]])
+    feeds = {"input_ids": tokens.numpy(), "attention_mask": np.ones((2, 3), "int64")}
+    proto = networks.exported(module, feeds, open_axes=("batch", "time"), outputs=["a", "logits"])
+    (path := tmp_path / "gpt2.onnx").write_bytes(proto.SerializeToString())
+    model = example("gpt2").from_onnx(path)
+    _, logits = module(tokens, torch.ones_like(tokens))
+    assert_close(model.predict(tokens.numpy()), logits.detach().numpy())
+
+
+def test_gpt2_refuses_a_variant_that_it_does_not_build(example, tmp_path):
+    path = stored(twins.random_gpt2(CONFIG), tmp_path)
+    with pytest.raises(SystemExit, match="tie_word_embeddings"):
+        example("gpt2").from_safetensors(path, CONFIG | {"tie_word_embeddings": False})
 
 
 def test_the_resnet18_script_on_two_ranks(tmp_path):
