@@ -1,5 +1,6 @@
 """One run on several ranks: meet the others, settle what differs, and step together."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.randomness import RandomState, derive_key
 from kelpdist.graph.sites import user_site
 from kelpdist.runtime import drift, feeds, local, lockstep, partitions, replicas
-from kelpdist.runtime.failures import common_error
+from kelpdist.runtime.failures import common_error, together
 from kelpdist.runtime.feeds import LocalRows, Value
 from kelpdist.runtime.lockstep import Alone, Header, Kind
 from kelpdist.runtime.planner import Planner, Specialization
@@ -53,6 +54,7 @@ class JointRunner:
             self._arithmetic,
             random.peek(bound.stream) if bound.stream else 0,
             world.stop_wish << 1 | world.save_wish,
+            not bound.together,
         )
         met = self._meet(request, header)
         if isinstance(met, Alone):
@@ -84,7 +86,12 @@ class JointRunner:
         world, request = self._world, bound.request
         world.agreed_stop = max([header.wishes for header in headers]) >> 1
         world.agreed_save = bool(headers[0].wishes & 1)
-        executable = self._planner.together(bound, _are_alike(headers))
+        planned = functools.partial(self._planner.together, bound, _are_alike(headers))
+        # Taking over rank 0's constants or feeds may call for a new plan too.
+        may_compile = any(header.compiles for header in headers) or (
+            len(headers) > 1 and (_differ(headers, "constants") or _differ(headers, "feeds"))
+        )
+        executable = together(world, planned) if may_compile else planned()
         arrays = executable.run(values, headers[0].key)
         if bound.computation.updates:
             world.steps += 1

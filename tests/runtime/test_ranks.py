@@ -8,6 +8,7 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import comm, errors
+from kelpdist.backends.host import HostBackend
 from kelpdist.comm.threads import run_on_threads
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 from tests.tables.programs import PROGRAMS
@@ -156,3 +157,23 @@ def test_two_threads_at_once_are_refused():
             return pool.submit(sess.run, one).exception()
 
     assert all("Two threads" in str(error) for error in run_on_threads(program, 2))
+
+
+def test_a_plan_that_fails_to_load_on_one_rank_raises_on_all(monkeypatch):
+    load = HostBackend.load
+
+    def scarce(backend, plan):
+        if kd.rank() == 1 and plan.feeds[0].view.size > 4:
+            raise errors.DeviceError("too little memory")
+        return load(backend, plan)
+
+    def program():
+        x, sess = kd.placeholder("float64", [None, 2]), session()
+        total = kd.reduce_sum(x)
+        for _ in range(2):
+            with pytest.raises(errors.DeviceError, match="too little memory"):
+                sess.run(total, {x: ROWS})
+        return sess.run(total, {x: ROWS[:4]})
+
+    monkeypatch.setattr(HostBackend, "load", scarce)
+    assert run_on_threads(program, 2, timeout=20) == [28, 28]
