@@ -79,8 +79,8 @@ def decide_layouts(computation: Computation, rank: int, size: int) -> Layouts:
             layouts.of[node] = PARTIAL if _can_stay_partial(node, layouts) else WHOLE
 
         if node in scatters:
-            if isinstance(layout := layouts.of[node], Split) and not layout.dealt:
-                del scatters[node]  # Its columns are the batch, so nothing has to travel.
+            if isinstance(layout := layouts.of[node], Split) and layout.axis > 0:
+                del scatters[node]  # Each rank has columns of its own, so nothing has to travel.
             elif node in for_owners:
                 layouts.by_rows[node], layouts.of[node] = scatters[node], dealt(node, rank, size)
             elif rows_are_cheaper(scatters[node], layouts.shardings):

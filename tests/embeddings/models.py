@@ -26,6 +26,17 @@ def twice(layer, ids):
     return kd.reduce_sum(kd.sin(first * 9 + rest * 7) * layer(np.array([5])))
 
 
+def columns(layer, ids):
+    return bag(layer, ids) + kd.reduce_sum(
+        kd.sin(9 * kd.gather(kd.transpose(layer.embeddings), ids % WIDTH))
+    )
+
+
+def stacked(layer, ids):
+    loss, table = bag(layer, ids), layer.embeddings
+    return loss + kd.reduce_sum(kd.sin(9 * kd.gather(kd.stack([table, table**2, -table]), [1])))
+
+
 def tied(layer, ids):
     logits = kd.reduce_sum(layer(ids), 1) @ kd.transpose(layer.embeddings)
     return kd.reduce_sum(kd.losses.softmax_cross_entropy(ids[:, 0], logits))

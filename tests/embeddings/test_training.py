@@ -27,6 +27,8 @@ CASES = {
     "weight decay": (lambda: SGD(0.01, weight_decay=0.5), models.bag),
     "accumulation": (lambda: Adam(0.01, lazy=True, gradient_accumulation_steps=2), models.bag),
     "penalty": (lambda: SGD(0.01), models.penalized),
+    "columns": (lambda: SGD(0.001), models.columns),
+    "stacked": (lambda: SGD(0.01), models.stacked),
     "tied": (lambda: SGD(0.1), models.tied),
 }
 both_ways = pytest.mark.parametrize("partitioned", [False, True], ids=["replicated", "partitioned"])
