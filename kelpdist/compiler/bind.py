@@ -25,6 +25,8 @@ class Computation:
 
     results: Sequence[Tensor]
     updates: Mapping[ops.Variable, Tensor]
+    # Whether one rank alone may fail after the last collective. All then meet before they commit.
+    may_fail_late: bool = False
 
     @property
     def outputs(self) -> list[Tensor]:

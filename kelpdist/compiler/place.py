@@ -4,13 +4,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from kelpdist import ops
 from kelpdist.compiler.bind import Computation, input_p
 from kelpdist.compiler.layouts import PARTIAL, WHOLE, Layout, Layouts, decide_layouts
 from kelpdist.compiler.rowwise import keep_to_rows
-from kelpdist.compiler.tables import dealt, has_large_bags
+from kelpdist.compiler.tables import dealt, has_large_bags, may_fail_at_an_owner
 from kelpdist.compiler.traffic import Term, Traffic
 from kelpdist.graph.layout import RESULT, Sharding, Split, share_of
 from kelpdist.graph.primitive import derived_from, rebuilt
@@ -51,7 +52,7 @@ def place(
     for variable in row_wise:
         with derived_from(new := updates[variable]):
             updates[variable] = put_rows_p(*map(placer.shared, new.inputs), **new.attrs)
-    return Computation(placed.results, updates), list(layouts.unsplittable)
+    return replace(placed, updates=updates), list(layouts.unsplittable)
 
 
 class _Placer:
@@ -75,7 +76,10 @@ class _Placer:
                 updates[variable.part(self.rank, self.size)] = self.make((new, mine))
             else:
                 updates[variable] = self.whole(new) if variable in unshared else output(new)
-        placed = Computation([output(result) for result in computation.results], updates)
+        results = [output(result) for result in computation.results]
+        has_parts = any(isinstance(each, PartitionedVariable) for each in computation.updates)
+        late = has_parts and may_fail_at_an_owner(self.layouts.shardings)
+        placed = Computation(results, updates, may_fail_late=late)
         return keep_to_rows(placed) if self.layouts.by_rows else placed
 
     def shared(self, local: Tensor) -> Tensor:

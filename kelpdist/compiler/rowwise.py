@@ -7,6 +7,7 @@ the rest adds nothing reads only the rows. Anything else still finds the whole t
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -60,7 +61,7 @@ def keep_to_rows(computation: Computation) -> Computation:
         if new in tables and tables[new].rest is variable:
             with derived_from(new):
                 updates[variable] = put_rows_p(tables[new].rows, tables[new].ids, shape=new.dims)
-    return Computation(done.results, updates)
+    return replace(done, updates=updates)
 
 
 def _number(rest: Tensor | None) -> Any:

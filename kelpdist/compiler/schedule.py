@@ -25,7 +25,7 @@ from kelpdist.compiler.plan import (
     Step,
     View,
 )
-from kelpdist.graph.dtypes import DType
+from kelpdist.graph.dtypes import FLOAT32, DType
 from kelpdist.graph.primitive import constant_p, derived_from
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
@@ -49,7 +49,8 @@ def schedule(computation: Computation, rank: int) -> Plan:
         with derived_from(variable):
             commits[commit := commit_p(value)] = variable
         row_ids.update((commit, each) for each in ids)
-    return _Scheduler(list(computation.results), commits, row_ids, rank).plan()
+    scheduler = _Scheduler(list(computation.results), commits, row_ids, rank)
+    return scheduler.plan(meet_before_commits=computation.may_fail_late)
 
 
 class _Scheduler:
@@ -74,7 +75,7 @@ class _Scheduler:
         self.steps: list[Step] = []
         self.final_steps: list[Step] = []
 
-    def plan(self) -> Plan:
+    def plan(self, meet_before_commits: bool) -> Plan:
         feeds = [
             Feed(node.attrs["source"], node.attrs["axis"], node.attrs.get("rows"), self._view(node))
             for node in self.nodes
@@ -84,7 +85,11 @@ class _Scheduler:
         rounds = fuse(self.outputs, self.commits)
         phases = [self._phase(each) for each in rounds]
         results = [self._before_commits(self._view(node)) for node in self.results]
-        self.steps += self.final_steps
+        if meet_before_commits:
+            only_failures = Exchange("sum", _fresh(FLOAT32, (1,)))
+            phases[-1:] = Phase(self.steps, [only_failures]), Phase(self.final_steps, [])
+        else:
+            self.steps += self.final_steps
         return Plan(feeds, phases, results, lay_out_arena(feeds, phases, results))
 
     def _settle_parts(self) -> None:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Container, Mapping, Sequence
 
-from kelpdist.graph.layout import Split
+from kelpdist.graph.layout import Sharding, Split
 from kelpdist.graph.shapes import with_size
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.broadcasting import broadcast_p
 from kelpdist.ops.gathering import gather_p, scatter_add_p
+from kelpdist.ops.linalg import matmul_p
 from kelpdist.ops.partitioned import PartitionedVariable
+from kelpdist.ops.reductions import max_p, min_p, sum_p
 from kelpdist.ops.variables import Variable
 
 _ID_BYTES = 8
@@ -57,6 +59,13 @@ def rows_are_cheaper(scatters: Sequence[Tensor], split: Container[Tensor]) -> bo
     # A row goes to each other rank once. In an allreduce, each element goes round twice.
     row_bytes = math.prod(row_shape) * scatters[0].dtype.itemsize
     return travelling * (row_bytes + _ID_BYTES) < 2 * rows * row_bytes
+
+
+def may_fail_at_an_owner(shardings: Mapping[Tensor, Sharding]) -> bool:
+    """Whether an op that can refuse its operands, as a look-up can, runs on a table's own rows."""
+    ops = {node.primitive for node, how in shardings.items() if how.result and how.result.dealt}
+    ops -= {sum_p, max_p, min_p, matmul_p}
+    return not all(op.expression or op.view or op.windows for op in ops)
 
 
 def behind_partitioned(updates: Mapping[Variable, Tensor]) -> set[Tensor]:

@@ -8,7 +8,7 @@ import pytest
 import kelpdist as kd
 from kelpdist.checkpoint import archive
 from kelpdist.comm.threads import run_on_threads
-from kelpdist.errors import ArgumentError, RankError
+from kelpdist.errors import ArgumentError, OutOfRangeError, RankError
 from kelpdist.optimizers import Adagrad, Adam
 from kelpdist.runtime import drift
 from tests.embeddings.models import ROWS, WIDTH, Problem, batches
@@ -186,3 +186,20 @@ def test_what_one_rank_cannot_do_alone_is_an_error_and_training_goes_on(rank, tm
     first, second = run_on_threads(program, 2)
     assert_identical(first, second)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.on_opencl
+@pytest.mark.parametrize("size", [2, 7])
+def test_an_error_in_one_owners_rows_is_raised_by_all_and_changes_nothing(size, device):
+    def program():
+        layer = kd.layers.Layer(dtype="float64")
+        table = layer.add_weight([6], "zeros", partitioned=True)
+        table.set_value([0, 1, 2, 3, 4, 0])
+        step = kd.group(kd.assign(table, kd.gather(np.arange(1.0, 6), kd.cast(table, "int64"))))
+        session = kd.Session(device=device)
+        session.run(step)
+        with pytest.raises(OutOfRangeError, match="index 5"):
+            session.run(step)
+        return table.numpy().tolist()
+
+    assert run_on_threads(program, size) == [[1, 2, 3, 4, 5, 1]] * size
