@@ -105,7 +105,11 @@ def test_the_loops_of_a_training_step_vectorize(tmp_path):
         for n, source in enumerate(loops)
     )
     source = tmp_path / "loops.c"
-    source.write_text("\n".join([*map(toolchain.kernel_file, toolchain._HEADERS), *kernels]))
+    headers = [
+        toolchain.kernel_file("prelude.h"),
+        *map(toolchain.header, toolchain._SHARED_HEADERS),
+    ]
+    source.write_text("\n".join([*headers, toolchain.kernel_file("vector_math.h"), *kernels]))
     arguments = [*command, "-fopt-info-vec-optimized", source, "-o", tmp_path / "loops.so"]
     report = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
     vectorized = set(re.findall(r"loop(\d+):.*loop vectorized", report))
