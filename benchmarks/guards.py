@@ -20,7 +20,6 @@ from kelpdist.ops.guards import require_finite
 from kelpdist.runtime import drift
 
 ROUNDS, STEPS = 101, drift.PERIOD
-SECONDS_BETWEEN_SAVES, STEPS_AN_EPOCH = 60, 469
 
 
 def main() -> None:
@@ -55,10 +54,7 @@ def main() -> None:
             kd.Saver(max_to_keep=3).save(session, f"{folder}/step", number)
             saves.append(time.perf_counter() - start)
     save = statistics.median(saves)
-    kd.print(
-        f"A checkpoint takes {1e3 * save:.1f} ms: {save / SECONDS_BETWEEN_SAVES:.2%} of a minute, "
-        f"{save / (STEPS_AN_EPOCH * step):.1%} of an epoch of MNIST."
-    )
+    kd.print(f"A checkpoint takes {1e3 * save:.1f} ms, {save / 60:.2%} of a minute.")
 
 
 if __name__ == "__main__":

@@ -47,6 +47,10 @@ class Storage:
         self._download(value)
         return value
 
+    def peek(self) -> Array:
+        """The value, uncopied if it is on the host. Do not change it, and do not keep it."""
+        return self.array if HOST in self._current else self.read()
+
     def write(self, value: Array) -> None:
         self.array[...] = value
         self._set_current({HOST})

@@ -24,7 +24,7 @@ def period_for(variables: Sequence[Variable]) -> int:
 
 def check(comm: Communicator, variables: Sequence[Variable]) -> None:
     variables = [each for each in variables if not isinstance(each, PartitionedVariable)]
-    everyones = comm.share([feeds.digest([variable.numpy()]) for variable in variables])
+    everyones = comm.share([feeds.digest([variable.storage.peek()]) for variable in variables])
     for variable, digests in zip(variables, zip(*everyones, strict=True), strict=True):
         ((usual, count),) = Counter(digests).most_common(1)
         if count < comm.size:

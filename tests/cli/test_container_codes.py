@@ -4,6 +4,8 @@ import re
 import runpy
 import sys
 
+import pytest
+
 from tests.support import jobs
 
 EXAMPLE = str(jobs.ROOT / "examples/container_codes.py")
@@ -14,6 +16,7 @@ def test_check_digits_of_known_codes():
     assert [check_digit("UESU300246"), check_digit("CSQU305438")] == ["9", "3"]
 
 
+@pytest.mark.slow
 def test_codes_are_read_and_mistakes_are_caught(cli, monkeypatch, capsys):
     def step(line):
         monkeypatch.setattr(sys, "argv", [EXAMPLE, *line.split()])

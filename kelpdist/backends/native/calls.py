@@ -76,6 +76,10 @@ def _checked_labels(step: Call, addresses: list[int]) -> Launch:
     return Launch(template("checked_labels"), [*addresses, step.outputs[0].size])
 
 
+def _require(step: Call, addresses: list[int]) -> Launch:
+    return Launch(template("require"), [len(step.inputs), *addresses])
+
+
 _LAUNCHERS: dict[str, Callable[[Call, list[int]], Launch | None]] = {
     "matmul": _matmul,
     "reduce_sum": _reduction,
@@ -92,6 +96,7 @@ _LAUNCHERS: dict[str, Callable[[Call, list[int]], Launch | None]] = {
     "spread_rows": rows.move,
     "pick": _pick,
     "checked_labels": _checked_labels,
+    "require_finite": _require,
     "convolve": spatial.convolution,
     "convolve_to_images": spatial.convolution,
     "convolve_to_kernel": spatial.convolution,

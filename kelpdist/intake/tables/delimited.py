@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -94,23 +95,30 @@ class _Reader:
     def _read_csv(self, **options: Any) -> Any:
         import pandas as pd
 
+        options |= {
+            "sep": self._file.separator,
+            "decimal": self._decimal.likely,
+            "header": None,
+            "names": range(self._width),
+            "na_values": _MISSING,
+            "keep_default_na": False,
+            "skipinitialspace": True,
+            "skip_blank_lines": False,
+        }
+        above = "".join(itertools.chain(*self._file.head[: self._skipped]))
         try:
-            with self._file.open() as text, warnings.catch_warnings():
+            with warnings.catch_warnings():
                 warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-                for _ in itertools.islice(self._file.records(text), self._skipped):
-                    pass
-                return pd.read_csv(
-                    text,
-                    sep=self._file.separator,
-                    decimal=self._decimal.likely,
-                    header=None,
-                    names=range(self._width),
-                    na_values=_MISSING,
-                    keep_default_na=False,
-                    skipinitialspace=True,
-                    skip_blank_lines=False,
-                    **options,
-                )
+                if self._file.is_plain and not re.search('["\n]', above):
+                    # Given a name, pandas parses on all cores. Any trouble is looked at below.
+                    with suppress(UnicodeError, pd.errors.ParserError, pd.errors.EmptyDataError):
+                        plain = {"encoding": "utf-8-sig", "compression": None}
+                        name = self._path.absolute()
+                        return pd.read_csv(name, skiprows=self._skipped, **plain, **options)
+                with self._file.open() as text:
+                    for _ in itertools.islice(self._file.records(text), self._skipped):
+                        pass
+                    return pd.read_csv(text, **options)
         except pd.errors.ParserError as error:
             if found := re.search(r"in line (\d+), saw (\d+)", str(error)):
                 raise self._uneven(int(found[1]) - 1, int(found[2])) from None

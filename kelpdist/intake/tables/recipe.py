@@ -14,6 +14,7 @@ from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import spelling
 from kelpdist.intake.cells import Labels
+from kelpdist.intake.parallel import on_all_cores
 from kelpdist.intake.protocols import Contents
 from kelpdist.intake.tables.features import Category, Quantity
 from kelpdist.intake.tables.opening import read_table
@@ -109,14 +110,16 @@ class TableInputs:
         dense = sum(each.width for each in recipe.quantities)
         self._numbers = np.empty((length, dense), np.float32)
         pairs = list(zip(recipe.quantities, values, strict=True))
-        block = np.empty((dense, min(length, _ROWS_AT_ONCE)), np.float32)
-        for first in range(0, length, _ROWS_AT_ONCE):
+
+        def fill(first: int) -> None:
             part = slice(first, first + _ROWS_AT_ONCE)
-            count = min(length - first, _ROWS_AT_ONCE)
+            block = np.empty((dense, min(length - first, _ROWS_AT_ONCE)), np.float32)
             inputs = (each for quantity, column in pairs for each in quantity.encode(column[part]))
             for at, each in enumerate(inputs):
-                block[at, :count] = each
-            self._numbers[part] = block[:, :count].T
+                block[at] = each
+            self._numbers[part] = block.T
+
+        on_all_cores(fill, range(0, length, _ROWS_AT_ONCE))
 
         self._ones = np.empty((length, len(codes)), np.int32)
         start = dense

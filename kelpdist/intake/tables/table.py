@@ -12,6 +12,7 @@ from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import limits, spelling
 from kelpdist.intake.cells import Column, DecimalMark, Words
+from kelpdist.intake.parallel import on_all_cores
 from kelpdist.intake.wording import quoted, some
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean|合计|合計):?")
@@ -45,9 +46,10 @@ class Table:
         used = [at for at, each in enumerate(cells) if names[at] or each.notna().any()]
         if header is None:
             used = list(range(used[-1] + 1 if used else 0))
+        converted = on_all_cores(_cells, (cells[at] for at in used))
         self.columns = [
-            Column(names[at] or f"column {at + 1}", _cells(cells[at]), place, decimal)
-            for at in used
+            Column(names[at] or f"column {at + 1}", each, place, decimal)
+            for at, each in zip(used, converted, strict=True)
         ]
         seen: dict[str, int] = {}
         for at, column in zip(used, self.columns, strict=True):

@@ -38,7 +38,13 @@ class TextFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         with formats.unpacked(path) as file:
-            self._encoding, self.encoding_name = _encoding_of(path, file.read(2**16))
+            start = file.read(2**16)
+            # Whether a parser that knows only UTF-8 and the usual line ends can open it by name.
+            self.is_plain = isinstance(file, io.BufferedReader) and not re.search(
+                rb"\r(?!\n)", start
+            )
+        self._encoding, self.encoding_name = _encoding_of(path, start)
+        self.is_plain &= self.encoding_name == "UTF-8"
         lines: list[str] = []
         with self.open() as text:
             size = 0

@@ -22,14 +22,17 @@ from kelpdist.training import stopping
 from kelpdist.training.callbacks.base import Callback, Logs
 
 _SERIES = "step"
+# After epochs so short that saving each would cost more than this, some saves are left out.
+_SHARE_OF_TIME = 0.002
 
 
 class Checkpoint(Callback):
     """Saves all of the training's state in ``directory``, and resumes from there if it can.
 
-    It saves after each epoch, every ``every_seconds``, and every ``every`` steps. On SIGTERM,
-    SIGUSR1 or Ctrl-C, or after ``time_limit`` seconds, all ranks finish one and the same step,
-    save, and exit. A resumed run whose ``settings`` differ from the saved ones is refused.
+    It saves every ``every_seconds``, every ``every`` steps, and after each epoch; without
+    ``every``, short epochs are passed over so that saving stays cheap. On SIGTERM, SIGUSR1 or
+    Ctrl-C, or after ``time_limit`` seconds, all ranks finish one and the same step, save, and exit.
+    A resumed run whose ``settings`` differ from the saved ones is refused.
     """
 
     def __init__(
@@ -50,6 +53,7 @@ class Checkpoint(Callback):
 
     def on_train_begin(self, logs: Logs) -> None:
         self._world, self._saved_at = comm.world(), time.monotonic()
+        self._affordable_at = self._saved_at
         assert self.model.optimizer is not None
         self._own_settings = self.model.optimizer._settings() | self._loop.batches.settings()
         with lockstep.call(self._world, "fit with a Checkpoint") as ranks:
@@ -124,7 +128,8 @@ class Checkpoint(Callback):
     def _at_rest(self) -> None:
         loop, now = self._loop, time.monotonic()
         reason = stopping.agreed(self._world, time_is_up=now >= self._deadline)
-        is_due = not loop.batch or (self._every and loop.step % self._every == 0)
+        is_due = self._every and (not loop.batch or loop.step % self._every == 0)
+        is_due = is_due or (not loop.batch and (loop.is_finished or self._can_afford_it(now)))
         world, is_late = self._world, now - self._saved_at >= self._seconds
         # Rank 0 saves alone and by its own clock; but if it needs the others, a step later.
         if is_late and partitions.any_dealt(self.model.weights):
@@ -133,9 +138,14 @@ class Checkpoint(Callback):
             with partitions.collected(v for each in self._variables().values() for v in each):
                 self._save()
             self._saved_at = time.monotonic()
+            self._affordable_at = self._saved_at + (self._saved_at - now) / _SHARE_OF_TIME
             world.save_wish = world.agreed_save = False
         if reason and not loop.is_finished:
             raise stopping.paused(reason, loop.step)
+
+    def _can_afford_it(self, now: float) -> bool:
+        """A save that needs all ranks cannot go by one's clock, so it is made after each epoch."""
+        return now >= self._affordable_at or partitions.any_dealt(self.model.weights)
 
     def _save(self) -> None:
         if self._world.rank != 0:

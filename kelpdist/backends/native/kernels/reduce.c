@@ -1,6 +1,6 @@
 /* Reduces [outer, length, inner] over its middle axis, from START, by COMBINE, in the type TOTAL. */
 word KERNEL(const word *args) {
-    enum { LANES = 32, BLOCK = 512 };
+    enum { LANES = sizeof(T) == 1 ? 256 : 32, BLOCK = 512 };
     const T *x = (const T *)args[0];
     T *result = (T *)args[1];
     const word outer = args[2], length = args[3], inner = args[4];
