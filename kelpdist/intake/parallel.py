@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from kelpdist.comm.cores import allowed_cores
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 # Beyond this, the Python between numpy's calls is the limit.
 _MOST_THREADS = 4
