@@ -20,8 +20,9 @@ from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION
 from kelpdist.intake.tables.features import FARTHEST
 from kelpdist.intake.tables.recipe import TableRecipe
 from kelpdist.intake.wording import quoted, some
+from kelpdist.layers import Input
 from kelpdist.nn.activations import softmax
-from kelpdist.training.model import Input, Model
+from kelpdist.training.model import Model
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

@@ -14,8 +14,7 @@ from kelpdist.checkpoint.foreign.matching import Wishes
 from kelpdist.errors import ArgumentError, DataError, GraphError, UnsupportedError
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
-from kelpdist.layers import Input as Input
-from kelpdist.layers import Layer, phase
+from kelpdist.layers import Input, Layer, phase
 from kelpdist.ops.sources import batch_axis_of
 from kelpdist.training import overview, saving
 from kelpdist.training.batches import (

@@ -104,26 +104,21 @@ class Runner:
         if self._objective is None:
             raise GraphError("Call compile(optimizer, loss) before fit or evaluate.")
         network = self._network_for(batch.x)
-        with self._as_compiled():
-            return self._prepare(network, self._objective, batch, training)
-
-    def _prepare(
-        self, network: Network, objective: Objective, batch: Batch, training: bool
-    ) -> tuple[Steps, dict[Tensor, Any]]:
         for steps in self._steps:
             if (feeds := steps.feeds(batch, training)) is not None:
                 break
         else:
-            with self.graph.as_default():
+            with self.graph.as_default(), self._as_compiled():
                 penalties = [*self._model._penalties(), *network.added_losses]
-                steps = Steps(network, objective, penalties, batch)
+                steps = Steps(network, self._objective, penalties, batch)
             self._steps.append(steps)
             feeds = steps.feeds(batch, training)
         if training and steps.update is None:
             assert self._model.optimizer is not None
-            weights = [w for w in self._model.trainable_weights if w.dtype.kind == "f"]
-            pairs = steps.gradients(self._model.optimizer, weights)
-            steps.update = self._model.optimizer.apply_gradients(pairs)
+            with self._as_compiled():
+                weights = [w for w in self._model.trainable_weights if w.dtype.kind == "f"]
+                pairs = steps.gradients(self._model.optimizer, weights)
+                steps.update = self._model.optimizer.apply_gradients(pairs)
             steps.guard = require_finite(steps.loss, [g for g, _ in pairs if g is not None])
         assert feeds is not None
         return steps, feeds

@@ -6,9 +6,9 @@ from typing import Any
 from kelpdist import layers, ops
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
-from kelpdist.layers import phase
+from kelpdist.layers import Input, phase
 from kelpdist.nn import losses
-from kelpdist.training.model import Input, Model
+from kelpdist.training.model import Model
 from kelpdist.training.sequential import Sequential
 from kelpdist.zoo.blueprint import Blueprint, Widths, named
 

@@ -5,9 +5,10 @@ from typing import Any
 from kelpdist import layers
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
+from kelpdist.layers import Input
 from kelpdist.nn import losses
 from kelpdist.nn.activations import relu
-from kelpdist.training.model import Input, Model
+from kelpdist.training.model import Model
 from kelpdist.training.sequential import Sequential
 from kelpdist.zoo.blueprint import Blueprint, Widths, named
 

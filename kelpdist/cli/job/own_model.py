@@ -19,9 +19,10 @@ from kelpdist.graph import shapes
 from kelpdist.graph.shapes import Dims
 from kelpdist.intake import Preparation
 from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION
+from kelpdist.layers import Input
 from kelpdist.nn.activations import softmax_p
 from kelpdist.ops.identity import identity_p
-from kelpdist.training.model import Input, Model
+from kelpdist.training.model import Model
 
 # The name of the layer whose output `kelpdist encode` writes.
 CODE = "code"
