@@ -4,7 +4,7 @@ RANKS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint bench setup
+.PHONY: run test lint bench bench-job bench-memory peers setup
 
 run: $(READY)
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m kelpdist.train $(ARGS)
@@ -21,8 +21,20 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)
+bench: peers
 	$(BIN)/python -m benchmarks.race $(ARGS)
+
+bench-job: peers
+	$(BIN)/python -m benchmarks.whole_job $(ARGS)
+
+bench-memory: peers
+	$(BIN)/python -m benchmarks.memory $(ARGS)
+
+# pip leaves versions that are there alone, and compiles what it installs. Start-up is timed, so
+# the checkout is compiled too.
+peers: $(READY)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check torch jax
+	$(BIN)/python -m compileall -q kelpdist benchmarks
 
 setup: $(READY)
 

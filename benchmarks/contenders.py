@@ -16,6 +16,7 @@ _DEVICE_PROBES = {
     "opencl": ("an OpenCL driver", "import kelpdist; kelpdist.Session(device='opencl')"),
     "gpu": ("a GPU for PyTorch", "import torch; assert torch.accelerator.is_available()"),
 }
+_OPENCL_GPU_PROBE = "import kelpdist; assert kelpdist.Session().device.startswith('opencl')"
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,11 @@ class Contender:
     # a process on each core.
     layout: Literal["local", "one thread", "mpirun", "ranks", "cores"] = "local"
     variant: str = ""
+    crowding: int = 1  # It has so many times the ranks, on the same cores.
 
     def shape(self, ranks: int) -> tuple[int, int]:
         """The number of processes, and of threads in each."""
-        cores = allowed_cores()
+        cores, ranks = allowed_cores(), ranks * self.crowding
         processes = {"mpirun": ranks, "ranks": ranks, "cores": cores}.get(self.layout, 1)
         return processes, 1 if self.layout == "one thread" else max(1, cores // processes)
 
@@ -40,8 +42,7 @@ class Contender:
             return self.package
         if self.variant in _DEVICE_PROBES:
             needed, probe = _DEVICE_PROBES[self.variant]
-            done = subprocess.run([sys.executable, "-c", probe], capture_output=True, timeout=120)
-            return needed if done.returncode else None
+            return None if _succeeds(probe) else needed
         return "mpirun" if self.layout == "mpirun" and _find_mpirun() is None else None
 
     def runs(self, workload: Workload) -> bool:
@@ -58,6 +59,7 @@ CONTENDERS = {
     contender.name: contender
     for contender in (
         Contender("kelpdist", _KELPDIST, "kelpdist", "ours", "mpirun"),
+        Contender("kelpdist-crowded", _KELPDIST, "kelpdist", "ours", "mpirun", crowding=2),
         Contender("kelpdist-parts", _KELPDIST, "kelpdist", "ours", "mpirun", "partitioned"),
         Contender("kelpdist-local", _KELPDIST, "kelpdist", "ours"),
         Contender("kelpdist-thread", _KELPDIST, "kelpdist", "ours", "one thread", "one core"),
@@ -70,6 +72,17 @@ CONTENDERS = {
         Contender("floor", "benchmarks.frameworks.floor", "numpy", "floor", "cores"),
     )
 }
+
+
+def usual_contenders() -> list[str]:
+    """All, but OpenCL only with a GPU. On the processor, `cnn` and `lstm` take it very long."""
+    has_gpu = _succeeds(_OPENCL_GPU_PROBE)
+    return [name for name, each in CONTENDERS.items() if each.variant != "opencl" or has_gpu]
+
+
+def _succeeds(program: str) -> bool:
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    return done.returncode == 0
 
 
 def allowed_cores() -> int:

@@ -2,14 +2,14 @@
 
 import argparse
 import json
-import math
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import report, two_hosts
-from benchmarks.contenders import CONTENDERS, Contender, allowed_cores
+from benchmarks.arguments import check_json_file, positive
+from benchmarks.contenders import CONTENDERS, Contender, allowed_cores, usual_contenders
 from benchmarks.errors import RaceError
 from benchmarks.heat import notice, run_heat
 from benchmarks.team import Settings
@@ -43,13 +43,14 @@ def race(
             json_file.write_text(json.dumps(results, indent=2) + "\n")
     if not results["workloads"]:
         raise RaceError("Nothing was run. Choose other workloads or --contenders.")
+    print(report.overview(results), end="")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     given = parser.parse_args(arguments)
     workloads = list(dict.fromkeys(given.workloads or WORKLOADS))
-    names = list(dict.fromkeys(given.contenders.split(",")))
+    names = list(dict.fromkeys(given.contenders.split(","))) if given.contenders else []
     for kind, chosen, known in ("workload", workloads, WORKLOADS), ("contender", names, CONTENDERS):
         if unknown := [name for name in chosen if name not in known]:
             parser.error(f"there is no {kind} '{unknown[0]}'; choose from {', '.join(known)}")
@@ -57,8 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         workload = WORKLOADS[name](given.scale, given.batch_size)
         if not workload.one_process and workload.batch_size < given.ranks:
             parser.error(f"{name} needs a row for each of {given.ranks} ranks; raise --batch-size")
-    if given.json and (given.json.is_dir() or not given.json.parent.is_dir()):
-        parser.error(f"--json needs a file in a folder that exists, not {given.json}")
+    check_json_file(parser, given.json)
     if given.link and (reason := "it takes two ranks" if given.ranks < 2 else two_hosts.obstacle()):
         parser.error(f"cannot use --link: {reason}")
     settings = Settings(
@@ -71,7 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         given.link,
     )
     try:
-        race(workloads, [CONTENDERS[name] for name in names], settings, given.json)
+        contenders = [CONTENDERS[name] for name in names or usual_contenders()]
+        race(workloads, contenders, settings, given.json)
     except RaceError as error:
         notice(f"The race failed: {error}")
         return 1
@@ -82,9 +83,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.race", description=__doc__)
-    add, count, amount = parser.add_argument, _positive(int), _positive(float)
+    add, count, amount = parser.add_argument, positive(int), positive(float)
     add("workloads", nargs="*", metavar="workload", help=f"{', '.join(WORKLOADS)} (default: all)")
-    add("--contenders", default=",".join(CONTENDERS), help="some of %(default)s")
+    add("--contenders", help=f"some of {','.join(CONTENDERS)} (default: all; OpenCL only on a GPU)")
     add("--ranks", type=count, default=allowed_cores(), help="default: the allowed cores")
     add("--scale", type=amount, default=Settings.scale, help="multiplies the hidden widths")
     add("--batch-size", type=count, help="the global batch (default: the workload's own)")
@@ -94,16 +95,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--link", type=amount, metavar="MBIT", help="put the ranks on two hosts, MBIT/s apart")
     add("--json", type=Path, metavar="FILE", help="also write every measurement here")
     return parser
-
-
-def _positive(convert: Callable[[str], float]) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        if not 0 < (value := convert(text)) < math.inf:
-            raise ValueError
-        return value
-
-    parse.__name__ = f"positive {convert.__name__}"  # argparse shows it in its error.
-    return parse
 
 
 if __name__ == "__main__":

@@ -18,11 +18,21 @@ from benchmarks.workloads import Workload
 FORMAT_VERSION = 1
 Data = dict[str, Any]
 
+# The overview's columns: whose speed, as a multiple of whose.
+HEADLINES = {
+    "× DDP": ("kelpdist", "ddp"),
+    "× the fastest peer": ("kelpdist", "fastest peer"),
+    "the floor × DDP": ("floor", "ddp"),
+    "× one thread": ("kelpdist", "kelpdist-thread"),
+    "one process × PyTorch": ("kelpdist-local", "torch"),
+    "twice the ranks × kelpdist": ("kelpdist-crowded", "kelpdist"),
+}
+
 
 def new_report(settings: Settings) -> Data:
     return {
         "format": FORMAT_VERSION,
-        "processor": _processor(),
+        "processor": processor(),
         "cores": allowed_cores(),
         "settings": asdict(settings),
         "workloads": {},
@@ -47,19 +57,32 @@ def summarize(workload: Workload, records: dict[str, Record]) -> Data:
             "threads": record.threads,
             "losses": record.losses,
             "step_seconds_by_round": record.step_seconds,
-            "step_seconds": _quartiles(record.step_seconds),
-            "speed": {
-                title: _quartiles(np.divide(records[other].step_seconds, record.step_seconds))
-                for title, other in baselines.items()
-            },
+            "step_seconds": quartiles(record.step_seconds),
+            "speed": {title: _speed(record, records[other]) for title, other in baselines.items()},
         }
     return {
         "batch_size": workload.batch_size,
         "versions": versions,
         "loss_difference": loss_difference(losses) if len(losses) > 1 else None,
         "baselines": baselines,
+        "headlines": _headlines(workload, records, baselines),
         "contenders": contenders,
     }
+
+
+def _headlines(workload: Workload, records: dict[str, Record], baselines: dict[str, str]) -> Data:
+    known = records | {title: records[name] for title, name in baselines.items()}
+    found = {}
+    for title, (who, other) in HEADLINES.items():
+        if workload.one_process and (who, other) == ("kelpdist", "fastest peer"):
+            who = "kelpdist-local"
+        if who in known and other in known:
+            found[title] = _speed(known[who], known[other])
+    return found
+
+
+def _speed(record: Record, other: Record) -> dict[str, float]:
+    return quartiles(np.divide(other.step_seconds, record.step_seconds))
 
 
 def heading(report: Data) -> str:
@@ -74,11 +97,11 @@ def heading(report: Data) -> str:
 
 def table(name: str, result: Data) -> str:
     titles = [f"× {t}" if t == who else f"× {t} ({who})" for t, who in result["baselines"].items()]
-    rows = [["contender", "processes × threads", "step, ms", *titles], ["---"] * (3 + len(titles))]
+    rows = [["contender", "processes × threads", "step, ms", *titles]]
     for contender, entry in result["contenders"].items():
         shape = f"{entry['processes']} × {entry['threads']}"
-        speeds = [_cell(speed, 1, ".2f") for speed in entry["speed"].values()]
-        rows.append([contender, shape, _cell(entry["step_seconds"], 1000, ".4g"), *speeds])
+        speeds = [cell(speed, 1, ".2f") for speed in entry["speed"].values()]
+        rows.append([contender, shape, cell(entry["step_seconds"], 1000, ".4g"), *speeds])
     difference = result["loss_difference"]
     check = (
         "There were no two losses to compare."
@@ -86,21 +109,46 @@ def table(name: str, result: Data) -> str:
         else f"The losses of {CHECKED_STEPS} steps agree to {difference:.1e} of their size."
     )
     versions = ", ".join(f"{package} {version}" for package, version in result["versions"].items())
-    lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return f"## {name}, batch {result['batch_size']}\n\n{lines}\n\n{check} With {versions}.\n"
+    title = f"## {name}, batch {result['batch_size']}"
+    return f"{title}\n\n{markdown(rows)}\n\n{check} With {versions}.\n"
 
 
-def _quartiles(values: Sequence[float] | np.ndarray) -> dict[str, float]:
+def overview(report: Data) -> str:
+    """A row for each workload. It is empty if no two of the ``HEADLINES``' contenders ran."""
+    results = {name: each for name, each in report["workloads"].items() if each["headlines"]}
+    if not results:
+        return ""
+    titles = [t for t in HEADLINES if any(t in each["headlines"] for each in results.values())]
+    rows = [["workload", *titles]]
+    for name, result in results.items():
+        cells = {title: f"{speed['median']:.2f}" for title, speed in result["headlines"].items()}
+        if "× the fastest peer" in cells:
+            cells["× the fastest peer"] += f" ({result['baselines']['fastest peer']})"
+        rows.append([name, *(cells.get(title, "") for title in titles)])
+    ranks = report["settings"]["ranks"]
+    return (
+        f"## Overview\n\n{markdown(rows)}\n\nMedians of the ratios within a round. Where a column "
+        f"names no one, it is kelpdist's speed on {ranks} ranks; on `tiny`, in one process.\n"
+    )
+
+
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the table's head."""
+    ruled = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join(f"| {' | '.join(row)} |" for row in ruled)
+
+
+def quartiles(values: Sequence[float] | np.ndarray) -> dict[str, float]:
     low, median, high = np.percentile(values, [25, 50, 75]).tolist()
     return {"median": median, "low": low, "high": high}
 
 
-def _cell(quartiles: dict[str, float], unit: float, style: str) -> str:
-    median, low, high = (format(quartiles[key] * unit, style) for key in ("median", "low", "high"))
+def cell(figure: dict[str, float], unit: float, style: str) -> str:
+    median, low, high = (format(figure[key] * unit, style) for key in ("median", "low", "high"))
     return f"{median} ({low}–{high})"
 
 
-def _processor() -> str:
+def processor() -> str:
     info = Path("/proc/cpuinfo")
     found = re.search(r"^model name\s*: (.+)", info.read_text() if info.exists() else "", re.M)
     return found[1] if found else platform.processor() or platform.machine()

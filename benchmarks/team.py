@@ -18,6 +18,7 @@ from benchmarks.contenders import Contender, mpirun
 from benchmarks.errors import RaceError
 from benchmarks.frameworks import Seat
 from benchmarks.two_hosts import INTERFACE, TwoHosts
+from benchmarks.workloads import BATCHES
 
 _ROOT = Path(__file__).parents[1]
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -33,6 +34,7 @@ class Settings:
     burst: float = 0.3
     timeout: float = 300.0
     link: float | None = None  # With this, the ranks are on two hosts, so many Mbit/s apart.
+    batches: int = BATCHES  # Each process holds so many, and takes them in turn.
 
 
 class Team:
@@ -64,14 +66,20 @@ class Team:
                 self._send({"do": "stop"})
                 self._wait_for_children()
 
-    def ask(self, do: str, steps: int) -> list[Message]:
-        """Every process's reply. All are told the same number of steps, so they agree on it."""
+    def gather(self) -> list[int]:
+        """The workers' process ids. Each calls in before it imports its framework."""
         deadline = time.monotonic() + self._settings.timeout
         while len(self._workers) < self.size:
             self._wait_for([self._listener], deadline)
             channel = Channel(self._listener.accept()[0])
             self._wait_for([channel.connection], deadline)
             self._workers[self._receive(channel)["pid"]] = channel
+        return list(self._workers)
+
+    def ask(self, do: str, steps: int) -> list[Message]:
+        """Every process's reply. All are told the same number of steps, so they agree on it."""
+        deadline = time.monotonic() + self._settings.timeout
+        self.gather()
         self._send({"do": do, "steps": steps})
         waiting = {channel.connection: channel for channel in self._workers.values()}
         replies = []
@@ -95,6 +103,7 @@ class Team:
                 "workload": self._workload,
                 "scale": self._settings.scale,
                 "batch_size": self._settings.batch_size,
+                "batches": self._settings.batches,
                 "seat": asdict(seat),
             }
             worker = ["-m", "benchmarks.worker", self._listener.getsockname(), json.dumps(order)]

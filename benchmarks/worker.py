@@ -30,7 +30,7 @@ def serve(address: str, order: Message) -> None:
     workload = WORKLOADS[order["workload"]](order["scale"], order["batch_size"])
     module = importlib.import_module(order["module"])
     trainer: Trainer = module.build(workload, Seat(**order["seat"]))
-    batches = itertools.cycle(workload.batches())
+    batches = itertools.cycle(workload.batches(order["batches"]))
     while (request := channel.receive())["do"] != "stop":
         act = {"check": _check, "burst": _burst}[request["do"]]
         reply = act(trainer, batches, request["steps"])

@@ -15,7 +15,7 @@ Random = np.random.Generator
 
 # Epsilon is meant as in Keras: it is added before the correction for the start from zero.
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7
-_BATCHES = 32
+BATCHES = 32
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Workload:
         random = np.random.default_rng(0)
         return [(2 * _uniform(random, *shape) - 1) * _glorot(shape) for shape in self.shapes]
 
-    def batches(self) -> list[Batch]:
+    def batches(self, count: int = BATCHES) -> list[Batch]:
         random = np.random.default_rng(1)
-        return [self.draw_batch(random) for _ in range(_BATCHES)]
+        return [self.draw_batch(random) for _ in range(count)]
 
 
 def tiny(scale: float, batch_size: int | None) -> Workload:

@@ -83,3 +83,26 @@ def test_ratios_are_taken_within_a_round():
     speed = result["contenders"]["kelpdist"]["speed"]
     assert speed["ddp"] == {"median": 3, "low": 1.75, "high": 3.5}
     assert speed["fastest peer"]["median"] == 2
+
+
+def test_the_overview_gives_each_headline_whose_contenders_ran():
+    times = {
+        "mlp": {
+            "kelpdist": [1, 2, 10],
+            "kelpdist-crowded": [2, 2.5, 10],
+            "kelpdist-thread": [1.9, 3, 20],
+            "ddp": [3, 8, 5],
+            "jax": [2, 4, 30],
+            "floor": [1, 1, 1],
+        },
+        "tiny": {"kelpdist-local": [1, 1, 2], "torch": [20, 30, 20], "jax": [7, 6, 4]},
+    }
+    results = report.new_report(QUICK)
+    for name, raced in times.items():
+        records = {n: Record(CONTENDERS[n].role, 2, 1, {}, 1, None, t) for n, t in raced.items()}
+        results["workloads"][name] = report.summarize(WORKLOADS[name](1, None), records)
+    lines = report.overview(results).splitlines()
+    assert lines[2] == f"| workload | {' | '.join(report.HEADLINES)} |"
+    assert lines[4] == "| mlp | 3.00 | 2.00 (jax) | 5.00 | 1.90 |  | 0.80 |"
+    assert lines[5] == "| tiny |  | 6.00 (jax) |  |  | 20.00 |  |"
+    assert CONTENDERS["kelpdist-crowded"].shape(2)[0] == 4
