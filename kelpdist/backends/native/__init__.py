@@ -11,10 +11,12 @@ from kelpdist import console
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
 from kelpdist.backends.interface import Backend
 from kelpdist.backends.native.calls import launch_call
-from kelpdist.backends.native.launch import Launch, template
+from kelpdist.backends.native.launch import Launch, Team, template
 from kelpdist.backends.native.maps import launch_map, launch_row_map
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
+from kelpdist.backends.native.workshop import Workshop
 from kelpdist.backends.numpy import NumpyBackend, with_numpy
+from kelpdist.comm.cores import blas_threads
 from kelpdist.compiler.plan import Call, RowMap, Step
 from kelpdist.errors import DeviceError
 
@@ -35,7 +37,10 @@ class NativeBackend(HostBackend):
     def __init__(self, toolchain: Toolchain) -> None:
         super().__init__()
         self._toolchain = toolchain
-        self._replay = _Kernel(*toolchain.addresses([template("replay")]))
+        self._replay, team = map(
+            _Kernel, toolchain.addresses([template("replay"), template("team")])
+        )
+        self._workshop = Workshop(Team(team(None), blas_threads()))
 
     def arithmetic(self) -> str:
         # Which compiler does not matter: the flags leave it no freedom in rounding.
@@ -44,7 +49,9 @@ class NativeBackend(HostBackend):
     def prepare(
         self, phases: Sequence[Sequence[Step]], memory: HostMemory
     ) -> list[Callable[[], None]]:
-        launches = [[(step, _launch(step, memory)) for step in steps] for steps in phases]
+        launches = [
+            [(step, _launch(step, memory, self._workshop)) for step in steps] for steps in phases
+        ]
         # One run of the compiler for the whole plan costs far less than one for each kernel.
         self._toolchain.addresses([each.source for phase in launches for _, each in phase if each])
         return [self._chain(phase, memory) for phase in launches]
@@ -80,7 +87,9 @@ class NativeBackend(HostBackend):
         return run
 
 
-def _launch(step: Step, memory: HostMemory) -> Launch | None:
+def _launch(step: Step, memory: HostMemory, workshop: Workshop) -> Launch | None:
     if isinstance(step, RowMap):
         return launch_row_map(step, memory)
-    return launch_call(step, memory) if isinstance(step, Call) else launch_map(step, memory)
+    return (
+        launch_call(step, memory, workshop) if isinstance(step, Call) else launch_map(step, memory)
+    )

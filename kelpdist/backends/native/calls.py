@@ -5,37 +5,34 @@ from collections.abc import Callable
 
 from kelpdist.backends.codegen import around, c_type, limit
 from kelpdist.backends.host import HostMemory
-from kelpdist.backends.native import rows, spatial
-from kelpdist.backends.native.blas import find_gemm
+from kelpdist.backends.native import convolution, pooling, rows
 from kelpdist.backends.native.launch import Launch, address, template
+from kelpdist.backends.native.workshop import Workshop
 from kelpdist.compiler.plan import Call
 
 
-def launch_call(step: Call, memory: HostMemory) -> Launch | None:
-    launcher = _LAUNCHERS.get(step.node.primitive.name)
-    if launcher is None or not all(view.size for view in step.inputs):
+def launch_call(step: Call, memory: HostMemory, workshop: Workshop) -> Launch | None:
+    name = step.node.primitive.name
+    if not all(view.size for view in step.inputs):
         return None
-    return launcher(step, [address(memory.array(view)) for view in (*step.inputs, *step.outputs)])
+    addresses = [address(memory.array(view)) for view in (*step.inputs, *step.outputs)]
+    if name in _WITH_THREADS:
+        return _WITH_THREADS[name](step, addresses, workshop)
+    return _PLAIN[name](step, addresses) if name in _PLAIN else None
 
 
-def _matmul(step: Call, addresses: list[int]) -> Launch | None:
-    if (gemm := find_gemm(step.node.dtype)) is None:
+def _matmul(step: Call, addresses: list[int], workshop: Workshop) -> Launch | None:
+    if step.node.dtype.kind != "f":
         return None
     (a, b), (result,) = step.inputs, step.outputs
-    batch = result.shape[:-2]
-    arguments = [
-        gemm.address,
-        *result.shape[-2:],
-        a.shape[-1],
-        math.prod(batch),
-        len(batch),
-        *batch,
-    ]
+    *batch, rows, columns = result.shape
+    arguments = [*workshop.team, rows, columns, a.shape[-1], math.prod(batch), len(batch), *batch]
     for view, start in zip((a, b, result), addresses, strict=True):
         matrix = view.as_matrix()
         assert matrix is not None
-        arguments += [start, *matrix, *view.strides[:-2]]
-    return Launch(template("matmul", T=c_type(result.dtype), BLAS_INT=gemm.integer), arguments)
+        transposed, pitch = matrix
+        arguments += [start, *((1, pitch) if transposed else (pitch, 1)), *view.strides[:-2]]
+    return Launch(template("matmul", T=c_type(result.dtype)), arguments)
 
 
 def _reduction(step: Call, addresses: list[int]) -> Launch:
@@ -80,8 +77,14 @@ def _require(step: Call, addresses: list[int]) -> Launch:
     return Launch(template("require"), [len(step.inputs), *addresses])
 
 
-_LAUNCHERS: dict[str, Callable[[Call, list[int]], Launch | None]] = {
+# These kernels share their work out among the threads by themselves.
+_WITH_THREADS: dict[str, Callable[[Call, list[int], Workshop], Launch | None]] = {
     "matmul": _matmul,
+    "convolve": convolution.launch,
+    "convolve_to_images": convolution.launch,
+    "convolve_to_kernel": convolution.launch,
+}
+_PLAIN: dict[str, Callable[[Call, list[int]], Launch]] = {
     "reduce_sum": _reduction,
     "reduce_prod": _reduction,
     "reduce_max": _reduction,
@@ -97,11 +100,8 @@ _LAUNCHERS: dict[str, Callable[[Call, list[int]], Launch | None]] = {
     "pick": _pick,
     "checked_labels": _checked_labels,
     "require_finite": _require,
-    "convolve": spatial.convolution,
-    "convolve_to_images": spatial.convolution,
-    "convolve_to_kernel": spatial.convolution,
-    "max_pool": spatial.pooling,
-    "max_unpool": spatial.pooling,
-    "avg_pool": spatial.pooling,
-    "spread": spatial.pooling,
+    "max_pool": pooling.launch,
+    "max_unpool": pooling.launch,
+    "avg_pool": pooling.launch,
+    "spread": pooling.launch,
 }

@@ -1,6 +1,7 @@
 """A kernel with its arguments, and the pieces from which kernels' sources are put together."""
 
 import functools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from kelpdist.backends.codegen import with_macros
 from kelpdist.graph.dtypes import Array
 
 _KERNELS = Path(__file__).with_name("kernels")
+# A kernel with headers has names of its own and takes long to build, so it is a library by itself.
+APART = "/* Built apart. */\n"
 
 
 class Launch(NamedTuple):
@@ -18,13 +21,22 @@ class Launch(NamedTuple):
     arguments: Sequence[int]
 
 
+class Team(NamedTuple):
+    """The two arguments through which a kernel shares out its tasks."""
+
+    share: int
+    threads: int
+
+
 def address(array: Array) -> int:
     return int(array.ctypes.data)
 
 
 @functools.cache
 def kernel_file(name: str) -> str:
-    return (_KERNELS / name).read_text(encoding="utf-8")
+    """The text, with that of the headers that it includes in quotes."""
+    text = (_KERNELS / name).read_text(encoding="utf-8")
+    return re.sub(r'#include "(.+)"', lambda found: APART + kernel_file(found[1]), text)
 
 
 def template(name: str, **macros: str) -> str:

@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import xxhash
@@ -18,13 +19,13 @@ import xxhash
 from kelpdist import console, files
 from kelpdist.backends.codegen import header
 from kelpdist.backends.host import processor
-from kelpdist.backends.native.launch import kernel_file
+from kelpdist.backends.native.launch import APART, kernel_file
 from kelpdist.errors import DeviceError
 
 # No -ffast-math: NaN and infinity must survive. No contraction either, so that an element comes
 # out the same in a vector as in a loop's scalar tail, wherever a rank's rows happen to end.
 _FLAGS = [
-    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-fwrapv"),
+    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread", "-fwrapv"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
 ]
 _PROCESSOR_FLAGS = {
@@ -59,22 +60,18 @@ class Toolchain:
         """The entry point of each kernel. Those that are new are built together."""
         with self._lock:
             if new := sorted(set(sources).difference(self._built)):
-                library = self._library(new)
-                for number, source in enumerate(new):
-                    entry = ctypes.cast(library[f"kernel{number}"], ctypes.c_void_p)
-                    self._built[source] = entry.value or 0
+                groups = [[source] for source in new if APART in source]
+                groups += filter(None, [[source for source in new if APART not in source]])
+                libraries = self._libraries([library_text(group) for group in groups])
+                for group, library in zip(groups, libraries, strict=True):
+                    for number, source in enumerate(group):
+                        entry = ctypes.cast(library[f"kernel{number}"], ctypes.c_void_p)
+                        self._built[source] = entry.value or 0
             return [self._built[source] for source in sources]
 
-    def _library(self, sources: list[str]) -> ctypes.CDLL:
-        kernels = (source.replace("KERNEL", f"kernel{n}") for n, source in enumerate(sources))
-        headers = [kernel_file("prelude.h"), *map(header, _SHARED_HEADERS)]
-        text = "\n".join([*headers, kernel_file("vector_math.h"), *kernels])
-        identity = repr((text, self.command, os.path.realpath(self.command[0]), processor()))
-        name = f"{xxhash.xxh3_128_hexdigest(identity.encode())}.so"
-        if (library := _load(self._folder / name)) is not None:
-            return library
+    def _libraries(self, texts: list[str]) -> list[ctypes.CDLL]:
         try:
-            return self._build(text, self._folder / name)
+            return self._load_or_build(texts)
         except OSError as error:
             console.notice_once(
                 f"Cannot keep compiled kernels in {self._folder} ({error.strerror or error}), so "
@@ -83,11 +80,23 @@ class Toolchain:
         self._folder = Path(tempfile.mkdtemp(prefix="kelpdist-"))
         atexit.register(shutil.rmtree, self._folder, ignore_errors=True)
         try:
-            return self._build(text, self._folder / name)
+            return self._load_or_build(texts)
         except OSError as error:
             raise DeviceError(f"Cannot build or load kernels in {self._folder}: {error}.") from None
 
-    def _build(self, text: str, path: Path) -> ctypes.CDLL:
+    def _load_or_build(self, texts: list[str]) -> list[ctypes.CDLL]:
+        found = [_load(self._path(text)) for text in texts]
+        if missing := [text for text, library in zip(texts, found, strict=True) if not library]:
+            with ThreadPoolExecutor(len(missing)) as compilers:
+                built = compilers.map(self._build, missing)
+        return [library or next(built) for library in found]
+
+    def _path(self, text: str) -> Path:
+        identity = repr((text, self.command, os.path.realpath(self.command[0]), processor()))
+        return self._folder / f"{xxhash.xxh3_128_hexdigest(identity.encode())}.so"
+
+    def _build(self, text: str) -> ctypes.CDLL:
+        path = self._path(text)
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.exclusively(path):
             if (library := _load(path)) is not None:  # Another rank was first.
@@ -111,6 +120,12 @@ class Toolchain:
 
 
 _toolchain = functools.cache(Toolchain)
+
+
+def library_text(sources: Sequence[str]) -> str:
+    kernels = (source.replace("KERNEL", f"kernel{n}") for n, source in enumerate(sources))
+    headers = [kernel_file("prelude.h"), *map(header, _SHARED_HEADERS)]
+    return "\n".join([*headers, kernel_file("vector_math.h"), *kernels])
 
 
 def _checksum(library: Path) -> bytes:

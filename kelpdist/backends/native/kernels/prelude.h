@@ -21,6 +21,18 @@ typedef int64_t word;
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+/* The process's threads, as two of a kernel's arguments. `share_out` returns when `work` has been
+ * called for each task. Which thread takes a task must not change what it computes. */
+typedef void Work(const void *job, word task, word thread);
+typedef struct {
+    void (*share)(word threads, word tasks, Work *work, const void *job);
+    word threads;
+} Team;
+
+INLINE void share_out(Team team, word tasks, Work *work, const void *job) {
+    team.share(team.threads, tasks, work, job);
+}
+
 /* Stacks of matrices ("planes") with any strides. Their description is the number of stacking
  * axes and the size of each, and then for each operand its address, two words about one plane,
  * and its stride along each stacking axis. */
@@ -45,6 +57,7 @@ __attribute__((noinline, unused)) static word plane_offset(const word *stack, in
 /* A NaN on either side wins, as in numpy. */
 #define LARGER(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
 #define SMALLER(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define CEILING(a, b) (((a) + (b) - 1) / (b))
 #define SUM(a, b) ((a) + (b))
 #define PRODUCT(a, b) ((a) * (b))
 
@@ -62,4 +75,13 @@ INLINE word id_ahead(const int64_t *ids, word at, word count) {
 INLINE void prefetch_row(const void *row, word bytes) {
     /* Further on in a row, the processor notices by itself. */
     for (word at = 0; at < bytes && at < 512; at += 64) __builtin_prefetch((const char *)row + at);
+}
+
+/* A script is the number of launches, and for each its kernel, argument count and arguments.
+ * Returns 0, or the number (from 1) of the launch that failed, after which none ran. */
+INLINE word run_script(const word *script) {
+    const word *launch = script + 1;
+    for (word number = 1; number <= script[0]; number++, launch += 2 + launch[1])
+        if (((word(*)(const word *))launch[0])(launch + 2)) return number;
+    return 0;
 }

@@ -1,10 +1,11 @@
-"""Launches the kernels for convolution and pooling."""
+"""Launches the kernels for convolution and its gradients."""
 
 import math
 
 from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type
 from kelpdist.backends.native.blas import find_gemm
 from kelpdist.backends.native.launch import Launch, kernel_file, template
+from kelpdist.backends.native.workshop import Workshop
 from kelpdist.compiler.plan import Call
 
 # A block of patches shares the second-level cache with BLAS's packed copies, and is on the stack.
@@ -20,7 +21,7 @@ def _even_part(total: int, limit: int) -> int:
     return math.ceil(total / math.ceil(total / limit))
 
 
-def convolution(step: Call, addresses: list[int]) -> Launch | None:
+def launch(step: Call, addresses: list[int], workshop: Workshop) -> Launch | None:
     dtype, attrs = step.node.dtype, step.node.attrs
     roles, views = CONVOLUTION_ROLES[step.node.primitive.name], [*step.inputs, *step.outputs]
     images, kernel, features = (views[at].shape for at in roles)
@@ -43,14 +44,3 @@ def convolution(step: Call, addresses: list[int]) -> Launch | None:
     blocking = [gemm.address, windows, weights, run, run < _SHORT_RUN]
     macros = {"T": c_type(dtype), "BLAS_INT": gemm.integer, "BLOCK_BYTES": str(_BLOCK_BYTES)}
     return Launch(header + template("convolution", **macros), [*arrays, *blocking, *sizes])
-
-
-def pooling(step: Call, addresses: list[int]) -> Launch:
-    name, attrs = step.node.primitive.name, step.node.attrs
-    back, maxima = name in ("max_unpool", "spread"), name in ("max_pool", "max_unpool")
-    views, pooled = [*step.inputs, *step.outputs], -2 if back else -1
-    arguments = [addresses[0], addresses[-1], addresses[pooled]]
-    arguments += [*views[-1 if back else 0].shape, *views[pooled].shape[1:3], *attrs["window"]]
-    arguments += [*attrs["strides"], *(before for before, _ in attrs["padding"])]
-    macros = {"T": c_type(step.node.dtype), "MAXIMA": f"{maxima:d}", "BACK": f"{back:d}"}
-    return Launch(template("pooling", **macros), arguments)

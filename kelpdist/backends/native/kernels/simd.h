@@ -1,0 +1,30 @@
+/* Vectors of T as wide as the processor's, for kernels that must say what stays in registers. */
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+enum { LANES = VECTOR_BYTES / sizeof(T) };
+typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
+
+#define VECTOR_AT(address) (*(vector *)(address))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+INLINE vector splat(T x) { return x - (vector){0}; }
+
+/* a * b + c, rounded once where the processor can. The compiler may not contract by itself. */
+INLINE vector multiply_add(vector a, vector b, vector c) {
+#if defined(__FMA__)
+    if (sizeof(T) == 4) __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    else __asm__("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+#elif defined(__aarch64__)
+    if (sizeof(T) == 4) __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(c) : "w"(a), "w"(b));
+    else __asm__("fmla %0.2d, %1.2d, %2.2d" : "+w"(c) : "w"(a), "w"(b));
+#else
+    c += a * b;
+#endif
+    return c;
+}
