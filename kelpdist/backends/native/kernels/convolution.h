@@ -1,17 +1,54 @@
-/* The sizes that both convolution kernels take. `rows` and `columns` count the windows. */
-#ifndef CONVOLUTION_H
-#define CONVOLUTION_H
+/* The arguments that all convolution kernels begin with. Of images, kernel and features, `wanted`
+ * is computed from the other two. `rows` and `columns` count an image's windows. A row of windows
+ * is a "line", and lines are numbered through the whole batch. */
+enum { IMAGES, WEIGHTS, FEATURES };
+
 typedef struct {
-    word count, height, width, channels, rows, columns, filters, groups;
+    Team team;
+    T *images, *kernel, *features;
+    word wanted, count, height, width, channels, rows, columns, filters, groups;
     word window[2], strides[2], dilations[2], before[2];
 } Convolution;
 
-/* Which of the three arrays is computed from the other two. */
-enum { IMAGES, WEIGHTS, FEATURES };
-
-/* Some windows, and some of the weights. Short runs of weights would make short copies, so
- * their block is stored transposed, and copied along the image's rows. */
 typedef struct {
-    word group, first_window, windows, first_weight, weights, run, transposed;
-} Patches;
-#endif
+    word first, end;
+} Range;
+
+INLINE Range part_of(word total, word part, word parts) {
+    return (Range){total * part / parts, total * (part + 1) / parts};
+}
+
+INLINE word span(const Convolution *c, int axis) {
+    return (c->window[axis] - 1) * c->dilations[axis] + 1;
+}
+
+/* Those of `count` places, `step` apart from `start` on, that lie in [0, length). */
+INLINE Range inside(word start, word step, word count, word length) {
+    const word first = start < 0 ? SMALLER(CEILING(-start, step), count) : 0;
+    if (start + (count - 1) * step < length) return (Range){first, count};
+    return (Range){first, LARGER(CEILING(length - start, step), first)};
+}
+
+/* The kernel's gradient is summed in parts, whose number does not depend on that of the threads.
+ * They are added in order. */
+typedef struct {
+    T *total, *parts;
+    word count, size;
+} PartialSums;
+
+enum { ADDED_AT_ONCE = 2048 };
+
+INLINE T *partial_sum(const PartialSums *sums, word part) {
+    return part ? sums->parts + (part - 1) * sums->size : sums->total;
+}
+
+static void add_some(const void *job, word task, word thread) {
+    const PartialSums sums = *(const PartialSums *)job;
+    const word first = task * ADDED_AT_ONCE, end = SMALLER(first + ADDED_AT_ONCE, sums.size);
+    for (word part = 1; part < sums.count; part++)
+        INDEPENDENT for (word i = first; i < end; i++) sums.total[i] += partial_sum(&sums, part)[i];
+}
+
+INLINE void add_up(Team team, const PartialSums *sums) {
+    if (sums->count > 1) share_out(team, CEILING(sums->size, ADDED_AT_ONCE), add_some, sums);
+}

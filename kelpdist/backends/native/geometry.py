@@ -1,0 +1,73 @@
+"""The sizes of a convolution, as the kernels' launchers and ``convolution.h`` see them."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from kelpdist.backends.codegen import CONVOLUTION_ROLES
+from kelpdist.backends.native.workshop import Workshop
+from kelpdist.compiler.plan import Call
+
+IMAGES, WEIGHTS, FEATURES = range(3)
+# No processor's panel of a packed matrix is wider.
+WIDEST_PANEL = 48
+
+Pair = tuple[int, int]
+
+
+class Geometry(NamedTuple):
+    wanted: int
+    batch: int
+    image: Pair
+    channels: int
+    grid: Pair
+    filters: int
+    groups: int
+    window: Pair
+    strides: Pair
+    dilations: Pair
+    before: Pair
+
+    @property
+    def weights(self) -> int:
+        """Those of one filter."""
+        return math.prod(self.window) * self.channels // self.groups
+
+    @property
+    def lines(self) -> int:
+        return self.batch * self.grid[0]
+
+    @property
+    def products(self) -> int:
+        return self.lines * self.grid[1] * self.weights * self.filters
+
+    def span(self, axis: int) -> int:
+        return (self.window[axis] - 1) * self.dilations[axis] + 1
+
+    def reach(self, axis: int) -> int:
+        """From the first window's first pixel to the last one's last."""
+        return (self.grid[axis] - 1) * self.strides[axis] + self.span(axis)
+
+    def words(self) -> list[int]:
+        return [word for each in self for word in (each if isinstance(each, tuple) else [each])]
+
+
+def geometry_of(step: Call) -> Geometry:
+    roles, views = CONVOLUTION_ROLES[step.node.primitive.name], [*step.inputs, *step.outputs]
+    (batch, height, width, channels), kernel, features = (views[at].shape for at in roles)
+    attrs = step.node.attrs
+    (top, _), (left, _) = attrs["padding"]
+    sizes = batch, (height, width), channels, (features[1], features[2]), features[3]
+    steps = (kernel[0], kernel[1]), attrs["strides"], attrs["dilations"], (top, left)
+    return Geometry(roles.index(2), *sizes, channels // kernel[2], *steps)
+
+
+def ceiling(total: int, unit: int) -> int:
+    return -(-total // unit)
+
+
+def rooms(workshop: Workshop, *nbytes: int) -> list[int]:
+    """The addresses of aligned pieces of the workspace."""
+    *starts, total = itertools.accumulate((ceiling(each, 64) * 64 for each in nbytes), initial=0)
+    address = workshop.workspace(total)
+    return [address + start for start in starts]

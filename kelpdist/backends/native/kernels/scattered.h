@@ -1,0 +1,75 @@
+/* A matrix product that finds A's elements through two tables, so that the patches of an image
+ * need never be copied into a matrix. */
+#include "tiles.h"
+
+enum { MOST_STEPS = 384 };
+
+/* Element (i, k) is `at[rows[i] + steps[k]]`. */
+typedef struct {
+    const T *at;
+    const word *rows, *steps;
+} Scattered;
+
+INLINE word whole_panels(word n) { return CEILING(n, PANEL) * PANEL; }
+
+/* As `tile`, of which only m rows and n columns are kept. */
+INLINE void scattered_tile(const int rows, const int vectors, word m, word n, word depth,
+                           Scattered a, const T *b, word b_down, T *c, word c_down, int add) {
+    vector sums[TILE_ROWS][TILE_VECTORS] = {0};
+    const T *starts[TILE_ROWS];
+    UNROLLED for (int i = 0; i < rows; i++) starts[i] = a.at + a.rows[i < m ? i : 0];
+    UNROLLED for (int i = 0; i < rows; i++)
+        UNROLLED for (int j = 0; j < vectors * LANES; j += 64 / sizeof(T))
+            __builtin_prefetch(c + i * c_down + j + LANES - 1, 1);
+    for (const word *step = a.steps; step < a.steps + depth; step++, b += b_down) {
+        vector row[TILE_VECTORS];
+        UNROLLED for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * LANES);
+        UNROLLED for (int i = 0; i < rows; i++) {
+            const vector factor = splat(starts[i][*step]);
+            UNROLLED for (int j = 0; j < vectors; j++)
+                sums[i][j] = multiply_add(factor, row[j], sums[i][j]);
+        }
+    }
+    if (m >= rows && n >= vectors * LANES) {
+        UNROLLED for (int i = 0; i < rows; i++, c += c_down)
+            UNROLLED for (int j = 0; j < vectors; j++) {
+                if (add) sums[i][j] += VECTOR_AT(c + j * LANES);
+                VECTOR_AT(c + j * LANES) = sums[i][j];
+            }
+        return;
+    }
+    T edge[TILE_ROWS][PANEL];
+    UNROLLED for (int i = 0; i < rows; i++)
+        UNROLLED for (int j = 0; j < vectors; j++) VECTOR_AT(edge[i] + j * LANES) = sums[i][j];
+    n = SMALLER(n, vectors * LANES);
+    _Pragma("GCC unroll 1")
+    for (int i = 0; i < SMALLER(m, rows); i++, c += c_down)
+        _Pragma("GCC unroll 1")
+        for (word j = 0; j < n; j++) c[j] = add ? c[j] + edge[i][j] : edge[i][j];
+}
+
+INLINE void scattered_tiles(const int rows, word m, word n, word depth, Scattered a, Matrix b,
+                            Matrix c, int add) {
+    for (; n > 0; n -= PANEL, b.at += b.across, c.at += PANEL)
+        if (n <= LANES)
+            scattered_tile(rows, 1, m, n, depth, a, b.at, b.down, c.at, c.down, add);
+        else if (n <= 2 * LANES && TILE_VECTORS > 2)
+            scattered_tile(rows, 2, m, n, depth, a, b.at, b.down, c.at, c.down, add);
+        else
+            scattered_tile(rows, TILE_VECTORS, m, n, depth, a, b.at, b.down, c.at, c.down, add);
+}
+
+/* C = A B, or C += A B, for B in panels. They are taken as many at a time as stay in the cache. */
+__attribute__((noinline)) static void multiply_scattered(word m, word n, word depth, Scattered a,
+                                                         Matrix b, Matrix c, int add) {
+    const word most_width = even_part(n, BLOCK_OF_B / depth, PANEL);
+    for (word j = 0; j < n; j += most_width, b.at += most_width / PANEL * b.across)
+        for (word i = 0, rows; i < m; i += rows) {
+            const word left = m - i, width = SMALLER(most_width, n - j);
+            const Scattered strip = {a.at, a.rows + i, a.steps};
+            if (left <= 4 || (left > TILE_ROWS && left <= 8))
+                scattered_tiles(rows = 4, left, width, depth, strip, b, from(c, i, j), add);
+            else
+                scattered_tiles(rows = TILE_ROWS, left, width, depth, strip, b, from(c, i, j), add);
+        }
+}
