@@ -1,5 +1,6 @@
 """Initial values for weights, with Keras's names. They are drawn on the host, in float64."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from kelpdist import checks
 from kelpdist.graph import dtypes
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.shapes import Dims
 from kelpdist.ops.variables import Recipe
@@ -34,6 +35,7 @@ __all__ = [
 
 # The standard deviation of a unit normal distribution that is cut off at ±2.
 _TRUNCATED_STDDEV = math.sqrt(1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * math.erf(2**0.5)))
+_BLOCK = 2**15
 
 
 class Initializer:
@@ -55,9 +57,7 @@ class Initializer:
         sizes, dtype = tuple(shape), dtypes.as_dtype(dtype)
         self._check_shape(sizes)
         seed = self._next_seed()
-        return Recipe(
-            sizes, dtype, lambda: np.asarray(self.draw(np.random.default_rng(seed), sizes), dtype)
-        )
+        return Recipe(sizes, dtype, lambda: _make(self, np.random.default_rng(seed), sizes, dtype))
 
     def __call__(self, shape: Sequence[int], dtype: Any = "float32") -> Array:
         return self.recipe(shape, dtype).make()
@@ -194,6 +194,29 @@ class Orthogonal(Initializer):
         q, r = np.linalg.qr(generator.standard_normal((max(rows, columns), min(rows, columns))))
         q *= np.sign(np.diag(r))  # Without this, QR favours some matrices over others.
         return np.asarray(self.gain * (q if rows >= columns else q.T)).reshape(shape)
+
+
+def _make(initializer: Any, generator: np.random.Generator, shape: Dims, dtype: DType) -> Array:
+    """What ``draw`` gives; but if its values are independent, never all of them in float64."""
+    draw = type(initializer).draw  # A subclass may have its own.
+    if draw is Constant.draw:
+        return np.full(shape, initializer.value, dtype)
+    if draw is VarianceScaling.draw and initializer.distribution != "truncated_normal":
+        draw_block = functools.partial(initializer._draw_part, generator, shape)
+    elif draw in (RandomUniform.draw, RandomNormal.draw) and not _has_arrays(initializer):
+        draw_block = functools.partial(initializer.draw, generator)
+    else:
+        return np.asarray(initializer.draw(generator, shape), dtype)
+    values = np.empty(math.prod(shape), dtype)
+    for start in range(0, values.size, _BLOCK):
+        block = values[start : start + _BLOCK]
+        block[:] = draw_block(block.shape)
+    return values.reshape(shape)
+
+
+def _has_arrays(initializer: Any) -> bool:
+    """Such as a mean for each column."""
+    return any(np.ndim(getattr(initializer, name, 0)) for name in ("minval", "maxval", "mean"))
 
 
 _BY_NAME: dict[str, Callable[[], Initializer]] = {

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -46,3 +48,41 @@ def test_draws_follow_the_seed():
 def test_a_misspelt_name_gets_a_suggestion():
     with pytest.raises(errors.ArgumentError, match="Did you mean 'he_normal'"):
         kd.layers.Dense(1, kernel_initializer="he_norml")
+
+
+@pytest.mark.parametrize(
+    ("initializer", "draw"),
+    [
+        (kd.initializers.RandomUniform(-1, 2, seed=3), lambda g: g.uniform(-1, 2, (300, 250))),
+        (kd.initializers.RandomNormal(1, 2, seed=3), lambda g: g.normal(1, 2, (300, 250))),
+        (
+            kd.initializers.RandomNormal(np.arange(250), 2, seed=3),
+            lambda g: g.normal(np.arange(250), 2, (300, 250)),
+        ),
+        (
+            kd.initializers.VarianceScaling(300, "fan_in", "untruncated_normal", seed=3),
+            lambda g: g.normal(0, 1, (300, 250)),
+        ),
+    ],
+)
+def test_many_values_are_those_of_one_draw(initializer, draw):
+    expected = draw(np.random.default_rng(3)).astype("float32")
+    np.testing.assert_array_equal(initializer((300, 250)), expected, strict=True)
+
+
+@pytest.mark.parametrize("name", ["glorot_uniform", "random_normal", "zeros"])
+def test_values_are_not_held_in_float64_on_the_way(name):
+    tracemalloc.start()
+    try:
+        values = kd.initializers.get(name)((1000, 1000))
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * values.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_subclass_draws_for_itself():
+    class Identity(kd.initializers.GlorotUniform):
+        def draw(self, generator, shape):
+            return np.eye(*shape)
+
+    np.testing.assert_array_equal(Identity()((200, 200)), np.eye(200))
