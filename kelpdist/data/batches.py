@@ -6,16 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from kelpdist import comm, nesting
+from kelpdist import nesting
 from kelpdist.data.sources import Selection, Source
 from kelpdist.graph.dtypes import Array, DType
-from kelpdist.graph.layout import share_of
 from kelpdist.graph.shapes import Dims
-
-
-def own_first_row(rows: int) -> int:
-    """A row of a batch that this rank has to load in any case."""
-    return min(share_of(rows, *comm.position()).start, rows - 1)
 
 
 class LazyArray(NDArrayOperatorsMixin):
@@ -57,25 +51,26 @@ class LazyArray(NDArrayOperatorsMixin):
             self._selection.whole_columns[self._column] = self.rows(range(len(self)))
         return self._selection.whole_columns[self._column]
 
-    def _sample(self) -> Array:
-        if self._array is not None:
-            return self._array
-        return self._source.sample(self._selection, self._column, own_first_row(len(self)))
+    def row_form(self) -> tuple[Dims, DType]:
+        """The shape and the type of one row."""
+        if (array := self._array) is not None:
+            return array.shape[1:], array.dtype
+        return self._source.row_form(self._selection, self._column)
 
     def __len__(self) -> int:
         return len(self.indices if self._array is None else self._array)
 
     @property
     def shape(self) -> Dims:
-        return (len(self), *self._sample().shape[1:])
+        return (len(self), *self.row_form()[0])
 
     @property
     def ndim(self) -> int:
-        return self._sample().ndim
+        return 1 + len(self.row_form()[0])
 
     @property
     def dtype(self) -> DType:
-        return self._sample().dtype
+        return self.row_form()[1]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._whole(), dtype, copy=copy)

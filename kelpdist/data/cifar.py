@@ -15,7 +15,8 @@ import numpy as np
 
 from kelpdist import checks, files
 from kelpdist.data.download import download
-from kelpdist.data.mnist import Folder, Split
+from kelpdist.data.mnist import Folder
+from kelpdist.data.pixels import Split, ready_to_feed
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 
@@ -61,7 +62,7 @@ def load_cifar10(data_dir: Folder = None, *, flatten: bool = False) -> tuple[Spl
     The archive, or its unpacked folder, is looked for in ``data_dir``, ``$KELPDIST_DATA/cifar10``
     and the user's cache. If it is in none, it is downloaded, to ``data_dir`` or else the cache.
     """
-    return _load(CIFAR10, data_dir, 0, flatten)
+    return ready_to_feed(read_bytes(CIFAR10, data_dir), flatten)
 
 
 def load_cifar100(
@@ -69,10 +70,11 @@ def load_cifar100(
 ) -> tuple[Split, Split]:
     """As ``load_cifar10``, in 100 classes, or with ``label_mode="coarse"`` in their 20 groups."""
     column = checks.one_of("label_mode", label_mode, {"fine": 1, "coarse": 0})
-    return _load(CIFAR100, data_dir, column, flatten)
+    return ready_to_feed(read_bytes(CIFAR100, data_dir, column), flatten)
 
 
-def _load(archive: Archive, data_dir: Folder, column: int, flatten: bool) -> tuple[Split, Split]:
+def read_bytes(archive: Archive, data_dir: Folder, column: int = -1) -> tuple[Split, Split]:
+    """The set with its pixels as they are stored, from 0 to 255. The last labels are the finest."""
     path = _locate(archive, data_dir)
     try:
         contents = (_read_folder if path.is_dir() else _read_archive)(archive, path)
@@ -87,7 +89,7 @@ def _load(archive: Archive, data_dir: Folder, column: int, flatten: bool) -> tup
                 path, f"label {records[row, at]} of example {row} in {member} is out of range"
             )
         parts.append(records)
-    train, test = (_split(np.concatenate(p), column, flatten) for p in (parts[:-1], parts[-1:]))
+    train, test = (_split(np.concatenate(p), column) for p in (parts[:-1], parts[-1:]))
     return train, test
 
 
@@ -97,10 +99,10 @@ def _damaged(path: Path, problem: object) -> DataError:
     )
 
 
-def _split(records: Array, column: int, flatten: bool) -> Split:
+def _split(records: Array, column: int) -> Split:
     planes = records[:, -_PIXELS:].reshape(-1, 3, 32, 32)
-    images = np.divide(planes.transpose(0, 2, 3, 1), 255, dtype=np.float32, order="C")
-    return images.reshape(-1, _PIXELS) if flatten else images, records[:, column].astype(np.int64)
+    labels = records[:, :-_PIXELS][:, column]
+    return np.ascontiguousarray(planes.transpose(0, 2, 3, 1)), labels.astype(np.int64)
 
 
 def _locate(archive: Archive, data_dir: Folder) -> Path:

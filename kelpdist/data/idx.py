@@ -13,7 +13,8 @@ from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC = b"\x1f\x8b"
+_PIECE_BYTES = 2**18  # It stays in the processor's cache between unpacking and copying.
 
 
 def read_idx(path: Path) -> Array:
@@ -31,7 +32,7 @@ def read_idx(path: Path) -> Array:
 
 
 def _unpacked(file: BinaryIO | gzip.GzipFile) -> BinaryIO | gzip.GzipFile:
-    is_gzipped = file.read(2) == _GZIP_MAGIC
+    is_gzipped = file.read(2) == GZIP_MAGIC
     file.seek(0)
     return gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped else file
 
@@ -52,7 +53,7 @@ def _exactly(file: BinaryIO | gzip.GzipFile, count: int) -> bytearray:
     """In pieces, so that a damaged header cannot ask for more memory than the file fills."""
     data = bytearray()
     while len(data) < count:
-        if not (piece := file.read(min(count - len(data), 2**24))):
+        if not (piece := file.read(min(count - len(data), _PIECE_BYTES))):
             raise EOFError
         data += piece
     return data

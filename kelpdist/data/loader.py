@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kelpdist.data.batches import LazyArray, own_first_row
+from kelpdist.data.batches import LazyArray
 from kelpdist.data.datasets import Dataset
 from kelpdist.data.samplers import SequentialBatchSampler, ShuffledBatchSampler
-from kelpdist.data.sources import Selection, open_source
+from kelpdist.data.sources import ArraySource, Selection, open_source
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 
@@ -92,11 +92,14 @@ class DataLoader:
                     "The batch sampler is an iterator, and an earlier pass used it up. Pass a "
                     "list, or an object whose __iter__ starts a new epoch."
                 )
-            return self._batches(itertools.chain(first, self.batch_sampler))
+            return self._batches(map(self._checked, itertools.chain(first, self.batch_sampler)))
         self._was_iterated = True
-        return self._batches(iter(self.batch_sampler))
+        sampler: Any = self.batch_sampler
+        if type(sampler).__iter__ is SequentialBatchSampler.__iter__:
+            return self._batches(sampler._arrays(self._checked))  # One check for all the epoch.
+        return self._batches(map(self._checked, sampler))
 
-    def _batches(self, index_lists: Iterator[Sequence[int]]) -> Iterator[Any]:
+    def _batches(self, index_lists: Iterator[Any]) -> Iterator[Any]:
         self._source.start_epoch()
         self.epoch += bool(self._taken)  # The last pass was left unfinished.
         skipped, self._to_skip, self._taken = self._to_skip, 0, 0
@@ -106,12 +109,16 @@ class DataLoader:
             yield self._batch(selection)
         self.epoch, self._taken = self.epoch + 1, 0
 
-    def _selections(self, index_lists: Iterator[Sequence[int]]) -> Iterator[Selection]:
-        return (Selection(checked) for checked in map(self._checked, index_lists) if len(checked))
+    def _selections(self, index_lists: Iterator[Any]) -> Iterator[Selection]:
+        return (Selection(indices) for indices in index_lists if len(indices))
 
     def _batch(self, selection: Selection) -> Any:
-        fields = (LazyArray(self._source, selection, column) for column in itertools.count())
-        return self._source.arrange(selection, own_first_row(len(selection.indices)), fields)
+        source = self._source
+        if isinstance(source, ArraySource):
+            columns = range(len(source.dataset.arrays))
+            return tuple([LazyArray(source, selection, column) for column in columns])
+        fields = (LazyArray(source, selection, column) for column in itertools.count())
+        return source.arrange(selection, selection.own_first_row, fields)
 
     def _checked(self, indices: Any) -> Array:
         try:

@@ -15,10 +15,10 @@ import numpy as np
 from kelpdist import files
 from kelpdist.data.download import download
 from kelpdist.data.idx import read_idx
+from kelpdist.data.pixels import Split, ready_to_feed
+from kelpdist.data.unpacked import read_through_cache
 from kelpdist.errors import DataError
-from kelpdist.graph.dtypes import Array
 
-Split: TypeAlias = tuple[Array, Array]
 Folder: TypeAlias = str | os.PathLike[str] | None
 
 FILES = (
@@ -27,6 +27,7 @@ FILES = (
     "t10k-images-idx3-ubyte.gz",
     "t10k-labels-idx1-ubyte.gz",
 )
+SAMPLE_FILES = [Path(__file__).with_name("mnist_sample") / name for name in FILES]
 
 
 class Publication(NamedTuple):
@@ -69,20 +70,30 @@ def load_mnist(data_dir: Folder = None, *, flatten: bool = True) -> tuple[Split,
     The files are looked for in ``data_dir``, ``$KELPDIST_DATA/mnist`` and the user's cache. If
     they are in none of these, they are downloaded, to ``data_dir`` or else the cache.
     """
-    return _read(_locate(MNIST, data_dir), flatten)
+    return ready_to_feed(read_bytes(MNIST, data_dir), flatten)
 
 
 def load_fashion_mnist(data_dir: Folder = None, *, flatten: bool = True) -> tuple[Split, Split]:
     """60,000 training and 10,000 test pictures of clothes, found as ``load_mnist`` finds its."""
-    return _read(_locate(FASHION_MNIST, data_dir), flatten)
+    return ready_to_feed(read_bytes(FASHION_MNIST, data_dir), flatten)
 
 
 def load_mnist_sample(*, flatten: bool = True) -> tuple[Split, Split]:
     """4,000 training and 1,000 test digits, from MNIST's training set. It needs no download."""
-    return _read([Path(__file__).with_name("mnist_sample") / name for name in FILES], flatten)
+    return ready_to_feed(read_sample_bytes(), flatten)
 
 
-def _locate(publication: Publication, data_dir: Folder) -> list[Path]:
+def read_bytes(publication: Publication, data_dir: Folder) -> tuple[Split, Split]:
+    """The set with its pixels as they are stored, from 0 to 255."""
+    return _read(locate(publication, data_dir))
+
+
+def read_sample_bytes() -> tuple[Split, Split]:
+    return _read(SAMPLE_FILES)
+
+
+def locate(publication: Publication, data_dir: Folder) -> list[Path]:
+    """Where the ``FILES`` are, after a download if need be."""
     cache = files.cache_folder() / "data" / publication.name
     folders = []
     if data_dir is not None:
@@ -140,12 +151,12 @@ def _present(folder: Path, publication: Publication) -> dict[str, Path]:
     return found
 
 
-def _read(paths: list[Path], flatten: bool) -> tuple[Split, Split]:
-    return _split(paths[0], paths[1], flatten), _split(paths[2], paths[3], flatten)
+def _read(paths: list[Path]) -> tuple[Split, Split]:
+    return _split(paths[0], paths[1]), _split(paths[2], paths[3])
 
 
-def _split(image_path: Path, label_path: Path, flatten: bool) -> Split:
-    images, labels = read_idx(image_path), read_idx(label_path)
+def _split(image_path: Path, label_path: Path) -> Split:
+    images, labels = read_through_cache(image_path), read_idx(label_path)
     if images.shape[1:] != (28, 28) or images.dtype != np.uint8 or not len(images):
         raise DataError(
             f"{image_path} should hold 28×28 images of bytes, but holds {images.dtype} of shape "
@@ -161,5 +172,4 @@ def _split(image_path: Path, label_path: Path, flatten: bool) -> Split:
             f"{label_path}: label {labels[bad[0]]} of example {bad[0]} is out of range, as the "
             "classes are 0 to 9. Replace it with the right file."
         )
-    pixels = np.divide(images, 255, dtype=np.float32)
-    return pixels.reshape((-1, 784) if flatten else (-1, 28, 28, 1)), labels.astype(np.int64)
+    return images.reshape(-1, 28, 28, 1), labels.astype(np.int64)

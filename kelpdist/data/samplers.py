@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -45,11 +45,14 @@ class SequentialBatchSampler:
         return len(self._starts(self.epoch))
 
     def __iter__(self) -> Iterator[list[int]]:
+        return (batch.tolist() for batch in self._arrays(np.asarray))
+
+    def _arrays(self, checked: Callable[[Array], Array]) -> Iterator[Array]:
         # As this is a generator, an iterator that is made and never used costs no epoch.
-        order, starts = self.order(self.epoch), self._starts(self.epoch)
+        order, starts = checked(self.order(self.epoch)), self._starts(self.epoch)
         self.epoch += 1
         for start in starts:
-            yield order[start : start + starts.step].tolist()
+            yield order[start : start + starts.step]
 
 
 class ShuffledBatchSampler(SequentialBatchSampler):

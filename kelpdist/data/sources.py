@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kelpdist import nesting
+from kelpdist import comm, nesting
 from kelpdist.data.datasets import ArrayDataset, Dataset, fingerprint, spread_over
 from kelpdist.errors import DataError
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.layout import share_of
+from kelpdist.graph.shapes import Dims
 
 
 class Selection:
@@ -20,6 +22,12 @@ class Selection:
         self.indices = indices
         self.examples: dict[int, list[Array]] = {}
         self.whole_columns: dict[int, Array] = {}
+
+    @property
+    def own_first_row(self) -> int:
+        """A row that this rank has to load in any case."""
+        rows = len(self.indices)
+        return min(share_of(rows, *comm.position()).start, rows - 1)
 
     def change_to(self, indices: Array) -> None:
         if not np.array_equal(indices, self.indices):
@@ -65,6 +73,10 @@ class Source:
         if not self._columns:
             self.read(batch, 0, range(position, position + 1))
         return nesting.rebuild(self._template, columns, _is_list)
+
+    def row_form(self, batch: Selection, column: int) -> tuple[Dims, DType]:
+        sample = self.sample(batch, column, batch.own_first_row)
+        return sample.shape[1:], sample.dtype
 
     def sample(self, batch: Selection, column: int, position: int) -> Array:
         """Rows that show a column's shape and type. If one must be read, then this one."""
@@ -116,11 +128,15 @@ class ArraySource(Source):
     def _glance(self) -> str:
         return fingerprint(self.dataset[spread_over(len(self.dataset), 64)])
 
-    def arrange(self, batch: Selection, position: int, columns: Iterator[Any]) -> Any:
-        return tuple(next(columns) for _ in self.dataset.arrays)
+    def row_form(self, batch: Selection, column: int) -> tuple[Dims, DType]:
+        array = self.dataset.arrays[column]
+        return array.shape[1:], array.dtype
 
     def read(self, batch: Selection, column: int, part: range) -> Array:
-        return self.dataset.arrays[column][batch.indices[part.start : part.stop]]
+        array, rows = self.dataset.arrays[column], batch.indices[part.start : part.stop]
+        # `take` is quicker, but would first copy all of an array that is strided or unaligned.
+        is_plain = array.flags.c_contiguous and array.flags.aligned
+        return array.take(rows, 0) if is_plain else array[rows]
 
 
 def open_source(dataset: Dataset) -> Source:

@@ -10,19 +10,20 @@ import numpy as np
 
 from kelpdist import checks, data, intake
 from kelpdist.cli import parsing
+from kelpdist.data import cifar, mnist
 from kelpdist.data.datasets import fingerprint, spread_over
-from kelpdist.data.mnist import Split
+from kelpdist.data.pixels import PixelLoader, Split, scaled
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake.options import RECONSTRUCTION, REGRESSION
 
 SAMPLE, SPLIT = "mnist-sample", 0.2
 NAMES: dict[str, Callable[[Path | None], tuple[Split, Split]]] = {
-    SAMPLE: lambda folder: data.load_mnist_sample(flatten=False),
-    "mnist": lambda folder: data.load_mnist(folder, flatten=False),
-    "fashion-mnist": lambda folder: data.load_fashion_mnist(folder, flatten=False),
-    "cifar10": data.load_cifar10,
-    "cifar100": data.load_cifar100,
+    SAMPLE: lambda folder: mnist.read_sample_bytes(),
+    "mnist": lambda folder: mnist.read_bytes(mnist.MNIST, folder),
+    "fashion-mnist": lambda folder: mnist.read_bytes(mnist.FASHION_MNIST, folder),
+    "cifar10": lambda folder: cifar.read_bytes(cifar.CIFAR10, folder),
+    "cifar100": lambda folder: cifar.read_bytes(cifar.CIFAR100, folder),
 }
 _FOR_OWN_DATA = (
     "target",
@@ -40,7 +41,7 @@ _FOR_OWN_DATA = (
 class BuiltInExamples:
     """A split of a built-in set, with the methods of ``intake.Examples``."""
 
-    pictures: Array
+    pictures: Array  # Of bytes.
     labels: Array
     reconstructs: bool
     names: None = None
@@ -57,12 +58,10 @@ class BuiltInExamples:
         return self.pictures.reshape(len(self), -1) if flat else self.pictures
 
     def inputs(self, positions: Sequence[int] | Array, flat: bool = False) -> Array:
-        return self._shaped(flat)[np.asarray(positions)]
+        return scaled(self._shaped(flat)[np.asarray(positions)])
 
     def loader(self, batch_size: int, shuffle: bool = False, flat: bool = False) -> data.DataLoader:
-        x = self._shaped(flat)
-        pairs = data.ArrayDataset(x, x if self.reconstructs else self.labels)
-        return data.DataLoader(pairs, batch_size, shuffle)
+        return PixelLoader(self._shaped(flat), self.targets, batch_size, shuffle)
 
     def labelled(self) -> "BuiltInExamples":
         return self
@@ -98,7 +97,8 @@ def for_training(options: argparse.Namespace, task: str | None) -> Data:
         raise parsing.UsageError(f"{options.data} has classes, and no numbers to regress on.")
     reconstructs = task == RECONSTRUCTION
     (x, labels), test = NAMES[options.data](options.data_dir)
-    digest = fingerprint(array[spread_over(len(x), 256)] for array in (x, labels))
+    some = spread_over(len(x), 256)
+    digest = fingerprint([scaled(x[some]), labels[some]])
     return Data(
         BuiltInExamples(x, labels, reconstructs),
         BuiltInExamples(*test, reconstructs),
