@@ -1,5 +1,7 @@
 """The ``kelpdist`` command. However many ranks run it, it says each thing once."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -14,6 +16,8 @@ FAILED, BAD_USAGE = 1, 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # Python's last collections would spend tenths of a second on memory that is about to go.
+    atexit.register(gc.freeze)
     parser = Parser(prog="kelpdist", description="Train neural networks on any number of ranks.")
     parser.add_argument("--version", action="version", version=f"kelpdist {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

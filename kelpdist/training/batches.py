@@ -8,6 +8,7 @@ import numpy as np
 
 from kelpdist import checks, comm, console, nesting
 from kelpdist.data import ArrayDataset, DataLoader
+from kelpdist.data.batches import LazyArray
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.runtime import lockstep, replicas
@@ -21,6 +22,20 @@ class Batch(NamedTuple):
     x: Any
     y: Any = None
     sample_weight: Any = None
+
+    def form(self) -> list[Any] | None:
+        """Each field's type and shape of a row; or ``None``, unless each is one array or none."""
+        form: list[Any] = []
+        for field in self:
+            if type(field) is LazyArray:
+                form.append(field.row_form())
+            elif type(field) is np.ndarray and field.ndim:
+                form.append((field.shape[1:], field.dtype))
+            elif field is None:
+                form.append(None)
+            else:
+                return None
+        return form
 
 
 def is_one_array(value: Any) -> bool:

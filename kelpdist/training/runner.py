@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,15 @@ if TYPE_CHECKING:
     from kelpdist.training.model import Model
 
 
+class _Shortcut(NamedTuple):
+    """What a batch of this form came to. The next one nearly always has the same."""
+
+    form: list[Any]
+    training: bool
+    steps: Steps
+    feeds: Callable[[Batch], dict[Tensor, Any]]
+
+
 class Runner:
     def __init__(self, model: Model, graph: Graph) -> None:
         self._model, self.graph = model, graph
@@ -36,25 +45,28 @@ class Runner:
         self._objective: Objective | None = None
         self._options: dict[str, Any] = {}
         self._steps: list[Steps] = []
+        self._shortcut: _Shortcut | None = None
         self._compiled: dict[Variable, tuple[bool, bool]] = {}
 
     def configure(self, objective: Objective, **session_options: Any) -> None:
-        self._objective, self._steps = objective, []
+        self._objective, self._steps, self._shortcut = objective, [], None
         self._options = session_options
         self.__dict__.pop("session", None)
         self._compiled = {w: (w.trainable, w.frozen) for w in self._model.weights}
 
+    def _changed_since_compile(self) -> list[Variable]:
+        return [w for w, then in self._compiled.items() if (w.trainable, w.frozen) != then]
+
     @contextmanager
     def _as_compiled(self) -> Iterator[None]:
         """Frozen is what was at ``compile``, so two models may share a layer that one freezes."""
-        now = {w: (w.trainable, w.frozen) for w in self._compiled}
-        changed = [weight for weight in now if now[weight] != self._compiled[weight]]
-        for weight in changed:
+        now = {w: (w.trainable, w.frozen) for w in self._changed_since_compile()}
+        for weight in now:
             weight.trainable, weight.frozen = self._compiled[weight]
         try:
             yield
         finally:
-            for weight in changed:
+            for weight in now:
                 weight.trainable, weight.frozen = now[weight]
 
     @functools.cached_property
@@ -66,7 +78,7 @@ class Runner:
         self.is_declared = True
 
     def forget_network(self) -> None:
-        self.network, self._steps = None, []
+        self.network, self._steps, self._shortcut = None, [], None
 
     def built_network(self) -> Network:
         if self.network is None:
@@ -101,6 +113,15 @@ class Runner:
 
     def prepare(self, batch: Batch, training: bool) -> tuple[Steps, dict[Tensor, Any]]:
         """The graph for this batch, with every variable that running it needs; and its feeds."""
+        form, last = batch.form(), self._shortcut
+        if last is not None and last.form == form and last.training == training:
+            return last.steps, last.feeds(batch)
+        steps, feeds = self._prepare(batch, training)
+        if form is not None:
+            self._shortcut = _Shortcut(form, training, steps, steps.route(feeds))
+        return steps, feeds
+
+    def _prepare(self, batch: Batch, training: bool) -> tuple[Steps, dict[Tensor, Any]]:
         if self._objective is None:
             raise GraphError("Call compile(optimizer, loss) before fit or evaluate.")
         network = self._network_for(batch.x)
@@ -125,10 +146,13 @@ class Runner:
 
     def train(self, batch: Batch, tally: Tally) -> None:
         steps, feeds = self.prepare(batch, training=True)
-        with self._as_compiled():
-            tally.add(
-                steps, self.session.run([steps.update, steps.guard, *steps.totals], feeds)[2:]
-            )
+        fetches = [steps.update, steps.guard, *steps.totals]
+        if self._changed_since_compile():
+            with self._as_compiled():
+                fetched = self.session.run(fetches, feeds)
+        else:
+            fetched = self.session.run(fetches, feeds)
+        tally.add(steps, fetched[2:])
 
     def evaluate(self, batches: Batches) -> Tally:
         tally = Tally()

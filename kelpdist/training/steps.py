@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,6 +114,14 @@ class Steps:
             return None
         pairs = zip(self._targets + self._weights, targets + weights, strict=True)
         return feeds | {tensor: array for tensor, array in pairs if tensor is not None}
+
+    def route(self, feeds: Mapping[Tensor, Any]) -> Callable[[Batch], dict[Tensor, Any]]:
+        """Quickly the feeds of further batches of the same ``Batch.form`` as gave ``feeds``."""
+        fields: list[Sequence[Tensor | None]]
+        fields = [self.network.input_list, self._targets, self._weights]
+        places = [(x, at) for at, tensors in enumerate(fields) for x in tensors if x is not None]
+        template = {**feeds, **dict.fromkeys(x for x, _ in places)}  # It keeps no batch alive.
+        return lambda batch: template | {tensor: batch[at] for tensor, at in places}
 
 
 def _form_of(arrays: Sequence[Any]) -> list[tuple[int, bool] | None]:

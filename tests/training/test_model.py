@@ -261,3 +261,13 @@ def test_inputs_without_a_batch_axis_stay_whole_also_after_loading(tmp_path):
     model.save(tmp_path / "model")
     for each in (model, kd.load_model(tmp_path / "model")):
         assert_close(each.predict([X, X[:4, :2]], 10), X @ X[:4, :2])
+
+
+def test_batches_of_one_form_each_bring_their_own_targets_and_weights():
+    model = kd.Sequential([kd.Input((4,), dtype="float64"), layers.Activation("linear")])
+    model.compile("sgd", "mse")
+    a, b, weights = X[:8], X[8:16], np.linspace(1, 2, 8)
+    batches = [(a, a), (a, b), (b, a, weights), (b, b, weights), (a, b.astype(int)), (b, a)]
+    by_row = [((x - y) ** 2).mean(1) for x, y, *_ in batches]
+    expected = np.average(by_row, weights=[w[0] if w else np.ones(8) for _, _, *w in batches])
+    assert model.evaluate(batches, verbose=0) == pytest.approx(expected)

@@ -1,6 +1,7 @@
 """The callback that says where a job's time went."""
 
 import json
+import operator
 import statistics
 import time
 from pathlib import Path
@@ -37,7 +38,8 @@ class Timing(Callback):
 
     def on_train_begin(self, logs: Logs) -> None:
         self._meter = comm.world().meter
-        self._totals, self._steps, self._bytes = Split(0, 0, 0, 0), -1, 0
+        self._totals = [0.0] * len(Split._fields)
+        self._steps, self._bytes = -1, 0
         if self.profile is not None:
             self._meter.timeline = []
             self._loop.cleanups.callback(setattr, self._meter, "timeline", None)
@@ -47,19 +49,24 @@ class Timing(Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
         self._began = time.monotonic()
-        self._before = self._meter.seconds.copy(), self._meter.bytes_sent
+        self._before = self._readings()
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
-        meter, now, (before, bytes_before) = self._meter, time.monotonic(), self._before
-        exchange, waiting, data = (meter.seconds[name] - before[name] for name in Split._fields[1:])
-        compute = now - self._began - exchange - waiting - data
-        step = Split(compute, exchange, waiting, data + self._loop.fetching)
+        now, totals = time.monotonic(), self._totals
+        exchange, waiting, data, sent = map(operator.sub, self._readings(), self._before)
         self._steps += 1
         if self._steps:  # The first one compiles the plan.
-            self._totals = Split(*map(sum, zip(self._totals, step, strict=True)))
-            self._bytes += meter.bytes_sent - bytes_before
-        meter.add("step", self._began, now)
+            totals[0] += now - self._began - exchange - waiting - data
+            totals[1] += exchange
+            totals[2] += waiting
+            totals[3] += data + self._loop.fetching
+            self._bytes += sent
+        self._meter.add("step", self._began, now)
         self._since = now
+
+    def _readings(self) -> tuple[float, float, float, int]:
+        seconds = self._meter.seconds
+        return seconds["exchange"], seconds["waiting"], seconds["data"], self._meter.bytes_sent
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self._meter.add("validation", self._since, time.monotonic())
