@@ -21,7 +21,7 @@ from benchmarks.two_hosts import INTERFACE, TwoHosts
 from benchmarks.workloads import BATCHES
 
 _ROOT = Path(__file__).parents[1]
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _GRACE_SECONDS = 5.0
 
 
@@ -135,7 +135,7 @@ class Team:
         return {
             **os.environ,
             # A limit left over in the user's shell must not slow anyone.
-            **dict.fromkeys(_THREAD_VARIABLES, str(self.threads)),
+            **dict.fromkeys(THREAD_VARIABLES, str(self.threads)),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # No pool of compilers that lingers.
         }
 
