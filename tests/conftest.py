@@ -6,6 +6,8 @@ from hypothesis import settings
 
 import kelpdist as kd
 from kelpdist.backends.opencl import devices
+from kelpdist.compiler import blocks, buckets, chains
+from kelpdist.graph import storage
 
 # So that a GPU changes no test, and no job's output has the notice of what `auto` chose.
 os.environ.setdefault("KELPDIST_DEVICE", "cpu")
@@ -26,6 +28,23 @@ def device(request):
     if request.param == "opencl":
         request.getfixturevalue("opencl")
     return request.param
+
+
+@pytest.fixture
+def tiny_blocks(monkeypatch):
+    """Makes `cpu` treat small values as large ones: cut into blocks, and shared by the ranks."""
+    monkeypatch.setattr(chains, "SMALLEST_CUT", 4)
+    monkeypatch.setattr(chains, "FEWEST_ROWS", 2)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 128)
+    monkeypatch.setattr(blocks, "TERMS_A_TOTAL", 2)
+    monkeypatch.setattr(storage, "SMALLEST_PAGED", 4)
+    monkeypatch.setattr(buckets, "SMALLEST_BUCKET_BYTES", 64)
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    """Sets the number of threads of the `cpu` sessions that are opened from then on."""
+    return lambda count: monkeypatch.setattr("kelpdist.backends.native.blas_threads", lambda: count)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,10 +2,9 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from kelpdist.compiler.plan import View
 from kelpdist.graph.dtypes import DType
 from kelpdist.graph.shapes import Dims
 from kelpdist.ops.reductions import value_range
@@ -52,16 +51,3 @@ def around(shape: Dims, first: int, last: int) -> list[int]:
     """The element counts before, within and after the axes from ``first`` to ``last``."""
     first, last = first % len(shape), last % len(shape) + 1
     return [math.prod(part) for part in (shape[:first], shape[first:last], shape[last:])]
-
-
-def loops(views: Sequence[View]) -> list[tuple[int, list[int]]]:
-    """The fewest loops, but at least two, that visit all elements: a length and strides each."""
-    found: list[tuple[int, list[int]]] = []
-    for axis, size in enumerate(views[0].shape):
-        strides = [view.strides[axis] for view in views]
-        if size == 1:
-            continue
-        if found and found[-1][1] == [stride * size for stride in strides]:
-            size *= found.pop()[0]
-        found.append((size, strides))
-    return [(1, [0] * len(views))] * (2 - len(found)) + found

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kelpdist.backends.interface import Program, claim_variables
+from kelpdist.backends.interface import Blocking, Neighbours, Program, claim_variables
 from kelpdist.comm.cores import blas_threads
 from kelpdist.compiler.plan import Buffer, Plan, Step, View
 from kelpdist.errors import DeviceError
@@ -23,8 +23,8 @@ class HostMemory:
     Whatever uses them first renews a lapsed ``claim``, as a device may have had the variables.
     """
 
-    def __init__(self, arena: Array, claim: Claim) -> None:
-        self._arena, self.claim = arena, claim
+    def __init__(self, arena: Array, claim: Claim, neighbours: Neighbours | None = None) -> None:
+        self._arena, self.claim, self.neighbours = arena, claim, neighbours
         self._owned: dict[Buffer, Array] = {}
 
     def array(self, view: View) -> Array:
@@ -37,7 +37,7 @@ class HostMemory:
 
     def _memory(self, buffer: Buffer) -> Array:
         if buffer.owner is None:
-            return self._arena
+            return self.neighbours.arena if buffer.shared and self.neighbours else self._arena
         if buffer not in self._owned:
             if isinstance(buffer.owner, Variable):
                 self._owned[buffer] = buffer.owner.storage.array
@@ -50,6 +50,7 @@ class HostBackend:
     """Nothing outlives a step in the arena, so all programs share one, however many there are."""
 
     name: str
+    blocking: Blocking | None = None
 
     def __init__(self) -> None:
         self._arena = aligned_bytes(0)
@@ -57,7 +58,7 @@ class HostBackend:
     def arithmetic(self) -> str:
         return f"{self.name}, numpy {np.__version__}, {processor()}, {blas_threads()} threads"
 
-    def load(self, plan: Plan) -> Program:
+    def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         if plan.arena_bytes > self._arena.size:
             try:
                 # Doubling bounds what older programs keep; untouched pages cost nothing.
@@ -67,7 +68,7 @@ class HostBackend:
                     f"This step needs {plan.arena_bytes / 2**30:.1f} GiB of working memory, which "
                     "is not available. Feed fewer rows at a time."
                 ) from None
-        memory = HostMemory(self._arena, claim_variables(plan, HOST))
+        memory = HostMemory(self._arena, claim_variables(plan, HOST), neighbours)
         phases = self.prepare([phase.steps for phase in plan.phases], memory)
         if not plan.phases[-1].steps:  # Yet a result may be a variable itself.
             phases[-1] = lambda: memory.claim.renew() if memory.claim.lapsed else None

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from kelpdist.compiler.plan import Plan, View
+from kelpdist.compiler.plan import Plan, SimpleStep, View
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.storage import Claim, Storage
 from kelpdist.ops import Variable
@@ -24,13 +24,29 @@ class Program:
     results: Sequence[Array]
 
 
+class Blocking(NamedTuple):
+    """How a back end wants its plans cut into blocks: for how many threads, and which steps."""
+
+    threads: int
+    allows: Callable[[SimpleStep], bool]
+
+
+class Neighbours(NamedTuple):
+    """What a plan needs that shares memory with the other ranks of its machine."""
+
+    arena: Array
+    # Calls its argument again and again until that succeeds, or the job's time-out has passed.
+    wait_until: Callable[[Callable[[], bool]], None]
+
+
 class Backend(Protocol):
     name: str
+    blocking: Blocking | None
 
     def arithmetic(self) -> str:
         """Equal on two ranks only if the same plan on the same values gives the same bits."""
 
-    def load(self, plan: Plan) -> Program:
+    def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         """Allocate, compile and bind. Programs of one back end may share scratch memory."""
 
     def release(self) -> None:
@@ -46,4 +62,6 @@ def claim_variables(plan: Plan, place: Hashable) -> Claim:
 
     steps = [step for phase in plan.phases for step in phase.steps]
     read = [*plan.results, *(view for step in steps for view in step.inputs)]
-    return Claim(place, storages(read), storages(view for step in steps for view in step.outputs))
+    written = [view for step in steps for view in step.outputs]
+    shared = storages(view for view in written if view.buffer.shared)
+    return Claim(place, storages(read), storages(written), shared)

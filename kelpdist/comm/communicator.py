@@ -1,9 +1,11 @@
 """The few collectives that kelpdist needs. The base class is a job of one rank."""
 
+import functools
 import itertools
 import json
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -38,6 +40,8 @@ class Communicator:
     rank = 0
     local_rank = 0  # Among the ranks on this machine.
     size = 1
+    # For each rank, the lowest rank on its machine.
+    machines: Sequence[int] = (0,)
     # False for a communicator of the user's that leaves some of the job's processes out.
     is_whole_job = True
     spans_machines = False
@@ -62,6 +66,33 @@ class Communicator:
     def start_sum(self, message: Array) -> None:
         """Like ``all_sum``, but the result is there only after ``finish_sums``."""
         self.all_sum(message)
+
+    def start_pooled_sum(self, rows: Array) -> None:
+        """For a matrix in memory that a machine's ranks share, in which each wrote its own row.
+
+        Once all of them are through ``finish_sums``, the first row is the sum over the whole job.
+        The ranks of one local rank are a lane, and each lane adds up a slice. So the value crosses
+        the network once a machine, and the smallest machine decides how many lanes there are.
+        """
+        self._meet_neighbours()
+        edges = [rows.shape[1] * lane // self._lanes for lane in range(self._lanes + 1)]
+        mine = slice(*edges[self.local_rank :][:2]) if self.local_rank < self._lanes else slice(0)
+        total, *others = rows[:, mine]
+        with np.errstate(all="ignore"):
+            for row in others:
+                total += row
+        self.meter.count_sum(total.nbytes, len(set(self.machines)))
+        self._start_sum_in_lane(total)
+
+    @functools.cached_property
+    def _lanes(self) -> int:
+        return min(Counter(self.machines).values())
+
+    def _meet_neighbours(self) -> None:
+        pass
+
+    def _start_sum_in_lane(self, message: Array) -> None:
+        """The message is empty on a rank that belongs to no lane."""
 
     def advance_sums(self) -> None:
         """Move the sums that were started along, without waiting."""
@@ -92,6 +123,11 @@ class Communicator:
         step can send one without its being taken for data.
         """
         return header
+
+    def wait_until(self, done: Callable[[], bool]) -> None:
+        """Wait for other ranks as a collective does. ``done`` itself waits for a while."""
+        while not done():
+            pass
 
     def excuse(self, ranks: Sequence[int]) -> None:
         """These ranks are in a call of their own, so they are not late."""

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -96,11 +96,12 @@ class MPICommunicator(Communicator):
             self._data, self._headers = ranks.Dup(), ranks.Dup()
             self.rank, self.size = ranks.rank, ranks.size
             self._watch = Watch(_Post(mpi, ranks.Dup()), self.rank, self.size)
-            machine = self._data.Split_type(mpi.COMM_TYPE_SHARED)
+            self._machine = machine = self._data.Split_type(mpi.COMM_TYPE_SHARED)
             self.local_rank = machine.rank
             self.neighbours_cores = machine.allgather(allowed_cores())
             self.spans_machines = machine.size < self.size
-            machine.Free()
+            self.machines = self._data.allgather(machine.bcast(self.rank))
+            self._lane = self._data.Split(machine.rank) if self.spans_machines else None
         self.is_whole_job = self.size == mpi.COMM_WORLD.size
         if (here := launcher.ranks_on_this_machine()) > len(self.neighbours_cores):
             # The processes outside this communicator need cores too.
@@ -115,8 +116,17 @@ class MPICommunicator(Communicator):
 
     def start_sum(self, message: Array) -> None:
         self.meter.count_sum(message.nbytes, self.size)
+        self._start(self._data, message)
+
+    def _meet_neighbours(self) -> None:
+        self._wait([self._machine.Ibarrier()])
+
+    def _start_sum_in_lane(self, message: Array) -> None:
+        self._start(self._lane, message)
+
+    def _start(self, ranks: Any, message: Array) -> None:
         self._unfinished = self._started
-        self._started += [self._data.Iallreduce(self._mpi.IN_PLACE, x) for x in _chunks(message)]
+        self._started += [ranks.Iallreduce(self._mpi.IN_PLACE, x) for x in _chunks(message)]
 
     def advance_sums(self) -> None:
         # One call moves a message by one stage of its protocol at most.
@@ -176,6 +186,14 @@ class MPICommunicator(Communicator):
 
     def back_from_own_call(self, companions: Sequence[int]) -> None:
         self._watch.back_from_own_call(companions)
+
+    def wait_until(self, done: Callable[[], bool]) -> None:
+        self._unfinished, start = done, time.monotonic()
+        watching = self._watch.waiting(self.doing)
+        while not done():
+            next(watching)
+        self._unfinished = None
+        self.meter.add("waiting", start, time.monotonic())
 
     def _wait(
         self, requests: list[Any], timeout: float | None = None, activity: str = "exchange"

@@ -18,10 +18,14 @@ T = TypeVar("T")
 
 
 class ThreadCommunicator(Communicator):
-    def __init__(self, rank: int, barrier: threading.Barrier, table: list[Any]) -> None:
+    def __init__(
+        self, rank: int, machines: Sequence[int], barrier: threading.Barrier, table: list[Any]
+    ) -> None:
         super().__init__()
         self.rank, self.size = rank, barrier.parties
-        self.local_rank = rank
+        self.machines = [machines.index(each) for each in machines]
+        self.local_rank = machines[:rank].count(machines[rank])
+        self.spans_machines = len(set(machines)) > 1
         self._barrier, self._table = barrier, table
 
     def _everyones(self, value: T) -> list[T]:
@@ -35,6 +39,16 @@ class ThreadCommunicator(Communicator):
         self.meter.count_sum(message.nbytes, self.size)
         with np.errstate(all="ignore"):
             message[...] = functools.reduce(np.add, self._everyones(message.copy()))
+
+    def _meet_neighbours(self) -> None:
+        self._barrier.wait()
+
+    def _start_sum_in_lane(self, message: Array) -> None:
+        everyones = self._everyones((self.local_rank, message.copy()))
+        with np.errstate(all="ignore"):
+            message[...] = functools.reduce(
+                np.add, (part for lane, part in everyones if lane == self.local_rank)
+            )
 
     def all_gather(self, message: Array) -> None:
         self.meter.count_gather(message.nbytes, self.size)
@@ -51,16 +65,26 @@ class ThreadCommunicator(Communicator):
             assert piece.shape == theirs[self.rank].shape
             piece[...] = theirs[self.rank]
 
+    def wait_until(self, done: Callable[[], bool]) -> None:
+        while not done():
+            if self._barrier.broken:
+                raise threading.BrokenBarrierError
+
     def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         return b"".join(self._everyones(header))
 
 
-def run_on_threads(function: Callable[[], T], size: int, timeout: float = 60) -> list[T]:
-    """Call ``function`` on each of ``size`` ranks, each in a graph of its own."""
+def run_on_threads(
+    function: Callable[[], T], size: int, timeout: float = 60, machines: Sequence[int] = ()
+) -> list[T]:
+    """Call ``function`` on each of ``size`` ranks, each in a graph of its own.
+
+    ``machines`` gives each rank the number of a pretended machine. By default there is one.
+    """
     barrier, table = threading.Barrier(size, timeout=timeout), [None] * size
 
     def play(rank: int) -> T:
-        comm.chosen_world.set(ThreadCommunicator(rank, barrier, table))
+        comm.chosen_world.set(ThreadCommunicator(rank, machines or [0] * size, barrier, table))
         try:
             with Graph().as_default():
                 return function()

@@ -4,7 +4,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 
-from kelpdist.compiler.plan import Buffer, Feed, Phase, View
+from kelpdist.compiler.plan import Blocks, Buffer, Feed, Phase, View
 from kelpdist.graph.storage import ALIGNMENT
 
 
@@ -16,7 +16,9 @@ def lay_out_arena(feeds: Sequence[Feed], phases: Sequence[Phase], results: Seque
     """Set each buffer's offset, and return the size of the arena."""
     moments: list[Sequence[View]] = [[feed.view for feed in feeds]]
     for phase in phases:
-        moments += [[*step.inputs, *step.outputs] for step in phase.steps]
+        for step in phase.steps:
+            room = [step.room] if isinstance(step, Blocks) else []
+            moments.append([*step.inputs, *step.outputs, *room])
         moments.append([exchange.message for exchange in phase.exchanges])
     moments.append(results)
 
@@ -24,7 +26,7 @@ def lay_out_arena(feeds: Sequence[Feed], phases: Sequence[Phase], results: Seque
     last: dict[Buffer, int] = {}
     for moment, views in enumerate(moments):
         for view in views:
-            if view.buffer.owner is None and view.buffer.nbytes:
+            if view.buffer.owner is None and view.buffer.nbytes and not view.buffer.shared:
                 first.setdefault(view.buffer, moment)
                 last[view.buffer] = moment
     born, dying = defaultdict(list), defaultdict(list)

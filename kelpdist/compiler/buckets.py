@@ -8,7 +8,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kelpdist.compiler.plan import Call, Exchange, Phase, Plan, Step, View
+from kelpdist.compiler.footprints import extent, overlap
+from kelpdist.compiler.plan import Blocks, Call, Exchange, Phase, Plan, Step, View
 
 # Below this, a message's latency costs more than its early start saves.
 SMALLEST_BUCKET_BYTES = 2**20
@@ -24,22 +25,24 @@ def _pieces(phase: Phase) -> Iterator[Phase]:
     parts = first.parts if first is not None and first.kind == "sum" else ()
     # All ranks must start in one order, whatever their schedules. The last layer's is ready first.
     buckets = [p for p in reversed(parts) if p.size * p.dtype.itemsize >= SMALLEST_BUCKET_BYTES]
-    if first is None or not buckets:
+    pools = list(reversed(first.pooled)) if first is not None else []
+    starts = [Exchange("pool", each) for each in pools] + [Exchange("start", x) for x in buckets]
+    if first is None or not starts:
         yield phase
         return
-    ready = list(itertools.accumulate((_steps_needed(phase, each) for each in buckets), max))
-    polls = (at + 1 for at, step in enumerate(phase.steps) if isinstance(step, Call))
+    ready = list(itertools.accumulate((_steps_needed(phase, x.message) for x in starts), max))
+    polls = (at + 1 for at, step in enumerate(phase.steps) if isinstance(step, Call | Blocks))
     cuts = sorted({*ready, *(at for at in polls if at > ready[0])})
     for start, stop in itertools.pairwise([0, *cuts]):
-        due = (bucket for bucket, at in zip(buckets, ready, strict=True) if at == stop)
-        yield Phase(phase.steps[start:stop], [Exchange("start", each) for each in due])
+        due = [each for each, at in zip(starts, ready, strict=True) if at == stop]
+        yield Phase(phase.steps[start:stop], due)
     yield Phase(phase.steps[cuts[-1] :], [replace(first, started=buckets), *phase.exchanges[1:]])
 
 
 def _steps_needed(phase: Phase, part: View) -> int:
     def touches(step: Step) -> bool:
         views = (view for view in (*step.inputs, *step.outputs) if view.buffer is part.buffer)
-        return any(0 <= view.offset - part.offset < part.size for view in views)
+        return any(overlap(extent(view), extent(part)) for view in views)
 
     touching = (at + 1 for at, step in enumerate(phase.steps) if touches(step))
     return max(touching, default=len(phase.steps))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -16,11 +16,15 @@ from kelpdist.ops.broadcasting import broadcast_strides
 
 @dataclass(eq=False)
 class Buffer:
-    """The memory of a constant or a variable (its ``owner``), or else a stretch of the arena."""
+    """The memory of a constant or a variable (its ``owner``), or else a stretch of the arena.
+
+    One that is ``shared`` is the same memory on all ranks of a machine, in an arena of its own.
+    """
 
     nbytes: int
     owner: Tensor | None = None
     arena_offset: int = 0
+    shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,19 @@ class View:
         if (down == 1 or rows == 1) and (columns == 1 or across >= rows):
             return True, rows if columns == 1 else across
         return None
+
+
+def loops(views: Sequence[View]) -> list[tuple[int, list[int]]]:
+    """The fewest loops, but at least two, that visit all elements: a length and strides each."""
+    found: list[tuple[int, list[int]]] = []
+    for axis, size in enumerate(views[0].shape):
+        strides = [view.strides[axis] for view in views]
+        if size == 1:
+            continue
+        if found and found[-1][1] == [stride * size for stride in strides]:
+            size *= found.pop()[0]
+        found.append((size, strides))
+    return [(1, [0] * len(views))] * (2 - len(found)) + found
 
 
 class Instruction(NamedTuple):
@@ -125,7 +142,95 @@ class RowMap:
     tables: tuple[bool, ...]
 
 
-Step: TypeAlias = Map | Call | RowMap
+@dataclass(frozen=True)
+class Fold:
+    """A reduction's ``node`` over the first axis, in two stages.
+
+    Within ``Blocks`` it takes rows into the running totals of their task, which are a row of its
+    output. The one that ``closes`` reduces those to the result.
+    """
+
+    node: Tensor
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+    closes: bool = False
+
+
+SimpleStep: TypeAlias = Map | Call | RowMap | Fold
+
+
+def on_views(step: SimpleStep, views: Sequence[View]) -> SimpleStep:
+    """The same step with other inputs and outputs, which are given end to end."""
+    return replace(step, inputs=views[: len(step.inputs)], outputs=views[len(step.inputs) :])
+
+
+class Move(NamedTuple):
+    """How many bytes further on a view lies for each further block, task or thread.
+
+    "later" counts 1 for all but the first block of a task.
+    """
+
+    by: Literal["block", "task", "thread", "later"]
+    nbytes: int
+
+
+class Link(NamedTuple):
+    """A step on the first block; the same at the last block's length; and how its views move."""
+
+    step: SimpleStep
+    short: SimpleStep
+    moves: Sequence[Move]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Takes each of ``count`` blocks of rows through all links. A task is a run of blocks.
+
+    Tasks may run in any order and at once. The inputs and outputs are the links' on all rows,
+    without the values that only pass between links, for which each thread has ``room``.
+    """
+
+    links: Sequence[Link]
+    count: int
+    tasks: int
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+    room: View
+    # With several ranks that share the outputs, each takes every n-th task.
+    rank: int = 0
+    ranks: int = 1
+
+    def in_order(self) -> Iterator[SimpleStep]:
+        """The links' steps for one block after another, as the first thread would take them."""
+        for block in range(self.count):
+            for link in self.links:
+                step = link.step if block + 1 < self.count else link.short
+                views = [*step.inputs, *step.outputs]
+                for at, (view, move) in enumerate(zip(views, link.moves, strict=True)):
+                    shift = block * move.nbytes // view.dtype.itemsize * (move.by == "block")
+                    views[at] = replace(view, offset=view.offset + shift)
+                yield on_views(step, views)
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """Waits until all ``ranks`` of the machine are here. Its output is their shared counter."""
+
+    ranks: int
+    outputs: Sequence[View]
+    amid_commits: bool = False
+    inputs: Sequence[View] = ()
+
+
+# Only a back end that asks for blocks meets a fold, blocks or a meeting.
+Step: TypeAlias = SimpleStep | Blocks | Meeting
+
+
+def simple(steps: Sequence[Step]) -> list[SimpleStep]:
+    """The steps of a plan that has not been cut into blocks."""
+    found = [step for step in steps if isinstance(step, SimpleStep)]
+    assert len(found) == len(steps)
+    return found
 
 
 class Parcel(NamedTuple):
@@ -144,14 +249,17 @@ class Exchange:
     own. The last element of the vector or row is spare, for the runtime to signal a failure.
     A "trade" is bytes that hold ``parcels``, of which only the rows in use travel.
     A "start" sets one part of a later sum on its way, and waits for nothing.
+    A "pool" is a start for a matrix with a row for each rank of the machine, in memory that they
+    share. The sum of all ranks' rows ends up in its first.
     """
 
-    kind: Literal["sum", "gather", "trade", "start"]
+    kind: Literal["sum", "gather", "trade", "start", "pool"]
     message: View
     # The values in a sum, each a dense stretch of the message.
     parts: Sequence[View] = ()
     parcels: Sequence[Parcel] = ()
     started: Sequence[View] = ()  # The parts that are on their way already.
+    pooled: Sequence[View] = ()  # The matrices of the values that were taken out of it.
 
 
 @dataclass(frozen=True)
@@ -178,3 +286,4 @@ class Plan:
     phases: Sequence[Phase]
     results: Sequence[View]
     arena_bytes: int
+    shared_bytes: int = 0

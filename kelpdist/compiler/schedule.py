@@ -25,7 +25,7 @@ from kelpdist.compiler.plan import (
     Step,
     View,
 )
-from kelpdist.graph.dtypes import FLOAT32, DType
+from kelpdist.graph.dtypes import BYTE, FLOAT32, DType
 from kelpdist.graph.primitive import constant_p, derived_from
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
@@ -37,8 +37,6 @@ from kelpdist.ops.rows import put_rows_p, take_rows_p
 
 # A variable's new value on its way into the variable. It fuses with the loop that computes it.
 commit_p = elementwise("commit", np.copy, "{0}", dtype=lambda x: x.dtype)
-
-_BYTE: DType = np.dtype("uint8")
 
 
 def schedule(computation: Computation, rank: int) -> Plan:
@@ -137,7 +135,7 @@ class _Scheduler:
 
         if gathers := [node for node in nodes if node.primitive is all_gather_p]:
             offsets, length = _end_to_end(node.inputs[0] for node in gathers)
-            message = _fresh(_BYTE, (gathers[0].dims[0], padded(length + 1)))
+            message = _fresh(BYTE, (gathers[0].dims[0], padded(length + 1)))
             exchanges.append(Exchange("gather", message))
             for node, offset in zip(gathers, offsets, strict=True):
                 row = message.shape[1] // node.dtype.itemsize
@@ -148,7 +146,7 @@ class _Scheduler:
         if trades := [node for node in nodes if node.primitive is trade_p]:
             values = [x for node in trades for x in (node.inputs[1], node.inputs[0], node)]
             offsets, length = _end_to_end(values)
-            message = _fresh(_BYTE, (length,))
+            message = _fresh(BYTE, (length,))
             pairs = zip(values, offsets, strict=True)
             views = [View.dense(message.buffer, x.dtype, x.dims, offset) for x, offset in pairs]
             parcels = list(map(Parcel, views[::3], views[1::3], views[2::3]))

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Protocol
 
 import numpy as np
 
+from kelpdist.errors import RankError
 from kelpdist.graph.dtypes import Array
+from kelpdist.graph.pages import Pages
+from kelpdist.graph.shapes import Dims
 
 ALIGNMENT = 64  # A cache line, and the widest vector.
 HOST = "host"
+# From this size on a value has pages of its own, which the ranks of a machine can share.
+SMALLEST_PAGED = 2**14
 
 
 class Mirror(Protocol):
@@ -30,7 +36,10 @@ class Storage:
     """
 
     def __init__(self, value: Array) -> None:
-        self.array = aligned_bytes(value.nbytes).view(value.dtype).reshape(value.shape)
+        self.pages = Pages(value.nbytes) if has_pages(value.shape) else None
+        memory = self.pages.array if self.pages else aligned_bytes(value.nbytes)
+        self.array = memory.view(value.dtype).reshape(value.shape)
+        self.is_torn = False
         self.mirrors: dict[Hashable, Mirror] = {}
         self.claims: weakref.WeakSet[Claim] = weakref.WeakSet()
         self._current: set[Hashable] = {HOST}
@@ -42,21 +51,36 @@ class Storage:
     def read(self) -> Array:
         """A copy of the value, which belongs to the caller."""
         if HOST in self._current:
-            return self.array.copy()
+            return self.peek().copy()
         value = np.empty_like(self.array)
         self._download(value)
         return value
 
     def peek(self) -> Array:
         """The value, uncopied if it is on the host. Do not change it, and do not keep it."""
+        self._refuse_if_torn()
         return self.array if HOST in self._current else self.read()
 
     def write(self, value: Array) -> None:
+        if self.pages:
+            self.pages.keep_to_itself(keeping_contents=np.may_share_memory(value, self.array))
         self.array[...] = value
+        self.is_torn = False
         self._set_current({HOST})
 
-    def bring_to(self, place: Hashable, alone: bool) -> None:
-        """Make the value current at ``place``; and nowhere else, if it is to change there."""
+    def to_change(self) -> Array:
+        """The value itself, to be changed in place by this rank alone."""
+        self.bring_to(HOST, alone=True)
+        return self.array
+
+    def bring_to(self, place: Hashable, alone: bool, shared: bool = False) -> None:
+        """Make the value current at ``place``; and nowhere else, if it is to change there.
+
+        Unless the change is ``shared`` with the machine's other ranks, they must not see it.
+        """
+        self._refuse_if_torn()
+        if alone and not shared and self.pages:
+            self.pages.keep_to_itself(keeping_contents=True)
         current = {place, *self._current}
         if place not in self._current:
             if HOST not in self._current:
@@ -66,14 +90,24 @@ class Storage:
                 self.mirrors[place].upload(self.array)
         self._set_current({place} if alone else current)
 
+    def _refuse_if_torn(self) -> None:
+        if self.is_torn:
+            raise RankError(
+                "A rank of this machine got stuck in the middle of an update, so a variable is "
+                "only partly changed. Resume from the last checkpoint."
+            )
+
     def _download(self, into: Array) -> None:
         self.mirrors[next(iter(self._current))].download(into)
 
     def _set_current(self, places: set[Hashable]) -> None:
         if places != self._current:
             self._current = places
-            for claim in self.claims:
-                claim.lapsed = True
+            self.lapse_claims()
+
+    def lapse_claims(self) -> None:
+        for claim in self.claims:
+            claim.lapsed = True
 
 
 class Claim:
@@ -82,8 +116,15 @@ class Claim:
     So a step looks at one flag, however many variables it has, and calls ``renew`` if it is set.
     """
 
-    def __init__(self, place: Hashable, read: Iterable[Storage], changed: Iterable[Storage]):
-        self._place = place
+    def __init__(
+        self,
+        place: Hashable,
+        read: Iterable[Storage],
+        changed: Iterable[Storage],
+        shared: Iterable[Storage] = (),
+    ) -> None:
+        """Those that are ``shared`` are changed by all ranks of the machine together."""
+        self._place, self.shared = place, dict.fromkeys(shared)
         self._changes = dict.fromkeys(read, False) | dict.fromkeys(changed, True)
         self.lapsed = True
         for storage in self._changes:
@@ -91,8 +132,18 @@ class Claim:
 
     def renew(self) -> None:
         for storage, changes in self._changes.items():
-            storage.bring_to(self._place, alone=changes)
+            storage.bring_to(self._place, alone=changes, shared=storage in self.shared)
         self.lapsed = False
+
+    def tear(self) -> None:
+        """Record that an update of the shared variables was left unfinished."""
+        for storage in self.shared:
+            storage.is_torn = True
+            storage.lapse_claims()
+
+
+def has_pages(shape: Dims) -> bool:
+    return math.prod(shape) >= SMALLEST_PAGED
 
 
 def aligned_bytes(count: int) -> Array:

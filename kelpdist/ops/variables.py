@@ -84,7 +84,10 @@ class Variable(Tensor):
 
     def set_value(self, value: Any) -> None:
         """Change the value at once, without a session."""
-        self.storage.write(self.checked(value))
+        if self._storage is None:
+            self._storage = Storage(self.checked(value))
+        else:
+            self._storage.write(self.checked(value))
         self.replica_id = 0
 
     def checked(self, value: Any) -> Array:

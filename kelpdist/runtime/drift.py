@@ -22,8 +22,15 @@ def period_for(variables: Sequence[Variable]) -> int:
     return PERIOD * (total // _BYTES_A_PERIOD | 1)
 
 
+def _is_held_once(variable: Variable, comm: Communicator) -> bool:
+    pages = variable.storage.pages
+    return pages is not None and pages.sharers is comm
+
+
 def check(comm: Communicator, variables: Sequence[Variable]) -> None:
     variables = [each for each in variables if not isinstance(each, PartitionedVariable)]
+    if not comm.spans_machines:
+        variables = [each for each in variables if not _is_held_once(each, comm)]
     everyones = comm.share([feeds.digest([variable.storage.peek()]) for variable in variables])
     for variable, digests in zip(variables, zip(*everyones, strict=True), strict=True):
         ((usual, count),) = Counter(digests).most_common(1)

@@ -11,6 +11,7 @@ from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.halving import SMALLEST_HALVED, HalvedSum
 from kelpdist.compiler.plan import Exchange, Plan, View
 from kelpdist.graph.dtypes import FLOAT32, Array
+from kelpdist.runtime.commons import Commons
 from kelpdist.runtime.failures import common_error
 from kelpdist.runtime.feeds import OwnRows, Value
 from kelpdist.runtime.request import Slot
@@ -25,8 +26,9 @@ class Executable:
         slots: Sequence[Slot],
         comm: Communicator,
         halved: bool = False,
+        commons: Commons | None = None,
     ) -> None:
-        self.plan = plan
+        self.plan, self.commons = plan, commons
         self._comm = comm
         self._results = program.results
         self._key: Array | None = None
@@ -48,7 +50,7 @@ class Executable:
                     _sender(each, message, comm, halved)
                     for each, message in zip(phase.exchanges, messages, strict=True)
                 ]
-                or [functools.partial(_start, comm, None)],
+                or [functools.partial(_start, comm, lambda: None)],
             )
             for run, phase, messages in zip(
                 program.phases, plan.phases, program.messages, strict=True
@@ -94,7 +96,9 @@ def _sender(
         trade = Trade(exchange, message, comm)
         return lambda failed: trade(failed) or failed
     if exchange.kind == "start":
-        return functools.partial(_start, comm, message.reshape(-1))
+        return functools.partial(_start, comm, lambda: comm.start_sum(message.reshape(-1)))
+    if exchange.kind == "pool":
+        return functools.partial(_start, comm, lambda: comm.start_pooled_sum(message))
     add_up = _summer(exchange, comm, halved)
 
     def send_sum(failed: bool) -> bool:
@@ -110,10 +114,9 @@ def _sender(
     return send_sum if exchange.kind == "sum" else send_gather
 
 
-def _start(comm: Communicator, bucket: Array | None, failed: bool) -> bool:
+def _start(comm: Communicator, start: Callable[[], None], failed: bool) -> bool:
     """A failure is told later, with the rest of the sum."""
-    if bucket is not None:
-        comm.start_sum(bucket)
+    start()
     comm.advance_sums()
     return False
 
@@ -126,7 +129,7 @@ def _sum_the_rest(comm: Communicator, started: Sequence[View], message: Array) -
 
 
 def _summer(exchange: Exchange, comm: Communicator, halved: bool) -> Callable[[Array], None]:
-    if exchange.started:
+    if exchange.started or (exchange.pooled and comm.spans_machines):
         return functools.partial(_sum_the_rest, comm, exchange.started)
     large = [part for part in exchange.parts if part.size >= SMALLEST_HALVED]
     if not halved or not large or exchange.message.dtype != FLOAT32:

@@ -1,6 +1,5 @@
 """One run on several ranks: meet the others, settle what differs, and step together."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.randomness import RandomState, derive_key
 from kelpdist.graph.sites import user_site
 from kelpdist.runtime import drift, feeds, local, lockstep, partitions, replicas
-from kelpdist.runtime.failures import common_error, together
+from kelpdist.runtime.failures import common_error
 from kelpdist.runtime.feeds import LocalRows, Value
 from kelpdist.runtime.lockstep import Alone, Header, Kind
 from kelpdist.runtime.planner import Planner, Specialization
@@ -54,7 +53,7 @@ class JointRunner:
             self._arithmetic,
             random.peek(bound.stream) if bound.stream else 0,
             world.stop_wish << 1 | world.save_wish,
-            not bound.together,
+            not bound.is_ready,
         )
         met = self._meet(request, header)
         if isinstance(met, Alone):
@@ -86,12 +85,15 @@ class JointRunner:
         world, request = self._world, bound.request
         world.agreed_stop = max([header.wishes for header in headers]) >> 1
         world.agreed_save = bool(headers[0].wishes & 1)
-        planned = functools.partial(self._planner.together, bound, _are_alike(headers))
         # Taking over rank 0's constants or feeds may call for a new plan too.
         may_compile = any(header.compiles for header in headers) or (
             len(headers) > 1 and (_differ(headers, "constants") or _differ(headers, "feeds"))
         )
-        executable = together(world, planned) if may_compile else planned()
+        alike = _are_alike(headers)
+        # Taking over rank 0's variables ends their sharing, on all ranks alike.
+        if may_compile or (_variables_differ(headers) and not bound.is_ready):
+            self._planner.set_up_together(bound, alike)
+        executable = bound.together[alike]
         arrays = executable.run(values, headers[0].key)
         if bound.computation.updates:
             world.steps += 1
@@ -114,8 +116,7 @@ class JointRunner:
         request, world, all_equal = bound.request, self._world, len(headers) == 1
         if not all_equal and any(header.kind == Kind.RAISE for header in headers):
             raise common_error(world, None)
-        is_stale = headers[0].variables == replicas.OUT_OF_DATE
-        if is_stale or (not all_equal and _differ(headers, "variables")):
+        if _variables_differ(headers):
             replicas.align_variables(world, request.variables)
         if all_equal:
             return bound
@@ -141,6 +142,11 @@ def _are_alike(headers: list[Header]) -> bool:
         "an update is computed by one rank and shared, to keep them identical."
     )
     return False
+
+
+def _variables_differ(headers: list[Header]) -> bool:
+    is_stale = headers[0].variables == replicas.OUT_OF_DATE
+    return is_stale or (len(headers) > 1 and _differ(headers, "variables"))
 
 
 def _differ(headers: list[Header], field: str) -> bool:

@@ -6,9 +6,10 @@ import numpy as np
 
 from kelpdist import console
 from kelpdist.backends.host import HostBackend
-from kelpdist.backends.interface import Backend
+from kelpdist.backends.interface import Backend, Neighbours
 from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler.bind import Computation, input_p
+from kelpdist.compiler.blocks import in_blocks
 from kelpdist.compiler.buckets import overlapped
 from kelpdist.compiler.place import place
 from kelpdist.compiler.schedule import schedule
@@ -18,7 +19,9 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.runtime import drift, partitions
 from kelpdist.runtime.cache import RecentlyUsed
+from kelpdist.runtime.commons import Sharing
 from kelpdist.runtime.executable import Executable
+from kelpdist.runtime.failures import together
 from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.request import Request
 
@@ -38,6 +41,12 @@ class Specialization:
         self.alone: Executable | None = None
         self.together: dict[bool, Executable] = {}
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether this rank could step with the others at once."""
+        ready = [each.commons is None or each.commons.is_settled for each in self.together.values()]
+        return bool(ready) and all(ready)
+
 
 class Planner:
     def __init__(
@@ -45,6 +54,7 @@ class Planner:
     ) -> None:
         self._backend, self._comm, self._strict = backend, comm, strict
         self._halved = halved
+        self._sharing = Sharing(comm)
         self.plans: RecentlyUsed[Specialization] = RecentlyUsed(MAX_PLANS)
         self._warned_of: set[Site] = set()
 
@@ -64,7 +74,16 @@ class Planner:
             bound.alone = self._compile(bound, Communicator(), alike=True)
         return bound.alone
 
-    def together(self, bound: Specialization, alike: bool) -> Executable:
+    def set_up_together(self, bound: Specialization, alike: bool) -> Executable:
+        """All ranks must call this if any of them is not ready."""
+        executable = together(self._comm, lambda: self._for_all_ranks(bound, alike))
+        if self._sharing.settle(executable.commons):
+            return executable
+        self.plans.clear()
+        bound.together.clear()
+        return together(self._comm, lambda: self._for_all_ranks(bound, alike))
+
+    def _for_all_ranks(self, bound: Specialization, alike: bool) -> Executable:
         if alike not in bound.together:
             partitions.refuse_other_ranks(bound.request.variables, self._comm)
             bound.together[alike] = self._compile(bound, self._comm, alike)
@@ -74,12 +93,21 @@ class Planner:
         placed, unsplittable = place(bound.computation, comm.rank, comm.size, alike)
         for node in unsplittable:
             self._report_unsplittable(node)
-        plan = schedule(placed, comm.rank)
+        plan, commons, neighbours = schedule(placed, comm.rank), None, None
         halved = self._halved and bool(bound.computation.updates)
+        if blocking := self._backend.blocking:
+            may_share = comm is self._comm and alike and not halved and bool(placed.updates)
+            variables = bound.request.variables
+            if may_share and (shared := self._sharing.plan(plan, blocking, variables)):
+                plan, commons = shared
+                neighbours = Neighbours(commons.arena.array, comm.wait_until)
+            else:
+                plan = in_blocks(plan, *blocking)
         # Within one machine an exchange is work for the cores, so nothing could hide it.
         if comm.spans_machines and alike and not halved and isinstance(self._backend, HostBackend):
             plan = overlapped(plan)
-        return Executable(plan, self._backend.load(plan), bound.request.slots, comm, halved)
+        program = self._backend.load(plan, neighbours)
+        return Executable(plan, program, bound.request.slots, comm, halved, commons)
 
     def _report_unsplittable(self, node: Tensor) -> None:
         problem = f"{node.label} needs rows that other ranks hold, so it cannot be split"

@@ -41,9 +41,7 @@ def align_variables(comm: Communicator, variables: Sequence[Variable]) -> None:
             if isinstance(variable, PartitionedVariable) and comm.size > 1:
                 partitions.align(variable, comm)
             else:
-                value = variable.numpy()
-                comm.broadcast(value)
-                variable.storage.write(value)
+                comm.broadcast(variable.storage.to_change())
             variable.replica_id = max(ids) or derive_key(names[0]) + 1
 
 

@@ -19,8 +19,8 @@ def assert_same(got, expected, dtype="float64"):
         np.testing.assert_allclose(a, b, rtol=0, atol=limit, strict=True)
 
 
-def check_ranks(seed, size, expected, device=lambda: "numpy"):
-    first, *others = run_on_threads(lambda: program(seed, device=device()), size)
+def check_ranks(seed, size, expected, device=lambda: "numpy", machines=()):
+    first, *others = run_on_threads(lambda: program(seed, device=device()), size, 60, machines)
     assert_same(first, expected)
     for other in others:
         assert_identical(other, first)
@@ -41,6 +41,16 @@ def test_devices_agree(seed, dtype, device):
 @pytest.mark.parametrize(("seed", "size"), [(2, 2), (5, 3)])
 def test_unlike_ranks_stay_identical(seed, size):
     check_ranks(seed, size, program(seed), lambda: "numpy" if kd.rank() else "cpu")
+
+
+@pytest.mark.parametrize(
+    "seed", [2, 5, 7, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 200))]
+)
+def test_blocks_and_shared_memory_change_nothing(seed, tiny_blocks):
+    expected = program(seed, session=PlainSession)
+    assert_same(program(seed, device="cpu"), expected)
+    machines = [[0, 0], [0, 0, 0], [0, 1, 0], [0, 0, 1, 1, 1]][seed % 4]
+    check_ranks(seed, len(machines), expected, lambda: "cpu", machines)
 
 
 @pytest.mark.slow

@@ -9,13 +9,9 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import console
-from kelpdist.backends.host import HostMemory
-from kelpdist.backends.interface import claim_variables
-from kelpdist.backends.native import toolchain
 from kelpdist.backends.native.maps import launch_map
-from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
+from kelpdist.backends.native.toolchain import Toolchain, find_toolchain, library_text
 from kelpdist.compiler.plan import Map
-from kelpdist.graph.storage import HOST, aligned_bytes
 from tests.support import jobs
 from tests.support.plans import Classifier, plan_of, steps_of
 
@@ -93,23 +89,15 @@ def test_the_loops_of_a_training_step_vectorize(tmp_path):
         pytest.skip("only gcc has -fopt-info-vec")
     net = Classifier(lambda x: kd.dropout(x + kd.random_normal(kd.shape(x)), 0.5))
     plan = plan_of(net.step, net.feeds(64))
-    memory, loops = HostMemory(aligned_bytes(plan.arena_bytes), claim_variables(plan, HOST)), {}
+    loops = {}
     for step in steps_of(plan):
         if isinstance(step, Map) and step.outputs[0].size >= 600:
             names = {instruction.primitive.name for instruction in step.formula.instructions}
-            loops[launch_map(step, memory).source] = names
+            loops[launch_map(step, []).source] = names
     assert set().union(*loops.values()) >= {"softplus", "sigmoid", "uniform_at", "sqrt", "commit"}
 
-    kernels = (
-        f'#line 1 "loop{n}"\n' + source.replace("KERNEL", f"kernel{n}")
-        for n, source in enumerate(loops)
-    )
     source = tmp_path / "loops.c"
-    headers = [
-        toolchain.kernel_file("prelude.h"),
-        *map(toolchain.header, toolchain._SHARED_HEADERS),
-    ]
-    source.write_text("\n".join([*headers, toolchain.kernel_file("vector_math.h"), *kernels]))
+    source.write_text(library_text([f'#line 1 "loop{n}"\n{text}' for n, text in enumerate(loops)]))
     arguments = [*command, "-fopt-info-vec-optimized", source, "-o", tmp_path / "loops.so"]
     report = subprocess.run(arguments, capture_output=True, text=True, check=True).stderr
     vectorized = set(re.findall(r"loop(\d+):.*loop vectorized", report))

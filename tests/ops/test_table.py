@@ -112,6 +112,11 @@ def test_device_agrees_with_numpy(family, dtype, device):
     assert not wrong, "\n".join(f"{name}: {error}" for name, error in wrong.items())
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_blocks_agree_with_numpy(family, tiny_blocks):
+    test_device_agrees_with_numpy(family, "float32", "cpu")
+
+
 def program_of(row, **options):
     return lambda: kd.Session(device="numpy", **options).run(*row.fetches("float64"))
 

@@ -5,7 +5,7 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import errors
-from kelpdist.comm.threads import ThreadCommunicator, run_on_threads
+from kelpdist.comm.threads import run_on_threads
 from kelpdist.compiler import buckets
 from tests.support import jobs
 from tests.support.ranks import assert_identical, assert_ranks_agree
@@ -13,18 +13,17 @@ from tests.tables.programs import PROGRAMS
 
 
 @pytest.fixture
-def far_apart(monkeypatch):
-    monkeypatch.setattr(ThreadCommunicator, "spans_machines", True)
+def small_buckets(monkeypatch):
     monkeypatch.setattr(buckets, "SMALLEST_BUCKET_BYTES", 64)
 
 
 @pytest.mark.parametrize("name", ["weight_penalty", "batch_statistics", "time_major", "maximum"])
-def test_programs_agree(name, far_apart):
-    assert_ranks_agree(lambda: PROGRAMS[name]("float64", "numpy"), sizes=[3])
+def test_programs_agree(name, small_buckets):
+    assert_ranks_agree(lambda: PROGRAMS[name]("float64", "numpy"), sizes=[3], machines=[0, 1, 2])
 
 
 @pytest.mark.parametrize("device", ["numpy", "cpu"])
-def test_a_bucket_leaves_early_and_a_bad_label_still_changes_nothing(far_apart, device):
+def test_a_bucket_leaves_early_and_a_bad_label_still_changes_nothing(small_buckets, device):
     def program():
         x, y = kd.placeholder("float32", [None, 9]), kd.placeholder("int64", [None])
         net = kd.Sequential([kd.layers.Dense(8, "tanh"), kd.layers.Dense(7)])
@@ -36,7 +35,7 @@ def test_a_bucket_leaves_early_and_a_bad_label_still_changes_nothing(far_apart, 
         (bound,) = sess._planner.plans._entries.values()
         return bound.together[True].plan.phases
 
-    for phases in run_on_threads(program, 2):
+    for phases in run_on_threads(program, 2, machines=[0, 1]):
         assert [(e.kind, e.message.shape) for e in phases[0].exchanges] == [("start", (8, 7))]
         later = [step for phase in phases[1:-1] for step in phase.steps]
         assert any(step.outputs[0].shape == (9, 8) for step in later)

@@ -162,10 +162,10 @@ def test_two_threads_at_once_are_refused():
 def test_a_plan_that_fails_to_load_on_one_rank_raises_on_all(monkeypatch):
     load = HostBackend.load
 
-    def scarce(backend, plan):
+    def scarce(backend, plan, neighbours):
         if kd.rank() == 1 and plan.feeds[0].view.size > 4:
             raise errors.DeviceError("too little memory")
-        return load(backend, plan)
+        return load(backend, plan, neighbours)
 
     def program():
         x, sess = kd.placeholder("float64", [None, 2]), session()

@@ -16,6 +16,12 @@ def plan_of(fetches, feeds, rank=0, size=1, alike=True):
     return schedule(placed, rank)
 
 
+def last_plan_of(session):
+    """The plan as the device ran it."""
+    *_, bound = session._planner.plans._entries.values()
+    return (bound.alone or bound.together[True]).plan
+
+
 def steps_of(plan):
     return [step for phase in plan.phases for step in phase.steps]
 

@@ -31,11 +31,11 @@ def assert_identical(got, expected):
         assert a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes()
 
 
-def assert_ranks_agree(program, sizes=(2, 3, 4), tolerance=None):
+def assert_ranks_agree(program, sizes=(2, 3, 4), tolerance=None, machines=()):
     """``program()`` gives the same on each rank, bit for bit, and the same as on one."""
     (expected,) = run_on_threads(program, 1)
     for size in sizes:
-        first, *others = run_on_threads(program, size)
+        first, *others = run_on_threads(program, size, machines=machines)
         assert_close(first, expected, tolerance)
         for other in others:
             assert_identical(other, first)

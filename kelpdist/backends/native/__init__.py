@@ -1,23 +1,21 @@
-"""The ``cpu`` back end: generated C and BLAS, with a whole phase replayed in one native call."""
+"""The ``cpu`` back end: generated C, with a whole phase replayed in one native call."""
 
 import ctypes
 import itertools
 import platform
 from collections.abc import Callable, Sequence
-
-import numpy as np
+from typing import NoReturn
 
 from kelpdist import console
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
-from kelpdist.backends.interface import Backend
-from kelpdist.backends.native.calls import launch_call
-from kelpdist.backends.native.launch import Launch, Team, template
-from kelpdist.backends.native.maps import launch_map, launch_row_map
+from kelpdist.backends.interface import Backend, Blocking
+from kelpdist.backends.native.launch import Launch, Team, address, template
+from kelpdist.backends.native.script import Nested, Script, launch_of, runs_in_blocks, sources_of
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.backends.native.workshop import Workshop
 from kelpdist.backends.numpy import NumpyBackend, with_numpy
 from kelpdist.comm.cores import blas_threads
-from kelpdist.compiler.plan import Call, RowMap, Step
+from kelpdist.compiler.plan import Blocks, Fold, Meeting, Step
 from kelpdist.errors import DeviceError
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -37,27 +35,32 @@ class NativeBackend(HostBackend):
     def __init__(self, toolchain: Toolchain) -> None:
         super().__init__()
         self._toolchain = toolchain
-        self._replay, team = map(
-            _Kernel, toolchain.addresses([template("replay"), template("team")])
-        )
-        self._workshop = Workshop(Team(team(None), blas_threads()))
+        # Blocks and meetings are built now, so that a larger batch has nothing new to build.
+        names = "replay", "team", "blocks", "meeting"
+        self._replay, team, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
+        self._team = Team(team(None), blas_threads())
+        self._workshop = Workshop(self._team)
+        self.blocking = Blocking(self._team.threads, runs_in_blocks)
 
     def arithmetic(self) -> str:
         # Which compiler does not matter: the flags leave it no freedom in rounding.
         return f"{super().arithmetic()}, {platform.libc_ver()}"
 
+    def release(self) -> None:
+        super().release()
+        self._workshop = Workshop(self._team)
+
     def prepare(
         self, phases: Sequence[Sequence[Step]], memory: HostMemory
     ) -> list[Callable[[], None]]:
-        launches = [
-            [(step, _launch(step, memory, self._workshop)) for step in steps] for steps in phases
-        ]
+        launches = [[(s, launch_of(s, memory, self._workshop)) for s in steps] for steps in phases]
         # One run of the compiler for the whole plan costs far less than one for each kernel.
-        self._toolchain.addresses([each.source for phase in launches for _, each in phase if each])
+        native = (each for phase in launches for _, each in phase if each)
+        self._toolchain.addresses([source for each in native for source in sources_of(each)])
         return [self._chain(phase, memory) for phase in launches]
 
     def _chain(
-        self, launches: list[tuple[Step, Launch | None]], memory: HostMemory
+        self, launches: list[tuple[Step, Launch | Nested | None]], memory: HostMemory
     ) -> Callable[[], None]:
         actions = []
         for is_native, run in itertools.groupby(launches, lambda pair: pair[1] is not None):
@@ -67,29 +70,45 @@ class NativeBackend(HostBackend):
                 actions += [with_numpy(step, memory) for step, _ in run]
         return in_turn(actions)
 
-    def _in_c(self, launches: list[tuple[Step, Launch]], memory: HostMemory) -> Callable[[], None]:
-        words = [len(launches)]
-        addresses = self._toolchain.addresses([launch.source for _, launch in launches])
-        for address, (_, launch) in zip(addresses, launches, strict=True):
-            words += [address, len(launch.arguments), *launch.arguments]
-        # The pointer keeps its array alive, and `memory` below all that the array points to.
-        script = np.array(words, np.int64).ctypes.data_as(ctypes.c_void_p)
-        replay, claim = self._replay, memory.claim
+    def _in_c(
+        self, launches: list[tuple[Step, Launch | Nested]], memory: HostMemory
+    ) -> Callable[[], None]:
+        steps = [step for step, _ in launches]
+        script = Script([launch for _, launch in launches], self._toolchain)
+        # With `memory` and the workshop, this closure keeps alive all that the script points to.
+        words, replay, claim = ctypes.c_void_p(address(script.words)), self._replay, memory.claim
 
         def run() -> None:
             if claim.lapsed:
                 claim.renew()
-            if failed := replay(script):
-                # A kernel only says that it met bad input. Its numpy twin says what was wrong.
-                with_numpy(launches[failed - 1][0], memory)()
-                raise DeviceError("A kernel refused input that numpy accepts. Please report this.")
+            if stopped := replay(words):
+                self._after_a_stop(script, steps, stopped - 1, memory)
 
         return run
 
+    def _after_a_stop(self, script: Script, steps: list[Step], at: int, memory: HostMemory) -> None:
+        def has_moved_on() -> bool:
+            nonlocal at
+            rest = script.from_launch(at)
+            stopped = self._replay(address(rest))
+            at = at + stopped - 1 if stopped else len(steps)
+            return stopped != 1
 
-def _launch(step: Step, memory: HostMemory, workshop: Workshop) -> Launch | None:
-    if isinstance(step, RowMap):
-        return launch_row_map(step, memory)
-    return (
-        launch_call(step, memory, workshop) if isinstance(step, Call) else launch_map(step, memory)
-    )
+        while at < len(steps):
+            if not isinstance(steps[at], Meeting):
+                _explain_failure(steps[at], memory)
+            assert memory.neighbours is not None
+            try:
+                memory.neighbours.wait_until(has_moved_on)
+            except BaseException:
+                if any(isinstance(s, Meeting) and s.amid_commits for s in steps[at : at + 1]):
+                    memory.claim.tear()
+                raise
+
+
+def _explain_failure(step: Step, memory: HostMemory) -> NoReturn:
+    """A kernel only says that it met bad input. Its numpy twin says what was wrong."""
+    for each in step.in_order() if isinstance(step, Blocks) else [step]:
+        if not isinstance(each, Fold):
+            with_numpy(each, memory)()
+    raise DeviceError("A kernel refused input that numpy accepts. Please report this.")

@@ -4,21 +4,26 @@ import math
 from collections.abc import Callable
 
 from kelpdist.backends.codegen import around, c_type, limit
-from kelpdist.backends.host import HostMemory
 from kelpdist.backends.native import convolution, pooling, rows
-from kelpdist.backends.native.launch import Launch, address, template
+from kelpdist.backends.native.launch import Launch, Moving, template
 from kelpdist.backends.native.workshop import Workshop
-from kelpdist.compiler.plan import Call
+from kelpdist.compiler.plan import Call, Fold, Move
+from kelpdist.graph.tensor import Tensor
+
+# The stages of reduce.c.
+_WHOLE, _OPEN, _CLOSE = 0, 1, 3
 
 
-def launch_call(step: Call, memory: HostMemory, workshop: Workshop) -> Launch | None:
+def launch_call(step: Call, addresses: list[int], workshop: Workshop) -> Launch | None:
     name = step.node.primitive.name
-    if not all(view.size for view in step.inputs):
-        return None
-    addresses = [address(memory.array(view)) for view in (*step.inputs, *step.outputs)]
-    if name in _WITH_THREADS:
+    if name in _WITH_THREADS and all(view.size for view in step.inputs):
         return _WITH_THREADS[name](step, addresses, workshop)
-    return _PLAIN[name](step, addresses) if name in _PLAIN else None
+    return _PLAIN[name](step, addresses) if has_plain_kernel(step) else None
+
+
+def has_plain_kernel(step: Call) -> bool:
+    """One that takes its sizes from the views and no threads, and so can run block by block."""
+    return step.node.primitive.name in _PLAIN and all(view.size for view in step.inputs)
 
 
 def _matmul(step: Call, addresses: list[int], workshop: Workshop) -> Launch | None:
@@ -36,16 +41,31 @@ def _matmul(step: Call, addresses: list[int], workshop: Workshop) -> Launch | No
 
 
 def _reduction(step: Call, addresses: list[int]) -> Launch:
-    dtype, axes = step.node.dtype, step.node.attrs["axes"]
+    axes = step.node.attrs["axes"]
+    sizes = around(step.inputs[0].shape, axes[0], axes[-1])
+    return Launch(_reducer(step.node), [*addresses, *sizes, _WHOLE])
+
+
+def launch_fold(step: Fold, addresses: list[int]) -> Launch:
+    (terms,), (result,) = step.inputs, step.outputs
+    rows = terms.shape[0]
+    if step.closes:
+        arguments = [rows, terms.strides[0], result.size, _CLOSE]
+    else:
+        arguments = [1, rows, terms.size // rows, Moving(_OPEN, Move("later", 1))]
+    return Launch(_reducer(step.node), [*addresses, *arguments])
+
+
+def _reducer(node: Tensor) -> str:
+    dtype = node.dtype
     element = c_type(dtype)
     total, start, combine = {
         "reduce_sum": ("double" if dtype.kind == "f" else element, "0", "SUM"),
         "reduce_prod": (element, "1", "PRODUCT"),
         "reduce_max": (element, limit(dtype, highest=False), "LARGER"),
         "reduce_min": (element, limit(dtype, highest=True), "SMALLER"),
-    }[step.node.primitive.name]
-    source = template("reduce", T=element, TOTAL=total, START=start, COMBINE=combine)
-    return Launch(source, [*addresses, *around(step.inputs[0].shape, axes[0], axes[-1])])
+    }[node.primitive.name]
+    return template("reduce", T=element, TOTAL=total, START=start, COMBINE=combine)
 
 
 def _position(step: Call, addresses: list[int]) -> Launch:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kelpdist.backends.codegen import with_macros
+from kelpdist.compiler.plan import Move
 from kelpdist.graph.dtypes import Array
 
 _KERNELS = Path(__file__).with_name("kernels")
@@ -19,6 +20,17 @@ class Launch(NamedTuple):
 
     source: str
     arguments: Sequence[int]
+
+
+class Moving(int):
+    """An argument as it is for the first block, and how it moves from there."""
+
+    move: Move
+
+    def __new__(cls, start: int, move: Move) -> "Moving":
+        self = super().__new__(cls, start)
+        self.move = move
+        return self
 
 
 class Team(NamedTuple):

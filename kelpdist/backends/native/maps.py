@@ -3,36 +3,42 @@
 import functools
 import math
 
-from kelpdist.backends.codegen import c_type, loops
-from kelpdist.backends.host import HostMemory
-from kelpdist.backends.native.launch import Launch, address, kernel_file
-from kelpdist.compiler.plan import Formula, Map, RowMap
+from kelpdist.backends.codegen import c_type
+from kelpdist.backends.native.launch import Launch, kernel_file
+from kelpdist.compiler.plan import Formula, Map, RowMap, loops
 
 # How an operand moves along the innermost loop. Each choice is compiled in, so that it vectorizes.
 _SAME, _NEXT, _STRIDED = "0", "column", "column * across{k}"
 
 
-def launch_map(step: Map, memory: HostMemory) -> Launch:
+def launch_map(step: Map, addresses: list[int]) -> Launch:
     views = [*step.inputs, *step.outputs]
     *planes, (rows, downs), (columns, acrosses) = loops(views)
     arguments = [rows, columns, math.prod(size for size, _ in planes), len(planes)]
     arguments += [size for size, _ in planes]
-    for k, view in enumerate(views):
-        arguments += [address(memory.array(view)), downs[k], acrosses[k]]
+    for k, start in enumerate(addresses):
+        arguments += [start, downs[k], acrosses[k]]
         arguments += [strides[k] for _, strides in planes]
     moves = tuple({0: _SAME, 1: _NEXT}.get(across, _STRIDED) for across in acrosses)
     return Launch(_source(step.formula, moves), arguments)
 
 
-def launch_row_map(step: RowMap, memory: HostMemory) -> Launch | None:
+def has_plain_rows(step: RowMap) -> bool:
+    """Whether one loop visits a row, as the kernel needs."""
+    return all(size == 1 for size, _ in _within_a_row(step)[:-1])
+
+
+def _within_a_row(step: RowMap) -> list[tuple[int, list[int]]]:
+    return loops([view[(slice(1),)] for view in (*step.inputs[:-1], *step.outputs)])
+
+
+def launch_row_map(step: RowMap, addresses: list[int]) -> Launch:
     *operands, ids = step.inputs
-    views = [*operands, *step.outputs]
-    *others, (columns, acrosses) = loops([view[(slice(1),)] for view in views])
-    if any(size > 1 for size, _ in others):
-        return None
-    arguments = [ids.size, columns, address(memory.array(ids)), 0]
-    for view, across in zip(views, acrosses, strict=True):
-        arguments += [address(memory.array(view)), view.strides[0], across]
+    columns, acrosses = _within_a_row(step)[-1]
+    starts = list(addresses)
+    arguments = [ids.size, columns, starts.pop(len(operands)), 0]
+    for view, start, across in zip((*operands, *step.outputs), starts, acrosses, strict=True):
+        arguments += [start, view.strides[0], across]
     moves = tuple({0: _SAME, 1: _NEXT}.get(across, _STRIDED) for across in acrosses)
     return Launch(_source(step.formula, moves, step.tables), arguments)
 

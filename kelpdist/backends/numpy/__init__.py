@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
-from kelpdist.compiler.plan import Call, Formula, RowMap, Step
+from kelpdist.compiler.plan import Call, Formula, Map, RowMap, Step
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.primitive import compute
 
@@ -20,6 +20,7 @@ class NumpyBackend(HostBackend):
 
 
 def with_numpy(step: Step, memory: HostMemory) -> Callable[[], None]:
+    assert isinstance(step, Map | Call | RowMap)
     inputs = [memory.array(view) for view in step.inputs]
     outputs = [memory.array(view) for view in step.outputs]
 

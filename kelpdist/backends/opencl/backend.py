@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from kelpdist.backends.host import processor
-from kelpdist.backends.interface import Program
+from kelpdist.backends.interface import Blocking, Neighbours, Program
 from kelpdist.backends.opencl import wide
 from kelpdist.backends.opencl.device import open_once
 from kelpdist.backends.opencl.devices import DeviceInfo
@@ -16,6 +16,8 @@ from kelpdist.compiler.plan import Plan
 
 
 class OpenCLBackend:
+    blocking: Blocking | None = None
+
     def __init__(self, info: DeviceInfo) -> None:
         self.name = f"opencl:{info.number}"
         self._device = open_once(info)
@@ -28,7 +30,7 @@ class OpenCLBackend:
         host = f"numpy {np.__version__}, {processor()}"
         return f"opencl, {device}, {tuning_for(self._device)}, {host}"
 
-    def load(self, plan: Plan) -> Program:
+    def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         if not self._device.info.float64:
             wide.refuse_float64_model(plan, self._device.info)
         with self._device.explaining("Loading a step"):

@@ -4,10 +4,10 @@ import functools
 import math
 import re
 
-from kelpdist.backends.codegen import c_type, loops
+from kelpdist.backends.codegen import c_type
 from kelpdist.backends.opencl import wide
 from kelpdist.backends.opencl.launch import Launch, Style, kernel_file
-from kelpdist.compiler.plan import Formula, Map, RowMap, View
+from kelpdist.compiler.plan import Formula, Map, RowMap, View, loops
 from kelpdist.graph.dtypes import FLOAT32, FLOAT64
 
 # How an operand moves along a line. Each choice is compiled in, so that it vectorizes.

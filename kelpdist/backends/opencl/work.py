@@ -28,6 +28,7 @@ def work_of(phase: Phase, pool: Pool, tuning: Callable[[], Tuning]) -> list[Work
     checked: list[View] = []
     found: list[Work] = []
     for step in phase.steps:
+        assert isinstance(step, Map | RowMap | Call)
         if isinstance(step, Map):
             found.append([launch_map(step, style)])
         elif isinstance(step, RowMap):

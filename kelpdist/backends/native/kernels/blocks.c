@@ -1,0 +1,42 @@
+/* Runs a script on each block of rows. The script is written for the first block, and a list of
+ * moves says which of its words differ for the others. The last block has a script of its own. */
+#include <stdatomic.h>
+
+typedef struct {
+    word at, by, step;
+} Move;
+
+typedef struct {
+    const word *script;
+    word length;
+    const Move *moves;
+    word move_count;
+} Script;
+
+typedef struct {
+    Team team;
+    word blocks, tasks, rank, ranks;
+    Script full, last;
+    _Atomic word failed;
+} Blocks;
+
+static void run_task(const void *job, word turn, word thread) {
+    Blocks *b = (Blocks *)job;
+    const word task = b->rank + turn * b->ranks, first = b->blocks * task / b->tasks;
+    word words[LARGER(b->full.length, b->last.length)];
+    for (word block = first; block < b->blocks * (task + 1) / b->tasks; block++) {
+        const Script s = block + 1 < b->blocks ? b->full : b->last;
+        const word counts[] = {block, task, thread, block > first};
+        __builtin_memcpy(words, s.script, s.length * sizeof *words);
+        for (const Move *m = s.moves; m < s.moves + s.move_count; m++)
+            words[m->at] += counts[m->by] * m->step;
+        if (run_script(words)) b->failed = 1;
+    }
+}
+
+word KERNEL(const word *args) {
+    Blocks b = {.failed = 0};
+    __builtin_memcpy(&b, args, __builtin_offsetof(Blocks, failed));
+    share_out(b.team, CEILING(b.tasks - b.rank, b.ranks), run_task, &b);
+    return b.failed;
+}

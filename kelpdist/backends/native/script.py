@@ -1,0 +1,101 @@
+"""Writes a phase's steps down as the words that the kernels in replay.c and blocks.c follow."""
+
+import typing
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kelpdist.backends.host import HostMemory
+from kelpdist.backends.native.calls import has_plain_kernel, launch_call, launch_fold
+from kelpdist.backends.native.launch import Launch, Moving, address, template
+from kelpdist.backends.native.maps import has_plain_rows, launch_map, launch_row_map
+from kelpdist.backends.native.toolchain import Toolchain
+from kelpdist.backends.native.workshop import Workshop
+from kelpdist.compiler.plan import Blocks, Call, Fold, Meeting, Move, RowMap, SimpleStep, Step
+from kelpdist.graph.dtypes import Array
+
+_MOVES_BY = typing.get_args(typing.get_type_hints(Move)["by"])
+# How long a meeting waits before Python may look at signals and time-outs. Amid the commits an
+# interruption would leave the variables half changed, so only a rank that is stuck leads to one.
+_PATIENCE_MICROSECONDS = {False: 50_000, True: 5_000_000}
+
+
+def runs_in_blocks(step: SimpleStep) -> bool:
+    if isinstance(step, RowMap):
+        return has_plain_rows(step)
+    return not isinstance(step, Call) or has_plain_kernel(step)
+
+
+@dataclass(frozen=True)
+class Nested:
+    """The launches for a full block and for the last, which ``outer`` runs."""
+
+    outer: Launch
+    full: Sequence[Launch]
+    last: Sequence[Launch]
+
+
+def launch_of(step: Step, memory: HostMemory, workshop: Workshop) -> Launch | Nested | None:
+    """``None`` leaves the step to numpy."""
+
+    def addresses(step: Step) -> list[int]:
+        return [address(memory.array(view)) for view in (*step.inputs, *step.outputs)]
+
+    def on_a_block(step: SimpleStep, moves: Sequence[Move]) -> Launch:
+        launch = _simple(step, list(map(Moving, addresses(step), moves)), workshop)
+        assert launch is not None
+        return launch
+
+    if isinstance(step, Meeting):
+        patience = _PATIENCE_MICROSECONDS[step.amid_commits]
+        return Launch(template("meeting"), [*addresses(step), step.ranks, patience])
+    if isinstance(step, Blocks):
+        arguments = [*workshop.team, step.count, step.tasks, step.rank, step.ranks]
+        full = [on_a_block(link.step, link.moves) for link in step.links]
+        last = [on_a_block(link.short, link.moves) for link in step.links]
+        return Nested(Launch(template("blocks"), arguments), full, last)
+    return _simple(step, addresses(step), workshop)
+
+
+def _simple(step: SimpleStep, addresses: list[int], workshop: Workshop) -> Launch | None:
+    if isinstance(step, Call):
+        return launch_call(step, addresses, workshop)
+    if isinstance(step, Fold):
+        return launch_fold(step, addresses)
+    if isinstance(step, RowMap):
+        return launch_row_map(step, addresses) if has_plain_rows(step) else None
+    return launch_map(step, addresses)
+
+
+def sources_of(launch: Launch | Nested) -> Iterator[str]:
+    parts = [launch.outer, *launch.full, *launch.last] if isinstance(launch, Nested) else [launch]
+    return (part.source for part in parts)
+
+
+class Script:
+    """It keeps alive all the words that its own point to."""
+
+    def __init__(self, launches: Sequence[Launch | Nested], toolchain: Toolchain) -> None:
+        self._inner: list[Script] = []
+        flat = [self._flat(x, toolchain) if isinstance(x, Nested) else x for x in launches]
+        words, self._starts = [len(flat)], []
+        for kernel, launch in zip(toolchain.addresses([x.source for x in flat]), flat, strict=True):
+            self._starts.append(len(words))
+            words += [kernel, len(launch.arguments), *launch.arguments]
+        self.words = np.array(words, np.int64)
+        moving = ((at, word.move) for at, word in enumerate(words) if isinstance(word, Moving))
+        moves = [(at, _MOVES_BY.index(by), nbytes) for at, (by, nbytes) in moving if nbytes]
+        self._moves = np.array(moves, np.int64)
+
+    def _flat(self, launch: Nested, toolchain: Toolchain) -> Launch:
+        arguments = list(launch.outer.arguments)
+        for launches in launch.full, launch.last:
+            self._inner.append(inner := Script(launches, toolchain))
+            arguments += [address(inner.words), len(inner.words)]
+            arguments += [address(inner._moves), len(inner._moves)]
+        return Launch(launch.outer.source, arguments)
+
+    def from_launch(self, number: int) -> Array:
+        """The words of a script that leaves out the launches before this one."""
+        return np.concatenate([[len(self._starts) - number], self.words[self._starts[number] :]])

@@ -1,0 +1,148 @@
+"""Runs each chain block by block, so that threads can share it and it stays in their caches.
+
+A value that only its own chain reads then never exists whole: each thread has one block of it.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from kelpdist.compiler.arena import lay_out_arena, padded
+from kelpdist.compiler.chains import Chain, in_chains, keep_to_their_rows
+from kelpdist.compiler.cutting import Rows
+from kelpdist.compiler.footprints import accesses, first_commit, hull, outside_steps, with_views
+from kelpdist.compiler.plan import (
+    Blocks,
+    Buffer,
+    Call,
+    Fold,
+    Link,
+    Move,
+    Phase,
+    Plan,
+    SimpleStep,
+    Step,
+    View,
+    simple,
+)
+from kelpdist.graph.dtypes import BYTE, FLOAT64
+from kelpdist.ops.reductions import sum_p
+
+# Well within any second-level cache.
+BLOCK_BYTES = 2**17
+MOST_TASKS = 256
+# Each task of a fold has totals of its own, which must be few beside the terms.
+TERMS_A_TOTAL = 32
+
+
+def in_blocks(plan: Plan, threads: int, has_kernel: Callable[[SimpleStep], bool]) -> Plan:
+    """Blocks and tasks follow from sizes alone, so the number of threads changes no result."""
+    uses = Counter(view.buffer for view in outside_steps(plan))
+    uses.update(v.buffer for phase in plan.phases for s in phase.steps for v, _ in accesses(s))
+
+    def rewritten(steps: Sequence[Step]) -> Iterator[Step]:
+        # No call, which may fail, must slip behind a step that changes a variable.
+        edge = first_commit(steps)
+        while 0 < edge < len(steps) and not isinstance(steps[edge - 1], Call):
+            edge -= 1
+        for part in simple(steps[:edge]), simple(steps[edge:]):
+            for each in in_chains(part, has_kernel):
+                yield from _cut(each, uses, threads) if isinstance(each, Chain) else [each]
+
+    phases = [Phase(list(rewritten(phase.steps)), phase.exchanges) for phase in plan.phases]
+    return replace(plan, phases=phases, arena_bytes=lay_out_arena(plan.feeds, phases, plan.results))
+
+
+def _cut(chain: Chain, uses: Counter[Buffer], threads: int) -> list[Step]:
+    """The chain's step, and those that finish its folds."""
+    rows = chain.rows
+    block = _block_length(rows, chain.row_bytes())
+    count = math.ceil(rows / block)
+    terms = [link.count for link in chain.links if isinstance(link.step, Fold)]
+    tasks = _power_of_two(min([MOST_TASKS, *(max(2, n // TERMS_A_TOTAL) for n in terms)]))
+    tasks = min(tasks, count)
+
+    links, closing = [], []
+    for link in chain.links:
+        if isinstance(link.step, Fold):
+            link, close = _with_totals(link, link.step, tasks)
+            closing.append(close)
+        links.append(link)
+
+    passing = _Passing(chain, uses, block, threads)
+    finished = []
+    for link in links:
+        own = link.count // rows
+        full, short = link.first(block * own), link.first((rows - (count - 1) * block) * own)
+        moves = []
+        for (view, _), is_cut in zip(accesses(link.step), link.cut, strict=True):
+            if view.buffer in passing:
+                moves.append(Move("thread", passing.bytes_a_thread))
+            elif is_cut:
+                moves.append(Move("block", block * own * view.strides[0] * view.dtype.itemsize))
+            elif isinstance(link.step, Fold):
+                moves.append(Move("task", view.strides[0] * view.dtype.itemsize))
+            else:
+                moves.append(Move("block", 0))
+        finished.append(Link(with_views(full, passing), with_views(short, passing), moves))
+
+    inputs = [x for link in links for x in link.step.inputs if x.buffer not in passing]
+    outputs = [x for link in links for x in link.step.outputs if x.buffer not in passing]
+    return [Blocks(finished, count, tasks, inputs, outputs, passing.room), *closing]
+
+
+def _block_length(rows: int, row_bytes: int) -> int:
+    count = max(2, math.ceil(rows * row_bytes / BLOCK_BYTES))
+    if count < 16:  # So that they come out even on two, four or eight threads.
+        count = _power_of_two(2 * count - 1)
+    length = math.ceil(rows / count)
+    unit = min(64, _power_of_two(max(1, length // 8)))  # Whole vectors and cache lines.
+    return math.ceil(length / unit) * unit
+
+
+def _power_of_two(limit: int) -> int:
+    return 1 << (limit.bit_length() - 1)
+
+
+def _with_totals(link: Rows, fold: Fold, tasks: int) -> tuple[Rows, Fold]:
+    (result,) = fold.outputs
+    dtype = FLOAT64 if fold.node.primitive is sum_p and result.dtype.kind == "f" else result.dtype
+    row = padded(result.size * dtype.itemsize)
+    totals = View(Buffer(tasks * row), dtype, (tasks, result.size), (row // dtype.itemsize, 1))
+    close = Fold(fold.node, [totals], [result], closes=True)
+    return replace(link, step=replace(fold, outputs=[totals])), close
+
+
+class _Passing:
+    """The values that pass within a chain, and their places in the first thread's room."""
+
+    def __init__(self, chain: Chain, uses: Counter[Buffer], block: int, threads: int) -> None:
+        blocks: dict[Buffer, Buffer] = {}
+        starts: dict[Buffer, int] = {}
+        for buffer, group in chain.uses.items():
+            is_private = buffer.owner is None and not buffer.shared and uses[buffer] == len(group)
+            if is_private and keep_to_their_rows(group, chain.rows):
+                blocks[buffer] = Buffer(block * group[0].pitch(chain.rows))
+                starts[buffer] = hull(access.first_row(chain.rows) for access in group).start
+
+        def on_blocks(view: View) -> View:
+            return replace(view, buffer=blocks.get(view.buffer, _ELSEWHERE))
+
+        steps = [with_views(link.step, on_blocks) for link in chain.links]
+        self.bytes_a_thread = lay_out_arena([], [Phase(steps, [])], [])
+        size = threads * self.bytes_a_thread
+        self.room = View.dense(Buffer(size), BYTE, (size,))
+        self._shifts = {each: blocks[each].arena_offset - starts[each] for each in blocks}
+
+    def __contains__(self, buffer: Buffer) -> bool:
+        return buffer in self._shifts
+
+    def __call__(self, view: View) -> View:
+        if view.buffer not in self:
+            return view
+        shift = self._shifts[view.buffer] // view.dtype.itemsize
+        return replace(view, buffer=self.room.buffer, offset=view.offset + shift)
+
+
+_ELSEWHERE = Buffer(0)

@@ -1,0 +1,71 @@
+"""Which memory a step touches, and so which steps must stay in order."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from kelpdist.compiler.plan import Buffer, Plan, SimpleStep, Step, View, on_views
+
+
+def accesses(step: Step) -> Iterator[tuple[View, bool]]:
+    """Each view, and whether it is written."""
+    yield from ((view, False) for view in step.inputs)
+    yield from ((view, True) for view in step.outputs)
+
+
+def extent(view: View) -> range:
+    """The bytes from the view's lowest to its highest, within its buffer."""
+    if not view.size:
+        return range(0)
+    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
+    first = view.offset + sum(reach for reach in reaches if reach < 0)
+    last = view.offset + sum(reach for reach in reaches if reach > 0)
+    return range(first * view.dtype.itemsize, (last + 1) * view.dtype.itemsize)
+
+
+def overlap(first: range, second: range) -> bool:
+    return max(first.start, second.start) < min(first.stop, second.stop)
+
+
+def hull(extents: Iterable[range]) -> range:
+    starts, stops = zip(*((each.start, each.stop) for each in extents), strict=True)
+    return range(min(starts), max(stops))
+
+
+def with_views(step: SimpleStep, change: Callable[[View], View]) -> SimpleStep:
+    return on_views(step, [change(view) for view, _ in accesses(step)])
+
+
+def changes_variables(step: Step) -> bool:
+    return any(view.buffer.owner is not None for view in step.outputs)
+
+
+def first_commit(steps: Iterable[Step]) -> int:
+    """The number of steps before the first that writes to a variable."""
+    flags = [*map(changes_variables, steps), True]
+    return flags.index(True)
+
+
+def outside_steps(plan: Plan) -> Iterator[View]:
+    """The views that the runtime itself fills or reads."""
+    yield from (feed.view for feed in plan.feeds)
+    yield from (exchange.message for phase in plan.phases for exchange in phase.exchanges)
+    yield from plan.results
+
+
+class Footprint:
+    """What some steps read and write."""
+
+    def __init__(self) -> None:
+        self._touched: defaultdict[Buffer, list[tuple[range, bool]]] = defaultdict(list)
+
+    def add(self, step: Step) -> None:
+        for view, writes in accesses(step):
+            self._touched[view.buffer].append((extent(view), writes))
+
+    def clashes_with(self, step: Step) -> bool:
+        """Whether it matters if ``step`` runs before or after these steps."""
+        return any(
+            (writes or written) and overlap(extent(view), theirs)
+            for view, writes in accesses(step)
+            for theirs, written in self._touched.get(view.buffer, ())
+        )
