@@ -4,7 +4,6 @@ The pages are those of a file that has no name once all have opened it. So unlik
 needs no collective call to be freed, and its space is reserved before anything can touch it.
 """
 
-import itertools
 import os
 import shutil
 import tempfile
@@ -13,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kelpdist.comm.communicator import Communicator
-from kelpdist.graph.pages import Pages
+from kelpdist.graph.pages import HUGE_PAGE, Pages
 
 FOLDER = Path("/dev/shm")
 # MPI's own messages take their pages from there as they go, and it crashes if there are none.
@@ -23,7 +22,10 @@ _SPARE_BYTES_A_RANK = 8 * 2**20
 def share(comm: Communicator, wanted: Sequence[Pages]) -> str | None:
     """All ranks give pages with equal contents. If one cannot share them, all are told why."""
     leader = comm.machines[comm.rank]
-    offsets = list(itertools.accumulate((each.nbytes for each in wanted), initial=0))
+    offsets, end = [], 0
+    for pages in wanted:
+        offsets.append(end + -end % pages.alignment)
+        end = offsets[-1] + pages.nbytes
     path, descriptor = "", -1
 
     def create() -> None:
@@ -39,13 +41,12 @@ def share(comm: Communicator, wanted: Sequence[Pages]) -> str | None:
 
     def fill() -> None:
         os.unlink(path)
-        needed = offsets[-1] + _SPARE_BYTES_A_RANK * comm.machines.count(leader)
+        needed = sum(pages.nbytes for pages in wanted)
+        needed += _SPARE_BYTES_A_RANK * comm.machines.count(leader)
         if (free := shutil.disk_usage(FOLDER).free) < needed:
             raise OSError(f"it has {free / 2**20:.0f} MiB free, of {needed / 2**20:.0f} needed")
-        with open(descriptor, "wb", closefd=False) as file:
-            for pages in wanted:
-                file.write(pages.array.data)
-                file.write(bytes(pages.nbytes - pages.array.size))
+        for pages, offset in zip(wanted, offsets, strict=True):
+            _write(descriptor, offset, pages)
 
     with ExitStack() as cleanup:
         is_leader = comm.rank == leader
@@ -55,9 +56,20 @@ def share(comm: Communicator, wanted: Sequence[Pages]) -> str | None:
         problem = _on_all(comm, None if is_leader else join)
         if problem := problem or _on_all(comm, fill if is_leader else None):
             return problem
-        for pages, offset in zip(wanted, offsets, strict=False):
+        for pages, offset in zip(wanted, offsets, strict=True):
             pages.share(descriptor, offset, comm, f"{path}:{offset}")
     return None
+
+
+def _write(descriptor: int, offset: int, pages: Pages) -> None:
+    """Unlike a store into mapped memory, a write tells when there is no room."""
+    # Making huge pages of a file that is nearly empty saves moving its contents into them.
+    for at in [*range(0, pages.nbytes, HUGE_PAGE), pages.nbytes - 1]:
+        os.pwrite(descriptor, b"\0", offset + at)
+    Pages(pages.nbytes).share(descriptor, offset, None, "")
+    with open(descriptor, "wb", closefd=False) as file:
+        file.seek(offset)
+        file.write(pages.array.data)
 
 
 def _on_all(comm: Communicator, action: Callable[[], None] | None) -> str | None:

@@ -28,6 +28,7 @@ from kelpdist.compiler.plan import (
 )
 from kelpdist.graph.dtypes import BYTE, FLOAT64
 from kelpdist.ops.reductions import sum_p
+from kelpdist.ops.rows import sum_rows_p
 
 # Well within any second-level cache.
 BLOCK_BYTES = 2**17
@@ -42,16 +43,42 @@ def in_blocks(plan: Plan, threads: int, has_kernel: Callable[[SimpleStep], bool]
     uses.update(v.buffer for phase in plan.phases for s in phase.steps for v, _ in accesses(s))
 
     def rewritten(steps: Sequence[Step]) -> Iterator[Step]:
-        # No call, which may fail, must slip behind a step that changes a variable.
-        edge = first_commit(steps)
-        while 0 < edge < len(steps) and not isinstance(steps[edge - 1], Call):
-            edge -= 1
-        for part in simple(steps[:edge]), simple(steps[edge:]):
+        for part in _before_and_with_commits(simple(steps), has_kernel):
             for each in in_chains(part, has_kernel):
                 yield from _cut(each, uses, threads) if isinstance(each, Chain) else [each]
 
     phases = [Phase(list(rewritten(phase.steps)), phase.exchanges) for phase in plan.phases]
     return replace(plan, phases=phases, arena_bytes=lay_out_arena(plan.feeds, phases, plan.results))
+
+
+def _before_and_with_commits(
+    steps: list[SimpleStep], has_kernel: Callable[[SimpleStep], bool]
+) -> tuple[list[SimpleStep], list[SimpleStep]]:
+    """No chain joins the two parts, or a step that fails could slip behind a commit.
+
+    The second also gets the safe steps that only lead up to it, such as the sums of gradients.
+    """
+    edge = first_commit(steps)
+    before, final = list[SimpleStep](), steps[edge:][::-1]
+    wanted = {view.buffer for step in final for view in step.inputs}
+    read, written = set[Buffer](), set[Buffer]()
+    for step in reversed(steps[:edge]):
+        inputs, outputs = ({x.buffer for x in views} for views in (step.inputs, step.outputs))
+        is_free = outputs.isdisjoint(read) and written.isdisjoint(inputs | outputs)
+        if is_free and outputs <= wanted and _prepares_an_update(step) and has_kernel(step):
+            final.append(step)
+            wanted |= inputs
+        else:
+            before.append(step)
+            read |= inputs
+            written |= outputs
+    return before[::-1], final[::-1]
+
+
+def _prepares_an_update(step: SimpleStep) -> bool:
+    if isinstance(step, Call):
+        return step.node.primitive is sum_rows_p
+    return any(view.buffer.shared for view in step.inputs)
 
 
 def _cut(chain: Chain, uses: Counter[Buffer], threads: int) -> list[Step]:

@@ -61,9 +61,10 @@ class Chain:
 
     def row_bytes(self) -> int:
         """How much memory one row of the whole chain touches."""
-        if isinstance(step := self.links[0].step, RowMap):
-            return len(step.outputs) * 2 * len(extent(step.outputs[-1][(slice(1),)]))
-        return sum(max(self._bytes(each) for each in group) for group in self.uses.values())
+        steps = (link.step for link in self.links)
+        tables = (x for step in steps if isinstance(step, RowMap) for x in step.outputs)
+        own = sum(max(self._bytes(each) for each in group) for group in self.uses.values())
+        return own + sum(len(extent(table[(slice(1),)])) for table in tables)
 
     def _bytes(self, access: Access) -> int:
         view = access.view
@@ -71,8 +72,6 @@ class Chain:
         return math.prod(touched) * view.dtype.itemsize // self.rows * bool(access.pitch(self.rows))
 
     def takes(self, link: Rows) -> bool:
-        if RowMap in (type(link.step), type(self.links[0].step)):
-            return False  # It reaches a table's rows in an order of its own.
         rows = math.gcd(self.rows, link.count)
         if rows < self.rows and (
             rows < FEWEST_ROWS or self.row_bytes() * (self.rows // rows) > LARGEST_ROW_BYTES

@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from kelpdist.compiler.plan import Buffer, Plan, SimpleStep, Step, View, on_views
+from kelpdist.compiler.plan import Buffer, Call, Plan, SimpleStep, Step, View, on_views
+from kelpdist.ops.guards import require_finite_p
+from kelpdist.ops.rows import sum_rows_p
 
 
 def accesses(step: Step) -> Iterator[tuple[View, bool]]:
@@ -37,6 +39,13 @@ def with_views(step: SimpleStep, change: Callable[[View], View]) -> SimpleStep:
 
 def changes_variables(step: Step) -> bool:
     return any(view.buffer.owner is not None for view in step.outputs)
+
+
+def may_fail(step: Step) -> bool:
+    """For steps that have a kernel: whether it checks indices or flags."""
+    if not isinstance(step, Call) or step.node.primitive is sum_rows_p:
+        return False
+    return step.node.primitive is require_finite_p or any(x.dtype.kind == "i" for x in step.inputs)
 
 
 def first_commit(steps: Iterable[Step]) -> int:

@@ -5,14 +5,17 @@ makes all of an optimizer's arithmetic for a variable one loop.
 """
 
 import heapq
+import operator
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from kelpdist.graph.primitive import with_operands
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import consumers_of, topological
+from kelpdist.graph.traversal import consumers_of, rewrite, topological
 from kelpdist.ops.collectives import COLLECTIVES
+from kelpdist.ops.logic import cast_p
 
 # Either one node, or elementwise nodes of one shape in an order that they can be computed in.
 Group: TypeAlias = list[Tensor]
@@ -28,6 +31,21 @@ class Round:
 
     groups: list[Group]
     collectives: list[Tensor]
+
+
+def widening_late(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Give each loop its own cast to a wider type, so that only the narrow value is stored."""
+
+    def widens(x: Tensor) -> bool:
+        return x.primitive is cast_p and x.dtype.itemsize > x.inputs[0].dtype.itemsize
+
+    def rule(node: Tensor, operands: list[Tensor]) -> Tensor:
+        own = [
+            with_operands(x, x.inputs) if widens(x) and _fusible(x, node) else x for x in operands
+        ]
+        return node if all(map(operator.is_, own, node.inputs)) else with_operands(node, tuple(own))
+
+    return rewrite(outputs, rule, {})
 
 
 def fuse(outputs: Sequence[Tensor], commits: Collection[Tensor]) -> list[Round]:

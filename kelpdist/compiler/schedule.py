@@ -8,7 +8,7 @@ import numpy as np
 
 from kelpdist.compiler.arena import lay_out_arena, padded
 from kelpdist.compiler.bind import Computation, input_p
-from kelpdist.compiler.fuse import Group, Round, fuse
+from kelpdist.compiler.fuse import Group, Round, fuse, widening_late
 from kelpdist.compiler.homes import parts_in_place, same_elements
 from kelpdist.compiler.plan import (
     Buffer,
@@ -40,6 +40,7 @@ commit_p = elementwise("commit", np.copy, "{0}", dtype=lambda x: x.dtype)
 
 
 def schedule(computation: Computation, rank: int) -> Plan:
+    computation = computation.with_outputs(widening_late(computation.outputs))
     commits: dict[Tensor, Tensor] = {}
     row_ids: dict[Tensor, Tensor] = {}
     for variable, value in computation.updates.items():

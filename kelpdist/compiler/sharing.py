@@ -7,8 +7,8 @@ threads would, and meet wherever one needs what another has written.
 from dataclasses import replace
 
 from kelpdist.compiler.arena import lay_out_arena, padded
-from kelpdist.compiler.footprints import Footprint, first_commit, outside_steps
-from kelpdist.compiler.plan import Blocks, Buffer, Call, Meeting, Phase, Plan, Step, View
+from kelpdist.compiler.footprints import Footprint, first_commit, may_fail, outside_steps
+from kelpdist.compiler.plan import Blocks, Buffer, Meeting, Phase, Plan, Step, View
 from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.storage import has_pages
 
@@ -53,7 +53,7 @@ def _dealt(plan: Plan) -> dict[int, Blocks]:
     dealt = {
         at: step
         for at, step in enumerate(last.steps)
-        if isinstance(step, Blocks) and not any(_takes_indices(link.step) for link in step.links)
+        if isinstance(step, Blocks) and not any(may_fail(link.step) for link in step.links)
     }
     filled = {view.buffer for view in outside_steps(replace(plan, results=[]))}
     filled.update(x.buffer for phase in earlier for step in phase.steps for x in step.outputs)
@@ -70,10 +70,6 @@ def _dealt(plan: Plan) -> dict[int, Blocks]:
 
 def _is_small_variable(view: View) -> bool:
     return view.buffer.owner is not None and not has_pages(view.buffer.owner.dims)
-
-
-def _takes_indices(step: Step) -> bool:
-    return isinstance(step, Call) and any(view.dtype.kind == "i" for view in step.inputs)
 
 
 def outline(plan: Plan) -> str:

@@ -116,4 +116,4 @@ def _summed(term: Term, found: Distinct) -> Term:
     if (bags := row_of_each_bag(*term)) is not None:
         repeats = term.ids.dims[-1]
         rows = reshape_p(bags, shape=(rows.dims[0] // repeats, *rows.dims[1:]))
-    return Term(sum_rows_p(rows, found.places, found.firsts, repeats=repeats), found.ids)
+    return Term(sum_rows_p(rows, found.firsts, found.nexts, repeats=repeats), found.ids)

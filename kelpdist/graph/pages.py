@@ -7,22 +7,28 @@ import ctypes
 import functools
 import mmap
 import os
+import sys
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 _MAP_FIXED = 0x10  # The same on Linux, macOS and the BSDs; Python has no name for it.
+_MADV_COLLAPSE = 25  # Linux 6.1
+HUGE_PAGE = 2**21
 
 
 class Pages:
     def __init__(self, nbytes: int) -> None:
         self.nbytes = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        self.alignment = HUGE_PAGE if nbytes >= HUGE_PAGE else mmap.PAGESIZE
         try:
-            self._mapping = mmap.mmap(-1, self.nbytes, access=mmap.ACCESS_COPY)
+            self._mapping = mmap.mmap(-1, self.nbytes + self.alignment, access=mmap.ACCESS_COPY)
         except OSError as error:
             raise MemoryError(f"Cannot allocate {nbytes / 2**30:.1f} GiB: {error}") from None
-        self.array = np.frombuffer(self._mapping, np.uint8, nbytes)
+        everything = np.frombuffer(self._mapping, np.uint8)
+        self._start = -everything.ctypes.data % self.alignment
+        self.array = everything[self._start : self._start + nbytes]
         # While they are shared: among which ranks, and the name by which all of them know it.
         self.sharers: object = None
         self.name = ""
@@ -32,6 +38,8 @@ class Pages:
         """Show this part of a file from now on."""
         self.sharers, self.name = sharers, name
         self._replace(mmap.MAP_SHARED, descriptor, offset)
+        if sys.platform == "linux" and self.nbytes >= HUGE_PAGE:
+            self._advise(_MADV_COLLAPSE)  # Shared memory mostly gets huge pages only this way.
 
     def keep_to_itself(self, keeping_contents: bool) -> None:
         if self.sharers is not None:
@@ -50,8 +58,13 @@ class Pages:
         self._prefer_huge_pages()
 
     def _prefer_huge_pages(self) -> None:
-        with suppress(AttributeError, OSError):  # Only Linux has them.
-            self._mapping.madvise(mmap.MADV_HUGEPAGE)
+        """They spare the processor a walk through its page tables for each row of a table."""
+        if sys.platform == "linux":
+            self._advise(mmap.MADV_HUGEPAGE)
+
+    def _advise(self, advice: int) -> None:
+        with suppress(OSError):
+            self._mapping.madvise(advice, self._start, self.nbytes)
 
 
 @functools.cache

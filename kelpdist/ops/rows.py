@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kelpdist.graph.dtypes import Array
+from kelpdist.graph.layout import by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
@@ -27,13 +28,14 @@ class Distinct(NamedTuple):
     ids: Tensor
     firsts: Tensor  # For each of these ids, where it first stands among the given ones.
     places: Tensor  # For each given id, where it stands among these.
+    nexts: Tensor  # For each given id, where it stands again among the given ones, if it does.
 
 
 def distinct_lengths(count: int, limit: int, ranks: int) -> list[int]:
     """Of the fields of ``Distinct``, which lie end to end, and of a kernel's scratch space."""
     # At least two, as an axis of size 1 would broadcast.
     room = max(2, min(count, limit))
-    return [ranks, room, room, count, 6 * room]
+    return [ranks, room, room, count, count, 6 * room]
 
 
 def _distinct(given: Array, limit: int, ranks: int, padded: bool) -> Array:
@@ -42,10 +44,13 @@ def _distinct(given: Array, limit: int, ranks: int, padded: bool) -> Array:
     found, first, place = np.unique(given[present], return_index=True, return_inverse=True)
     order = np.lexsort((first, found % ranks))
     fields = [np.full(n, NO_ROW) for n in distinct_lengths(given.size, limit, ranks)]
-    counts, ids, firsts, places, _ = fields
+    counts, ids, firsts, places, nexts, _ = fields
     counts[:] = np.bincount(found % ranks, minlength=ranks)
     ids[: found.size], firsts[: found.size] = found[order], present[first[order]]
     places[present] = np.argsort(order)[place]
+    by_id = present[np.argsort(place, kind="stable")]
+    repeated = given[by_id[1:]] == given[by_id[:-1]]
+    nexts[by_id[:-1][repeated]] = by_id[1:][repeated]
     return np.concatenate(fields)
 
 
@@ -61,21 +66,28 @@ def distinct(ids: Tensor, limit: int, ranks: int = 1, padded: bool = False) -> D
     flat = reshape_p(ids, shape=(math.prod(ids.dims),))
     packed = distinct_p(flat, limit=limit, ranks=ranks, padded=padded)
     lengths = distinct_lengths(flat.dims[0], limit, ranks)
-    return Distinct(*(narrow(packed, 0, sum(lengths[:at]), lengths[at]) for at in range(4)))
+    return Distinct(*(narrow(packed, 0, sum(lengths[:at]), lengths[at]) for at in range(5)))
 
 
-def _sum_rows(rows: Array, places: Array, firsts: Array, repeats: int) -> Array:
+def _sum_rows(rows: Array, firsts: Array, nexts: Array, repeats: int) -> Array:
+    # Equal ids are those whose lists end at the same place, which doubled steps reach soon.
+    ends = np.where(nexts == NO_ROW, np.arange(nexts.size), nexts)
+    while (ends != ends[ends]).any():
+        ends = ends[ends]
+    places = np.full(nexts.size, NO_ROW)
+    places[ends[firsts[firsts != NO_ROW]]] = np.flatnonzero(firsts != NO_ROW)
+    present = np.flatnonzero(places[ends] != NO_ROW)
     sums = np.zeros((firsts.size, *rows.shape[1:]), rows.dtype)
-    present = np.flatnonzero(places != NO_ROW)
-    np.add.at(sums, places[present], rows[present // repeats])
+    np.add.at(sums, places[ends[present]], rows[present // repeats])
     return sums
 
 
 # A row for each distinct id: the sum of the given ones, each of which serves `repeats` ids.
 sum_rows_p = Primitive(
     "sum_rows",
-    shape=lambda rows, places, firsts, repeats: (*firsts.dims, *rows.dims[1:]),
+    shape=lambda rows, firsts, nexts, repeats: (*firsts.dims, *rows.dims[1:]),
     compute=_sum_rows,
+    split=by_labels(lambda node: ([[], [0], []], [0, *[None] * (node.ndim - 1)])),
 )
 
 

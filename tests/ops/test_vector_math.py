@@ -1,5 +1,7 @@
 """The float32 functions that back ends write themselves, against float64."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -7,13 +9,14 @@ import kelpdist as kd
 
 FUNCTIONS = {name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "tanh")}
 FUNCTIONS |= {"sigmoid": lambda x: 1 / (1 + np.exp(-x)), "softplus": lambda x: np.logaddexp(x, 0)}
+FUNCTIONS["erf"] = np.vectorize(math.erf)
 TINY = np.finfo(np.float32).tiny
 
 
 def sweep(stride):
     """Evenly spaced bit patterns, so every exponent and NaN; and where something changes."""
     spread = np.arange(0, 2**32, stride, dtype=np.uint32).view(np.float32)
-    edges = np.float32([0, 1, 2, 0.5**0.5, 2**0.5, 10, 87.33655, 88.72284, 104, np.inf, 3.4e38])
+    edges = np.float32([0, 1, 2, 0.5**0.5, 2**0.5, 4, 10, 87.33655, 88.72284, 104, np.inf, 3.4e38])
     near = (edges.view(np.int32)[:, None] + np.int32(range(-64, 65))).view(np.float32).ravel()
     values = np.concatenate([spread, near, -near])
     return values[~((values != 0) & (abs(values) < TINY))]  # Subnormal numbers count as zero.

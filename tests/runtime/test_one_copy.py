@@ -34,7 +34,7 @@ class Job:
         hidden = kd.tanh(self.x @ self.kernel + self.bias) + kd.gather(self.table, self.ids)
         self.loss = kd.reduce_mean(kd.square(hidden))
         optimizer = optimizer or kd.optimizers.SGD(0.5)
-        pairs = optimizer.compute_gradients(self.loss)
+        pairs = optimizer.compute_gradients(self.loss, weight="sum")
         self.gradients = [gradient for gradient, _ in pairs]
         self.train = optimizer.apply_gradients(pairs)
         self.session = kd.Session(device=device)

@@ -79,3 +79,23 @@ INLINE float log1p_float(float x) {
     const float lost = (x - (sum - 1)) / (sum > 0x1p-30f ? sum : 1);
     return __builtin_copysignf(log_float(sum) + (x < 2 ? lost : 0), x);
 }
+
+/* Minimax fits: of erf(x) / x - 1 in x^2 up to 1, and of log(1 - erf(x)) from there to 4. */
+INLINE float erf_float(float x) {
+    const float magnitude = __builtin_fabsf(x), square = x * x;
+    float inner = MULTIPLY_ADD(square, 7.85381053e-05f, -0.000801017974f);
+    inner = MULTIPLY_ADD(inner, square, 0.00518832635f);
+    inner = MULTIPLY_ADD(inner, square, -0.026853811f);
+    inner = MULTIPLY_ADD(inner, square, 0.112835854f);
+    inner = MULTIPLY_ADD(inner, square, -0.37612626f);
+    inner = MULTIPLY_ADD(inner, square, 0.128379166f);
+    const float beyond = (magnitude > 4 ? 4 : magnitude) - 1;
+    float outer = MULTIPLY_ADD(beyond, 0.000186380872f, -0.00182939018f);
+    outer = MULTIPLY_ADD(outer, beyond, 0.00989547092f);
+    outer = MULTIPLY_ADD(outer, beyond, -0.0415035039f);
+    outer = MULTIPLY_ADD(outer, beyond, -0.843117595f);
+    outer = MULTIPLY_ADD(outer, beyond, -2.6389668f);
+    outer = MULTIPLY_ADD(outer, beyond, -1.84960556f);
+    const float tail = __builtin_copysignf(1 - exp_float(outer), x);
+    return magnitude < 1 ? MULTIPLY_ADD(x, inner, x) : tail;
+}

@@ -11,7 +11,8 @@ from kelpdist.ops.rows import distinct_lengths
 def distinct(step: Call, addresses: list[int]) -> Launch:
     count, (limit, ranks, padded) = step.inputs[0].size, step.node.attrs.values()
     room = distinct_lengths(count, limit, ranks)[1]
-    return Launch(template("distinct"), [*addresses, count, room, limit, ranks, padded])
+    source = template("distinct", SLOT="int32_t" if room < 2**31 else "int64_t")
+    return Launch(source, [*addresses, count, room, limit, ranks, padded])
 
 
 def move(step: Call, addresses: list[int]) -> Launch:

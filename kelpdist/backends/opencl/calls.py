@@ -73,13 +73,10 @@ def _scatter_add(step: Call, style: Style) -> list[Launch]:
 
 
 def _sum_rows(step: Call, style: Style) -> list[Launch]:
-    (_, places, firsts), (sums,) = step.inputs, step.outputs
-    width = sums.size // firsts.size
-    wanted = min(parts(style.enough_items, style.items(1, width)), firsts.size)
-    shards = 2 ** (wanted.bit_length() - 1)
-    sizes = [places.size, width, step.node.attrs["repeats"], shards]
+    (_, firsts, _), (sums,) = step.inputs, step.outputs
+    sizes = [firsts.size, sums.size // firsts.size, step.node.attrs["repeats"]]
     source = template("sum_rows.cl", T=c_type(sums.dtype))
-    return [Launch(source, [*step.inputs, sums], sizes, style.items(shards, width))]
+    return [Launch(source, [*step.inputs, sums], sizes, style.items(*sizes[:2]))]
 
 
 def _move_rows(step: Call, style: Style) -> list[Launch]:

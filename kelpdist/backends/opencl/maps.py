@@ -13,7 +13,7 @@ from kelpdist.graph.dtypes import FLOAT32, FLOAT64
 # How an operand moves along a line. Each choice is compiled in, so that it vectorizes.
 _SAME, _NEXT, _STRIDED = "0", "column", "column * across{k}"
 # On a processor, the driver's versions of these would keep the loop scalar.
-_IN_FLOAT_MATH = re.compile(r"\b(exp|expm1|log|log1p|tanh)\(")
+_IN_FLOAT_MATH = re.compile(r"\b(exp|expm1|log|log1p|tanh|erf)\(")
 
 
 def launch_map(step: Map, style: Style) -> Launch:

@@ -4,8 +4,9 @@ word KERNEL(const word *args) {
     const int64_t *given = (const int64_t *)args[0];
     const word count = args[2], room = args[3], limit = args[4], ranks = args[5], padded = args[6];
     int64_t *counts = (int64_t *)args[1], *ids = counts + ranks, *firsts = ids + room;
-    int64_t *places = firsts + room, *first_seen = places + count, *moved = first_seen + room;
-    int64_t *slots = moved + room;
+    int64_t *places = firsts + room, *nexts = places + count, *first_seen = nexts + count;
+    int64_t *moved = first_seen + room, *lasts = moved;
+    SLOT *slots = (SLOT *)(moved + room);
 
     word present = 0, outside = 0;
     for (word i = 0; i < count; i++) {
@@ -15,14 +16,15 @@ word KERNEL(const word *args) {
     }
     if (outside) return 1;
 
-    /* At most half full, and no larger than this step's ids need. */
+    /* At most a quarter full if the slots are short, and no larger than this step's ids need. */
     int bits = 1;
-    while ((1L << bits) < 2 * (present < room ? present : room)) bits++;
+    while ((1L << bits) < 16 / (word)sizeof(SLOT) * (present < room ? present : room)) bits++;
     const uint64_t mask = (1UL << bits) - 1;
     __builtin_memset(slots, -1, sizeof *slots << bits);
     word found = 0;
     for (word i = 0; i < count; i++) {
         const int64_t id = places[i] = given[i];
+        nexts[i] = -1;
         if (id < 0) continue;
         uint64_t at = (uint64_t)id * 0x9E3779B97F4A7C15UL >> (64 - bits);
         while (slots[at] >= 0 && ids[slots[at]] != id) at = (at + 1) & mask;
@@ -30,8 +32,10 @@ word KERNEL(const word *args) {
             ids[found] = id;
             firsts[found] = i;
             slots[at] = found++;
+        } else {
+            nexts[lasts[slots[at]]] = i;
         }
-        places[i] = slots[at];
+        lasts[places[i] = slots[at]] = i;
     }
     for (word k = found; k < room; k++) ids[k] = firsts[k] = -1;
     counts[0] = found;

@@ -7,13 +7,17 @@
 INLINE TOTAL KERNEL_line(const T *x, word length, TOTAL total) {
     enum { LANES = sizeof(T) == 1 ? 256 : 32 };
     word i = 0;
-    if (length >= 2 * LANES) {
+    if (length >= LANES) {
         TOTAL lanes[LANES];
         for (int l = 0; l < LANES; l++) lanes[l] = START;
         for (; i + LANES <= length; i += LANES)
             _Pragma("GCC unroll 1")
             for (int l = 0; l < LANES; l++) lanes[l] = COMBINE(lanes[l], x[i + l]);
-        for (int l = 0; l < LANES; l++) total = COMBINE(total, lanes[l]);
+        _Pragma("GCC unroll 8")
+        for (int half = LANES / 2; half >= 4; half /= 2)
+            _Pragma("GCC unroll 1")
+            for (int l = 0; l < half; l++) lanes[l] = COMBINE(lanes[l], lanes[l + half]);
+        for (int l = 0; l < 4; l++) total = COMBINE(total, lanes[l]);
     }
     for (; i < length; i++) total = COMBINE(total, x[i]);
     return total;

@@ -1,20 +1,17 @@
-/* sums[places[i], :] += rows[i / repeats, :], with no pass to clear the sums first. */
+/* sums[k, :] adds up rows[i / repeats, :] for i = firsts[k], nexts[i] and so on, until -1. */
 word KERNEL(const word *args) {
     const T *rows = (const T *)args[0];
-    const int64_t *places = (const int64_t *)args[1], *firsts = (const int64_t *)args[2];
-    T *sums = (T *)args[3];
+    const int64_t *firsts = (const int64_t *)args[1], *nexts = (const int64_t *)args[2];
+    T *sum = (T *)args[3];
     const word count = args[4], width = args[5], repeats = args[6];
-    for (word i = 0; i < count; rows += width)
-        for (const word end = i + repeats; i < end; i++) {
-            if (places[i] < 0) continue;
-            T *sum = sums + places[i] * width;
-            if (firsts[places[i]] == i) {
-                INDEPENDENT
-                for (word j = 0; j < width; j++) sum[j] = 0 + rows[j];
-            } else {
-                INDEPENDENT
-                for (word j = 0; j < width; j++) sum[j] += rows[j];
-            }
+    for (word k = 0; k < count; k++, sum += width) {
+        if (firsts[k] < 0) continue;
+        const T *row = rows + firsts[k] / repeats * width;
+        INDEPENDENT for (word j = 0; j < width; j++) sum[j] = 0 + row[j];
+        for (word i = nexts[firsts[k]]; i >= 0; i = nexts[i]) {
+            row = rows + i / repeats * width;
+            INDEPENDENT for (word j = 0; j < width; j++) sum[j] += row[j];
         }
+    }
     return 0;
 }
