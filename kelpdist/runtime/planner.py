@@ -60,10 +60,10 @@ class Planner:
 
     def specialize(self, request: Request, values: Sequence[Value]) -> Specialization:
         key: list[Hashable] = [request]
-        for slot, value in zip(request.slots, values):  # noqa: B905 (a hot path; `strict` is slow)
+        for value in values:  # On this hot path a loop is faster than a comprehension.
             key.append(value.shape)
-            if slot.static:
-                key.append(np.asarray(value).tobytes())
+        for at in request.static:
+            key.append(np.asarray(values[at]).tobytes())
         signature = tuple(key)
         return self.plans.get(signature) or self.plans.put(
             signature, Specialization(request, request.specialize(values))

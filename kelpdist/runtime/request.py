@@ -45,6 +45,7 @@ class Request:
         used = [node for node in self._nodes if node in fed]
         static = static_feeds(self._nodes, set(used))
         self.slots = [Slot(fed[node], node, node in static) for node in used]
+        self.static = [at for at, slot in enumerate(self.slots) if slot.static]
         inner = [node for node in self._nodes if node not in fed]
         _refuse_missing_feeds([node for node in inner if node.primitive is placeholder_p])
 
@@ -54,7 +55,9 @@ class Request:
         self.constants |= {n: learning_now(n.inputs) for n in inner if n.primitive is is_learning_p}
         self._tracked = in_call_order(inner)
         results = [array for fetch in self.fetches for array in _arrays_of(fetch)]
-        self.only_arrays = results == self.fetches
+        # The usual training step: its ops give None, and the rest is what the step returns.
+        self._has_reports = any(fetch.primitive is report_p for fetch in self.fetches)
+        self._ops = [at for at, fetch in enumerate(self.fetches) if fetch.dtype == NO_ARRAY]
         self._computation = Computation(results, _updates(inner, fed))
 
     def specialize(self, values: Sequence[feeds.Value]) -> Computation:
@@ -67,8 +70,12 @@ class Request:
         step = simplify(bind(self._computation, shapes, known))
         return with_averages(step, self._tracked, shapes) if self._tracked else step
 
-    def deliver(self, arrays: Sequence[Any]) -> list[Any]:
+    def deliver(self, arrays: list[Any]) -> list[Any]:
         """The value of each fetch, from the arrays that the step returned."""
+        if not self._has_reports:
+            for at in self._ops:
+                arrays.insert(at, None)
+            return arrays
         remaining = iter(arrays)
         return [_value_of(fetch, remaining) for fetch in self.fetches]
 

@@ -115,7 +115,7 @@ class Session:
                 random.counters[bound.stream] += 1
             for variable in request.resets:
                 variable.reset()
-        return arrays if request.only_arrays else request.deliver(arrays)
+        return request.deliver(arrays)
 
     @contextmanager
     def as_default(self) -> Iterator[Session]:
