@@ -17,6 +17,17 @@ def margins(sizes, window, strides, padding, dilations=(1, 1)):
     return found
 
 
+def grid(sizes, window, strides, padding, dilations):
+    """How many windows there are along each axis."""
+    added = margins(sizes, window, strides, padding, dilations)
+    return [
+        (size + sum(extra) - (length - 1) * gap - 1) // stride + 1
+        for size, extra, length, gap, stride in zip(
+            sizes, added, window, dilations, strides, strict=True
+        )
+    ]
+
+
 def _padded(torch, x, *geometry, value=0):
     rows, columns = margins(x.shape[1:3], *geometry)
     return torch.nn.functional.pad(x.permute(0, 3, 1, 2), (*columns, *rows), value=value)

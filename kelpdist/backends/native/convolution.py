@@ -1,10 +1,11 @@
 """Chooses the kernel for a convolution or one of its gradients, and cuts its work into tasks."""
 
 from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type
+from kelpdist.backends.native import tiling
 from kelpdist.backends.native.geometry import (
     FEATURES,
     IMAGES,
-    WEIGHTS,
+    TASKS_PER_THREAD,
     WIDEST_PANEL,
     Geometry,
     ceiling,
@@ -12,64 +13,73 @@ from kelpdist.backends.native.geometry import (
     rooms,
 )
 from kelpdist.backends.native.launch import Launch, template
+from kelpdist.backends.native.methods import FOURIER, best_method
 from kelpdist.backends.native.workshop import Workshop
 from kelpdist.compiler.plan import Call
 
 # Fewer multiplications than this are not worth a thread's while.
 _SMALLEST_TASK = 1 << 17
-# A depthwise multiplication reads both its factors from memory, so it counts as several.
+# A depthwise multiplication reads a factor of its own from memory, so it counts as several.
 _DEPTHWISE_COST = 4
 _FRAME_WINDOWS = 384
-_TASKS_PER_THREAD = 4
 _MOST_PARTS = 32
 _PARTS_BYTES = 2 << 20
+_FEWEST_IN_SLICE = 24
 
 
 def launch(step: Call, addresses: list[int], workshop: Workshop) -> Launch:
-    g, size = geometry_of(step), step.node.dtype.itemsize
-    depthwise = g.channels == g.filters == g.groups > 1
-    worthwhile = max(g.products * (_DEPTHWISE_COST if depthwise else 1) // _SMALLEST_TASK, 1)
-    threads = min(workshop.team.threads, worthwhile)
-    # These decide the order of the sums in the kernel's gradient, so the threads have no say.
-    parts = min(
-        worthwhile, g.lines, _MOST_PARTS, 1 + _PARTS_BYTES // size // g.weights // g.filters
-    )
+    g, size, element = geometry_of(step), step.node.dtype.itemsize, c_type(step.node.dtype)
+    arrays = [addresses[at] for at in CONVOLUTION_ROLES[step.node.primitive.name]]
+    threads = min(workshop.team.threads, _worthwhile_tasks(g))
+    team = [workshop.team.share, threads]
+    if method := best_method(g):
+        source = template("tiled", T=element, FOURIER=f"{method is FOURIER:d}")
+        return Launch(source, team + tiling.arguments(method, g, arrays, size, threads, workshop))
 
-    if depthwise:
-        name, rest = "depthwise", _depthwise(g, size, threads, parts, workshop)
-    elif g.wanted == IMAGES:
-        name, rest = "convolution_to_images", _to_images(g, size, threads, workshop)
+    if turned := _is_better_turned(g):
+        g, arrays = g.turned(), arrays[::-1]
+    if g.wanted != IMAGES:
+        source = template("convolution", T=element, DEPTHWISE=f"{g.is_depthwise:d}")
+        rest = [turned, *_by_frames(g, size, threads, workshop)]
+    elif g.is_depthwise:
+        source, rest = template("depthwise_to_images", T=element), [threads * TASKS_PER_THREAD]
     else:
-        name, rest = "convolution", _by_patches(g, size, threads, parts, workshop)
-    arrays = (addresses[at] for at in CONVOLUTION_ROLES[step.node.primitive.name])
-    arguments = [workshop.team.share, threads, *arrays, *g.words(), *rest]
-    return Launch(template(name, T=c_type(step.node.dtype)), arguments)
+        source = template("convolution_to_images", T=element)
+        rest = _by_folding(g, size, threads, workshop)
+    return Launch(source, [*team, *arrays, *g.words(), *rest])
 
 
-def _depthwise(g: Geometry, size: int, threads: int, parts: int, workshop: Workshop) -> list[int]:
-    if g.wanted == WEIGHTS:
-        return [parts, *rooms(workshop, (parts - 1) * g.weights * g.filters * size)]
-    return [threads * _TASKS_PER_THREAD if threads > 1 else 1, 0]
+def _worthwhile_tasks(g: Geometry) -> int:
+    return max(g.products * (_DEPTHWISE_COST if g.is_depthwise else 1) // _SMALLEST_TASK, 1)
 
 
-def _to_images(g: Geometry, size: int, threads: int, workshop: Workshop) -> list[int]:
+def _is_better_turned(g: Geometry) -> bool:
+    """Without strides, the images' gradient is a convolution too, with vectors along channels."""
+    fills_vectors = g.channels >= min(8 * g.groups, g.filters)
+    return g.wanted == IMAGES and g.strides == (1, 1) and fills_vectors
+
+
+def _by_folding(g: Geometry, size: int, threads: int, workshop: Workshop) -> list[int]:
     frames = g.lines * g.grid[1] // _FRAME_WINDOWS
-    rounds = max(min(g.batch // threads, frames // threads, _TASKS_PER_THREAD), 1)
+    rounds = max(min(g.batch // threads, frames // threads, TASKS_PER_THREAD), 1)
     packed = (g.weights + WIDEST_PANEL) * g.filters * size
     return [min(threads * rounds, g.batch * g.image[0]), *rooms(workshop, packed)]
 
 
-def _by_patches(g: Geometry, size: int, threads: int, parts: int, workshop: Workshop) -> list[int]:
-    lines = max(_FRAME_WINDOWS // g.grid[1], 1)
+def _by_frames(g: Geometry, size: int, threads: int, workshop: Workshop) -> list[int]:
+    """``Job`` of ``frames.h``, from its lines on."""
+    lines, parts, slices = max(_FRAME_WINDOWS // g.grid[1], 1), 1, 1
     if g.wanted == FEATURES:
         lines = ceiling(g.lines, ceiling(ceiling(g.lines, lines), threads) * threads)
-        room = g.weights * (g.filters + g.groups * WIDEST_PANEL)
+        room = 0 if g.is_depthwise else g.weights * (g.filters + g.groups * WIDEST_PANEL)
     else:
-        parts = min(parts, ceiling(g.lines, lines))
+        # The parts decide the order of the sums, so the threads have no say in them.
+        most = min(_MOST_PARTS, 1 + _PARTS_BYTES // (g.weights * g.filters * size))
+        parts = min(_worthwhile_tasks(g), ceiling(g.lines, lines), most)
         room = (parts - 1) * g.weights * g.filters
-    # Too few parts to go round evenly are also cut across the weights.
-    even = parts % threads == 0 or parts >= threads * _TASKS_PER_THREAD
-    slices = 1 if even else min(threads, ceiling(g.weights * g.groups, 24))
+        if parts % threads and parts < threads * TASKS_PER_THREAD:
+            rows = g.weights if g.is_depthwise else g.weights * g.groups
+            slices = min(threads, ceiling(rows, _FEWEST_IN_SLICE))
 
     if any(g.before[axis] or g.reach(axis) > g.image[axis] for axis in (0, 1)):
         # Pixels that are a large power of two apart would evict each other from the cache.

@@ -9,8 +9,10 @@ from kelpdist.backends.native.workshop import Workshop
 from kelpdist.compiler.plan import Call
 
 IMAGES, WEIGHTS, FEATURES = range(3)
-# No processor's panel of a packed matrix is wider.
+# A multiple of every processor's panel of a packed matrix.
 WIDEST_PANEL = 48
+# With a few tasks each, a fast thread can relieve a slow one.
+TASKS_PER_THREAD = 4
 
 Pair = tuple[int, int]
 
@@ -41,12 +43,28 @@ class Geometry(NamedTuple):
     def products(self) -> int:
         return self.lines * self.grid[1] * self.weights * self.filters
 
+    @property
+    def is_depthwise(self) -> bool:
+        return self.channels == self.filters == self.groups > 1
+
     def span(self, axis: int) -> int:
         return (self.window[axis] - 1) * self.dilations[axis] + 1
 
     def reach(self, axis: int) -> int:
         """From the first window's first pixel to the last one's last."""
         return (self.grid[axis] - 1) * self.strides[axis] + self.span(axis)
+
+    def sides(self, axis: int) -> tuple[int, int, int]:
+        """Without strides: the lengths of what is convolved and of the result, and the padding."""
+        if self.wanted == IMAGES:
+            return self.grid[axis], self.image[axis], self.span(axis) - 1 - self.before[axis]
+        return self.image[axis], self.grid[axis], self.before[axis]
+
+    def turned(self) -> "Geometry":
+        """The gradient for the images, as a convolution of the features."""
+        before = self.sides(0)[2], self.sides(1)[2]
+        sizes = self.grid, self.filters, self.image, self.channels, self.groups
+        return Geometry(FEATURES, self.batch, *sizes, self.window, (1, 1), self.dilations, before)
 
     def words(self) -> list[int]:
         return [word for each in self for word in (each if isinstance(each, tuple) else [each])]

@@ -9,6 +9,8 @@
 
 enum { LANES = VECTOR_BYTES / sizeof(T) };
 typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
+/* A vector's bits. A comparison sets all of a lane's, or none. */
+typedef uint64_t mask __attribute__((vector_size(VECTOR_BYTES)));
 
 #define VECTOR_AT(address) (*(vector *)(address))
 #define UNROLLED _Pragma("GCC unroll 16")

@@ -1,0 +1,67 @@
+/* The products with some windows of a frame, for groups of any size. */
+
+/* The packed kernel: for each group, panels as deep as a filter has weights. */
+INLINE Matrix packed(const Job *job, word group, word weight) {
+    const word weights = weights_of(&job->c), n = whole_panels(job->c.filters / job->c.groups);
+    return (Matrix){job->room + group * weights * n + weight * PANEL, PANEL, weights * PANEL};
+}
+
+static void pack_place(const void *shared, word task, word thread) {
+    enum { ROWS = 16 };
+    const Job *job = shared;
+    const Convolution *c = &job->c;
+    const word depth = c->channels / c->groups, n = c->filters / c->groups;
+    const word group = task % c->groups, place = task / c->groups;
+    const word opposite = c->window[0] * c->window[1] - 1 - place;
+    const Matrix weights =
+        job->turned ? (Matrix){c->kernel + opposite * n * c->channels + group * depth, 1, c->channels}
+                    : (Matrix){c->kernel + place * depth * c->filters + group * n, c->filters, 1};
+    for (word k = 0; k < depth; k += ROWS) {
+        Matrix panel = packed(job, group, place * depth + k);
+        for (word j = 0; j < n; j += PANEL, panel.at += panel.across)
+            pack_panels(SMALLER(PANEL, n - j), SMALLER(ROWS, depth - k), from(weights, k, j), panel.at);
+    }
+}
+
+static void prepare_kernel(const Job *job) {
+    const Convolution *c = &job->c;
+    share_out(c->team, c->groups * c->window[0] * c->window[1], pack_place, job);
+}
+
+static void convolve_windows(const Job *job, const T *frame, const word *corners, word windows,
+                             T *features) {
+    const Convolution *c = &job->c;
+    const word n = c->filters / c->groups, weights = weights_of(c);
+    const word piece = even_part(weights, MOST_STEPS, 1);
+    for (word group = 0; group < c->groups; group++, frame += c->channels / c->groups)
+        for (word weight = 0; weight < weights; weight += piece)
+            multiply_scattered(windows, n, SMALLER(piece, weights - weight),
+                               (Scattered){frame, corners, job->taps + weight},
+                               packed(job, group, weight),
+                               (Matrix){features + group * n, c->filters, 1}, weight > 0);
+}
+
+/* Adds the windows' share to a slice of the kernel's gradient. */
+static void sum_windows(const Job *job, const T *frame, const word *corners, word windows,
+                        T *features, word slice, T *gradient, int add) {
+    const Convolution *c = &job->c;
+    const word n = c->filters / c->groups, weights = weights_of(c);
+    const word most_width = even_part(n, BLOCK_OF_B / SUMMED_WINDOWS, PANEL);
+    const Range rows = part_of(c->groups * weights, slice, job->slices);
+    T block[BLOCK_OF_B] __attribute__((aligned(64)));
+    for (word row = rows.first, m; row < rows.end; row += m) {
+        const word group = row / weights, weight = row % weights;
+        const Scattered patches = {frame + group * (c->channels / c->groups), job->taps + weight,
+                                   corners};
+        m = SMALLER(weights - weight, rows.end - row);
+        for (word j = 0; j < n; j += most_width) {
+            const word width = SMALLER(most_width, n - j), filter = group * n + j;
+            Matrix panels = {features + filter, c->filters, PANEL};
+            /* Short rows of whole vectors are as good as packed. */
+            if (n % LANES || c->filters > 2 * PANEL)
+                panels = pack_panels(width, windows, (Matrix){panels.at, c->filters, 1}, block);
+            multiply_scattered(m, width, windows, patches, panels,
+                               (Matrix){gradient + weight * c->filters + filter, c->filters, 1}, add);
+        }
+    }
+}

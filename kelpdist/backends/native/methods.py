@@ -1,0 +1,57 @@
+"""The ways to convolve with fewer multiplications, and the rule that chooses among them."""
+
+from typing import NamedTuple
+
+from kelpdist.backends.native.geometry import Geometry, ceiling
+
+# An image's result must not depend on its batch, so costs are compared for this many images.
+_USUAL_BATCH = 16
+# A transform takes a cache line of channels at a time.
+_FEWEST_CHANNELS = 16
+# Costs are times, in multiplications of the plain method. Each of these is for one point.
+_PRODUCT_COST = 1.15
+_WEIGHT_COST = 20
+
+
+class Method(NamedTuple):
+    name: str
+    size: int
+    widest_window: int
+    flat_points: int
+    square_points: int
+    channel_cost: int
+
+    def points(self, g: Geometry) -> int:
+        return self.flat_points if 1 in g.window else self.square_points
+
+    def step(self, g: Geometry, axis: int) -> int:
+        """The target's pixels in one tile."""
+        (source, target, before), window = g.sides(axis), g.window[axis]
+        if window == 1:
+            return 1
+        # Fourier's tiles wrap round, so the padding at the start can serve for the end as well.
+        wraps = max(target, before + source, target + window - 1 - before) <= self.size
+        return target if self is FOURIER and wraps else self.size + 1 - window
+
+    def tiles(self, g: Geometry, axis: int) -> int:
+        return ceiling(g.sides(axis)[1], self.step(g, axis))
+
+    def cost(self, g: Geometry) -> float:
+        tiles, weights = g.batch * self.tiles(g, 0) * self.tiles(g, 1), g.channels * g.filters
+        tile = _PRODUCT_COST * weights + self.channel_cost * (g.channels + g.filters)
+        return self.points(g) * (tiles * tile + _WEIGHT_COST * weights)
+
+
+WINOGRAD = Method("winograd", 6, 5, 6, 36, channel_cost=12)
+FOURIER = Method("fourier", 16, 12, 23, 382, channel_cost=20)
+
+
+def best_method(g: Geometry) -> Method | None:
+    """``None`` where multiplying by the definition is as good."""
+    dense = g.strides == g.dilations == (1, 1) and g.groups == 1
+    if not dense or min(g.channels, g.filters) < _FEWEST_CHANNELS:
+        return None
+    usual = g._replace(batch=_USUAL_BATCH)
+    able = [each for each in (WINOGRAD, FOURIER) if 1 < max(g.window) <= each.widest_window]
+    best = min(able, key=lambda each: each.cost(usual), default=None)
+    return best if best and best.cost(usual) < usual.products else None

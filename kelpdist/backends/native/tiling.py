@@ -1,0 +1,157 @@
+"""Cuts a convolution by Winograd's or Fourier's method into blocks, and lays out their memory."""
+
+import math
+from typing import NamedTuple
+
+from kelpdist.backends.native.geometry import (
+    IMAGES,
+    TASKS_PER_THREAD,
+    WEIGHTS,
+    WIDEST_PANEL,
+    Geometry,
+    Pair,
+    ceiling,
+    rooms,
+)
+from kelpdist.backends.native.methods import WINOGRAD, Method
+from kelpdist.backends.native.workshop import Workshop
+
+# Neither the spectra of a block nor those of the kernel take more than this.
+_MOST_BYTES = 16 << 20
+_CACHED_BYTES = 400 << 10
+_SHARED_BLOCK_BYTES = 4 << 20
+_FEWEST_TILES, _MOST_TILES = 12, 256
+# The transforms magnify the rounding errors of a sum, so longer ones are made in pieces.
+_LONGEST_SUM = 128
+# The rows that the matrix product takes at a time, on most processors.
+_STRIP = 6
+
+
+class _Sizes(NamedTuple):
+    """``channels`` and ``pitches`` are the source's and the target's."""
+
+    tiles: int
+    points: int
+    channels: Pair
+    pitches: Pair
+    element: int
+
+    @property
+    def tile_bytes(self) -> int:
+        return self.points * sum(self.pitches) * self.element
+
+    @property
+    def kernel_bytes(self) -> int:
+        return self.points * math.prod(self.channels) * self.element
+
+    def tiles_within(self, nbytes: int, most: int) -> int:
+        return min(max(min(nbytes, _MOST_BYTES) // self.tile_bytes, _FEWEST_TILES), most)
+
+
+class _Blocking(NamedTuple):
+    """``kept`` counts the pieces that the threads share. With ``slices``, each has its own."""
+
+    block: int
+    piece: Pair
+    kept: int
+    slices: int = 0
+
+
+def _even_part(total: int, limit: int, unit: int = 1) -> int:
+    """The length that cuts ``total`` into the fewest, nearly equal multiples of ``unit``."""
+    units = ceiling(total, unit)
+    return ceiling(units, ceiling(units, max(limit // unit, 1))) * unit
+
+
+def _odd_lines(count: int, size: int) -> int:
+    """Room for that many elements. Steps of an odd number of lines use all the cache's sets."""
+    return (ceiling(count * size, 64) | 1) * 64 // size
+
+
+def _pitch(channels: int, size: int) -> int:
+    lines = ceiling(channels * size, 64)
+    return (lines if lines < 8 else lines | 1) * 64 // size
+
+
+def _blocks_for_target(s: _Sizes, threads: int) -> _Blocking:
+    # Each block reads the whole kernel, so a large kernel needs large blocks.
+    most = s.tiles_within(max(_CACHED_BYTES, s.kernel_bytes), _MOST_TILES)
+    depth = _even_part(s.channels[0], _LONGEST_SUM, 4)
+    if s.kernel_bytes > _MOST_BYTES or (s.tiles <= most and s.kernel_bytes > 2 * _CACHED_BYTES):
+        block = _even_part(s.tiles, most)
+        slices = threads // math.gcd(threads, ceiling(s.tiles, block))
+        slices = max(min(slices, s.channels[1] // WIDEST_PANEL), 1)
+        return _Blocking(block, (depth, WIDEST_PANEL), 0, slices)
+    blocks = ceiling(ceiling(s.tiles, most // _STRIP * _STRIP), threads) * threads
+    block = ceiling(s.tiles, blocks)
+    if block > _STRIP:
+        block = ceiling(block, _STRIP) * _STRIP
+    width = _even_part(s.channels[1], 6 * WIDEST_PANEL, WIDEST_PANEL)
+    pieces = ceiling(s.channels[0], depth) * ceiling(s.channels[1], width)
+    return _Blocking(block, (depth, width), pieces)
+
+
+def _blocks_for_kernel(s: _Sizes) -> _Blocking:
+    """This decides the order of the sums, so the threads have no say."""
+    most = s.tiles_within(max(_SHARED_BLOCK_BYTES, 2 * s.kernel_bytes), _LONGEST_SUM)
+    # Each piece reads the block again. If that is small, so are they, and stay in the cache.
+    nbytes = _MOST_BYTES if s.tiles > most else min(s.tiles * s.tile_bytes, _MOST_BYTES)
+    rows = _even_part(s.channels[0], nbytes * s.channels[0] // s.kernel_bytes, _STRIP)
+    return _Blocking(_even_part(s.tiles, most), (min(rows, s.channels[0]), s.channels[1]), 1)
+
+
+def _axis(method: Method, g: Geometry, axis: int, channels: Pair) -> list[int]:
+    source, target, before = g.sides(axis)
+    pixels = g.sides(1) if axis == 0 else (1, 1)
+    tap = g.channels * g.filters * (g.window[1] if axis == 0 else 1)
+    taps = g.window[axis], -tap if g.wanted == IMAGES else tap
+    tiles = before, method.step(g, axis), method.tiles(g, axis)
+    return [*taps, *tiles, source, target, pixels[0] * channels[0], pixels[1] * channels[1]]
+
+
+def _memory(s: _Sizes, b: _Blocking, by_tiles: bool, workers: int, workshop: Workshop) -> list[int]:
+    size = s.element
+    layouts, room = [], _odd_lines(s.channels[1], size)
+    for pitch in s.pitches:
+        if by_tiles:
+            layouts += [room, stride := _odd_lines(s.points * pitch, size), pitch]
+            room += b.block * stride
+        else:
+            layouts += [room, pitch, stride := _odd_lines(b.block * pitch, size)]
+            room += s.points * stride
+    step = _odd_lines(math.prod(b.piece), size)
+    own, kept = s.points * step * bool(b.slices), s.points * step * b.kept
+    zeros, spectra, pieces = rooms(
+        workshop, max(s.channels) * size, workers * (room + own) * size, kept * size
+    )
+    pieces = spectra + room * size if b.slices else pieces
+    return [*layouts, *b.piece, step, b.slices, room + own, zeros, spectra, pieces]
+
+
+def arguments(
+    method: Method, g: Geometry, arrays: list[int], size: int, threads: int, workshop: Workshop
+) -> list[int]:
+    """``Tiling`` of ``tiling.h``, after its team."""
+    source, kernel, target = arrays
+    channels, kernel_strides = (g.channels, g.filters), (g.filters, 1)
+    if g.wanted == IMAGES:  # That is a convolution of the features, with the kernel turned round.
+        source, target = target, source
+        channels, kernel_strides = (g.filters, g.channels), (1, g.filters)
+        kernel += (g.weights - g.channels) * g.filters * size
+    image_sizes = (g.sides(0)[side] * g.sides(1)[side] * channels[side] for side in (0, 1))
+    words = [g.wanted == WEIGHTS, source, target, kernel, g.batch, *channels, *image_sizes]
+    words += kernel_strides
+    for axis in (1, 0) if g.window[1] == 1 else (0, 1):  # A flat tile lies along the second.
+        words += _axis(method, g, axis, channels)
+
+    tiles = g.batch * method.tiles(g, 0) * method.tiles(g, 1)
+    pitches = _pitch(channels[0], size), _pitch(channels[1], size)
+    sizes = _Sizes(tiles, method.points(g), channels, pitches, size)
+    if g.wanted == WEIGHTS:
+        blocking, by_tiles, workers = _blocks_for_kernel(sizes), False, 1
+    else:
+        # Few points of many channels are best kept together, tile by tile.
+        by_tiles = method is WINOGRAD and min(channels) >= 64
+        blocking, workers = _blocks_for_target(sizes, threads), threads
+    words += [blocking.block, threads * TASKS_PER_THREAD]
+    return words + _memory(sizes, blocking, by_tiles, workers, workshop)
