@@ -68,7 +68,7 @@ class View:
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def as_matrix(self) -> tuple[bool, int] | None:
-        """How BLAS can read the last two axes: (transposed?, leading dimension), if at all."""
+        """How a product can read the last two axes: (transposed?, leading dimension), if at all."""
         (rows, columns), (down, across) = self.shape[-2:], self.strides[-2:]
         if (across == 1 or columns == 1) and (rows == 1 or down >= columns):
             return False, columns if rows == 1 else down
@@ -121,7 +121,7 @@ class Map:
 
 @dataclass(frozen=True)
 class Call:
-    """Any other primitive. Its views are dense, or for a matrix product readable by BLAS."""
+    """Any other primitive. Its views are dense, or for a product have an ``as_matrix``."""
 
     node: Tensor
     inputs: Sequence[View]

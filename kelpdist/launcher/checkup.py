@@ -5,7 +5,6 @@ import os
 import platform
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -20,16 +19,6 @@ from kelpdist.errors import KelpError
 from kelpdist.launcher import mpirun
 from kelpdist.version import __version__
 
-# OpenBLAS's kernels for x86, from the narrowest instructions to the widest. The rest use SSE.
-_KERNELS = (
-    ("sandybridge", "bulldozer", "piledriver", "steamroller", "excavator"),
-    ("haswell", "zen"),
-    ("skylakex", "cooperlake", "sapphirerapids"),
-)
-_ASK_FOR_KERNEL = (
-    "import numpy, threadpoolctl as t\n"
-    "for pool in t.threadpool_info(): print(pool.get('architecture') or '')"
-)
 _LITTLE_SHARED_MEMORY = 128 * 2**20
 
 
@@ -144,36 +133,14 @@ def _threads(neighbours: Sequence[set[int]]) -> Finding:
 
 
 def _blas() -> Finding:
+    """Only the device `numpy` multiplies with it."""
     from threadpoolctl import threadpool_info
 
     pool = next((pool for pool in threadpool_info() if pool["user_api"] == "blas"), None)
     if pool is None:
-        built = np.show_config("dicts")["Build Dependencies"]["blas"].get("name", "none")
-        if built == "accelerate":
-            return Finding("BLAS", built)
-        fix = "Matrix products may be slow. PyPI's numpy brings OpenBLAS."
-        return Finding("BLAS", f"{built}, which is no tuned one that we know", Level.WARNING, fix)
-    kernel = pool.get("architecture")
-    text = f"{pool['internal_api']} {pool['version']}" + (f", {kernel} kernel" if kernel else "")
-    if pool["internal_api"] == "openblas" and kernel and os.environ.get("OPENBLAS_CORETYPE"):
-        best = _unforced_kernel()
-        if kernel_grade(best) > kernel_grade(kernel):
-            fix = f"This processor can run the faster {best} kernel. Unset OPENBLAS_CORETYPE."
-            return Finding("BLAS", text, Level.WARNING, fix)
-    return Finding("BLAS", text)
-
-
-def kernel_grade(name: str) -> int:
-    return next((at for at, names in enumerate(_KERNELS, 1) if name.lower() in names), 0)
-
-
-def _unforced_kernel() -> str:
-    """OpenBLAS chooses as it is loaded, so only a new process can tell."""
-    environment = mpirun.job_environment()
-    del environment["OPENBLAS_CORETYPE"]
-    command = [sys.executable, "-c", _ASK_FOR_KERNEL]
-    asked = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    return next(iter(asked.stdout.split()), "")
+        built = np.show_config("dicts")["Build Dependencies"]["blas"]
+        return Finding("BLAS", built.get("name", "none"))
+    return Finding("BLAS", f"{pool['internal_api']} {pool['version']}")
 
 
 def _compiler() -> Finding:

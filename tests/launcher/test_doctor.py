@@ -3,8 +3,6 @@
 import re
 import sys
 
-import pytest
-
 from kelpdist.launcher import checkup, self_test
 from kelpdist.launcher.checkup import Level
 from kelpdist.optimizers import SGD
@@ -63,15 +61,6 @@ def test_the_self_test_notices_wrong_arithmetic(monkeypatch):
     assert self_test.self_test().level == Level.FINE
     monkeypatch.setattr(self_test, "SGD", lambda rate: SGD(rate * 1.01))
     assert self_test.self_test().level == Level.FAULT
-
-
-def test_a_kernel_forced_on_blas_is_a_warning_only_if_slower(monkeypatch):
-    monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")
-    if checkup.kernel_grade(best := checkup._unforced_kernel()) == 0:
-        pytest.skip("there is no faster OpenBLAS kernel here")
-    source = "from kelpdist.launcher.checkup import _blas; print(_blas().fix)"
-    assert f"faster {best} kernel. Unset OPENBLAS_CORETYPE" in jobs.run(["-c", source]).stdout
-    assert jobs.run(["-c", source], env={"OPENBLAS_CORETYPE": best}).stdout == "\n"
 
 
 def test_spans():
