@@ -17,6 +17,7 @@ enum {
     BLOCK_OF_B = 128 * 1024 / sizeof(T),
     STRIP = 48, /* The rows of a transposed A that are copied together: whole cache lines. */
     FEW_ROWS = 16,
+    MIRRORED_ROWS = 32,
     LONGEST_BANDED_SUM = 4096, /* Beyond it, adding band after band would round too often. */
 };
 
@@ -28,6 +29,8 @@ typedef struct {
 INLINE Matrix from(Matrix x, word row, word column) {
     return (Matrix){x.at + row * x.down + column * x.across, x.down, x.across};
 }
+
+INLINE Matrix transposed(Matrix x) { return (Matrix){x.at, x.across, x.down}; }
 
 INLINE void tile(const int rows, const int vectors, word depth, Matrix a, const T *b, word b_down,
                  T *c, word c_down, int add) {
@@ -187,12 +190,36 @@ static void multiply_in_place(word m, word n, word k, Matrix a, Matrix b, Matrix
         multiply_by_panels(m, n - whole, k, a, from(b, 0, whole), from(c, 0, whole), add);
 }
 
+/* With a transposed B and few rows, packing B would cost as much as multiplying by it. So this
+ * computes the result's transpose, for which B is read where it is. The sums are the same. */
+static void multiply_mirrored(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
+    T block[CEILING(MIRRORED_ROWS, PANEL) * PANEL * MAX_DEPTH] __attribute__((aligned(64)));
+    T turned[STRIP][MIRRORED_ROWS] __attribute__((aligned(64)));
+    const word most_depth = even_part(k, MAX_DEPTH, 4);
+    for (word p = 0; p < k; p += most_depth) {
+        const word depth = SMALLER(most_depth, k - p);
+        const Matrix panels = pack_panels(m, depth, transposed(from(a, 0, p)), block);
+        for (word j = 0; j < n; j += STRIP) {
+            const word width = SMALLER(STRIP, n - j);
+            multiply_panels(width, m, depth, transposed(from(b, p, j)), panels,
+                            (Matrix){turned[0], MIRRORED_ROWS, 1}, 0);
+            for (word i = 0; i < m; i++) {
+                T *row = from(c, i, j).at;
+                for (word q = 0; q < width; q++)
+                    row[q] = add || p ? row[q] + turned[q][i] : turned[q][i];
+            }
+        }
+    }
+}
+
 /* C = A B, or C += A B, for k > 0. One stride of A and one of B is 1, and so is `c.across`. */
 static void multiply(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     if (SMALLER(m, n) <= 2 && a.across == 1 && b.down == 1)
         multiply_by_dots(m, n, k, a, b, c, add);
     else if (m <= FEW_ROWS && b.across == 1 && k <= LONGEST_BANDED_SUM)
         multiply_in_place(m, n, k, a, b, c, add);
+    else if (m <= MIRRORED_ROWS && b.across != 1 && k >= 4 * m)
+        multiply_mirrored(m, n, k, a, b, c, add);
     else
         multiply_by_panels(m, n, k, a, b, c, add);
 }
