@@ -1,5 +1,7 @@
 """Convolution and pooling over random geometries, at their edges, and with bad input."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -75,8 +77,8 @@ def test_convolutions_of_any_geometry(dtype):
 @pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
 def test_pooling_of_any_geometry(name, dtype):
     rng = np.random.default_rng(1)
-    for _ in range(60):
-        window, strides = pair(rng, 4), pair(rng, 4)
+    for number in range(72):
+        window, strides = (pair(rng, 4), pair(rng, 4)) if number < 60 else [(2, 2)] * 2
         margins = [rng.integers(0, n, 2).tolist() for n in window]
         images, padding = random_images(rng, window, margins, int(rng.choice([1, 3, 16, 23, 37])))
         print(images, geometry := (window, strides, padding))
@@ -101,6 +103,18 @@ def test_the_first_maximum_or_nan_gets_the_gradient(channels, device):
     gradient = [[2, 1, 0, 1], [0, 3, 1, 0], [2, 1, 1, 0], [0, 2, 0, 2]]
     for array, expected in zip(got, (maxima, gradient), strict=True):
         np.testing.assert_array_equal(array[:, 0], np.dstack([expected] * channels))
+
+
+def test_every_order_of_ties_and_nan_in_a_square_window():
+    windows = np.array(list(itertools.product([-np.inf, 1, 2, np.nan], repeat=4)), "float32")
+    x = kd.placeholder("float32", [None, 2, 2, 21])
+    y = kd.max_pool(x, 2, 2, "VALID")
+    images = np.repeat(windows.reshape(-1, 2, 2, 1), 21, 3)
+    maxima, gradient = kd.Session(device="cpu").run([y, *kd.gradients(y, x)], {x: images})
+    for channel in range(21):
+        np.testing.assert_array_equal(maxima[:, 0, 0, channel], windows.max(1))
+        firsts = np.eye(4)[windows.argmax(1)]
+        np.testing.assert_array_equal(gradient[..., channel].reshape(-1, 4), firsts)
 
 
 def network(x):
