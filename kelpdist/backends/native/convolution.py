@@ -81,9 +81,11 @@ def _by_frames(g: Geometry, size: int, threads: int, workshop: Workshop) -> list
             rows = g.weights if g.is_depthwise else g.weights * g.groups
             slices = min(threads, ceiling(rows, _FEWEST_IN_SLICE))
 
-    if any(g.before[axis] or g.reach(axis) > g.image[axis] for axis in (0, 1)):
-        # Pixels that are a large power of two apart would evict each other from the cache.
-        pitch = g.channels + (64 // size if g.channels * size % 512 == 0 else 0)
+    # Windows that are a large power of two apart would evict each other from the cache.
+    crowded = g.channels * g.strides[1] * size % 512 == 0
+    padded = any(g.before[axis] or g.reach(axis) > g.image[axis] for axis in (0, 1))
+    if padded or (crowded and g.wanted != FEATURES):
+        pitch = g.channels + (64 // size if crowded else 0)
         images = ceiling(lines - 1, g.grid[0]) + 1
         width = g.reach(1) * pitch
         rows = images * g.span(0) + lines * min(g.strides[0], g.span(0))

@@ -47,12 +47,12 @@ static Matrix multiply_block(const Job *job, word group, Range windows, Range we
             const T *kernel = c->kernel + weights.first * c->filters + first;
             multiply_scattered(n, m, depth, (Scattered){kernel, job->rows, job->ones},
                                pack_panels(m, depth, (Matrix){features, 1, c->filters}, panels),
-                               (Matrix){block, MOST_WINDOWS, 1}, filter > 0);
+                               (Matrix){block, MOST_WINDOWS, 1}, filter > 0, nothing_after(block));
         } else {
             T *kernel = packed_piece(job, group, filter) + weights.first * depth;
             multiply_scattered(m, n, depth, (Scattered){features, job->rows, job->ones},
                                (Matrix){kernel, PANEL, PANEL * depth},
-                               (Matrix){block, MOST_WEIGHTS, 1}, filter > 0);
+                               (Matrix){block, MOST_WEIGHTS, 1}, filter > 0, nothing_after(block));
         }
     }
     return is_transposed(job) ? (Matrix){block, 1, MOST_WINDOWS} : (Matrix){block, MOST_WEIGHTS, 1};

@@ -1,7 +1,7 @@
 /* With a row for each window and a column for each weight of a filter, the images are a matrix of
  * patches. Its elements are read where they lie: in the images, or in a "frame", which is a copy of
  * a few lines' pixels with the padding around them. */
-enum { MOST_LINES = 384, MOST_WINDOWS = 384, SUMMED_WINDOWS = 192 };
+enum { MOST_LINES = 384, MOST_WINDOWS = 384, SUMMED_WINDOWS = 96 };
 
 typedef struct {
     Convolution c;

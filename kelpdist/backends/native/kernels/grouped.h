@@ -38,7 +38,8 @@ static void convolve_windows(const Job *job, const T *frame, const word *corners
             multiply_scattered(windows, n, SMALLER(piece, weights - weight),
                                (Scattered){frame, corners, job->taps + weight},
                                packed(job, group, weight),
-                               (Matrix){features + group * n, c->filters, 1}, weight > 0);
+                               (Matrix){features + group * n, c->filters, 1}, weight > 0,
+                               nothing_after(corners));
 }
 
 /* Adds the windows' share to a slice of the kernel's gradient. */
@@ -56,12 +57,16 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
         m = SMALLER(weights - weight, rows.end - row);
         for (word j = 0; j < n; j += most_width) {
             const word width = SMALLER(most_width, n - j), filter = group * n + j;
+            /* Meanwhile, as many of the next windows' features are fetched. */
+            const word tiles = CEILING(m, TILE_ROWS) * CEILING(width, PANEL);
+            const Coming coming = {(char *)(features + windows * (c->filters + filter)),
+                                   CEILING(width * sizeof(T), tiles)};
             Matrix panels = {features + filter, c->filters, PANEL};
             /* Short rows of whole vectors are as good as packed. */
             if (n % LANES || c->filters > 2 * PANEL)
                 panels = pack_panels(width, windows, (Matrix){panels.at, c->filters, 1}, block);
             multiply_scattered(m, width, windows, patches, panels,
-                               (Matrix){gradient + weight * c->filters + filter, c->filters, 1}, add);
+                               (Matrix){gradient + weight * c->filters + filter, c->filters, 1}, add, coming);
         }
     }
 }

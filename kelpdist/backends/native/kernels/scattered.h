@@ -10,19 +10,30 @@ typedef struct {
     const word *rows, *steps;
 } Scattered;
 
+/* Memory that will be needed next. It is fetched at `pace` bytes a step, while the sums are made. */
+typedef struct {
+    const char *at;
+    word pace;
+} Coming;
+
+INLINE Coming nothing_after(const void *cached) { return (Coming){cached, 0}; }
+
 INLINE word whole_panels(word n) { return CEILING(n, PANEL) * PANEL; }
 
-/* As `tile`, of which only m rows and n columns are kept. */
+/* As `tile` in tiles.h, of which only m rows and n columns are kept. */
 INLINE void scattered_tile(const int rows, const int vectors, word m, word n, word depth,
-                           Scattered a, const T *b, word b_down, T *c, word c_down, int add) {
+                           Scattered a, const T *b, word b_down, T *c, word c_down, int add,
+                           Coming *coming) {
     vector sums[TILE_ROWS][TILE_VECTORS] = {0};
     const T *starts[TILE_ROWS];
     UNROLLED for (int i = 0; i < rows; i++) starts[i] = a.at + a.rows[i < m ? i : 0];
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < vectors * LANES; j += 64 / sizeof(T))
             __builtin_prefetch(c + i * c_down + j + LANES - 1, 1);
+    const char *next = coming->at;
     for (const word *step = a.steps; step < a.steps + depth; step++, b += b_down) {
         vector row[TILE_VECTORS];
+        __builtin_prefetch(next), next += coming->pace;
         UNROLLED for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * LANES);
         UNROLLED for (int i = 0; i < rows; i++) {
             const vector factor = splat(starts[i][*step]);
@@ -30,6 +41,7 @@ INLINE void scattered_tile(const int rows, const int vectors, word m, word n, wo
                 sums[i][j] = multiply_add(factor, row[j], sums[i][j]);
         }
     }
+    coming->at = next;
     if (m >= rows && n >= vectors * LANES) {
         UNROLLED for (int i = 0; i < rows; i++, c += c_down)
             UNROLLED for (int j = 0; j < vectors; j++) {
@@ -49,27 +61,29 @@ INLINE void scattered_tile(const int rows, const int vectors, word m, word n, wo
 }
 
 INLINE void scattered_tiles(const int rows, word m, word n, word depth, Scattered a, Matrix b,
-                            Matrix c, int add) {
+                            Matrix c, int add, Coming *coming) {
     for (; n > 0; n -= PANEL, b.at += b.across, c.at += PANEL)
         if (n <= LANES)
-            scattered_tile(rows, 1, m, n, depth, a, b.at, b.down, c.at, c.down, add);
+            scattered_tile(rows, 1, m, n, depth, a, b.at, b.down, c.at, c.down, add, coming);
         else if (n <= 2 * LANES && TILE_VECTORS > 2)
-            scattered_tile(rows, 2, m, n, depth, a, b.at, b.down, c.at, c.down, add);
+            scattered_tile(rows, 2, m, n, depth, a, b.at, b.down, c.at, c.down, add, coming);
         else
-            scattered_tile(rows, TILE_VECTORS, m, n, depth, a, b.at, b.down, c.at, c.down, add);
+            scattered_tile(rows, TILE_VECTORS, m, n, depth, a, b.at, b.down, c.at, c.down, add, coming);
 }
 
 /* C = A B, or C += A B, for B in panels. They are taken as many at a time as stay in the cache. */
 __attribute__((noinline)) static void multiply_scattered(word m, word n, word depth, Scattered a,
-                                                         Matrix b, Matrix c, int add) {
+                                                         Matrix b, Matrix c, int add,
+                                                         Coming coming) {
     const word most_width = even_part(n, BLOCK_OF_B / depth, PANEL);
     for (word j = 0; j < n; j += most_width, b.at += most_width / PANEL * b.across)
         for (word i = 0, rows; i < m; i += rows) {
             const word left = m - i, width = SMALLER(most_width, n - j);
             const Scattered strip = {a.at, a.rows + i, a.steps};
+            const Matrix sums = from(c, i, j);
             if (left <= 4 || (left > TILE_ROWS && left <= 8))
-                scattered_tiles(rows = 4, left, width, depth, strip, b, from(c, i, j), add);
+                scattered_tiles(rows = 4, left, width, depth, strip, b, sums, add, &coming);
             else
-                scattered_tiles(rows = TILE_ROWS, left, width, depth, strip, b, from(c, i, j), add);
+                scattered_tiles(rows = TILE_ROWS, left, width, depth, strip, b, sums, add, &coming);
         }
 }
