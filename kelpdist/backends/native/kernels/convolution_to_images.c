@@ -102,7 +102,7 @@ static void fold(const Job *job, word group, Range windows, Range weights, Matri
     }
 }
 
-/* The first line whose windows, from `reach` rows below their top, are not above a row of pixels. */
+/* The first line whose top, or the row `reach` below that, is not above a row of pixels. */
 static word first_line(const Convolution *c, word row, word reach) {
     const word y = row % c->height;
     const word above = y ? inside(reach - c->before[0] - y, c->strides[0], c->rows, 0).first : 0;

@@ -39,7 +39,8 @@ INLINE void depthwise_tiles(const int rows, word n, word depth, Scattered a, Mat
 }
 
 /* As `multiply_scattered`, but for column j, A is the matrix that lies j elements further on. */
-static void multiply_depthwise(word m, word n, word depth, Scattered a, Matrix b, Matrix c, int add) {
+static void multiply_depthwise(word m, word n, word depth, Scattered a, Matrix b, Matrix c,
+                               int add) {
     for (word rows; m; m -= rows, a.rows += rows, c.at += rows * c.down)
         if (m >= 4 && m % 3)
             depthwise_tiles(rows = 4, n, depth, a, b, c, add);

@@ -7,10 +7,8 @@ enum { SIZE = 16, HALF = 8, FLAT_POINTS = 2 + 7 * 3, POINTS = 2 * FLAT_POINTS + 
 #include "patch.h"
 
 static const T ROOT_3 = 1.7320508075688772935;
-static const T COSINES[] = {1, 0.92387953251128675613, 0.7071067811865475244, 0.38268343236508977173};
+static const T COSINES[] = {1, 0.923879532511286756, 0.707106781186547524, 0.382683432365089772};
 static const int REVERSED[SIZE] = {0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15};
-/* The rounding noise in a result, in units of the last place of the sum of its spectrum's sizes. */
-static const T NOISE = 1;
 
 INLINE T scale_of(word point, int flat) {
     const word third = point < 2 * FLAT_POINTS ? point % FLAT_POINTS - 2 : point - 2 * FLAT_POINTS;
@@ -18,7 +16,7 @@ INLINE T scale_of(word point, int flat) {
 }
 
 /* Joins the transforms of the even and the odd ones of n elements. Or, going `back`, does the
- * transpose. A transform has the cosine's coefficient of frequency k at k, and the sine's at n - k. */
+ * transpose. Of frequency k, the cosine's coefficient is at k and the sine's at n - k. */
 INLINE void butterflies(const int n, vector *z, const int back) {
     const int h = n / 2;
     const vector even = z[0], odd = z[h];
@@ -45,7 +43,7 @@ INLINE void transform(vector z[SIZE], const int back) {
     }
 }
 
-/* A line longer than its pixels, or a column would fall into only a few of the cache's sets. */
+/* With a spare pixel in each row, or a column would fall into only a few of the cache's sets. */
 typedef T Halfway[SIZE][SIZE + 1][LINE] __attribute__((aligned(64)));
 
 INLINE void column_forth(vector z[SIZE], Halfway half, int j, int v) {
@@ -84,7 +82,8 @@ INLINE Spectrum points_of(Spectrum s, int j, int v) {
 }
 
 OUTLINED void expand(const Patch *patch, word channel, Spectrum spectrum) {
-    const T root = patch->kind == PIXELS ? -ROOT_3 : ROOT_3; /* A correlation takes the conjugate. */
+    /* The kernel is not flipped, so the pixels' conjugate is needed. */
+    const T root = patch->kind == PIXELS ? -ROOT_3 : ROOT_3;
     const word ahead = patch->ahead;
     const int rows = patch->flat ? 1 : SIZE;
     vector z[SIZE], y[SIZE];

@@ -64,10 +64,12 @@ static void fill(Frame *frame, const Job *job, word first, word lines, word thre
     }
 }
 
-static void find_corners(const Frame *frame, const Job *job, word first, word count, word *corners) {
+static void find_corners(const Frame *frame, const Job *job, word first, word count,
+                         word *corners) {
     const word columns = job->c.columns, step = job->c.strides[1] * job->pitch;
     for (word line = first / columns, column = first % columns; count; line++, column = 0) {
-        const word run = SMALLER(columns - column, count), start = frame->starts[line] + column * step;
+        const word run = SMALLER(columns - column, count);
+        const word start = frame->starts[line] + column * step;
         for (word i = 0; i < run; i++) corners[i] = start + i * step;
         corners += run, count -= run;
     }

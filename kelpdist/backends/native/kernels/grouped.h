@@ -13,13 +13,13 @@ static void pack_place(const void *shared, word task, word thread) {
     const word depth = c->channels / c->groups, n = c->filters / c->groups;
     const word group = task % c->groups, place = task / c->groups;
     const word opposite = c->window[0] * c->window[1] - 1 - place;
-    const Matrix weights =
-        job->turned ? (Matrix){c->kernel + opposite * n * c->channels + group * depth, 1, c->channels}
-                    : (Matrix){c->kernel + place * depth * c->filters + group * n, c->filters, 1};
+    const Matrix straight = {c->kernel + place * depth * c->filters + group * n, c->filters, 1};
+    const Matrix turned = {c->kernel + opposite * n * c->channels + group * depth, 1, c->channels};
     for (word k = 0; k < depth; k += ROWS) {
         Matrix panel = packed(job, group, place * depth + k);
         for (word j = 0; j < n; j += PANEL, panel.at += panel.across)
-            pack_panels(SMALLER(PANEL, n - j), SMALLER(ROWS, depth - k), from(weights, k, j), panel.at);
+            pack_panels(SMALLER(PANEL, n - j), SMALLER(ROWS, depth - k),
+                        from(job->turned ? turned : straight, k, j), panel.at);
     }
 }
 
@@ -62,11 +62,11 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
             const Coming coming = {(char *)(features + windows * (c->filters + filter)),
                                    CEILING(width * sizeof(T), tiles)};
             Matrix panels = {features + filter, c->filters, PANEL};
-            /* Short rows of whole vectors are as good as packed. */
-            if (n % LANES || c->filters > 2 * PANEL)
+            /* Short rows that end with a tile's last vector are as good as packed. */
+            if (n % LANES || n % PANEL > 2 * LANES || c->filters > 2 * PANEL)
                 panels = pack_panels(width, windows, (Matrix){panels.at, c->filters, 1}, block);
-            multiply_scattered(m, width, windows, patches, panels,
-                               (Matrix){gradient + weight * c->filters + filter, c->filters, 1}, add, coming);
+            const Matrix sums = {gradient + weight * c->filters + filter, c->filters, 1};
+            multiply_scattered(m, width, windows, patches, panels, sums, add, coming);
         }
     }
 }

@@ -10,7 +10,7 @@ typedef struct {
     const word *rows, *steps;
 } Scattered;
 
-/* Memory that will be needed next. It is fetched at `pace` bytes a step, while the sums are made. */
+/* Memory that will be needed next. It is fetched meanwhile, `pace` bytes at each step. */
 typedef struct {
     const char *at;
     word pace;
@@ -68,7 +68,8 @@ INLINE void scattered_tiles(const int rows, word m, word n, word depth, Scattere
         else if (n <= 2 * LANES && TILE_VECTORS > 2)
             scattered_tile(rows, 2, m, n, depth, a, b.at, b.down, c.at, c.down, add, coming);
         else
-            scattered_tile(rows, TILE_VECTORS, m, n, depth, a, b.at, b.down, c.at, c.down, add, coming);
+            scattered_tile(rows, TILE_VECTORS, m, n, depth, a, b.at, b.down, c.at, c.down, add,
+                           coming);
 }
 
 /* C = A B, or C += A B, for B in panels. They are taken as many at a time as stay in the cache. */

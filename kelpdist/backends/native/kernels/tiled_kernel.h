@@ -38,6 +38,10 @@ static void multiply_points(const void *job, word task, word thread) {
 
 INLINE vector size_of(vector x) { return (vector)((mask)x & ~(mask)splat(-0.)); }
 
+INLINE vector above(vector x, vector noise) {
+    return (vector)((mask)x & ~(mask)(size_of(x) < noise));
+}
+
 /* A gradient within the transform's rounding noise becomes zero. Most of those are truly zero, and
  * an optimizer that divides by their size would take the noise for a direction. */
 static void contract_lines(const void *job, word task, word thread) {
@@ -68,8 +72,7 @@ static void contract_lines(const void *job, word task, word thread) {
                 T *found = patch.at[i][j];
                 T *total = weights_at(t, i, j) + r->row * t->channels[TARGET] + at;
                 UNROLLED for (int v = 0; v < LINE; v += LANES) {
-                    vector x = VECTOR_AT(found + v);
-                    x = (vector)((mask)x & ~(mask)(size_of(x) < NOISE * last_place * sizes[v / LANES]));
+                    const vector x = above(VECTOR_AT(found + v), last_place * sizes[v / LANES]);
                     if (at + LINE > size) VECTOR_AT(found + v) = x;
                     else if (r->adds_to_kernel) VECTOR_AT(total + v) += x;
                     else VECTOR_AT(total + v) = x;

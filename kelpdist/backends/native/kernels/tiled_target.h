@@ -21,13 +21,14 @@ static void expand_panel(const Tiling *t, word row, word depth, word column, T *
                 pack_panels(SMALLER(PANEL, t->channels[TARGET] - column), rows,
                             from(weights, row + first, column), patch.at[i][j]);
             }
-        EACH_LINE(at, 0, rows * PANEL) {
+        for (word at = 0; at < rows * PANEL; at += LINE) {
             expand(&patch, at, (Spectrum){spectrum[0], LINE});
             T *line = panel + first * PANEL + at;
             for (word point = 0; point < points; point++, line += step) {
                 __builtin_prefetch(line + LINE, 1);
                 UNROLLED for (int v = 0; v < LINE; v += LANES)
-                    VECTOR_AT(line + v) = scales[point] * VECTOR_AT(spectrum[point] + v);
+                    if (PANEL % LINE == 0 || at + v < rows * PANEL)
+                        VECTOR_AT(line + v) = scales[point] * VECTOR_AT(spectrum[point] + v);
             }
         }
     }
@@ -48,7 +49,8 @@ static void keep_panel(const void *job, word task, word thread) {
                  kept_piece(t, row, column) + column % t->piece[TARGET] * depth);
 }
 
-static void multiply_piece(const Tiling *t, T *room, word tiles, word row, word column, word width) {
+static void multiply_piece(const Tiling *t, T *room, word tiles, word row, word column,
+                           word width) {
     const word depth = SMALLER(t->piece[SOURCE], t->channels[SOURCE] - row);
     T *piece = t->slices ? room + (t->pieces - t->spectra) : kept_piece(t, row, column);
     for (word j = 0; j < width && t->slices; j += PANEL)
@@ -66,8 +68,9 @@ static void convolve_block(const void *job, word task, word thread) {
     const word slices = LARGER(t->slices, 1), slice = task % slices, width = t->piece[TARGET];
     const word first = task / slices * t->block, tiles = SMALLER(t->block, tiles_in(t) - first);
     /* The last slice takes the remainder, so that none is thinner than a line. */
-    const word channels = t->channels[TARGET], left = channels / width * slice / slices * width;
-    const word right = slice + 1 < slices ? channels / width * (slice + 1) / slices * width : channels;
+    const word pieces = t->channels[TARGET] / width, left = pieces * slice / slices * width;
+    const word right =
+        slice + 1 < slices ? pieces * (slice + 1) / slices * width : t->channels[TARGET];
     T *room = t->spectra + thread * t->room;
     int shaded[MOST_TILES];
     Patch patch;

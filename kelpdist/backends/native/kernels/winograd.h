@@ -1,12 +1,10 @@
 /* Winograd's (Cook and Toom's) method. A window of k weights and 7 - k results are polynomials,
- * whose product is known from its values at six points: 0, A, -A, B, -B and infinity. These have a
- * quarter of the rounding error of the usual 1 and 2, and all their powers are exact. */
+ * whose product is known from its values at six points: 0, A, -A, B, -B and infinity. These have
+ * half the rounding error of the usual 1 and 2, and all their powers are exact. */
 enum { SIZE = 6, FLAT_POINTS = 6, POINTS = 36 };
 #include "patch.h"
 
 static const T A = 0.75, B = 1.5;
-/* The rounding noise in a result, in units of the last place of the sum of its spectrum's sizes. */
-static const T NOISE = 1;
 
 /* The denominator of the point's Lagrange polynomial, for both axes. */
 INLINE T scale_of(word point, int flat) {
@@ -54,18 +52,20 @@ INLINE void weigh(const int n, vector x[SIZE]) {
     }
 }
 
-/* Calls a function with a count of coefficients as a constant. SIZE stands for PIXELS. */
+/* Calls a function with a count of coefficients as a constant. */
 #define WITH_COUNT(n, function, ...)                                            \
     (n == 2 ? function(2, __VA_ARGS__) : n == 3 ? function(3, __VA_ARGS__)      \
      : n == 4 ? function(4, __VA_ARGS__) : function(5, __VA_ARGS__))
 
+/* A tile with its rows transformed. In the loops below, n is SIZE for PIXELS and 1 if flat. */
 typedef T Halfway[SIZE][SIZE][LINE] __attribute__((aligned(64)));
 
 INLINE void expand_rows(const int n, const Patch *patch, word channel, int rows, Halfway half) {
     const word ahead = patch->ahead;
     ROLLED for (int i = 0; i < rows; i++) EACH_VECTOR {
         vector x[SIZE] = {0};
-        UNROLLED for (int j = 0; j < n; j++) x[j] = read_pixel(patch->at[i][j] + channel + v, ahead);
+        UNROLLED for (int j = 0; j < n; j++)
+            x[j] = read_pixel(patch->at[i][j] + channel + v, ahead);
         n == SIZE ? interpolate(x) : evaluate(n, x);
         UNROLLED for (int j = 0; j < SIZE; j++) VECTOR_AT(half[i][j] + v) = x[j];
     }
@@ -109,7 +109,8 @@ INLINE void contract_rows(const int n, const Patch *patch, word channel, Halfway
         vector x[SIZE];
         UNROLLED for (int j = 0; j < SIZE; j++) x[j] = VECTOR_AT(half[i][j] + v);
         weigh(n, x);
-        UNROLLED for (int j = 0; j < n; j++) write_pixel(patch->at[i][j] + channel + v, ahead, x[j]);
+        UNROLLED for (int j = 0; j < n; j++)
+            write_pixel(patch->at[i][j] + channel + v, ahead, x[j]);
     }
 }
 
