@@ -90,6 +90,7 @@ def test_tiles_of_any_geometry_on_any_threads(name, choose, threads, monkeypatch
     assert all(reached.values()), reached
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_tiles_in_double_precision(name, choose):
     choose(name)

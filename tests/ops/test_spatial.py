@@ -11,7 +11,7 @@ from kelpdist.errors import ArgumentError, DTypeError, ShapeError, UnsupportedEr
 from tests.support import plans, spatial
 from tests.support.ranks import assert_close, assert_ranks_agree
 
-# Images, kernel, strides, padding and dilations that take several blocks of patches.
+# Images, kernel, strides, padding and dilations that take several frames or pieces of the kernel.
 LARGE = [
     ((3, 29, 27, 1), (5, 5, 1, 5), (1, 1), "same", (1, 1)),
     ((2, 45, 41, 2), (3, 3, 2, 3), (1, 2), "same", (1, 1)),

@@ -2,13 +2,6 @@
  * for each, so it needs no shuffles. The method defines SIZE, the side of a tile. */
 enum { LINE = 64 / sizeof(T), LINE_VECTORS = LINE / LANES };
 
-#define ROLLED _Pragma("GCC unroll 1")
-/* Built once, and not again for each caller's constants, which would take seconds. */
-#ifdef __clang__
-#define OUTLINED __attribute__((noinline)) static
-#else
-#define OUTLINED __attribute__((noipa)) static
-#endif
 #define EACH_VECTOR ROLLED for (int v = 0; v < LINE; v += LANES)
 
 /* A convolution multiplies the source's PIXELS with two FACTORS: the weights and the target. */

@@ -13,7 +13,7 @@ typedef struct {
 } Window;
 
 /* Left as a loop, this becomes one vector operation. Unrolled, it would stay scalar. */
-#define EACH_LANE INDEPENDENT _Pragma("GCC unroll 1") for (int l = 0; l < lanes; l++)
+#define EACH_LANE INDEPENDENT ROLLED for (int l = 0; l < lanes; l++)
 #define EACH_PIXEL(w)                    \
     for (word i = 0; i < w.height; i++) \
         for (word j = 0, at = i * w.down; j < w.width; j++, at += w.across)

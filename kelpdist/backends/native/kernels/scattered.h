@@ -20,6 +20,17 @@ INLINE Coming nothing_after(const void *cached) { return (Coming){cached, 0}; }
 
 INLINE word whole_panels(word n) { return CEILING(n, PANEL) * PANEL; }
 
+INLINE void add_step(const int rows, const int vectors, vector sums[TILE_ROWS][TILE_VECTORS],
+                     const T *starts[TILE_ROWS], word step, const T *b) {
+    vector row[TILE_VECTORS];
+    UNROLLED for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * LANES);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        const vector factor = splat(starts[i][step]);
+        UNROLLED for (int j = 0; j < vectors; j++)
+            sums[i][j] = multiply_add(factor, row[j], sums[i][j]);
+    }
+}
+
 /* As `tile` in tiles.h, of which only m rows and n columns are kept. */
 INLINE void scattered_tile(const int rows, const int vectors, word m, word n, word depth,
                            Scattered a, const T *b, word b_down, T *c, word c_down, int add,
@@ -30,17 +41,15 @@ INLINE void scattered_tile(const int rows, const int vectors, word m, word n, wo
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < vectors * LANES; j += 64 / sizeof(T))
             __builtin_prefetch(c + i * c_down + j + LANES - 1, 1);
+    const word *step = a.steps, *end = a.steps + depth, pace = 4 * coming->pace;
     const char *next = coming->at;
-    for (const word *step = a.steps; step < a.steps + depth; step++, b += b_down) {
-        vector row[TILE_VECTORS];
-        __builtin_prefetch(next), next += coming->pace;
-        UNROLLED for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * LANES);
-        UNROLLED for (int i = 0; i < rows; i++) {
-            const vector factor = splat(starts[i][*step]);
-            UNROLLED for (int j = 0; j < vectors; j++)
-                sums[i][j] = multiply_add(factor, row[j], sums[i][j]);
+    if (vectors == TILE_VECTORS)
+        for (const word *last = end - depth % 4; step < last; next += pace) {
+            __builtin_prefetch(next);
+            UNROLLED for (int k = 0; k < 4; k++, b += b_down)
+                add_step(rows, vectors, sums, starts, *step++, b);
         }
-    }
+    ROLLED for (; step < end; b += b_down) add_step(rows, vectors, sums, starts, *step++, b);
     coming->at = next;
     if (m >= rows && n >= vectors * LANES) {
         UNROLLED for (int i = 0; i < rows; i++, c += c_down)
@@ -54,10 +63,8 @@ INLINE void scattered_tile(const int rows, const int vectors, word m, word n, wo
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < vectors; j++) VECTOR_AT(edge[i] + j * LANES) = sums[i][j];
     n = SMALLER(n, vectors * LANES);
-    _Pragma("GCC unroll 1")
-    for (int i = 0; i < SMALLER(m, rows); i++, c += c_down)
-        _Pragma("GCC unroll 1")
-        for (word j = 0; j < n; j++) c[j] = add ? c[j] + edge[i][j] : edge[i][j];
+    ROLLED for (int i = 0; i < SMALLER(m, rows); i++, c += c_down)
+        ROLLED for (word j = 0; j < n; j++) c[j] = add ? c[j] + edge[i][j] : edge[i][j];
 }
 
 INLINE void scattered_tiles(const int rows, word m, word n, word depth, Scattered a, Matrix b,
@@ -73,9 +80,8 @@ INLINE void scattered_tiles(const int rows, word m, word n, word depth, Scattere
 }
 
 /* C = A B, or C += A B, for B in panels. They are taken as many at a time as stay in the cache. */
-__attribute__((noinline)) static void multiply_scattered(word m, word n, word depth, Scattered a,
-                                                         Matrix b, Matrix c, int add,
-                                                         Coming coming) {
+OUTLINED void multiply_scattered(word m, word n, word depth, Scattered a, Matrix b, Matrix c,
+                                 int add, Coming coming) {
     const word most_width = even_part(n, BLOCK_OF_B / depth, PANEL);
     for (word j = 0; j < n; j += most_width, b.at += most_width / PANEL * b.across)
         for (word i = 0, rows; i < m; i += rows) {

@@ -14,6 +14,13 @@ typedef uint64_t mask __attribute__((vector_size(VECTOR_BYTES)));
 
 #define VECTOR_AT(address) (*(vector *)(address))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
+/* Built once, and not again for each caller's constants, which would take seconds. */
+#ifdef __clang__
+#define OUTLINED __attribute__((noinline)) static
+#else
+#define OUTLINED __attribute__((noipa)) static
+#endif
 
 INLINE vector splat(T x) { return x - (vector){0}; }
 
