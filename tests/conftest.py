@@ -6,7 +6,7 @@ from hypothesis import settings
 
 import kelpdist as kd
 from kelpdist.backends.opencl import devices
-from kelpdist.compiler import blocks, buckets, chains
+from kelpdist.compiler import blocks, buckets, chains, cutting
 from kelpdist.graph import storage
 
 # So that a GPU changes no test, and no job's output has the notice of what `auto` chose.
@@ -36,7 +36,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(chains, "SMALLEST_CUT", 4)
     monkeypatch.setattr(chains, "FEWEST_ROWS", 2)
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 128)
-    monkeypatch.setattr(blocks, "TERMS_A_TOTAL", 2)
+    monkeypatch.setattr(cutting, "TERMS_A_TOTAL", 2)
     monkeypatch.setattr(storage, "SMALLEST_PAGED", 4)
     monkeypatch.setattr(buckets, "SMALLEST_BUCKET_BYTES", 64)
 

@@ -35,6 +35,7 @@ class Neighbours(NamedTuple):
     """What a plan needs that shares memory with the other ranks of its machine."""
 
     arena: Array
+    stuck_in_update: Array  # One word, for a meeting amid the commits to set when it gives up.
     # Calls its argument again and again until that succeeds, or the job's time-out has passed.
     wait_until: Callable[[Callable[[], bool]], None]
 

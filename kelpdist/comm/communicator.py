@@ -15,6 +15,7 @@ from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.meter import Meter
 from kelpdist.errors import RankError
 from kelpdist.graph.dtypes import Array
+from kelpdist.graph.layout import share_of
 
 
 class OneThread:
@@ -59,6 +60,7 @@ class Communicator:
         self.stop_wish = self.agreed_stop = 0
         # The same for saving, where that needs all ranks.
         self.save_wish = self.agreed_save = False
+        self.stuck_in_update = np.zeros(1, np.int64)  # See `graph.pages.Sharers`.
 
     def all_sum(self, message: Array) -> None:
         """Leave the same bits on every rank: the sum of all ranks' vectors."""
@@ -75,9 +77,9 @@ class Communicator:
         the network once a machine, and the smallest machine decides how many lanes there are.
         """
         self._meet_neighbours()
-        edges = [rows.shape[1] * lane // self._lanes for lane in range(self._lanes + 1)]
-        mine = slice(*edges[self.local_rank :][:2]) if self.local_rank < self._lanes else slice(0)
-        total, *others = rows[:, mine]
+        is_in_lane = self.local_rank < self._lanes
+        mine = share_of(rows.shape[1], self.local_rank, self._lanes) if is_in_lane else range(0)
+        total, *others = rows[:, mine.start : mine.stop]
         with np.errstate(all="ignore"):
             for row in others:
                 total += row

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from kelpdist.compiler import cutting
 from kelpdist.compiler.arena import lay_out_arena, padded
 from kelpdist.compiler.chains import Chain, in_chains, keep_to_their_rows
 from kelpdist.compiler.cutting import Rows
@@ -33,8 +34,6 @@ from kelpdist.ops.rows import sum_rows_p
 # Well within any second-level cache.
 BLOCK_BYTES = 2**17
 MOST_TASKS = 256
-# Each task of a fold has totals of its own, which must be few beside the terms.
-TERMS_A_TOTAL = 32
 
 
 def in_blocks(plan: Plan, threads: int, has_kernel: Callable[[SimpleStep], bool]) -> Plan:
@@ -87,7 +86,7 @@ def _cut(chain: Chain, uses: Counter[Buffer], threads: int) -> list[Step]:
     block = _block_length(rows, chain.row_bytes())
     count = math.ceil(rows / block)
     terms = [link.count for link in chain.links if isinstance(link.step, Fold)]
-    tasks = _power_of_two(min([MOST_TASKS, *(max(2, n // TERMS_A_TOTAL) for n in terms)]))
+    tasks = _power_of_two(min([MOST_TASKS, *(max(2, n // cutting.TERMS_A_TOTAL) for n in terms)]))
     tasks = min(tasks, count)
 
     links, closing = [], []

@@ -19,6 +19,7 @@ LARGEST_ROW_BYTES = 2**19
 FEWEST_ROWS = 8
 # How many other steps may stand between the steps of a chain.
 _REACH = 16
+_MOST_STEPS_LOOKED_AT = 256
 
 
 class Access(NamedTuple):
@@ -108,7 +109,7 @@ def in_chains(
             yield step
             continue
         chain, later, put_off = Chain(first), list[SimpleStep](), Footprint()
-        for _ in range(_REACH * _REACH):
+        for _ in range(_MOST_STEPS_LOOKED_AT):
             if not waiting or len(later) == _REACH:
                 break
             step = waiting.popleft()

@@ -13,6 +13,9 @@ from kelpdist.graph.layout import RESULT, Split
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.reductions import max_p, min_p, sum_p
 
+# Each task of a fold has totals of its own, which must be few beside the terms.
+TERMS_A_TOTAL = 32
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -51,6 +54,8 @@ def _rows_of_call(step: Call, views: list[View]) -> Rows | None:
     node = step.node
     if node.primitive in (sum_p, max_p, min_p) and node.attrs["axes"][0] == 0:
         terms = _merged(views[0], len(node.attrs["axes"]))
+        if terms.shape[0] < TERMS_A_TOTAL:
+            return None
         return Rows(Fold(node, [terms], step.outputs), terms.shape[0], [True, False])
     cuts = (_cut_operands(node, axis) for axis in range(node.ndim))
     if (cut := next(cuts, None)) is None:

@@ -39,7 +39,6 @@ class Storage:
         self.pages = Pages(value.nbytes) if has_pages(value.shape) else None
         memory = self.pages.array if self.pages else aligned_bytes(value.nbytes)
         self.array = memory.view(value.dtype).reshape(value.shape)
-        self.is_torn = False
         self.mirrors: dict[Hashable, Mirror] = {}
         self.claims: weakref.WeakSet[Claim] = weakref.WeakSet()
         self._current: set[Hashable] = {HOST}
@@ -62,10 +61,10 @@ class Storage:
         return self.array if HOST in self._current else self.read()
 
     def write(self, value: Array) -> None:
-        if self.pages:
-            self.pages.keep_to_itself(keeping_contents=np.may_share_memory(value, self.array))
-        self.array[...] = value
-        self.is_torn = False
+        if self.pages and self.pages.sharers:
+            self.pages.keep_to_itself(np.array(value, self.array.dtype, order="C"))
+        else:
+            self.array[...] = value
         self._set_current({HOST})
 
     def to_change(self) -> Array:
@@ -79,8 +78,8 @@ class Storage:
         Unless the change is ``shared`` with the machine's other ranks, they must not see it.
         """
         self._refuse_if_torn()
-        if alone and not shared and self.pages:
-            self.pages.keep_to_itself(keeping_contents=True)
+        if alone and not shared and self.pages and self.pages.sharers:
+            self.pages.keep_to_itself(self.array.copy())
         current = {place, *self._current}
         if place not in self._current:
             if HOST not in self._current:
@@ -91,7 +90,7 @@ class Storage:
         self._set_current({place} if alone else current)
 
     def _refuse_if_torn(self) -> None:
-        if self.is_torn:
+        if self.pages and self.pages.sharers and self.pages.sharers.stuck_in_update[0]:
             raise RankError(
                 "A rank of this machine got stuck in the middle of an update, so a variable is "
                 "only partly changed. Resume from the last checkpoint."
@@ -134,12 +133,6 @@ class Claim:
         for storage, changes in self._changes.items():
             storage.bring_to(self._place, alone=changes, shared=storage in self.shared)
         self.lapsed = False
-
-    def tear(self) -> None:
-        """Record that an update of the shared variables was left unfinished."""
-        for storage in self.shared:
-            storage.is_torn = True
-            storage.lapse_claims()
 
 
 def has_pages(shape: Dims) -> bool:

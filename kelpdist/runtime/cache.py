@@ -24,6 +24,9 @@ class RecentlyUsed(Generic[T]):
             self._entries.popitem(last=False)
         return entry
 
+    def values(self) -> list[T]:
+        return list(self._entries.values())
+
     def clear(self) -> None:
         self._entries.clear()
 

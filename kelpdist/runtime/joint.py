@@ -11,8 +11,10 @@ from kelpdist.runtime import drift, feeds, local, lockstep, partitions, replicas
 from kelpdist.runtime.failures import common_error
 from kelpdist.runtime.feeds import LocalRows, Value
 from kelpdist.runtime.lockstep import Alone, Header, Kind
-from kelpdist.runtime.planner import Planner, Specialization
+from kelpdist.runtime.planner import UNREADY, Planner, Specialization
 from kelpdist.runtime.request import Request
+
+_DECIDE_THE_PLAN = "readiness", "constants", "feeds"
 
 
 class JointRunner:
@@ -53,7 +55,7 @@ class JointRunner:
             self._arithmetic,
             random.peek(bound.stream) if bound.stream else 0,
             world.stop_wish << 1 | world.save_wish,
-            not bound.is_ready,
+            bound.readiness,
         )
         met = self._meet(request, header)
         if isinstance(met, Alone):
@@ -85,13 +87,14 @@ class JointRunner:
         world, request = self._world, bound.request
         world.agreed_stop = max([header.wishes for header in headers]) >> 1
         world.agreed_save = bool(headers[0].wishes & 1)
-        # Taking over rank 0's constants or feeds may call for a new plan too.
-        may_compile = any(header.compiles for header in headers) or (
-            len(headers) > 1 and (_differ(headers, "constants") or _differ(headers, "feeds"))
-        )
         alike = _are_alike(headers)
-        # Taking over rank 0's variables ends their sharing, on all ranks alike.
-        if may_compile or (_variables_differ(headers) and not bound.is_ready):
+        # Taking over rank 0's constants or feeds may call for a new plan, and taking over its
+        # variables ends their sharing.
+        if (
+            headers[0].readiness == UNREADY
+            or (len(headers) > 1 and any(_differ(headers, x) for x in _DECIDE_THE_PLAN))
+            or (_variables_differ(headers) and bound.readiness == UNREADY)
+        ):
             self._planner.set_up_together(bound, alike)
         executable = bound.together[alike]
         arrays = executable.run(values, headers[0].key)

@@ -43,7 +43,7 @@ class Header(NamedTuple):
     arithmetic: int = 0
     key: int = 0
     wishes: int = 0  # To save, in the lowest bit; and above that, why to stop.
-    compiles: int = 0  # Whether this rank has yet to set its plan up, which takes all ranks.
+    readiness: int = 0  # Whether its plan is set up, which takes all ranks; and in which memory.
 
 
 _LAYOUT = struct.Struct(f"<{len(Header._fields)}Q")

@@ -6,7 +6,7 @@ import numpy as np
 
 from kelpdist import console
 from kelpdist.backends.host import HostBackend
-from kelpdist.backends.interface import Backend, Neighbours
+from kelpdist.backends.interface import Backend
 from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler.bind import Computation, input_p
 from kelpdist.compiler.blocks import in_blocks
@@ -26,6 +26,7 @@ from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.request import Request
 
 MAX_PLANS = 64
+UNREADY = 1
 
 
 class Specialization:
@@ -42,10 +43,13 @@ class Specialization:
         self.together: dict[bool, Executable] = {}
 
     @property
-    def is_ready(self) -> bool:
-        """Whether this rank could step with the others at once."""
-        ready = [each.commons is None or each.commons.is_settled for each in self.together.values()]
-        return bool(ready) and all(ready)
+    def readiness(self) -> int:
+        """``UNREADY``, or else a number that is equal on ranks that can step together at once."""
+        token = 0 if self.together else UNREADY
+        for executable in self.together.values():
+            if commons := executable.commons:
+                token = commons.arena.token + 1 if commons.is_settled else UNREADY
+        return token
 
 
 class Planner:
@@ -74,39 +78,49 @@ class Planner:
             bound.alone = self._compile(bound, Communicator(), alike=True)
         return bound.alone
 
-    def set_up_together(self, bound: Specialization, alike: bool) -> Executable:
+    def set_up_together(self, bound: Specialization, alike: bool) -> None:
         """All ranks must call this if any of them is not ready."""
         executable = together(self._comm, lambda: self._for_all_ranks(bound, alike))
-        if self._sharing.settle(executable.commons):
-            return executable
+        if not self._sharing.settle(executable.commons):
+            self._forget_other_arenas(bound)
+            together(self._comm, lambda: self._for_all_ranks(bound, alike))
+
+    def _forget_other_arenas(self, current: Specialization) -> None:
+        for bound in [current, *self.plans.values()]:
+            commons = bound.together[True].commons if True in bound.together else None
+            if commons and commons.arena is not self._sharing.arena:
+                del bound.together[True]
+
+    def release(self) -> None:
         self.plans.clear()
-        bound.together.clear()
-        return together(self._comm, lambda: self._for_all_ranks(bound, alike))
+        self._sharing.arena = None
 
     def _for_all_ranks(self, bound: Specialization, alike: bool) -> Executable:
         if alike not in bound.together:
             partitions.refuse_other_ranks(bound.request.variables, self._comm)
-            bound.together[alike] = self._compile(bound, self._comm, alike)
+            try:
+                bound.together[alike] = self._compile(bound, self._comm, alike)
+            finally:
+                self._forget_other_arenas(bound)
         return bound.together[alike]
 
     def _compile(self, bound: Specialization, comm: Communicator, alike: bool) -> Executable:
         placed, unsplittable = place(bound.computation, comm.rank, comm.size, alike)
         for node in unsplittable:
             self._report_unsplittable(node)
-        plan, commons, neighbours = schedule(placed, comm.rank), None, None
+        plan, commons = schedule(placed, comm.rank), None
         halved = self._halved and bool(bound.computation.updates)
         if blocking := self._backend.blocking:
             may_share = comm is self._comm and alike and not halved and bool(placed.updates)
             variables = bound.request.variables
             if may_share and (shared := self._sharing.plan(plan, blocking, variables)):
                 plan, commons = shared
-                neighbours = Neighbours(commons.arena.array, comm.wait_until)
             else:
                 plan = in_blocks(plan, *blocking)
         # Within one machine an exchange is work for the cores, so nothing could hide it.
         if comm.spans_machines and alike and not halved and isinstance(self._backend, HostBackend):
             plan = overlapped(plan)
-        program = self._backend.load(plan, neighbours)
+        program = self._backend.load(plan, commons.neighbours if commons else None)
         return Executable(plan, program, bound.request.slots, comm, halved, commons)
 
     def _report_unsplittable(self, node: Tensor) -> None:

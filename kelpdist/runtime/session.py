@@ -132,7 +132,7 @@ class Session:
         with self._lock:
             self._closed = True
             self._requests.clear()
-            self._planner.plans.clear()
+            self._planner.release()
             self._backend.release()
 
     def __enter__(self) -> Session:

@@ -1,5 +1,6 @@
 """The ranks of a machine hold one copy of their large variables, and each updates a slice."""
 
+import gc
 import shutil
 import threading
 
@@ -12,6 +13,7 @@ from kelpdist.backends.native import script
 from kelpdist.comm import shared_memory
 from kelpdist.comm.threads import ThreadCommunicator, run_on_threads
 from kelpdist.compiler.plan import Meeting
+from kelpdist.graph.pages import Pages
 from kelpdist.ops.guards import require_finite
 from kelpdist.runtime.executable import Executable
 from tests.support import jobs
@@ -34,7 +36,7 @@ class Job:
         hidden = kd.tanh(self.x @ self.kernel + self.bias) + kd.gather(self.table, self.ids)
         self.loss = kd.reduce_mean(kd.square(hidden))
         optimizer = optimizer or kd.optimizers.SGD(0.5)
-        pairs = optimizer.compute_gradients(self.loss, weight="sum")
+        pairs = optimizer.compute_gradients(self.loss, weight=kd.cast(kd.shape(self.x)[0], dtype))
         self.gradients = [gradient for gradient, _ in pairs]
         self.train = optimizer.apply_gradients(pairs)
         self.session = kd.Session(device=device)
@@ -165,12 +167,82 @@ def test_sessions_that_share_nothing_take_copies_first(device):
     assert_ranks_agree(program, [2])
 
 
+def test_ranks_may_be_in_different_sessions():
+    def program():
+        job = Job()
+        sessions = [job.session, kd.Session(device="cpu")]
+        for job.session in [*sessions, sessions[kd.rank() % 2], *sessions]:
+            job.step()
+        assert job.is_shared() == [kd.size() > 1] * 2
+        return job.values()
+
+    assert_ranks_agree(program, [2])
+
+
+def test_shared_memory_does_not_pile_up():
+    def files():
+        comm.world().share(None)
+        with open("/proc/self/maps") as maps:
+            found = {line.split()[5] for line in maps if "shm/kelpdist-" in line}
+        comm.world().share(None)
+        return found
+
+    def program():
+        others, job = files(), Job(kd.optimizers.SGD(global_clipnorm=1.0))
+        for rows in 4, 40, 80, 160, 20:
+            job.step(rows=rows)
+            if rows == 40:
+                job.session.run(kd.global_variables_initializer())
+        assert len(files() - others) == 3  # The arena, the kernel and the table.
+        job.session.close()
+        assert len(files() - others) == 2
+
+    gc.disable()  # Memory this large must not wait for the collector.
+    try:
+        run_on_threads(program, 2)
+    finally:
+        gc.enable()
+
+
+def test_variables_that_are_set_after_each_step_are_soon_left_unshared(monkeypatch, capsys):
+    monkeypatch.setattr(console, "_noticed", set())
+
+    def program():
+        job = Job()
+        for _ in range(8):
+            job.step()
+            job.kernel.set_value(job.kernel.numpy().clip(-0.1, 0.1))
+        job.step()
+        assert job.is_shared() == [False, False]
+        return job.values()
+
+    assert_ranks_agree(program, [2])
+    assert capsys.readouterr().err.count("so often changed") == 1
+
+
+def test_an_interrupted_setting_leaves_a_whole_value(monkeypatch):
+    def program():
+        job = Job()
+        job.step()
+        return job.kernel
+
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    mine, theirs = run_on_threads(program, 2)
+    before = theirs.numpy()
+    monkeypatch.setattr(Pages, "_ask_for_huge_pages", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        mine.set_value(before + 1)
+    assert_identical([mine.numpy(), theirs.numpy()], [before + 1, before])
+
+
 @pytest.mark.parametrize("trouble", ["short", "missing"])
 def test_without_shared_memory_there_is_one_notice(trouble, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(console, "_noticed", set())
     monkeypatch.setattr(shared_memory, "FOLDER", tmp_path / ("none" * (trouble == "missing")))
-    usage = shutil.disk_usage(tmp_path)._replace(free=2**20)
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    usage = shutil.disk_usage
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage(path)._replace(free=2**20))
 
     def program():
         job = Job()
@@ -238,8 +310,8 @@ def test_variables_that_a_stuck_rank_left_half_changed_cannot_be_saved(monkeypat
             step = Meeting(step.ranks + 1, step.outputs, True)
         return launch_of(step, *arguments)
 
-    def time_out(world, done):
-        raise errors.RankError("past the time-out")
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
 
     def program():
         job = kept[kd.rank()] = Job()
@@ -247,8 +319,8 @@ def test_variables_that_a_stuck_rank_left_half_changed_cannot_be_saved(monkeypat
 
     monkeypatch.setattr("kelpdist.backends.native.launch_of", never_complete)
     monkeypatch.setattr(script, "_PATIENCE_MICROSECONDS", {False: 30_000_000, True: 1000})
-    monkeypatch.setattr(ThreadCommunicator, "wait_until", time_out)
-    with pytest.raises(errors.RankError, match="time-out"):
+    monkeypatch.setattr("kelpdist.backends.native.NativeBackend._after_a_stop", interrupt)
+    with pytest.raises(KeyboardInterrupt):
         run_on_threads(program, 2)
     assert any(isinstance(step, Meeting) for step in steps_of(last_plan_of(kept[0].session)))
     with pytest.raises(errors.RankError, match="partly changed"):
@@ -285,7 +357,7 @@ def test_with_real_mpi_and_then_apart(machines, tmp_path):
 from mpi4py import MPI
 together = trained(rows)
 assert w.storage.pages.sharers and "kelpdist-" in open("/proc/self/maps").read()
-assert not os.path.exists(w.storage.pages.name.partition(":")[0])
+assert all("(deleted)" in line for line in open("/proc/self/maps") if "shm/kelpdist-" in line)
 group = MPI.COMM_WORLD.Split(kd.rank() // 2)
 np.save(f"{kd.rank()}.npy", [together, trained(rows + kd.rank() // 2, comm=group)])
 """

@@ -87,23 +87,20 @@ class NativeBackend(HostBackend):
         return run
 
     def _after_a_stop(self, script: Script, steps: list[Step], at: int, memory: HostMemory) -> None:
+        """Go back into a meeting that has run out of patience; or else raise the step's error."""
+
         def has_moved_on() -> bool:
             nonlocal at
-            rest = script.from_launch(at)
+            rest, waiting_at = script.from_launch(at), at
             stopped = self._replay(address(rest))
             at = at + stopped - 1 if stopped else len(steps)
-            return stopped != 1
+            return at > waiting_at
 
         while at < len(steps):
             if not isinstance(steps[at], Meeting):
                 _explain_failure(steps[at], memory)
             assert memory.neighbours is not None
-            try:
-                memory.neighbours.wait_until(has_moved_on)
-            except BaseException:
-                if any(isinstance(s, Meeting) and s.amid_commits for s in steps[at : at + 1]):
-                    memory.claim.tear()
-                raise
+            memory.neighbours.wait_until(has_moved_on)
 
 
 def _explain_failure(step: Step, memory: HostMemory) -> NoReturn:

@@ -49,7 +49,9 @@ def launch_of(step: Step, memory: HostMemory, workshop: Workshop) -> Launch | Ne
 
     if isinstance(step, Meeting):
         patience = _PATIENCE_MICROSECONDS[step.amid_commits]
-        return Launch(template("meeting"), [*addresses(step), step.ranks, patience])
+        assert memory.neighbours is not None
+        stuck = address(memory.neighbours.stuck_in_update) if step.amid_commits else 0
+        return Launch(template("meeting"), [*addresses(step), step.ranks, patience, stuck])
     if isinstance(step, Blocks):
         arguments = [*workshop.team, step.count, step.tasks, step.rank, step.ranks]
         full = [on_a_block(link.step, link.moves) for link in step.links]

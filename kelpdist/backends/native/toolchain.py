@@ -25,12 +25,13 @@ from kelpdist.errors import DeviceError
 # No -ffast-math: NaN and infinity must survive. No contraction either, so that an element comes
 # out the same in a vector as in a loop's scalar tail, wherever a rank's rows happen to end.
 _FLAGS = [
-    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread", "-fwrapv"),
+    *("-std=gnu11", "-O3", "-w", "-shared", "-fPIC", "-pthread", "-fwrapv"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
 ]
+# On ARM, gcc's early scheduling makes a matrix product's tile run out of registers.
 _PROCESSOR_FLAGS = {
     "x86_64": ["-march=native", "-mprefer-vector-width=512"],
-    "aarch64": ["-mcpu=native"],
+    "aarch64": ["-mcpu=native", "-fno-schedule-insns"],
 }
 _SHARED_HEADERS = ("float_math.h", "integer_pow.h", "threefry.h")
 

@@ -7,9 +7,7 @@
 
 #include "waiting.h"
 
-word KERNEL(const word *args) {
-    _Atomic uint64_t *counter = (_Atomic uint64_t *)args[0];
-    const word ranks = args[1], deadline = microseconds() + args[2];
+static word meet(_Atomic uint64_t *counter, word ranks, word deadline) {
     const uint64_t mine = ++*counter, meeting = mine >> 32;
     if ((uint32_t)mine == ranks) {
         *counter = (meeting + 1) << 32;
@@ -23,4 +21,11 @@ word KERNEL(const word *args) {
             return 1;
         give_way(turn);
     }
+}
+
+word KERNEL(const word *args) {
+    const word failed = meet((_Atomic uint64_t *)args[0], args[1], microseconds() + args[2]);
+    word *stuck = (word *)args[3]; /* Set here, since Python may be interrupted before it can. */
+    if (stuck) *stuck = failed;
+    return failed;
 }

@@ -32,7 +32,8 @@ static struct {
 } team;
 
 static void take_tasks(word thread) {
-    const word threads = atomic_load(&team.runs[0].run).threads;
+    const Run first = team.runs[0].run;
+    const word threads = first.threads;
     word done = 0;
     for (word turn = 0; turn < threads; turn++) {
         _Atomic Run *offer = &team.runs[(thread + turn) % threads].run;
