@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kelpdist.compiler.footprints import extent, overlap
+from kelpdist.compiler.footprints import overlap
 from kelpdist.compiler.plan import Blocks, Call, Exchange, Phase, Plan, Step, View
 
 # Below this, a message's latency costs more than its early start saves.
@@ -42,7 +42,7 @@ def _pieces(phase: Phase) -> Iterator[Phase]:
 def _steps_needed(phase: Phase, part: View) -> int:
     def touches(step: Step) -> bool:
         views = (view for view in (*step.inputs, *step.outputs) if view.buffer is part.buffer)
-        return any(overlap(extent(view), extent(part)) for view in views)
+        return any(overlap(view.extent, part.extent) for view in views)
 
     touching = (at + 1 for at, step in enumerate(phase.steps) if touches(step))
     return max(touching, default=len(phase.steps))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from kelpdist.compiler.cutting import Rows, rows_of
-from kelpdist.compiler.footprints import Footprint, accesses, extent, hull, overlap
+from kelpdist.compiler.footprints import Footprint, accesses, hull, overlap
 from kelpdist.compiler.plan import Buffer, Call, RowMap, SimpleStep, View
 
 # A step with fewer elements stays in the cache anyway, and is over before a thread could help.
@@ -36,7 +36,7 @@ class Access(NamedTuple):
         return self.rows // rows * self.view.strides[0] * self.view.dtype.itemsize
 
     def first_row(self, rows: int) -> range:
-        return extent(self.view[(slice(self.rows // rows),)] if self.rows else self.view)
+        return (self.view[(slice(self.rows // rows),)] if self.rows else self.view).extent
 
 
 def keep_to_their_rows(group: Sequence[Access], rows: int) -> bool:
@@ -65,7 +65,7 @@ class Chain:
         steps = (link.step for link in self.links)
         tables = (x for step in steps if isinstance(step, RowMap) for x in step.outputs)
         own = sum(max(self._bytes(each) for each in group) for group in self.uses.values())
-        return own + sum(len(extent(table[(slice(1),)])) for table in tables)
+        return own + sum(len(table[(slice(1),)].extent) for table in tables)
 
     def _bytes(self, access: Access) -> int:
         view = access.view
@@ -81,7 +81,7 @@ class Chain:
         shares_rows = False
         for new in _accesses_of(link):
             for old in self.uses.get(new.view.buffer, ()):
-                if overlap(extent(new.view), extent(old.view)):
+                if overlap(new.view.extent, old.view.extent):
                     if keep_to_their_rows([old, new], rows):
                         shares_rows = True
                     elif old.writes or new.writes:

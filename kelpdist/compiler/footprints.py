@@ -14,16 +14,6 @@ def accesses(step: Step) -> Iterator[tuple[View, bool]]:
     yield from ((view, True) for view in step.outputs)
 
 
-def extent(view: View) -> range:
-    """The bytes from the view's lowest to its highest, within its buffer."""
-    if not view.size:
-        return range(0)
-    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    first = view.offset + sum(reach for reach in reaches if reach < 0)
-    last = view.offset + sum(reach for reach in reaches if reach > 0)
-    return range(first * view.dtype.itemsize, (last + 1) * view.dtype.itemsize)
-
-
 def overlap(first: range, second: range) -> bool:
     return max(first.start, second.start) < min(first.stop, second.stop)
 
@@ -69,12 +59,12 @@ class Footprint:
 
     def add(self, step: Step) -> None:
         for view, writes in accesses(step):
-            self._touched[view.buffer].append((extent(view), writes))
+            self._touched[view.buffer].append((view.extent, writes))
 
     def clashes_with(self, step: Step) -> bool:
         """Whether it matters if ``step`` runs before or after these steps."""
         return any(
-            (writes or written) and overlap(extent(view), theirs)
+            (writes or written) and overlap(view.extent, theirs)
             for view, writes in accesses(step)
             for theirs, written in self._touched.get(view.buffer, ())
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -45,6 +46,16 @@ class View:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @functools.cached_property
+    def extent(self) -> range:
+        """The bytes from the lowest to the highest, within the buffer."""
+        if not self.size:
+            return range(0)
+        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        first = self.offset + sum(reach for reach in reaches if reach < 0)
+        last = self.offset + sum(reach for reach in reaches if reach > 0)
+        return range(first * self.dtype.itemsize, (last + 1) * self.dtype.itemsize)
 
     @property
     def is_dense(self) -> bool:
