@@ -66,7 +66,7 @@ class PlanMemory:
         for view in views:
             buffer, owner = view.buffer, view.buffer.owner
             if buffer is SCRATCH:
-                end = self._scratch_start + extent(view).stop
+                end = self._scratch_start + view.extent.stop
                 self._arena_bytes = max(self._arena_bytes, end)
             elif isinstance(owner, Variable):
                 self._mirrors[buffer] = _mirror(owner, device)
@@ -97,7 +97,7 @@ class PlanMemory:
         return self.start(view.buffer) + view.offset * view.dtype.itemsize
 
     def read(self, view: View) -> Array:
-        span = extent(view)
+        span = view.extent
         raw = np.empty(len(span), np.uint8)
         self.block(view).download(raw, self.start(view.buffer) + span.start)
         return as_array(view, raw, -span.start)
@@ -110,16 +110,6 @@ def _mirror(variable: Variable, device: Device) -> Block:
     block = storage.mirrors[device]
     assert isinstance(block, Block)
     return block
-
-
-def extent(view: View) -> range:
-    """The bytes of its buffer from a view's first element to its last."""
-    if not view.size:
-        return range(0)
-    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    first = view.offset + sum(reach for reach in reaches if reach < 0)
-    last = view.offset + sum(reach for reach in reaches if reach > 0)
-    return range(first * view.dtype.itemsize, (last + 1) * view.dtype.itemsize)
 
 
 def as_array(view: View, memory: Array, start: int) -> Array:

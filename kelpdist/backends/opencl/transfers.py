@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
-from kelpdist.backends.opencl.memory import PlanMemory, as_array, extent
+from kelpdist.backends.opencl.memory import PlanMemory, as_array
 from kelpdist.compiler.arena import padded
 from kelpdist.compiler.plan import Step, View
 from kelpdist.graph.dtypes import Array
@@ -24,7 +24,7 @@ class Bucket(NamedTuple):
 def buckets_of(message: View, steps: Sequence[Step]) -> list[Bucket]:
     """The parts of a message that these steps write. In a gather, that is one rank's row."""
     written = [
-        (extent(view), number)
+        (view.extent, number)
         for number, step in enumerate(steps)
         for view in step.outputs
         if view.buffer is message.buffer
@@ -51,8 +51,8 @@ class Transfers:
         self._starts: dict[View, int] = {}
         length = 0
         for view in dict.fromkeys(views):
-            self._starts[view] = length - extent(view).start
-            length += padded(len(extent(view)))
+            self._starts[view] = length - view.extent.start
+            length += padded(len(view.extent))
         self._staging = memory.pool.staging(length)
         self.pending: list[cl.Event] = []
         self._aside: list[cl.Event] = []
@@ -61,14 +61,14 @@ class Transfers:
         return as_array(view, self._staging, self._starts[view])
 
     def upload(self, view: View) -> Callable[[], None]:
-        host, offset = self._ends(view, extent(view))
+        host, offset = self._ends(view, view.extent)
         queue, block, keep = self._device.queue, self._memory.block, self.pending.append
         return lambda: keep(
             cl.enqueue_copy(queue, block(view).buffer, host, dst_offset=offset, is_blocking=False)
         )
 
     def download(self, view: View, span: range | None = None) -> Callable[[], None]:
-        host, offset = self._ends(view, span or extent(view))
+        host, offset = self._ends(view, span or view.extent)
         queue, block, keep = self._device.queue, self._memory.block, self.pending.append
         return lambda: keep(
             cl.enqueue_copy(queue, host, block(view).buffer, src_offset=offset, is_blocking=False)

@@ -9,7 +9,7 @@ from kelpdist.backends.opencl.calls import launch_call
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH, Launch
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
-from kelpdist.backends.opencl.memory import Pool, extent
+from kelpdist.backends.opencl.memory import Pool
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.compiler.arena import padded
 from kelpdist.compiler.plan import Buffer, Call, Formula, Map, Phase, Plan, RowMap, View
@@ -67,7 +67,7 @@ def with_compact_results(plan: Plan) -> Plan:
     results, copies, end = [], [], padded(plan.arena_bytes)
     for view in plan.results:
         nbytes = view.size * view.dtype.itemsize
-        if len(extent(view)) > nbytes:
+        if len(view.extent) > nbytes:
             dense = View.dense(Buffer(nbytes, arena_offset=end), view.dtype, view.shape)
             copies.append(Map(Formula((view.dtype,), (), (0,)), [view], [dense]))
             view, end = dense, end + padded(nbytes)

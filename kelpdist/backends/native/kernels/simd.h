@@ -13,12 +13,13 @@ typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), m
 typedef uint64_t mask __attribute__((vector_size(VECTOR_BYTES)));
 
 #define VECTOR_AT(address) (*(vector *)(address))
-#define UNROLLED _Pragma("GCC unroll 16")
 #define ROLLED _Pragma("GCC unroll 1")
-/* Built once, and not again for each caller's constants, which would take seconds. */
+/* What is OUTLINED is built once, and not again for each caller's constants. */
 #ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
 #define OUTLINED __attribute__((noinline)) static
 #else
+#define UNROLLED _Pragma("GCC unroll 16")
 #define OUTLINED __attribute__((noipa)) static
 #endif
 
