@@ -54,6 +54,7 @@ class Contender:
 
 
 _KELPDIST, _TORCH = "benchmarks.frameworks.with_kelpdist", "benchmarks.frameworks.with_torch"
+_FLOOR = "benchmarks.frameworks.floor"
 
 CONTENDERS = {
     contender.name: contender
@@ -69,7 +70,8 @@ CONTENDERS = {
         Contender("torch-gpu", _TORCH, "torch", "peer", variant="gpu"),
         Contender("ddp", _TORCH, "torch", "peer", "ranks", "ddp"),
         Contender("jax", "benchmarks.frameworks.with_jax", "jax", "peer"),
-        Contender("floor", "benchmarks.frameworks.floor", "numpy", "floor", "cores"),
+        Contender("floor", _FLOOR, "numpy", "floor", "cores"),
+        Contender("floor-thread", _FLOOR, "numpy", "floor", "one thread", "one core"),
     )
 }
 

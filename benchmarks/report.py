@@ -24,6 +24,7 @@ HEADLINES = {
     "× the fastest peer": ("kelpdist", "fastest peer"),
     "the floor × DDP": ("floor", "ddp"),
     "× one thread": ("kelpdist", "kelpdist-thread"),
+    "the floor × its one thread": ("floor", "floor-thread"),
     "one process × PyTorch": ("kelpdist-local", "torch"),
     "twice the ranks × kelpdist": ("kelpdist-crowded", "kelpdist"),
 }

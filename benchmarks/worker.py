@@ -27,6 +27,9 @@ def serve(address: str, order: Message) -> None:
     channel.send({"pid": os.getpid()})
     threading.Thread(target=_die_with_harness, args=[channel.connection], daemon=True).start()
 
+    if order["seat"]["variant"] == "one core" and hasattr(os, "sched_setaffinity"):
+        # kelpdist sizes its threads by the allowed cores.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     workload = WORKLOADS[order["workload"]](order["scale"], order["batch_size"])
     module = importlib.import_module(order["module"])
     trainer: Trainer = module.build(workload, Seat(**order["seat"]))

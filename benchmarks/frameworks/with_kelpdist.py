@@ -93,9 +93,6 @@ def _dense(x: kd.Tensor, workload: Workload, activations: Sequence[str | None]) 
 
 
 def build(workload: Workload, seat: Seat) -> Trainer:
-    if seat.variant == "one core" and hasattr(os, "sched_setaffinity"):
-        # kelpdist sizes its threads by the allowed cores.
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     if kd.size() != seat.ranks:
         raise RaceError(f"Started {seat.ranks} ranks, but the job has {kd.size()}.")
     is_partitioned = seat.variant == "partitioned"

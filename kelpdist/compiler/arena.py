@@ -24,11 +24,13 @@ def lay_out_arena(feeds: Sequence[Feed], phases: Sequence[Phase], results: Seque
 
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
+    homes: dict[Buffer, Buffer] = {}
     for moment, views in enumerate(moments):
-        for view in views:
-            if view.buffer.owner is None and view.buffer.nbytes and not view.buffer.shared:
-                first.setdefault(view.buffer, moment)
-                last[view.buffer] = moment
+        for buffer in (view.buffer for view in views):
+            if buffer.owner is None and buffer.nbytes and not buffer.shared:
+                home = homes[buffer] = homes.get(buffer.overwrites or buffer, buffer)
+                first.setdefault(home, moment)
+                last[home] = moment
     born, dying = defaultdict(list), defaultdict(list)
     for buffer in first:
         born[first[buffer]].append(buffer)
@@ -40,6 +42,8 @@ def lay_out_arena(feeds: Sequence[Feed], phases: Sequence[Phase], results: Seque
             buffer.arena_offset = arena.take(padded(buffer.nbytes))
         for buffer in dying[moment]:
             arena.give_back(buffer.arena_offset, padded(buffer.nbytes))
+    for buffer, home in homes.items():
+        buffer.arena_offset = home.arena_offset
     return arena.size
 
 

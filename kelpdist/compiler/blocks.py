@@ -13,6 +13,7 @@ from kelpdist.compiler.arena import lay_out_arena, padded
 from kelpdist.compiler.chains import Chain, in_chains, keep_to_their_rows
 from kelpdist.compiler.cutting import Rows
 from kelpdist.compiler.footprints import accesses, first_commit, hull, outside_steps, with_views
+from kelpdist.compiler.in_place import InPlace
 from kelpdist.compiler.plan import (
     Blocks,
     Buffer,
@@ -41,9 +42,12 @@ def in_blocks(plan: Plan, threads: int, has_kernel: Callable[[SimpleStep], bool]
     uses = Counter(view.buffer for view in outside_steps(plan))
     uses.update(v.buffer for phase in plan.phases for s in phase.steps for v, _ in accesses(s))
 
+    in_place = InPlace(uses)
+
     def rewritten(steps: Sequence[Step]) -> Iterator[Step]:
         for part in _before_and_with_commits(simple(steps), has_kernel):
             for each in in_chains(part, has_kernel):
+                in_place.passes(each)
                 yield from _cut(each, uses, threads) if isinstance(each, Chain) else [each]
 
     phases = [Phase(list(rewritten(phase.steps)), phase.exchanges) for phase in plan.phases]

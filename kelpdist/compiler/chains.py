@@ -17,9 +17,10 @@ SMALLEST_CUT = 2**14
 # A chain does not grow at the price of rows that are too large for the cache, or too few to share.
 LARGEST_ROW_BYTES = 2**19
 FEWEST_ROWS = 8
-# How many other steps may stand between the steps of a chain.
-_REACH = 16
-_MOST_STEPS_LOOKED_AT = 256
+# How far ahead a chain looks for its steps. A large one is worth a long search: a loss, say, is
+# due only after the whole backward pass.
+_SHORTEST_REACH = 32
+_ELEMENTS_A_STEP_OF_REACH = 2**11
 
 
 class Access(NamedTuple):
@@ -105,19 +106,18 @@ def in_chains(
     waiting = deque(steps)
     while waiting:
         step = waiting.popleft()
-        if not _is_large(step) or (first := cut(step)) is None or first.count < 2:
+        if _size(step) < SMALLEST_CUT or (first := cut(step)) is None or first.count < 2:
             yield step
             continue
         chain, later, put_off = Chain(first), list[SimpleStep](), Footprint()
-        for _ in range(_MOST_STEPS_LOOKED_AT):
-            if not waiting or len(later) == _REACH:
-                break
+        reach = max(_SHORTEST_REACH, _size(step) // _ELEMENTS_A_STEP_OF_REACH)
+        for _ in range(min(reach, len(waiting))):
             step = waiting.popleft()
             if not put_off.clashes_with(step):
                 if (link := cut(step)) and chain.takes(link):
                     chain.add(link)
                     continue
-                if not _is_large(step) and not chain.footprint.clashes_with(step):
+                if _size(step) < SMALLEST_CUT and not chain.footprint.clashes_with(step):
                     yield step
                     continue
             later.append(step)
@@ -126,7 +126,7 @@ def in_chains(
         yield chain
 
 
-def _is_large(step: SimpleStep) -> bool:
+def _size(step: SimpleStep) -> int:
     """A call is judged by all of its views, since a reduction's result is small."""
     views = [*step.inputs, *step.outputs] if isinstance(step, Call) else step.outputs
-    return max(view.size for view in views) >= SMALLEST_CUT
+    return max(view.size for view in views)

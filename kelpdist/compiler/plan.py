@@ -26,6 +26,7 @@ class Buffer:
     owner: Tensor | None = None
     arena_offset: int = 0
     shared: bool = False
+    overwrites: Buffer | None = None  # It may take the place of this one, which it outlives.
 
 
 @dataclass(frozen=True)

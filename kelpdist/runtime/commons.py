@@ -74,7 +74,7 @@ class Sharing:
             return None
         if self.arena is None:
             self.arena = Pages(shared.shared_bytes)
-        elif self.arena.nbytes < shared.shared_bytes:
+        elif self.arena.array.size < shared.shared_bytes:
             self.arena = Pages(shared.shared_bytes * 5 // 4)
         return shared, Commons(comm, shared, self.arena)
 

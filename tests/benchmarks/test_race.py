@@ -94,6 +94,7 @@ def test_the_overview_gives_each_headline_whose_contenders_ran():
             "ddp": [3, 8, 5],
             "jax": [2, 4, 30],
             "floor": [1, 1, 1],
+            "floor-thread": [2, 1.7, 1],
         },
         "tiny": {"kelpdist-local": [1, 1, 2], "torch": [20, 30, 20], "jax": [7, 6, 4]},
     }
@@ -103,6 +104,6 @@ def test_the_overview_gives_each_headline_whose_contenders_ran():
         results["workloads"][name] = report.summarize(WORKLOADS[name](1, None), records)
     lines = report.overview(results).splitlines()
     assert lines[2] == f"| workload | {' | '.join(report.HEADLINES)} |"
-    assert lines[4] == "| mlp | 3.00 | 2.00 (jax) | 5.00 | 1.90 |  | 0.80 |"
-    assert lines[5] == "| tiny |  | 6.00 (jax) |  |  | 20.00 |  |"
+    assert lines[4] == "| mlp | 3.00 | 2.00 (jax) | 5.00 | 1.90 | 1.70 |  | 0.80 |"
+    assert lines[5] == "| tiny |  | 6.00 (jax) |  |  |  | 20.00 |  |"
     assert CONTENDERS["kelpdist-crowded"].shape(2)[0] == 4

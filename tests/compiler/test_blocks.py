@@ -37,7 +37,7 @@ def test_a_softmax_with_its_loss_and_gradient_is_one_pass_that_stores_nothing(th
     plan, logits = last_plan_of(session), 400 * 5000
     touching = [s for s in steps_of(plan) if any(x.size == logits for x in s.inputs)]
     assert [type(step) is Blocks for step in touching] == [True, False, False]  # Two products.
-    assert plan.arena_bytes < 2.2 * 4 * logits
+    assert plan.arena_bytes < 1.2 * 4 * logits  # The gradient takes the place of the logits.
 
 
 @pytest.mark.parametrize("row", [0, 200, 399])
@@ -49,6 +49,16 @@ def test_a_bad_label_in_any_block_is_named_and_changes_nothing(row, threads):
     with pytest.raises(errors.OutOfRangeError, match="label 512"):
         session.run(net.step, feeds)
     assert_identical([each.numpy() for each in net.weights], before)
+
+
+def test_a_bad_index_that_the_chain_itself_computes_is_named():
+    x, table = kd.placeholder("float32", [None, 1]), kd.Variable(np.ones(5, "float32"))
+    doubled = x @ kd.constant([[2.0]])
+    result = (doubled - 100 + kd.gather(table, kd.cast(doubled, "int64"))) @ kd.ones([1, 2])
+    rows = np.ones((50_000, 1))
+    rows[-1] = 4
+    with pytest.raises(errors.OutOfRangeError, match="index 8"):
+        kd.Session(device="cpu").run(result, {x: rows})
 
 
 @pytest.mark.parametrize(

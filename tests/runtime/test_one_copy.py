@@ -179,6 +179,17 @@ def test_ranks_may_be_in_different_sessions():
     assert_ranks_agree(program, [2])
 
 
+def test_the_arena_may_grow_by_less_than_a_page(tiny_blocks):
+    def program():
+        x, session = kd.placeholder("float64", [None, 1]), kd.Session(device="cpu")
+        weights = [kd.Variable(np.ones((1, width))) for width in (8, 40)]
+        for w in weights:
+            session.run(kd.optimizers.SGD().minimize(kd.reduce_sum(x @ w)), {x: np.ones((4, 1))})
+        return [w.numpy() for w in weights]
+
+    assert_ranks_agree(program, [2])
+
+
 def test_shared_memory_does_not_pile_up():
     def files():
         comm.world().share(None)
