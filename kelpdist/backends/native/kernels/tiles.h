@@ -74,7 +74,7 @@ INLINE void tiles(const int rows, word n, word depth, Matrix a, Matrix b, Matrix
 }
 
 /* The same for any number of rows. */
-static void multiply_panels(word m, word n, word depth, Matrix a, Matrix b, Matrix c, int add) {
+OUTLINED void multiply_panels(word m, word n, word depth, Matrix a, Matrix b, Matrix c, int add) {
     for (word rows; m; m -= rows, a = from(a, rows, 0), c = from(c, rows, 0)) {
         /* A tile of two rows waits for its own sums, so 6 and 2 are better done as 4 and 4. */
         if (m >= TILE_ROWS && m != TILE_ROWS + 2)
@@ -102,7 +102,7 @@ INLINE void transpose_four(const T *x, word x_down, T *y, word y_down) {
 }
 
 /* Copies B, of which either stride is 1, into panels. The last is filled up with zeros. */
-static Matrix pack_panels(word n, word depth, Matrix b, T *panels) {
+OUTLINED Matrix pack_panels(word n, word depth, Matrix b, T *panels) {
     const word whole = n / PANEL * PANEL;
     if (b.across == 1)
         for (word k = 0; k < depth; k++)
@@ -132,7 +132,7 @@ static Matrix pack_panels(word n, word depth, Matrix b, T *panels) {
 }
 
 /* Where a matrix meets a vector or two, no element is used twice, and packing would be all cost. */
-static void multiply_by_dots(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
+OUTLINED void multiply_by_dots(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     for (word i = 0; i < m; i++)
         for (word j = 0; j < n; j++) {
             const T *x = from(a, i, 0).at, *y = from(b, 0, j).at;
@@ -157,7 +157,7 @@ INLINE word even_part(word total, word limit, word unit) {
     return CEILING(units, CEILING(units, limit / unit)) * unit;
 }
 
-static void multiply_by_panels(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
+OUTLINED void multiply_by_panels(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     T block[BLOCK_OF_B] __attribute__((aligned(64)));
     T copy[STRIP * MAX_DEPTH] __attribute__((aligned(64)));
     const word most_depth = even_part(k, MAX_DEPTH, 4);
@@ -181,7 +181,7 @@ static void multiply_by_panels(word m, word n, word k, Matrix a, Matrix b, Matri
 }
 
 /* A few rows of A read B where it is, in bands so thin that the processor sees them coming. */
-static void multiply_in_place(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
+OUTLINED void multiply_in_place(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     const word whole = n / PANEL * PANEL, band = m <= 2 ? 8 : 32;
     for (word p = 0; p < k; p += band)
         multiply_panels(m, whole, SMALLER(band, k - p), from(a, 0, p),
@@ -192,7 +192,7 @@ static void multiply_in_place(word m, word n, word k, Matrix a, Matrix b, Matrix
 
 /* With a transposed B and few rows, packing B would cost as much as multiplying by it. So this
  * computes the result's transpose, for which B is read where it is. The sums are the same. */
-static void multiply_mirrored(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
+OUTLINED void multiply_mirrored(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     T block[CEILING(MIRRORED_ROWS, PANEL) * PANEL * MAX_DEPTH] __attribute__((aligned(64)));
     T turned[STRIP][MIRRORED_ROWS] __attribute__((aligned(64)));
     const word most_depth = even_part(k, MAX_DEPTH, 4);
@@ -213,7 +213,7 @@ static void multiply_mirrored(word m, word n, word k, Matrix a, Matrix b, Matrix
 }
 
 /* C = A B, or C += A B, for k > 0. One stride of A and one of B is 1, and so is `c.across`. */
-static void multiply(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
+OUTLINED void multiply(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     if (SMALLER(m, n) <= 2 && a.across == 1 && b.down == 1)
         multiply_by_dots(m, n, k, a, b, c, add);
     else if (m <= FEW_ROWS && b.across == 1 && k <= LONGEST_BANDED_SUM)
