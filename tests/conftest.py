@@ -44,7 +44,7 @@ def tiny_blocks(monkeypatch):
 @pytest.fixture
 def threads(monkeypatch):
     """Sets the number of threads of the `cpu` sessions that are opened from then on."""
-    return lambda count: monkeypatch.setattr("kelpdist.backends.native.blas_threads", lambda: count)
+    return lambda count: monkeypatch.setattr("kelpdist.backends.native.thread_count", lambda: count)
 
 
 @pytest.hookimpl(tryfirst=True)

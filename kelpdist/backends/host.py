@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kelpdist.backends.interface import Blocking, Neighbours, Program, claim_variables
-from kelpdist.comm.cores import blas_threads
+from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Buffer, Plan, Step, View
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array
@@ -56,7 +56,7 @@ class HostBackend:
         self._arena = aligned_bytes(0)
 
     def arithmetic(self) -> str:
-        return f"{self.name}, numpy {np.__version__}, {processor()}, {blas_threads()} threads"
+        return f"{self.name}, numpy {np.__version__}, {processor()}, {thread_count()} threads"
 
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         if plan.arena_bytes > self._arena.size:

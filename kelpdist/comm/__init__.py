@@ -5,7 +5,7 @@ from typing import Any
 
 from kelpdist.comm import launcher
 from kelpdist.comm.communicator import Communicator
-from kelpdist.comm.cores import limit_blas_threads
+from kelpdist.comm.cores import limit_threads
 from kelpdist.comm.launcher import Position
 
 # Set while ranks are played by threads, and within a session that has the user's communicator.
@@ -26,7 +26,7 @@ def world() -> Communicator:
             _process_world = MPICommunicator()
         else:
             _process_world = Communicator()
-        limit_blas_threads(_process_world.neighbours_cores)
+        limit_threads(_process_world.neighbours_cores)
     return _process_world
 
 
@@ -40,7 +40,7 @@ def adopt(given: Any) -> Communicator:
             return ours
     _adopted.append((given, ours := MPICommunicator(given)))
     _process_world = _process_world or ours
-    limit_blas_threads(ours.neighbours_cores)
+    limit_threads(ours.neighbours_cores)
     return ours
 
 

@@ -1,4 +1,4 @@
-"""Shares a machine's cores among its ranks, so that BLAS threads never fight over them."""
+"""Shares a machine's cores among its ranks, so that their threads never fight over them."""
 
 import math
 import os
@@ -11,6 +11,7 @@ _THREAD_VARIABLES = {
     "mkl": ("MKL_NUM_THREADS", "OMP_NUM_THREADS"),
     "blis": ("BLIS_NUM_THREADS", "OMP_NUM_THREADS"),
 }
+_share = 1
 
 
 def allowed_cores() -> set[int]:
@@ -37,19 +38,22 @@ def fair_threads(mine: set[int], neighbours: Sequence[set[int]], quota: float) -
     return max(1, int(min(len(mine) / max(rivals, 1), quota / len(neighbours))))
 
 
-def limit_blas_threads(neighbours: Sequence[set[int]]) -> None:
+def limit_threads(neighbours: Sequence[set[int]]) -> None:
     """Only ever lowers a limit, so one that the user set through threadpoolctl stays."""
     from threadpoolctl import ThreadpoolController
 
-    limit = fair_threads(allowed_cores(), neighbours, container_quota())
+    global _share
+    _share = fair_threads(allowed_cores(), neighbours, container_quota())
     for library in ThreadpoolController().select(user_api="blas").lib_controllers:
         variables = _THREAD_VARIABLES.get(library.internal_api, ("OMP_NUM_THREADS",))
-        if library.num_threads > limit and not any(map(os.environ.get, variables)):
-            library.set_num_threads(limit)
+        if library.num_threads > _share and not any(map(os.environ.get, variables)):
+            library.set_num_threads(_share)
 
 
-def blas_threads() -> int:
+def thread_count() -> int:
+    """As many as numpy's BLAS has, so that one setting limits both; or else the rank's share."""
     from threadpoolctl import threadpool_info
 
     pools = (pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
-    return int(next(pools, 1))
+    wish = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(next(pools, wish if wish.isdecimal() else _share)))

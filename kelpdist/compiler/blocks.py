@@ -119,7 +119,7 @@ def _cut(chain: Chain, uses: Counter[Buffer], threads: int) -> list[Step]:
 
     inputs = [x for link in links for x in link.step.inputs if x.buffer not in passing]
     outputs = [x for link in links for x in link.step.outputs if x.buffer not in passing]
-    return [Blocks(finished, count, tasks, inputs, outputs, passing.room), *closing]
+    return [Blocks(finished, count, tasks, inputs, outputs, passing.room, range(tasks)), *closing]
 
 
 def _block_length(rows: int, row_bytes: int) -> int:

@@ -208,9 +208,7 @@ class Blocks:
     inputs: Sequence[View]
     outputs: Sequence[View]
     room: View
-    # With several ranks that share the outputs, each takes every n-th task.
-    rank: int = 0
-    ranks: int = 1
+    mine: range  # This rank's tasks: all, unless ranks share the outputs.
 
     def in_order(self) -> Iterator[SimpleStep]:
         """The links' steps for one block after another, as the first thread would take them."""

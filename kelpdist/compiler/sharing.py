@@ -1,6 +1,6 @@
 """One copy a machine: its ranks keep large variables in shared memory, and each updates a slice.
 
-After the last exchange all ranks would do the very same work. So they take its blocks in turn, as
+After the last exchange all ranks would do the very same work. So they share out its blocks, as
 threads would, and meet wherever one needs what another has written.
 """
 
@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from kelpdist.compiler.arena import lay_out_arena, padded
 from kelpdist.compiler.footprints import Footprint, first_commit, may_fail, outside_steps
-from kelpdist.compiler.plan import Blocks, Buffer, Meeting, Phase, Plan, Step, View
+from kelpdist.compiler.plan import Blocks, Buffer, Meeting, Phase, Plan, RowMap, Step, View
 from kelpdist.graph.dtypes import INT64
+from kelpdist.graph.layout import share_of
 from kelpdist.graph.storage import has_pages
 
 
@@ -41,10 +42,17 @@ def shared_out(plan: Plan, rank: int, ranks: int) -> Plan | None:
             steps.append(Meeting(ranks, [counter], amid_commits=at > commits))
             by_each, by_one = Footprint(), Footprint()
         (by_one if at in dealt else by_each).add(step)
-        steps.append(replace(dealt[at], rank=rank, ranks=ranks) if at in dealt else step)
+        steps.append(_own_part(dealt[at], rank, ranks) if at in dealt else step)
     phases = [*earlier, Phase([*steps, Meeting(ranks, [counter], amid_commits=True)], [])]
     arena_bytes = lay_out_arena(plan.feeds, phases, plan.results)
     return replace(plan, phases=phases, arena_bytes=arena_bytes, shared_bytes=size)
+
+
+def _own_part(step: Blocks, rank: int, ranks: int) -> Blocks:
+    """One run of tasks, which streams best; but a list of ids has all its padding at the end."""
+    if any(isinstance(link.step, RowMap) for link in step.links):
+        return replace(step, mine=range(rank, step.tasks, ranks))
+    return replace(step, mine=share_of(step.tasks, rank, ranks))
 
 
 def _dealt(plan: Plan) -> dict[int, Blocks]:

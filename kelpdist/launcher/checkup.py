@@ -122,7 +122,7 @@ def _binding(neighbours: Sequence[set[int]]) -> Finding:
 
 
 def _threads(neighbours: Sequence[set[int]]) -> Finding:
-    threads = cores.blas_threads()
+    threads = cores.thread_count()
     fair = cores.fair_threads(cores.allowed_cores(), neighbours, cores.container_quota())
     chosen = [name for name in os.environ if name.endswith("_NUM_THREADS")]
     if threads == fair or not chosen:

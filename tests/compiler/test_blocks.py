@@ -87,7 +87,7 @@ def test_threads_sleep_when_idle_and_a_forked_child_has_its_own(tmp_path):
         import kelpdist as kd
         from kelpdist.backends import native
 
-        native.blas_threads = lambda: 3
+        native.thread_count = lambda: 3
         product, session = kd.ones([300, 300]) @ kd.Variable(np.ones((300, 300), "f")), kd.Session()
 
         def new_threads():

@@ -14,7 +14,7 @@ from kelpdist.backends.native.script import Nested, Script, launch_of, runs_in_b
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.backends.native.workshop import Workshop
 from kelpdist.backends.numpy import NumpyBackend, with_numpy
-from kelpdist.comm.cores import blas_threads
+from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Blocks, Fold, Meeting, Step
 from kelpdist.errors import DeviceError
 
@@ -38,7 +38,7 @@ class NativeBackend(HostBackend):
         # Blocks and meetings are built now, so that a larger batch has nothing new to build.
         names = "replay", "team", "blocks", "meeting"
         self._replay, team, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
-        self._team = Team(team(None), blas_threads())
+        self._team = Team(team(None), thread_count())
         self._workshop = Workshop(self._team)
         self.blocking = Blocking(self._team.threads, runs_in_blocks)
 

@@ -53,7 +53,8 @@ def launch_of(step: Step, memory: HostMemory, workshop: Workshop) -> Launch | Ne
         stuck = address(memory.neighbours.stuck_in_update) if step.amid_commits else 0
         return Launch(template("meeting"), [*addresses(step), step.ranks, patience, stuck])
     if isinstance(step, Blocks):
-        arguments = [*workshop.team, step.count, step.tasks, step.rank, step.ranks]
+        arguments = [*workshop.team, step.count, step.tasks]
+        arguments += [len(step.mine), step.mine.start, step.mine.step]
         full = [on_a_block(link.step, link.moves) for link in step.links]
         last = [on_a_block(link.short, link.moves) for link in step.links]
         return Nested(Launch(template("blocks"), arguments), full, last)

@@ -10,7 +10,7 @@ from kelpdist.cli.job import data_sets, defaults, objective, own_model
 from kelpdist.cli.job.data_sets import Data
 from kelpdist.cli.parsing import UsageError
 from kelpdist.cli.results.trained import Trained, output_of_layer
-from kelpdist.comm.cores import blas_threads
+from kelpdist.comm.cores import thread_count
 from kelpdist.comm.lateness import set_timeout
 from kelpdist.data import DataLoader
 from kelpdist.graph.graph import set_seed
@@ -55,7 +55,7 @@ class Job(NamedTuple):
         return {name: _in_words(value) for name, value in settings.items()}
 
     def hardware(self) -> str:
-        device, threads = self.model._runner.session.device, blas_threads()
+        device, threads = self.model._runner.session.device, thread_count()
         mine = f"device {device}, {threads} thread{'s' * (threads != 1)}"
         kinds = Counter(lockstep.share(comm.world(), "the start of training", mine))
         return "; ".join(

@@ -15,14 +15,16 @@ typedef struct {
 
 typedef struct {
     Team team;
-    word blocks, tasks, rank, ranks;
+    word blocks, tasks;
+    word own_tasks, first_task, task_step;
     Script full, last;
     _Atomic word failed;
 } Blocks;
 
 static void run_task(const void *job, word turn, word thread) {
     Blocks *b = (Blocks *)job;
-    const word task = b->rank + turn * b->ranks, first = b->blocks * task / b->tasks;
+    const word task = b->first_task + turn * b->task_step;
+    const word first = b->blocks * task / b->tasks;
     word words[LARGER(b->full.length, b->last.length)];
     for (word block = first; block < b->blocks * (task + 1) / b->tasks; block++) {
         const Script s = block + 1 < b->blocks ? b->full : b->last;
@@ -37,6 +39,6 @@ static void run_task(const void *job, word turn, word thread) {
 word KERNEL(const word *args) {
     Blocks b = {.failed = 0};
     __builtin_memcpy(&b, args, __builtin_offsetof(Blocks, failed));
-    share_out(b.team, CEILING(b.tasks - b.rank, b.ranks), run_task, &b);
+    share_out(b.team, b.own_tasks, run_task, &b);
     return b.failed;
 }
