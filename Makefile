@@ -9,10 +9,11 @@ READY := .venv/.ready
 run: $(READY)
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m kelpdist.train $(ARGS)
 
-# The tests start hundreds of processes. None should have to compile the package's source.
+# The tests start hundreds of processes. None should have to compile the package's source, or
+# start threads on cores that are all busy; the tests of threads ask for their own.
 test: $(READY)
 	$(BIN)/python -m compileall -q kelpdist
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/python -m pip install --quiet --editable ".[lint]"

@@ -42,4 +42,9 @@ def test_a_savers_checkpoint_resumes(folder):
 def test_a_checkpoint_of_fit_resumes(folder, tmp_path):
     kd.set_seed(5)  # So that training from the start would give something else.
     got = make_stored.fit(shutil.copytree(folder / "fit", tmp_path / "fit"), 3)
-    assert_close(got, expected(folder, "fit"))
+    wanted = expected(folder, "fit")
+    # A bias before a normalization has no gradient. What it holds is the processor's rounding, so
+    # it is measured against its kernel.
+    for values in got, wanted:
+        values[1:3] = [np.vstack(values[1:3])]
+    assert_close(got, wanted)
