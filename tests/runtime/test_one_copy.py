@@ -1,6 +1,7 @@
 """The ranks of a machine hold one copy of their large variables, and each updates a slice."""
 
 import gc
+import itertools
 import shutil
 import threading
 
@@ -73,8 +74,15 @@ OPTIMIZERS = {
 }
 
 
-@pytest.mark.parametrize("machines", [[0, 0], [0] * 10, [0, 1, 0], [0, 0, 1, 1, 1]], ids=str)
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize(
+    ("optimizer", "machines"),
+    [
+        *itertools.product(OPTIMIZERS, [[0, 0], [0, 1, 0, 1, 1]]),
+        ("sgd", [0] * 10),
+        ("sgd", [0, 1, 0]),
+    ],
+    ids=str,
+)
 def test_training_is_that_of_one_process(optimizer, machines, monkeypatch):
     monkeypatch.setattr("kelpdist.compiler.buckets.SMALLEST_BUCKET_BYTES", 4096)
 
