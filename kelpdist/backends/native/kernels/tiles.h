@@ -157,10 +157,15 @@ INLINE word even_part(word total, word limit, word unit) {
     return CEILING(units, CEILING(units, limit / unit)) * unit;
 }
 
+/* A strip of a transposed A must fit the first-level cache, and otherwise only a tile's rows. */
+INLINE word depth_for(word k, Matrix a) {
+    return even_part(k, a.across == 1 ? MAX_DEPTH : MAX_DEPTH / 2, 4);
+}
+
 OUTLINED void multiply_by_panels(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     T block[BLOCK_OF_B] __attribute__((aligned(64)));
     T copy[STRIP * MAX_DEPTH] __attribute__((aligned(64)));
-    const word most_depth = even_part(k, MAX_DEPTH, 4);
+    const word most_depth = depth_for(k, a);
     const word most_width = even_part(n, BLOCK_OF_B / most_depth, PANEL);
     for (word j = 0; j < n; j += most_width)
         for (word p = 0; p < k; p += most_depth) {
@@ -195,7 +200,7 @@ OUTLINED void multiply_in_place(word m, word n, word k, Matrix a, Matrix b, Matr
 OUTLINED void multiply_mirrored(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     T block[CEILING(MIRRORED_ROWS, PANEL) * PANEL * MAX_DEPTH] __attribute__((aligned(64)));
     T turned[STRIP][MIRRORED_ROWS] __attribute__((aligned(64)));
-    const word most_depth = even_part(k, MAX_DEPTH, 4);
+    const word most_depth = depth_for(k, a);
     for (word p = 0; p < k; p += most_depth) {
         const word depth = SMALLER(most_depth, k - p);
         const Matrix panels = pack_panels(m, depth, transposed(from(a, 0, p)), block);
