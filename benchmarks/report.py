@@ -105,7 +105,7 @@ def table(name: str, result: Data) -> str:
         rows.append([contender, shape, cell(entry["step_seconds"], 1000, ".4g"), *speeds])
     difference = result["loss_difference"]
     check = (
-        "There were no two losses to compare."
+        "No losses were compared, as fewer than two of these contenders train."
         if difference is None
         else f"The losses of {CHECKED_STEPS} steps agree to {difference:.1e} of their size."
     )
