@@ -87,24 +87,27 @@ def test_threads_sleep_when_idle_and_a_forked_child_has_its_own(tmp_path):
         import kelpdist as kd
         from kelpdist.backends import native
 
+        product = kd.ones([300, 300]) @ kd.Variable(np.ones((300, 300), "f"))
+        native.thread_count = lambda: 1
+        kd.Session().run(product)  # Building the kernels takes threads too, which end in a while.
         native.thread_count = lambda: 3
-        product, session = kd.ones([300, 300]) @ kd.Variable(np.ones((300, 300), "f")), kd.Session()
+        session = kd.Session()
 
         def new_threads():
-            before = len(os.listdir("/proc/self/task"))
+            before = os.listdir("/proc/self/task")
             assert (session.run(product) == 300).all()
-            return len(os.listdir("/proc/self/task")) - before
+            return set(os.listdir("/proc/self/task")).difference(before)
 
-        assert (new_threads(), new_threads()) == (2, 0)
+        helpers = new_threads()
+        assert len(helpers) == 2 and not new_threads()
         if not os.fork():
-            os._exit(new_threads())
+            os._exit(len(new_threads()))
         assert os.waitstatus_to_exitcode(os.wait()[1]) == 2
 
-        def states():
-            tasks = set(os.listdir("/proc/self/task")) - {str(os.getpid())}
-            return {open(f"/proc/self/task/{each}/stat").read().split()[2] for each in tasks}
+        def is_asleep(thread):
+            return open(f"/proc/self/task/{thread}/stat").read().split()[2] == "S"
 
-        while states() != {"S"}:
+        while not all(map(is_asleep, helpers)):
             time.sleep(0.01)
     """
     jobs.run_script(program, tmp_path, env={"KELPDIST_DEVICE": "cpu"}, timeout=60)
