@@ -47,6 +47,11 @@ def with_macros(text: str, macros: Mapping[str, object]) -> str:
     )
 
 
+def ceiling(total: int, unit: int) -> int:
+    """How many parts of this size it takes to hold ``total``."""
+    return -(-total // unit)
+
+
 def around(shape: Dims, first: int, last: int) -> list[int]:
     """The element counts before, within and after the axes from ``first`` to ``last``."""
     first, last = first % len(shape), last % len(shape) + 1

@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kelpdist.compiler.footprints import overlap
-from kelpdist.compiler.plan import Blocks, Call, Exchange, Phase, Plan, Step, View
+from kelpdist.compiler.footprints import any_touches
+from kelpdist.compiler.plan import Blocks, Call, Exchange, Phase, Plan, View
 
 # Below this, a message's latency costs more than its early start saves.
 SMALLEST_BUCKET_BYTES = 2**20
@@ -40,9 +40,6 @@ def _pieces(phase: Phase) -> Iterator[Phase]:
 
 
 def _steps_needed(phase: Phase, part: View) -> int:
-    def touches(step: Step) -> bool:
-        views = (view for view in (*step.inputs, *step.outputs) if view.buffer is part.buffer)
-        return any(overlap(view.extent, part.extent) for view in views)
-
-    touching = (at + 1 for at, step in enumerate(phase.steps) if touches(step))
+    used = ([*step.inputs, *step.outputs] for step in phase.steps)
+    touching = (at + 1 for at, views in enumerate(used) if any_touches(views, part))
     return max(touching, default=len(phase.steps))

@@ -18,6 +18,10 @@ def overlap(first: range, second: range) -> bool:
     return max(first.start, second.start) < min(first.stop, second.stop)
 
 
+def any_touches(views: Iterable[View], part: View) -> bool:
+    return any(x.buffer is part.buffer and overlap(x.extent, part.extent) for x in views)
+
+
 def hull(extents: Iterable[range]) -> range:
     starts, stops = zip(*((each.start, each.stop) for each in extents), strict=True)
     return range(min(starts), max(stops))

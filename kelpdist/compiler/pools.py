@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kelpdist.compiler.arena import padded
-from kelpdist.compiler.footprints import with_views
+from kelpdist.compiler.footprints import any_touches, with_views
 from kelpdist.compiler.plan import (
     Buffer,
     Exchange,
@@ -43,15 +43,16 @@ def pooled(plan: Plan, rank: int, ranks: int, smallest: int, spans_machines: boo
         for number, (part, place) in enumerate(zip(exchange.parts, places, strict=True)):
             if spans_machines or not place.buffer.shared:
                 continue
-            needing = [n for n, step in enumerate(readers) if _any_in(step.inputs, part)]
-            if len(needing) == 1 and not _any_in(results, part):
+            needing = [n for n, step in enumerate(readers) if any_touches(step.inputs, part)]
+            if len(needing) == 1 and not any_touches(results, part):
                 # So that it can pass from the addition to the update without being stored.
                 read[number] = replace(read[number], buffer=Buffer(part.size * part.dtype.itemsize))
             start = min(needing, default=0)
             readers[start:start] = _adding(place, read[number])
-        writers = [with_views(x, _mover(exchange.parts, written)) for x in writers]
-        readers = [with_views(x, _mover(exchange.parts, read)) for x in readers]
-        results = list(map(_mover(exchange.parts, read), results))
+        to_written, to_read = _mover(exchange.parts, written), _mover(exchange.parts, read)
+        writers = [with_views(x, to_written) for x in writers]
+        readers = [with_views(x, to_read) for x in readers]
+        results = list(map(to_read, results))
     phases = [*earlier, Phase(writers, exchanges), Phase(readers, [])]
     return replace(plan, phases=phases, results=results)
 
@@ -76,10 +77,6 @@ def _without_large_parts(whole: Exchange, ranks: int, smallest: int) -> tuple[Ex
 
 def _row(matrix: View, row: int) -> View:
     return View.dense(matrix.buffer, matrix.dtype, matrix.shape[1:], row * matrix.strides[0])
-
-
-def _any_in(views: Sequence[View], part: View) -> bool:
-    return any(x.buffer is part.buffer and 0 <= x.offset - part.offset < part.size for x in views)
 
 
 def _mover(parts: Sequence[View], places: Sequence[View]) -> Callable[[View], View]:

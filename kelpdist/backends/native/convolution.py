@@ -1,6 +1,6 @@
 """Chooses the kernel for a convolution or one of its gradients, and cuts its work into tasks."""
 
-from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type
+from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type, ceiling
 from kelpdist.backends.native import tiling
 from kelpdist.backends.native.geometry import (
     FEATURES,
@@ -8,7 +8,6 @@ from kelpdist.backends.native.geometry import (
     TASKS_PER_THREAD,
     WIDEST_PANEL,
     Geometry,
-    ceiling,
     geometry_of,
     rooms,
 )

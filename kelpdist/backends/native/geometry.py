@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kelpdist.backends.codegen import CONVOLUTION_ROLES
 from kelpdist.backends.native.workshop import Workshop
+from kelpdist.compiler.arena import padded
 from kelpdist.compiler.plan import Call
 
 IMAGES, WEIGHTS, FEATURES = range(3)
@@ -80,12 +81,8 @@ def geometry_of(step: Call) -> Geometry:
     return Geometry(roles.index(2), *sizes, channels // kernel[2], *steps)
 
 
-def ceiling(total: int, unit: int) -> int:
-    return -(-total // unit)
-
-
 def rooms(workshop: Workshop, *nbytes: int) -> list[int]:
     """The addresses of aligned pieces of the workspace."""
-    *starts, total = itertools.accumulate((ceiling(each, 64) * 64 for each in nbytes), initial=0)
+    *starts, total = itertools.accumulate(map(padded, nbytes), initial=0)
     address = workshop.workspace(total)
     return [address + start for start in starts]

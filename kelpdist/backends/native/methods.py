@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from kelpdist.backends.native.geometry import Geometry, ceiling
+from kelpdist.backends.codegen import ceiling
+from kelpdist.backends.native.geometry import Geometry
 
 # An image's result must not depend on its batch, so costs are compared for this many images.
 _USUAL_BATCH = 16

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from kelpdist.backends.codegen import ceiling
 from kelpdist.backends.native.geometry import (
     IMAGES,
     TASKS_PER_THREAD,
@@ -10,7 +11,6 @@ from kelpdist.backends.native.geometry import (
     WIDEST_PANEL,
     Geometry,
     Pair,
-    ceiling,
     rooms,
 )
 from kelpdist.backends.native.methods import WINOGRAD, Method

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from kelpdist.backends.codegen import ceiling
 from kelpdist.backends.opencl.devices import DeviceInfo
-from kelpdist.backends.opencl.launch import Launch, kernel_file, parts
+from kelpdist.backends.opencl.launch import Launch, kernel_file
 from kelpdist.backends.opencl.memory import PlanMemory
 from kelpdist.compiler.plan import View
 from kelpdist.errors import DeviceError
@@ -46,7 +47,7 @@ class BoundLaunches:
             kernel = cl.Kernel(program, name)
             _require_room(kernel, group, device.info)
             self._kernels.append((kernel, len(table), views))
-            size = parts(launch.items, group) * group
+            size = ceiling(launch.items, group) * group
             self.enqueues.append((device.queue, kernel, (size,), (group,)))
             table += [*map(memory.offset, launch.operands), *launch.sizes]
         self._table = device.holding(np.array(table, np.int64), "This step's sizes")

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from kelpdist.backends.codegen import around, c_type
+from kelpdist.backends.codegen import around, c_type, ceiling
 from kelpdist.backends.opencl import reductions
-from kelpdist.backends.opencl.launch import Launch, Style, bits_type, parts, template
+from kelpdist.backends.opencl.launch import Launch, Style, bits_type, template
 from kelpdist.backends.opencl.maps import launch_copy
 from kelpdist.compiler.plan import Buffer, Call, View
 
@@ -61,7 +61,7 @@ def _gather(step: Call, style: Style) -> list[Launch]:
 def _scatter_add(step: Call, style: Style) -> list[Launch]:
     (rows, indices), (table,), axis = step.inputs, step.outputs, step.node.attrs["axis"]
     outer, length, inner = around(table.shape, axis, axis)
-    wanted = min(parts(style.enough_items, style.items(outer, inner)), length)
+    wanted = min(ceiling(style.enough_items, style.items(outer, inner)), length)
     shards = 2 ** (wanted.bit_length() - 1)
     source = template("scatter_add.cl", T=c_type(table.dtype))
     sizes, items = [outer, length, inner, indices.size, shards], style.items(outer * shards, inner)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kelpdist.backends.codegen import with_macros
+from kelpdist.backends.codegen import ceiling, with_macros
 from kelpdist.backends.opencl.devices import DeviceInfo
 from kelpdist.compiler.plan import Buffer, View
 from kelpdist.graph.dtypes import DType
@@ -55,11 +55,7 @@ class Style(NamedTuple):
 
     def items(self, lines: int, width: int) -> int:
         """How many work-items ``my_share`` needs to cover so many lines."""
-        return parts(lines, max(self.run // max(width, 1), 1)) * parts(width, self.run)
-
-
-def parts(total: int, each: int) -> int:
-    return -(-total // each)
+        return ceiling(lines, max(self.run // max(width, 1), 1)) * ceiling(width, self.run)
 
 
 def scratch(dtype: DType, size: int) -> View:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type
+from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type, ceiling
 from kelpdist.backends.opencl.devices import DeviceInfo
-from kelpdist.backends.opencl.launch import Launch, Style, parts, scratch, template
+from kelpdist.backends.opencl.launch import Launch, Style, scratch, template
 from kelpdist.compiler.plan import Call
 from kelpdist.graph.dtypes import FLOAT64, DType
 
@@ -99,7 +99,7 @@ def launch_product(step: Call, style: Style, tile: Tile) -> list[Launch]:
     planes = math.prod(axis[0] for axis in p.planes)
 
     count, (launch, block_rows) = 1, _kernel(p, planes, 1, dtype, style, tile)
-    spans = parts(p.k, SPAN)
+    spans = ceiling(p.k, SPAN)
     # Where C is small and k long, as in a kernel's gradient, only the spans can fill the device.
     fits = spans * result.size * dtype.itemsize <= _MOST_SCRATCH_BYTES
     if launch.items < style.enough_items and spans > 1 and fits:
@@ -131,13 +131,13 @@ def _kernel(
         source = template(
             "product.h", "product_in_loops.cl", IMPLICIT=int(p.form != "MATRIX"), **macros
         )
-        rows = parts(parts(p.m, parts(p.m, _MOST_BLOCK_ROWS)), tile.rows) * tile.rows
-        items = count * planes * parts(p.m, rows) * parts(p.n, columns)
+        rows = ceiling(ceiling(p.m, ceiling(p.m, _MOST_BLOCK_ROWS)), tile.rows) * tile.rows
+        items = count * planes * ceiling(p.m, rows) * ceiling(p.n, columns)
         return Launch(source, [], [], items), rows
 
     macros |= {name.upper(): size for name, size in tile._asdict().items()}
     source = template("product.h", "product_in_groups.cl", DEPTH=_DEPTH, **macros)
-    tiles = parts(p.m, tile.rows * tile.down) * parts(p.n, tile.columns * tile.across)
+    tiles = ceiling(p.m, tile.rows * tile.down) * ceiling(p.n, tile.columns * tile.across)
     group = tile.down * tile.across
     return Launch(
         source, [], [], count * planes * tiles * group, group, tile.shared_bytes(dtype)

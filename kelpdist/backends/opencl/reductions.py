@@ -1,7 +1,7 @@
 """Launches reductions. The order of a sum follows from its shape alone, so it never varies."""
 
-from kelpdist.backends.codegen import around, c_type, limit
-from kelpdist.backends.opencl.launch import Launch, Style, parts, scratch, template
+from kelpdist.backends.codegen import around, c_type, ceiling, limit
+from kelpdist.backends.opencl.launch import Launch, Style, scratch, template
 from kelpdist.compiler.plan import Call
 from kelpdist.graph.dtypes import FLOAT64, DType
 
@@ -44,7 +44,7 @@ def launch_reduction(step: Call, style: Style) -> list[Launch]:
         segment = _PER_LANE_IN_LOOPS * (style.lanes if inner == 1 else 1)
     else:
         segment = _PER_LANE_IN_GROUPS * _most_lanes(inner, style)
-    count = max(parts(length, segment), 1)
+    count = max(ceiling(length, segment), 1)
     totals = scratch(FLOAT64, result.size * count if count > 1 else 0)  # No total is wider.
     macros = accumulator(step.node.primitive.name, x.dtype, style)
     first = _stage(macros | {"OPERAND": macros["T"]}, style, outer, length, inner, count, segment)
@@ -73,8 +73,8 @@ def _stage(
 ) -> Launch:
     sizes, longest = [outer, length, inner, count, segment], max(min(length, segment), 1)
     if style.in_loops:
-        lines = parts(style.run, longest * min(inner, style.lanes))
-        items = parts(outer * count, lines) * parts(inner, style.lanes)
+        lines = ceiling(style.run, longest * min(inner, style.lanes))
+        items = ceiling(outer * count, lines) * ceiling(inner, style.lanes)
         source = template("reduce.h", "reduce_in_loops.cl", **macros)
         return Launch(source, [], [*sizes, lines], items)
     lanes = min(2 ** (longest - 1).bit_length(), _most_lanes(inner, style))
