@@ -17,7 +17,7 @@ import kelpdist as kd
 from benchmarks import workloads
 from benchmarks.frameworks import with_kelpdist
 from kelpdist.ops.guards import require_finite
-from kelpdist.runtime import drift
+from kelpdist.runtime.faults import drift
 
 ROUNDS, STEPS = 101, drift.PERIOD
 

@@ -88,7 +88,7 @@ def train_on_npy(path: str) -> None:
     """One shuffled epoch, after which all ranks look at their memory at the same time."""
     import kelpdist as kd
     from kelpdist import comm, intake
-    from kelpdist.runtime import lockstep
+    from kelpdist.runtime.distributed import rendezvous
 
     data = intake.read_training(path, targets=["y.npy"])
     model = kd.Sequential([kd.Input(data.preparation.input_shape), kd.layers.Dense(2)])
@@ -96,9 +96,9 @@ def train_on_npy(path: str) -> None:
     assert data.validation is not None
     validation = data.validation.loader(2048)
     model.fit(data.train.loader(2048, shuffle=True), validation_data=validation, verbose=0)
-    lockstep.share(comm.world(), "the end of the epoch", None)
+    rendezvous.all_gather_object(comm.world(), "the end of the epoch", None)
     mine = kilobytes("/proc/self/smaps_rollup", "Pss") * 1024
-    kd.print(sum(lockstep.share(comm.world(), "the measurement", mine)))
+    kd.print(sum(rendezvous.all_gather_object(comm.world(), "the measurement", mine)))
 
 
 def measure_npy(folder: Path, gigabytes: float, ranks: int) -> None:

@@ -7,7 +7,7 @@ from kelpdist import data, errors, layers, onnx, optimizers, summary
 from kelpdist.autodiff import gradients
 from kelpdist.checkpoint.saver import Saver, latest_checkpoint
 from kelpdist.comm import rank, size
-from kelpdist.comm.lateness import set_timeout
+from kelpdist.comm.watchdog import set_timeout
 from kelpdist.console import print
 from kelpdist.graph.graph import Graph, get_default_graph, name_scope, reset_default_graph, set_seed
 from kelpdist.graph.tensor import Tensor
@@ -135,8 +135,8 @@ from kelpdist.ops import (
 )
 from kelpdist.ops.custom import custom_gradient
 from kelpdist.optimizers.clipping import clip_by_global_norm, clip_by_norm, global_norm
-from kelpdist.runtime.ending import watch_over_job as _watch_over_job
-from kelpdist.runtime.local import local
+from kelpdist.runtime.distributed.local_rows import local
+from kelpdist.runtime.faults.shutdown import watch_over_job as _watch_over_job
 from kelpdist.runtime.session import Session
 from kelpdist.training import callbacks
 from kelpdist.training.gradient_check import check_gradients

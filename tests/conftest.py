@@ -6,8 +6,9 @@ from hypothesis import settings
 
 import kelpdist as kd
 from kelpdist.backends.opencl import devices
-from kelpdist.compiler import blocks, buckets, chains, cutting
-from kelpdist.graph import storage
+from kelpdist.compiler.collectives import overlap
+from kelpdist.compiler.tiling import row_blocks, step_rows, tile_groups
+from kelpdist.memory import storage
 
 # So that a GPU changes no test, and no job's output has the notice of what `auto` chose.
 os.environ.setdefault("KELPDIST_DEVICE", "cpu")
@@ -33,12 +34,12 @@ def device(request):
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     """Makes `cpu` treat small values as large ones: cut into blocks, and shared by the ranks."""
-    monkeypatch.setattr(chains, "SMALLEST_CUT", 4)
-    monkeypatch.setattr(chains, "FEWEST_ROWS", 2)
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 128)
-    monkeypatch.setattr(cutting, "TERMS_A_TOTAL", 2)
+    monkeypatch.setattr(tile_groups, "SMALLEST_CUT", 4)
+    monkeypatch.setattr(tile_groups, "FEWEST_ROWS", 2)
+    monkeypatch.setattr(row_blocks, "BLOCK_BYTES", 128)
+    monkeypatch.setattr(step_rows, "TERMS_A_TOTAL", 2)
     monkeypatch.setattr(storage, "SMALLEST_PAGED", 4)
-    monkeypatch.setattr(buckets, "SMALLEST_BUCKET_BYTES", 64)
+    monkeypatch.setattr(overlap, "SMALLEST_BUCKET_BYTES", 64)
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from kelpdist.backends.interface import Blocking, Neighbours, Program, claim_variables
+from kelpdist.backends.interface import Blocking, Neighbours, Program, residency_of
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Buffer, Plan, Step, View
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.storage import HOST, Claim, aligned_bytes
+from kelpdist.memory.storage import HOST, Residency, aligned_bytes
 from kelpdist.ops import Variable
 
 
@@ -23,8 +23,10 @@ class HostMemory:
     Whatever uses them first renews a lapsed ``claim``, as a device may have had the variables.
     """
 
-    def __init__(self, arena: Array, claim: Claim, neighbours: Neighbours | None = None) -> None:
-        self._arena, self.claim, self.neighbours = arena, claim, neighbours
+    def __init__(
+        self, arena: Array, residency: Residency, neighbours: Neighbours | None = None
+    ) -> None:
+        self._arena, self.residency, self.neighbours = arena, residency, neighbours
         self._owned: dict[Buffer, Array] = {}
 
     def array(self, view: View) -> Array:
@@ -68,14 +70,16 @@ class HostBackend:
                     f"This step needs {plan.arena_bytes / 2**30:.1f} GiB of working memory, which "
                     "is not available. Feed fewer rows at a time."
                 ) from None
-        memory = HostMemory(self._arena, claim_variables(plan, HOST), neighbours)
+        memory = HostMemory(self._arena, residency_of(plan, HOST), neighbours)
         phases = self.prepare([phase.steps for phase in plan.phases], memory)
         if not plan.phases[-1].steps:  # Yet a result may be a variable itself.
-            phases[-1] = lambda: memory.claim.renew() if memory.claim.lapsed else None
+            phases[-1] = lambda: memory.residency.renew() if memory.residency.is_stale else None
         return Program(
             feeds=[memory.array(feed.view) for feed in plan.feeds],
             phases=phases,
-            messages=[[memory.array(e.message) for e in phase.exchanges] for phase in plan.phases],
+            messages=[
+                [memory.array(e.message) for e in phase.collectives] for phase in plan.phases
+            ],
             results=[memory.array(view) for view in plan.results],
         )
 

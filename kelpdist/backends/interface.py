@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from kelpdist.compiler.plan import Plan, SimpleStep, View
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.storage import Claim, Storage
+from kelpdist.memory.storage import Residency, Storage
 from kelpdist.ops import Variable
 
 
@@ -54,7 +54,7 @@ class Backend(Protocol):
         """Let go of the scratch memory."""
 
 
-def claim_variables(plan: Plan, place: Hashable) -> Claim:
+def residency_of(plan: Plan, place: Hashable) -> Residency:
     """What a program must hold while it runs this plan at this place."""
 
     def storages(views: Iterable[View]) -> list[Storage]:
@@ -65,4 +65,4 @@ def claim_variables(plan: Plan, place: Hashable) -> Claim:
     read = [*plan.results, *(view for step in steps for view in step.inputs)]
     written = [view for step in steps for view in step.outputs]
     shared = storages(view for view in written if view.buffer.shared)
-    return Claim(place, storages(read), storages(written), shared)
+    return Residency(place, storages(read), storages(written), shared)

@@ -12,7 +12,7 @@ from kelpdist.errors import ArgumentError, CheckpointError
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable
-from kelpdist.runtime import lockstep, partitions
+from kelpdist.runtime.distributed import partitions, rendezvous
 from kelpdist.runtime.session import Session
 
 
@@ -90,7 +90,7 @@ class Saver:
             self._check(folder.file_of(save_path), stored, variables)
             return stored
 
-        with lockstep.call(sess._comm, "Saver.restore") as ranks:
+        with rendezvous.call(sess._comm, "Saver.restore") as ranks:
             stored = snapshot.outline(ranks, snapshot.on_rank_zero(ranks, read))
             assert stored is not None
             snapshot.assign(ranks, stored, list(variables.items()))
@@ -118,8 +118,8 @@ def latest_checkpoint(checkpoint_dir: PathLike) -> str | None:
         found = folder.newest(Path(checkpoint_dir))
         return None if found is None else str(found[0]).removesuffix(folder.SUFFIX)
 
-    with lockstep.call(comm.world(), "latest_checkpoint", lockstep.Kind.READ) as ranks:
-        return ranks.share(snapshot.on_rank_zero(ranks, look))[0]
+    with rendezvous.call(comm.world(), "latest_checkpoint", rendezvous.Kind.READ) as ranks:
+        return ranks.all_gather_object(snapshot.on_rank_zero(ranks, look))[0]
 
 
 def _by_name(variables: Iterable[Variable] | Mapping[str, Variable]) -> dict[str, Variable]:

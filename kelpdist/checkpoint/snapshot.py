@@ -17,8 +17,8 @@ from kelpdist.comm.communicator import Communicator
 from kelpdist.errors import CheckpointError
 from kelpdist.graph.graph import Graph
 from kelpdist.ops import Variable
-from kelpdist.runtime import lockstep, replicas
-from kelpdist.runtime.failures import together
+from kelpdist.runtime.distributed import rendezvous, replicas
+from kelpdist.runtime.faults.common_errors import together
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ def on_rank_zero(ranks: Communicator, work: Callable[[], T]) -> T | None:
 
 def read_for_all(path: PathLike) -> Archive:
     """Rank 0 reads, after whatever it was saving. A rank that makes this call alone reads too."""
-    with lockstep.call(comm.world(), f"loading {os.fspath(path)}", lockstep.Kind.READ) as ranks:
+    with rendezvous.call(comm.world(), f"loading {os.fspath(path)}", rendezvous.Kind.READ) as ranks:
         stored = from_rank_zero(ranks, on_rank_zero(ranks, lambda: archive.read(path)))
     assert stored is not None
     return stored
@@ -95,7 +95,7 @@ def from_rank_zero(ranks: Communicator, snapshot: Archive | None, only: str = ""
     if snapshot is not None:
         layout = [[name, x.dtype.name, x.shape] for name, x in snapshot.arrays.items()]
         described = layout, snapshot.details
-    if (described := ranks.share(described)[0]) is None:
+    if (described := ranks.all_gather_object(described)[0]) is None:
         return None
     layout, details = described
     if snapshot is None:

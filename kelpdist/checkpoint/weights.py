@@ -11,7 +11,7 @@ from kelpdist.errors import CheckpointError
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Layer
 from kelpdist.ops import Variable
-from kelpdist.runtime import lockstep, partitions
+from kelpdist.runtime.distributed import partitions, rendezvous
 
 
 def save(path: PathLike, weights: Sequence[Variable]) -> None:
@@ -75,7 +75,7 @@ def _load(
     pair: Callable[[Archive], Sequence[tuple[str, Variable]]],
 ) -> None:
     """Rank 0 reads, after whatever it was saving. A rank that makes this call alone reads too."""
-    with lockstep.call(comm.world(), f"loading {Path(path)}", lockstep.Kind.READ) as ranks:
+    with rendezvous.call(comm.world(), f"loading {Path(path)}", rendezvous.Kind.READ) as ranks:
         stored = snapshot.outline(ranks, snapshot.on_rank_zero(ranks, read))
         assert stored is not None
         snapshot.assign(ranks, stored, pair(stored))

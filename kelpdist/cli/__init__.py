@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from kelpdist.cli import doctor, encode, evaluate, export, launch, predict, train, verify
 from kelpdist.cli.parsing import Parser, UsageError
 from kelpdist.errors import KelpError
-from kelpdist.runtime import ending
+from kelpdist.runtime.faults import shutdown
 from kelpdist.version import __version__
 
 FAILED, BAD_USAGE = 1, 2
@@ -46,7 +46,7 @@ def run(parser: Parser, arguments: Sequence[str] | None) -> int:
     except OSError as error:
         return _fail(f"error: {error.filename or 'a file'}: {error.strerror or error}.", FAILED)
     except KeyboardInterrupt:
-        return _fail("interrupted", ending.INTERRUPTED)
+        return _fail("interrupted", shutdown.INTERRUPTED)
 
 
 def _fail(message: str, status: int) -> int:
@@ -55,5 +55,5 @@ def _fail(message: str, status: int) -> int:
         where = "" if who in ("every rank", "this process", "rank 0") else f" (on {who})"
         sys.stderr.write(f"kelpdist: {message}{where * (status == FAILED)}\n")
 
-    ending.fail(show, status)
+    shutdown.fail(show, status)
     return status

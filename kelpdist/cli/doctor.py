@@ -7,12 +7,12 @@ import textwrap
 from collections.abc import Sequence
 
 from kelpdist import comm, console
-from kelpdist.comm.lateness import set_timeout
+from kelpdist.comm.watchdog import set_timeout
 from kelpdist.errors import KelpError
-from kelpdist.launcher.checkup import Finding, Level, examine, spans
+from kelpdist.launcher.diagnostics import Finding, Level, examine, spans
 from kelpdist.launcher.function import launch
 from kelpdist.launcher.self_test import self_test
-from kelpdist.runtime import lockstep
+from kelpdist.runtime.distributed import rendezvous
 
 _TIMEOUT_SECONDS = 120
 _INDENT, _WIDTH = 13, 100
@@ -56,7 +56,7 @@ def _report(mine: Sequence[Finding]) -> list[Finding]:
     """Prints all ranks' findings, each once, and returns them."""
     world = comm.world()
     ranks_with: dict[Finding, list[int]] = {}
-    for rank, findings in enumerate(lockstep.share(world, "kelpdist doctor", mine)):
+    for rank, findings in enumerate(rendezvous.all_gather_object(world, "kelpdist doctor", mine)):
         for fields in findings:
             ranks_with.setdefault(Finding(*fields), []).append(rank)
     for topic in dict.fromkeys(finding.topic for finding in ranks_with):

@@ -14,7 +14,7 @@ from kelpdist.cli.results import trained
 from kelpdist.cli.results.trained import Trained
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.tensor import Tensor
-from kelpdist.intake import Preparation, meaning
+from kelpdist.intake import Preparation, type_inference
 from kelpdist.intake.arrays.recipe import ArrayRecipe
 from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION
 from kelpdist.intake.tables.features import FARTHEST
@@ -128,7 +128,7 @@ def _about_inputs(preparation: Preparation) -> Iterator[str]:
             yield "Input 'numbers' (float64): these columns, unscaled, with NaN where missing."
         for at, quantity in enumerate(recipe.quantities):
             unit = f", in {quantity.style}" if quantity.style else ""
-            is_date = quantity.kind == meaning.DATE
+            is_date = quantity.kind == type_inference.DATE
             how = ", as days since 1970-01-01 UTC" if is_date else unit
             yield f"  {at}: {quoted(quantity.name)}{how}"
         if recipe.categories:

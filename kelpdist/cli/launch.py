@@ -19,7 +19,7 @@ from kelpdist.launcher import hosts, reach
 from kelpdist.launcher.function import usable_cores
 from kelpdist.launcher.mpirun import find_mpirun, job_environment
 from kelpdist.launcher.supervisor import Supervisor
-from kelpdist.runtime.ending import INTERRUPTED
+from kelpdist.runtime.faults.shutdown import INTERRUPTED
 from kelpdist.training.stopping import PAUSED
 
 # Success, bad usage, a pause and Ctrl-C: starting again would mend none of them.

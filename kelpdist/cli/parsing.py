@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 from kelpdist import checks, comm
 from kelpdist.errors import ArgumentError
-from kelpdist.runtime import ending
+from kelpdist.runtime.faults import shutdown
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{ended} See `{self.prog} --help`.")
 
     def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
-        ending.leave_at_once()
+        shutdown.leave_at_once()
         super().exit(status, message)
 
     def parse_known_args(  # type: ignore[override]

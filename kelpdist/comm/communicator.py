@@ -15,7 +15,7 @@ from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.meter import Meter
 from kelpdist.errors import RankError
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.layout import share_of
+from kelpdist.graph.placement import chunk_of
 
 
 class OneThread:
@@ -62,44 +62,44 @@ class Communicator:
         self.save_wish = self.agreed_save = False
         self.stuck_in_update = np.zeros(1, np.int64)  # See `graph.pages.Sharers`.
 
-    def all_sum(self, message: Array) -> None:
+    def all_reduce(self, message: Array) -> None:
         """Leave the same bits on every rank: the sum of all ranks' vectors."""
 
-    def start_sum(self, message: Array) -> None:
+    def start_all_reduce(self, message: Array) -> None:
         """Like ``all_sum``, but the result is there only after ``finish_sums``."""
-        self.all_sum(message)
+        self.all_reduce(message)
 
-    def start_pooled_sum(self, rows: Array) -> None:
+    def start_hierarchical_all_reduce(self, rows: Array) -> None:
         """For a matrix in memory that a machine's ranks share, in which each wrote its own row.
 
         Once all of them are through ``finish_sums``, the first row is the sum over the whole job.
         The ranks of one local rank are a lane, and each lane adds up a slice. So the value crosses
         the network once a machine, and the smallest machine decides how many lanes there are.
         """
-        self._meet_neighbours()
+        self._machine_barrier()
         is_in_lane = self.local_rank < self._lanes
-        mine = share_of(rows.shape[1], self.local_rank, self._lanes) if is_in_lane else range(0)
+        mine = chunk_of(rows.shape[1], self.local_rank, self._lanes) if is_in_lane else range(0)
         total, *others = rows[:, mine.start : mine.stop]
         with np.errstate(all="ignore"):
             for row in others:
                 total += row
-        self.meter.count_sum(total.nbytes, len(set(self.machines)))
-        self._start_sum_in_lane(total)
+        self.meter.count_all_reduce(total.nbytes, len(set(self.machines)))
+        self._start_all_reduce_in_lane(total)
 
     @functools.cached_property
     def _lanes(self) -> int:
         return min(Counter(self.machines).values())
 
-    def _meet_neighbours(self) -> None:
+    def _machine_barrier(self) -> None:
         pass
 
-    def _start_sum_in_lane(self, message: Array) -> None:
+    def _start_all_reduce_in_lane(self, message: Array) -> None:
         """The message is empty on a rank that belongs to no lane."""
 
-    def advance_sums(self) -> None:
+    def progress_all_reduces(self) -> None:
         """Move the sums that were started along, without waiting."""
 
-    def finish_sums(self) -> None:
+    def finish_all_reduces(self) -> None:
         pass
 
     def all_gather(self, message: Array) -> None:
@@ -108,13 +108,13 @@ class Communicator:
     def broadcast(self, array: Array) -> None:
         """Overwrite the array with rank 0's."""
 
-    def all_to_all(
+    def all_to_all_single(
         self, sent: Array, sent_counts: Sequence[int], received: Array, counts: Sequence[int]
     ) -> None:
         """Both vectors hold a piece for each rank, end to end, of these numbers of elements."""
-        self.trade(pieces(sent, sent_counts), pieces(received, counts))
+        self.all_to_all(pieces(sent, sent_counts), pieces(received, counts))
 
-    def trade(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
+    def all_to_all(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
         """Send ``outgoing[r]`` to rank r, and fill ``incoming[r]`` with what that sends here."""
         incoming[0][...] = outgoing[0]
 
@@ -151,7 +151,7 @@ class Communicator:
         """End all ranks at once."""
         os._exit(status)
 
-    def share(self, value: Any) -> list[Any]:
+    def all_gather_object(self, value: Any) -> list[Any]:
         """Every rank's ``value``, which is anything that JSON can hold."""
         text = np.frombuffer(json.dumps(value).encode(), np.uint8)
         lengths = np.full((self.size, 1), text.size, np.int64)
@@ -163,7 +163,7 @@ class Communicator:
 
     def from_rank_zero(self, array: Array) -> Array:
         """A copy of rank 0's array, whatever the shape and type of the others'."""
-        dtype, shape = self.share([array.dtype.str, array.shape])[0]
+        dtype, shape = self.all_gather_object([array.dtype.str, array.shape])[0]
         result = np.array(array, order="C") if self.rank == 0 else np.empty(shape, dtype)
         self.broadcast(result)
         return result

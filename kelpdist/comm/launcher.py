@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
 
-from kelpdist.comm import lateness
+from kelpdist.comm import watchdog
 
 
 class Position(NamedTuple):
@@ -93,7 +93,7 @@ def kill_job() -> NoReturn:
 def watching_the_start() -> Iterator[None]:
     """Apply the time-out while MPI starts, when no rank can yet tell which others are missing."""
     rank, started = (position() or Position(0, 0)).rank, threading.Event()
-    late, timeout = lateness.late_after(), lateness.timeout()
+    late, timeout = watchdog.late_after(), watchdog.timeout()
 
     def say(seconds: float, rest: str) -> None:
         waited = f"Rank {rank} has waited {seconds:g} s for the other ranks to start MPI"

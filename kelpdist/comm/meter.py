@@ -19,8 +19,8 @@ class Meter:
         if self.timeline is not None and len(self.timeline) < MAX_SPANS:
             self.timeline.append((activity, start, end))
 
-    def count_sum(self, nbytes: int, size: int) -> None:
+    def count_all_reduce(self, nbytes: int, size: int) -> None:
         self.bytes_sent += 2 * nbytes * (size - 1) // size
 
-    def count_gather(self, nbytes: int, size: int) -> None:
+    def count_all_gather(self, nbytes: int, size: int) -> None:
         self.bytes_sent += nbytes * (size - 1) // size

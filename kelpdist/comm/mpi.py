@@ -11,7 +11,7 @@ import numpy as np
 from kelpdist.comm import launcher
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.cores import allowed_cores
-from kelpdist.comm.lateness import Note, Watch
+from kelpdist.comm.watchdog import Note, Watchdog
 from kelpdist.errors import ArgumentError, RankError
 from kelpdist.graph.dtypes import Array
 
@@ -95,7 +95,7 @@ class MPICommunicator(Communicator):
             # Copies, so that our messages can never be taken for the user's.
             self._data, self._headers = ranks.Dup(), ranks.Dup()
             self.rank, self.size = ranks.rank, ranks.size
-            self._watch = Watch(_Post(mpi, ranks.Dup()), self.rank, self.size)
+            self._watchdog = Watchdog(_Post(mpi, ranks.Dup()), self.rank, self.size)
             self._machine = machine = self._data.Split_type(mpi.COMM_TYPE_SHARED)
             self.local_rank = machine.rank
             self.neighbours_cores = machine.allgather(allowed_cores())
@@ -109,39 +109,39 @@ class MPICommunicator(Communicator):
         self._unfinished: Any = None
         self._started: list[Any] = []
 
-    def all_sum(self, message: Array) -> None:
-        self.meter.count_sum(message.nbytes, self.size)
+    def all_reduce(self, message: Array) -> None:
+        self.meter.count_all_reduce(message.nbytes, self.size)
         for part in _chunks(message):
             self._wait([self._data.Iallreduce(self._mpi.IN_PLACE, part)])
 
-    def start_sum(self, message: Array) -> None:
-        self.meter.count_sum(message.nbytes, self.size)
+    def start_all_reduce(self, message: Array) -> None:
+        self.meter.count_all_reduce(message.nbytes, self.size)
         self._start(self._data, message)
 
-    def _meet_neighbours(self) -> None:
+    def _machine_barrier(self) -> None:
         self._wait([self._machine.Ibarrier()])
 
-    def _start_sum_in_lane(self, message: Array) -> None:
+    def _start_all_reduce_in_lane(self, message: Array) -> None:
         self._start(self._lane, message)
 
     def _start(self, ranks: Any, message: Array) -> None:
         self._unfinished = self._started
         self._started += [ranks.Iallreduce(self._mpi.IN_PLACE, x) for x in _chunks(message)]
 
-    def advance_sums(self) -> None:
+    def progress_all_reduces(self) -> None:
         # One call moves a message by one stage of its protocol at most.
         for _ in range(_POLLS_TO_ADVANCE):
             if self._mpi.Request.Testall(self._started):
                 return
 
-    def finish_sums(self) -> None:
+    def finish_all_reduces(self) -> None:
         requests, self._started = self._started, []
         self._wait(requests)
 
     def all_gather(self, message: Array) -> None:
         rows = message.view(np.uint8)
         if rows.nbytes <= MAX_MESSAGE_BYTES:
-            self.meter.count_gather(rows.nbytes, self.size)
+            self.meter.count_all_gather(rows.nbytes, self.size)
             self._wait([self._data.Iallgather(self._mpi.IN_PLACE, rows)])
             return
         for owner, row in enumerate(rows):
@@ -152,7 +152,7 @@ class MPICommunicator(Communicator):
         for part in _chunks(_bytes(array)):
             self._wait([self._data.Ibcast(part, root)])
 
-    def trade(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
+    def all_to_all(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
         """As single messages, which unlike MPI's own collective have no limit on offsets."""
         incoming[self.rank][...] = outgoing[self.rank]
         requests = []
@@ -182,14 +182,14 @@ class MPICommunicator(Communicator):
         os._exit(status)
 
     def excuse(self, ranks: Sequence[int]) -> None:
-        self._watch.excuse(ranks)
+        self._watchdog.excuse(ranks)
 
     def back_from_own_call(self, companions: Sequence[int]) -> None:
-        self._watch.back_from_own_call(companions)
+        self._watchdog.back_from_own_call(companions)
 
     def wait_until(self, done: Callable[[], bool]) -> None:
         self._unfinished, start = done, time.monotonic()
-        watching = self._watch.waiting(self.doing)
+        watching = self._watchdog.waiting(self.doing)
         while not done():
             next(watching)
         self._unfinished = None
@@ -208,7 +208,7 @@ class MPICommunicator(Communicator):
                 continue
             if timeout is not None and waited > timeout:
                 raise TimeoutError
-            next(watching := watching or self._watch.waiting(self.doing))
+            next(watching := watching or self._watchdog.waiting(self.doing))
             time.sleep(min(waited / 200, _LONGEST_NAP_SECONDS))
         self._unfinished = None
         self.meter.add(activity, start, time.monotonic())

@@ -12,8 +12,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kelpdist.comm.communicator import Communicator
-from kelpdist.graph.pages import Pages, reserve
 from kelpdist.graph.randomness import derive_key
+from kelpdist.memory.pages import Pages, reserve
 
 FOLDER = Path("/dev/shm")
 # MPI's own messages take their pages from there as they go, and it crashes if there are none.
@@ -65,7 +65,7 @@ def _share_some(comm: Communicator, wanted: Sequence[Pages], needed: int) -> str
     with ExitStack() as cleanup:
         if problem := _on_all(comm, create if is_leader else None):
             return problem
-        everyones = comm.share(paths)
+        everyones = comm.all_gather_object(paths)
         problem = _on_all(comm, None if is_leader else join)
         if problem := problem or _on_all(comm, fill if is_leader else None):
             return problem
@@ -82,4 +82,4 @@ def _on_all(comm: Communicator, action: Callable[[], None] | None) -> str | None
             action()
     except OSError as error:
         problem = f"{FOLDER} on the machine of rank {comm.rank}: {error.strerror or error}"
-    return next(filter(None, comm.share(problem)), None)
+    return next(filter(None, comm.all_gather_object(problem)), None)

@@ -35,15 +35,15 @@ class ThreadCommunicator(Communicator):
         self._barrier.wait()
         return values
 
-    def all_sum(self, message: Array) -> None:
-        self.meter.count_sum(message.nbytes, self.size)
+    def all_reduce(self, message: Array) -> None:
+        self.meter.count_all_reduce(message.nbytes, self.size)
         with np.errstate(all="ignore"):
             message[...] = functools.reduce(np.add, self._everyones(message.copy()))
 
-    def _meet_neighbours(self) -> None:
+    def _machine_barrier(self) -> None:
         self._barrier.wait()
 
-    def _start_sum_in_lane(self, message: Array) -> None:
+    def _start_all_reduce_in_lane(self, message: Array) -> None:
         everyones = self._everyones((self.local_rank, message.copy()))
         with np.errstate(all="ignore"):
             message[...] = functools.reduce(
@@ -51,14 +51,14 @@ class ThreadCommunicator(Communicator):
             )
 
     def all_gather(self, message: Array) -> None:
-        self.meter.count_gather(message.nbytes, self.size)
+        self.meter.count_all_gather(message.nbytes, self.size)
         message[...] = self._everyones(message[self.rank].copy())
 
     def broadcast(self, array: Array) -> None:
         self.meter.bytes_sent += array.nbytes * (self.rank == 0)
         array[...] = self._everyones(array.copy())[0]
 
-    def trade(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
+    def all_to_all(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
         self.meter.bytes_sent += sum(x.nbytes for x in outgoing) - outgoing[self.rank].nbytes
         everyones = self._everyones([piece.copy() for piece in outgoing])
         for piece, theirs in zip(incoming, everyones, strict=True):

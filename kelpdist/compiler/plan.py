@@ -155,7 +155,7 @@ class RowMap:
 
 
 @dataclass(frozen=True)
-class Fold:
+class SplitReduction:
     """A reduction's ``node`` over the first axis, in two stages.
 
     Within ``Blocks`` it takes rows into the running totals of their task, which are a row of its
@@ -168,7 +168,7 @@ class Fold:
     closes: bool = False
 
 
-SimpleStep: TypeAlias = Map | Call | RowMap | Fold
+SimpleStep: TypeAlias = Map | Call | RowMap | SplitReduction
 
 
 def on_views(step: SimpleStep, views: Sequence[View]) -> SimpleStep:
@@ -186,7 +186,7 @@ class Move(NamedTuple):
     nbytes: int
 
 
-class Link(NamedTuple):
+class LoopStep(NamedTuple):
     """A step on the first block; the same at the last block's length; and how its views move."""
 
     step: SimpleStep
@@ -195,14 +195,14 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockLoop:
     """Takes each of ``count`` blocks of rows through all links. A task is a run of blocks.
 
     Tasks may run in any order and at once. The inputs and outputs are the links' on all rows,
     without the values that only pass between links, for which each thread has ``room``.
     """
 
-    links: Sequence[Link]
+    links: Sequence[LoopStep]
     count: int
     tasks: int
     inputs: Sequence[View]
@@ -223,7 +223,7 @@ class Blocks:
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Barrier:
     """Waits until all ``ranks`` of the machine are here. Its output is their shared counter."""
 
     ranks: int
@@ -233,7 +233,7 @@ class Meeting:
 
 
 # Only a back end that asks for blocks meets a fold, blocks or a meeting.
-Step: TypeAlias = SimpleStep | Blocks | Meeting
+Step: TypeAlias = SimpleStep | BlockLoop | Barrier
 
 
 def simple(steps: Sequence[Step]) -> list[SimpleStep]:
@@ -252,7 +252,7 @@ class Parcel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Exchange:
+class Collective:
     """One packed message, exchanged in place.
 
     A "sum" is a vector. A "gather" has a row of bytes for each rank, of which a rank fills its
@@ -275,7 +275,7 @@ class Exchange:
 @dataclass(frozen=True)
 class Phase:
     steps: Sequence[Step]
-    exchanges: Sequence[Exchange]
+    collectives: Sequence[Collective]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Hashable
 
 from kelpdist import ops
-from kelpdist.compiler.bind import Computation
+from kelpdist.compiler.specialize import Computation
 from kelpdist.graph.primitive import compute, constant_p, derived_from, is_constant, rebuilt
 from kelpdist.graph.shapes import with_size
 from kelpdist.graph.tensor import Tensor

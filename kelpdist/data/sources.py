@@ -11,7 +11,7 @@ from kelpdist import comm, nesting
 from kelpdist.data.datasets import ArrayDataset, Dataset, fingerprint, spread_over
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array, DType
-from kelpdist.graph.layout import share_of
+from kelpdist.graph.placement import chunk_of
 from kelpdist.graph.shapes import Dims
 
 
@@ -27,7 +27,7 @@ class Selection:
     def own_first_row(self) -> int:
         """A row that this rank has to load in any case."""
         rows = len(self.indices)
-        return min(share_of(rows, *comm.position()).start, rows - 1)
+        return min(chunk_of(rows, *comm.position()).start, rows - 1)
 
     def change_to(self, indices: Array) -> None:
         if not np.array_equal(indices, self.indices):

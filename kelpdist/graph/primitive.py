@@ -13,7 +13,7 @@ import numpy as np
 from kelpdist.errors import DTypeError, GraphError, KelpError, ShapeError
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.graph import get_default_graph
-from kelpdist.graph.layout import SplitRule
+from kelpdist.graph.placement import ShardingRule
 from kelpdist.graph.shapes import Dims, Shape, ShapeList, UnknownRank
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
@@ -54,7 +54,7 @@ class Primitive:
     # For elementwise ops, C and OpenCL text with operands {0}, {1}, ... and the result's {type}.
     expression: str | None = None
     # Without a split rule the op runs whole on every rank, which is right but no faster.
-    split: SplitRule | None = None
+    sharding: ShardingRule | None = None
     # "jointly", like a sum; or in one operand at a time, like a product, at these positions.
     linear: Literal["jointly"] | tuple[int, ...] = ()
     # For ops that only look at their operand's memory in another way.

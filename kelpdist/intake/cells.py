@@ -8,7 +8,7 @@ import numpy as np
 
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import spelling
+from kelpdist.intake import text_normalization
 from kelpdist.intake.wording import quoted
 
 
@@ -85,8 +85,8 @@ class Labels(NamedTuple):
     @staticmethod
     def of(column: Column) -> "Labels":
         words = column.words()
-        keys = [spelling.label_key(text) for text in words.texts]
-        distinct = sorted(set(keys) - {""}, key=spelling.label_order)
+        keys = [text_normalization.label_key(text) for text in words.texts]
+        distinct = sorted(set(keys) - {""}, key=text_normalization.label_order)
         numbers = {key: number for number, key in enumerate(distinct)}
         codes = words.spread(np.array([numbers.get(key, -1) for key in keys], np.int64), -1)
         return Labels(codes, distinct, words, isinstance(column.cells, Words))
@@ -94,17 +94,21 @@ class Labels(NamedTuple):
     def names(self, rows: Array) -> tuple[str, ...]:
         """The labels that occur in these rows, each in its most common spelling."""
         counts = self.words.counts(rows)
-        used = ((-n, spelling.tidy(t)) for n, t in zip(counts, self.words.texts, strict=True) if n)
-        best = {spelling.label_key(text): text for _, text in sorted(used, reverse=True)}
+        used = (
+            (-n, text_normalization.tidy(t))
+            for n, t in zip(counts, self.words.texts, strict=True)
+            if n
+        )
+        best = {text_normalization.label_key(text): text for _, text in sorted(used, reverse=True)}
         return tuple(best[key] for key in self.keys if key in best)
 
     def among(self, names: Sequence[str]) -> tuple[Array, Array]:
         """Each cell's place among the names or else -1, and which cells hold another label."""
-        places = {spelling.label_key(name): at for at, name in enumerate(names)}
+        places = {text_normalization.label_key(name): at for at, name in enumerate(names)}
         if not self.are_texts:  # In a file without the column's words, "1,50" has become 1.5.
-            values = {spelling.fraction_of(key): at for key, at in places.items()}
+            values = {text_normalization.fraction_of(key): at for key, at in places.items()}
             for key in self.keys:
-                if (value := spelling.fraction_of(key)) is not None and value in values:
+                if (value := text_normalization.fraction_of(key)) is not None and value in values:
                     places.setdefault(key, values[value])
         found = np.array([places.get(key, -1) for key in (*self.keys, "")], np.int64)[self.codes]
         return found, (found < 0) & (self.codes >= 0)

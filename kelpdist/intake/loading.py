@@ -13,7 +13,7 @@ from kelpdist import comm
 from kelpdist.data import DataLoader
 from kelpdist.data.sources import Selection, Source
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.layout import share_of
+from kelpdist.graph.placement import chunk_of
 
 if TYPE_CHECKING:
     from kelpdist.intake.examples import View
@@ -68,7 +68,7 @@ class _Source(Source):
         if self._reader is None or (positions := batch.following) is None:
             return
         if not is_whole:
-            part = share_of(len(positions), *comm.position())
+            part = chunk_of(len(positions), *comm.position())
             positions = positions[part.start : part.stop]
         reading = self._reader.submit(self.dataset.read, positions, batch.epoch)
         self._ahead[batch.epoch, positions.tobytes()] = reading

@@ -7,7 +7,7 @@ import numpy as np
 
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import limits, meaning, spelling
+from kelpdist.intake import limits, text_normalization, type_inference
 from kelpdist.intake.cells import Column, Labels
 from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION, REGRESSION
 from kelpdist.intake.wording import counted, quoted, some
@@ -34,7 +34,9 @@ class Target:
 
     def encode(self, column: Column, notices: list[str]) -> Array:
         if not self.labels:
-            return ((meaning.numbers_of(column).values - self.mean) / self.scale).astype(np.float32)
+            return ((type_inference.numbers_of(column).values - self.mean) / self.scale).astype(
+                np.float32
+            )
         found, unseen = Labels.of(column).among(self.labels)
         if unseen.any():
             notices.append(
@@ -56,15 +58,15 @@ def choose_task(columns: Sequence[Column], wanted: str | None, are_arrays: bool)
         return RECONSTRUCTION
     if wanted is not None:
         return wanted
-    meanings = [meaning.meaning_of(column, "--task classification") for column in columns]
+    meanings = [type_inference.meaning_of(column, "--task classification") for column in columns]
     texts, quantities = [], []
     for column, each in zip(columns, meanings, strict=True):
-        if each.kind == meaning.DATE:
+        if each.kind == type_inference.DATE:
             raise DataError(
                 f"The target {quoted(column.name)} holds dates. Turn them into numbers, such as "
                 "days since a start, or take each as a class with --task classification."
             )
-        if each.kind == meaning.TEXT:
+        if each.kind == type_inference.TEXT:
             texts.append(column.name)
         elif not _are_classes(column.name, each.values, are_arrays):
             quantities.append(column.name)
@@ -77,11 +79,11 @@ def choose_task(columns: Sequence[Column], wanted: str | None, are_arrays: bool)
 
 
 def _are_classes(name: str, values: Array, are_arrays: bool) -> bool:
-    if not meaning.are_whole(values):
+    if not type_inference.are_whole(values):
         return False
     known = values[~np.isnan(values)]
     distinct = np.unique(known)
-    if len(distinct) <= 2 or _NAMES_OF_CLASSES.intersection(spelling.words_of(name)[-1:]):
+    if len(distinct) <= 2 or _NAMES_OF_CLASSES.intersection(text_normalization.words_of(name)[-1:]):
         return True
     most = limits.CATEGORIES if are_arrays else _MOST_NUMBERED_CLASSES
     are_numbered = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
@@ -91,7 +93,7 @@ def _are_classes(name: str, values: Array, are_arrays: bool) -> bool:
 def strata_of(column: Column, task: str) -> Array:
     """Each row's class, 0 for any number, and -1 where the target is missing."""
     if task == REGRESSION:
-        return -np.isnan(meaning.numbers_of(column).values).astype(np.int64)
+        return -np.isnan(type_inference.numbers_of(column).values).astype(np.int64)
     if (count := len(column.words().texts)) <= 10 * limits.CATEGORIES:
         labels = Labels.of(column)
         count = len(labels.keys)
@@ -107,8 +109,8 @@ def strata_of(column: Column, task: str) -> Array:
 
 def fit_target(column: Column, task: str, rows: Array) -> Target:
     if task == REGRESSION:
-        values = meaning.numbers_of(column).values[rows]
-        return Target(column.name, (), *meaning.mean_and_scale(values))
+        values = type_inference.numbers_of(column).values[rows]
+        return Target(column.name, (), *type_inference.mean_and_scale(values))
     names = Labels.of(column).names(rows)
     if len(names) < 2:
         raise DataError(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kelpdist import checks, comm
-from kelpdist.comm import lateness
+from kelpdist.comm import watchdog
 from kelpdist.comm.cores import allowed_cores, container_quota
 from kelpdist.errors import ArgumentError, RankError
 from kelpdist.graph.graph import Graph
@@ -77,7 +77,7 @@ def _pack(fn: Callable[[], Any], folder: Path) -> None:
         for name, entry in list(linecache.cache.items())
         if len(entry) == 4 and entry[1] is None and name != "<string>"
     }
-    setting = worker.Setting(sys.argv, Graph().random.seed, lateness.timeout(), cells)
+    setting = worker.Setting(sys.argv, Graph().random.seed, watchdog.timeout(), cells)
     (folder / worker.SETTING).write_text(json.dumps(setting))
     try:
         worker.store(fn, folder / worker.FUNCTION)

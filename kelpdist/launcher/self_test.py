@@ -5,7 +5,7 @@ import numpy as np
 from kelpdist import comm, ops
 from kelpdist.errors import KelpError
 from kelpdist.graph.graph import Graph
-from kelpdist.launcher.checkup import Finding, Level
+from kelpdist.launcher.diagnostics import Finding, Level
 from kelpdist.optimizers import SGD
 from kelpdist.runtime.session import Session
 

@@ -12,11 +12,11 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from kelpdist import comm, files
-from kelpdist.comm.lateness import set_timeout
+from kelpdist.comm.watchdog import set_timeout
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.graph import set_seed
-from kelpdist.runtime import ending
-from kelpdist.runtime.lockstep import OtherRankFailed
+from kelpdist.runtime.distributed.rendezvous import OtherRankFailed
+from kelpdist.runtime.faults import shutdown
 
 SETTING, FUNCTION, RESULT = "setting", "function", "result"
 EXCEPTION, TRACEBACK = "exception-{}", "traceback-{}"
@@ -70,7 +70,7 @@ def serve(name: str) -> None:
     except BaseException as error:
         _report(error, folder, rank)
         # The caller raises the error. Status 0 keeps mpirun from adding its own complaints.
-        ending.fail(lambda who: None)
+        shutdown.fail(lambda who: None)
 
 
 def _adopt(setting: Setting) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from kelpdist.errors import ArgumentError
 from kelpdist.graph import shapes
 from kelpdist.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS, Array
-from kelpdist.graph.layout import broadcast_labels, by_labels
+from kelpdist.graph.placement import broadcast_labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
@@ -165,7 +165,7 @@ add_n_p = Primitive(
     dtype=lambda *terms: common_dtype(terms, NUMBERS),
     gradient=lambda g, *_: g,
     compute=lambda *terms: builtins.sum(terms[1:], terms[0]),
-    split=by_labels(broadcast_labels),
+    sharding=by_labels(broadcast_labels),
     linear="jointly",
 )
 

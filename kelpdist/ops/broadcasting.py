@@ -6,7 +6,7 @@ import numpy as np
 
 from kelpdist.errors import ShapeError
 from kelpdist.graph import dtypes
-from kelpdist.graph.layout import broadcast_labels, by_labels
+from kelpdist.graph.placement import broadcast_labels, by_labels
 from kelpdist.graph.primitive import Primitive, constant_p, is_constant
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.tensor import OPERATORS, Tensor
@@ -26,7 +26,7 @@ broadcast_p = Primitive(
     shape=lambda x, shape: shape,
     compute=lambda x, shape: np.broadcast_to(x, shape),
     lower=lambda node: node.inputs[0] if node.shape == node.inputs[0].shape else None,
-    split=by_labels(broadcast_labels),
+    sharding=by_labels(broadcast_labels),
     view=lambda node, strides: (0, broadcast_strides(node.inputs[0].dims, strides, node.dims)),
 )
 

@@ -6,11 +6,13 @@ A node's ``ticket`` is the same on every rank, and decides its place in a packed
 from kelpdist.graph.primitive import Primitive
 
 # The elementwise sum of every rank's operand.
-all_sum_p = Primitive("all_sum", shape=lambda x, ticket: x.shape)
+all_reduce_p = Primitive("all_reduce", shape=lambda x, channel: x.shape)
 # Every rank's operand, stacked in rank order along a new first axis.
-all_gather_p = Primitive("all_gather", shape=lambda x, size, ticket: (size, *x.sizes))
+all_gather_p = Primitive("all_gather", shape=lambda x, size, channel: (size, *x.sizes))
 # Sends `counts[r]` of the rows to rank r, one piece after another; or if there is just one count,
 # that many to all. The result is what arrives, in rank order. Integers are padded with -1.
-trade_p = Primitive("trade", shape=lambda rows, counts, room, ticket: (room, *rows.sizes[1:]))
+all_to_all_p = Primitive(
+    "all_to_all", shape=lambda rows, counts, room, channel: (room, *rows.sizes[1:])
+)
 
-COLLECTIVES = (all_sum_p, all_gather_p, trade_p)
+COLLECTIVES = (all_reduce_p, all_gather_p, all_to_all_p)

@@ -14,7 +14,7 @@ import numpy as np
 from kelpdist.errors import ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array, DType
-from kelpdist.graph.layout import by_labels
+from kelpdist.graph.placement import by_labels
 from kelpdist.graph.primitive import GradientRule, Primitive
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.tensor import Tensor
@@ -126,21 +126,21 @@ convolve_p = Primitive(
         images.shape, kernel.shape, **geometry
     ),
     compute=_convolve,
-    split=by_labels(lambda node: ([BY_IMAGE, _WHOLE], BY_IMAGE)),
+    sharding=by_labels(lambda node: ([BY_IMAGE, _WHOLE], BY_IMAGE)),
     linear=(0, 1),
 )
 convolve_to_images_p = Primitive(
     "convolve_to_images",
     shape=lambda *_, shape, **__: shape,
     compute=_to_images,
-    split=by_labels(lambda node: ([BY_IMAGE, _WHOLE], BY_IMAGE)),
+    sharding=by_labels(lambda node: ([BY_IMAGE, _WHOLE], BY_IMAGE)),
     linear=(0, 1),
 )
 convolve_to_kernel_p = Primitive(
     "convolve_to_kernel",
     shape=lambda *_, shape, **__: shape,
     compute=_to_kernel,
-    split=by_labels(lambda node: ([BY_IMAGE, BY_IMAGE], _WHOLE)),
+    sharding=by_labels(lambda node: ([BY_IMAGE, BY_IMAGE], _WHOLE)),
     linear=(0, 1),
 )
 

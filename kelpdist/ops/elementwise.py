@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import DType
-from kelpdist.graph.layout import broadcast_labels, by_labels
+from kelpdist.graph.placement import broadcast_labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.tensor import OPERATORS, Tensor
 from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
@@ -46,7 +46,7 @@ def elementwise(
         gradient=gradient,
         compute=compute,
         expression=expression,
-        split=by_labels(broadcast_labels),
+        sharding=by_labels(broadcast_labels),
         linear=linear,
     )
 

@@ -8,7 +8,7 @@ import numpy as np
 from kelpdist.errors import DTypeError, OutOfRangeError, ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.layout import Labels, by_labels
+from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
@@ -75,7 +75,7 @@ gather_p = Primitive(
         g, node.inputs[1], static.shape(node.inputs[0]), **node.attrs
     ),
     compute=_gather,
-    split=by_labels(_gather_labels),
+    sharding=by_labels(_gather_labels),
     linear=(0,),
 )
 
@@ -103,7 +103,7 @@ scatter_add_p = Primitive(
     "scatter_add",
     shape=lambda *_, shape, **__: shape,
     compute=_scatter_add,
-    split=by_labels(_scatter_labels),
+    sharding=by_labels(_scatter_labels),
 )
 scatter_to_p: Primitive = Primitive(
     "scatter_to",
@@ -140,7 +140,7 @@ checked_labels_p = Primitive(
     "checked_labels",
     shape=lambda labels, classes: labels.shape,
     compute=_checked_labels,
-    split=by_labels(lambda node: ([range(node.ndim), ()], range(node.ndim))),
+    sharding=by_labels(lambda node: ([range(node.ndim), ()], range(node.ndim))),
 )
 
 
@@ -163,7 +163,9 @@ pick_p = Primitive(
     shape=_picked_shape,
     gradient=_pick_gradient,
     compute=_pick,
-    split=by_labels(lambda node: ([[*range(node.ndim), None], range(node.ndim)], range(node.ndim))),
+    sharding=by_labels(
+        lambda node: ([[*range(node.ndim), None], range(node.ndim)], range(node.ndim))
+    ),
 )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import shapes
-from kelpdist.graph.layout import Sharding, Split
+from kelpdist.graph.placement import Shard, Sharding
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
@@ -51,15 +51,15 @@ def _concat_gradient(g: Tensor, node: Tensor, position: int) -> Tensor:
     return piece if part.shape is None else ensure_shape(piece, part.shape)
 
 
-def _split_concat(node: Tensor, position: int, split: Split) -> Sharding | None:
+def _shard_concat(node: Tensor, position: int, shard: Shard) -> Sharding | None:
     axis = node.attrs["axis"] % node.ndim
-    if split.axis != axis:
-        return Sharding((split,) * len(node.inputs), split)
+    if shard.axis != axis:
+        return Sharding((shard,) * len(node.inputs), shard)
     # Batches of one size, end to end, are that many interleaved copies of the batch axis.
-    block = split.rows * split.inner
+    block = shard.rows * shard.inner
     if any(not part.dims[axis] or part.dims[axis] % block for part in node.inputs):
         return None
-    *operands, result = (replace(split, outer=n.dims[axis] // block) for n in (*node.inputs, node))
+    *operands, result = (replace(shard, outer=n.dims[axis] // block) for n in (*node.inputs, node))
     return Sharding(tuple(operands), result)
 
 
@@ -76,7 +76,7 @@ concat_p = Primitive(
     gradient=_concat_gradient,
     compute=lambda *parts, axis: np.concatenate(parts, axis),
     lower=lambda node: node.inputs[0] if len(node.inputs) == 1 else None,
-    split=_split_concat,
+    sharding=_shard_concat,
     linear="jointly",
     windows=_concat_windows,
 )

@@ -9,7 +9,7 @@ import numpy as np
 from kelpdist.errors import ArgumentError, OutOfRangeError, ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.layout import Labels, by_labels
+from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Axes, Shape
 from kelpdist.graph.sites import user_site
@@ -67,7 +67,7 @@ matmul_p = Primitive(
     gradient=_matmul_gradient,
     compute=np.matmul,
     lower=_lower_matmul,
-    split=by_labels(_matmul_labels),
+    sharding=by_labels(_matmul_labels),
     linear=(0, 1),
 )
 
@@ -121,7 +121,7 @@ inverse_p = Primitive(
     dtype=lambda x: common_dtype([x], dtypes.FLOATS),
     gradient=lambda g, node, _: -(matrix_transpose(node) @ g @ matrix_transpose(node)),
     compute=_inverse,
-    split=by_labels(_matrix_labels),
+    sharding=by_labels(_matrix_labels),
 )
 determinant_p = Primitive(
     "matrix_determinant",
@@ -131,7 +131,7 @@ determinant_p = Primitive(
         expand_dims(g * node, (-2, -1)) * matrix_transpose(inverse_p(node.inputs[0]))
     ),
     compute=np.linalg.det,
-    split=by_labels(_matrix_labels),
+    sharding=by_labels(_matrix_labels),
 )
 
 

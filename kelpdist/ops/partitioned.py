@@ -14,7 +14,7 @@ from kelpdist.errors import RankError
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.shapes import Dims
-from kelpdist.graph.storage import Storage
+from kelpdist.memory.storage import Storage
 from kelpdist.ops.variables import Recipe, Variable
 
 

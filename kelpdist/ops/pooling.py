@@ -9,7 +9,7 @@ import numpy as np
 from kelpdist.errors import ArgumentError
 from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.layout import by_labels
+from kelpdist.graph.placement import by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
@@ -73,7 +73,7 @@ max_pool_p = Primitive(
     gradient=lambda g, node, _: max_unpool_p(node.inputs[0], g, **node.attrs),
     compute=_max_pool,
     lower=_with_margins,
-    split=_by_image,
+    sharding=_by_image,
 )
 # Adds each pooled value at the place of its window's maximum in the images.
 max_unpool_p: Primitive = Primitive(
@@ -82,7 +82,7 @@ max_unpool_p: Primitive = Primitive(
     gradient=lambda g, node, at: at_maxima_p(node.inputs[0], g, **node.attrs) if at else None,
     compute=_max_unpool,
     lower=_with_margins,
-    split=_by_image,
+    sharding=_by_image,
 )
 # The transpose of that, for second derivatives: reads other values at those places.
 at_maxima_p: Primitive = Primitive(
@@ -91,7 +91,7 @@ at_maxima_p: Primitive = Primitive(
     gradient=lambda g, node, at: max_unpool_p(node.inputs[0], g, **node.attrs) if at else None,
     compute=_at_maxima,
     lower=_with_margins,
-    split=_by_image,
+    sharding=_by_image,
 )
 
 
@@ -119,7 +119,7 @@ avg_pool_p = Primitive(
     gradient=lambda g, node, _: avg_unpool_p(g, static.shape(node.inputs[0]), **node.attrs),
     compute=lambda x, **geometry: _sums(x, **geometry) / _counts(x.shape, **geometry),
     lower=_with_margins,
-    split=_by_image,
+    sharding=_by_image,
     linear="jointly",
 )
 # Shares each pooled value out among its window's pixels.
@@ -136,7 +136,7 @@ spread_p: Primitive = Primitive(
     "spread",
     shape=lambda pooled, shape, **_: shape,
     compute=_spread,
-    split=_by_image,
+    sharding=_by_image,
     linear="jointly",
 )
 

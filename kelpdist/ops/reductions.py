@@ -9,7 +9,7 @@ import numpy as np
 from kelpdist.errors import ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array, DType
-from kelpdist.graph.layout import Labels, by_labels
+from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import GradientRule, Primitive
 from kelpdist.graph.shapes import Axes, Shape
 from kelpdist.graph.tensor import Tensor
@@ -66,7 +66,7 @@ def _reduction(
         gradient=gradient,
         compute=compute,
         lower=_lower_to_adjacent_axes,
-        split=by_labels(_labels, None if is_sum else merge),
+        sharding=by_labels(_labels, None if is_sum else merge),
         linear="jointly" if is_sum else (),
     )
     return primitive
@@ -235,7 +235,7 @@ def _position(name: str, compute: Callable[..., Any]) -> Primitive:
         shape=_position_shape,
         dtype=lambda x, axis: dtypes.INT64,
         compute=compute,
-        split=by_labels(_position_labels),
+        sharding=by_labels(_position_labels),
     )
 
 

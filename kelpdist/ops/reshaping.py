@@ -9,7 +9,7 @@ import numpy as np
 
 from kelpdist.errors import ShapeError
 from kelpdist.graph import shapes
-from kelpdist.graph.layout import RESULT, Sharding, Split, by_labels
+from kelpdist.graph.placement import RESULT, Shard, Sharding, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Axes, Dims, Shape
 from kelpdist.graph.tensor import Tensor
@@ -18,25 +18,25 @@ from kelpdist.ops.sources import convert_to_tensor
 from kelpdist.ops.static import ShapeLike
 
 
-def _regroup(split: Split, before: Dims, after: Dims) -> Split | None:
+def _regroup(shard: Shard, before: Dims, after: Dims) -> Shard | None:
     """Find the split rows in a new shape: the element counts on both sides of them must hold."""
-    ahead = math.prod(before[: split.axis]) * split.outer
-    behind = math.prod(before[split.axis + 1 :]) * split.inner
+    ahead = math.prod(before[: shard.axis]) * shard.outer
+    behind = math.prod(before[shard.axis + 1 :]) * shard.inner
     if ahead and behind:
         for axis in range(len(after)):
             outer, left_over = divmod(ahead, math.prod(after[:axis]))
             inner, right_over = divmod(behind, math.prod(after[axis + 1 :]))
             if not left_over and not right_over:
-                return replace(split, axis=axis, outer=outer, inner=inner)
+                return replace(shard, axis=axis, outer=outer, inner=inner)
     return None
 
 
-def _split_reshape(node: Tensor, position: int, split: Split) -> Sharding | None:
+def _shard_reshape(node: Tensor, position: int, shard: Shard) -> Sharding | None:
     if position == RESULT:
-        operand = _regroup(split, node.dims, node.inputs[0].dims)
-        return None if operand is None else Sharding((operand,), split)
-    result = _regroup(split, node.inputs[0].dims, node.dims)
-    return None if result is None else Sharding((split,), result)
+        operand = _regroup(shard, node.dims, node.inputs[0].dims)
+        return None if operand is None else Sharding((operand,), shard)
+    result = _regroup(shard, node.inputs[0].dims, node.dims)
+    return None if result is None else Sharding((shard,), result)
 
 
 def _view_reshape(node: Tensor, strides: Dims) -> tuple[int, Dims] | None:
@@ -66,7 +66,7 @@ reshape_p = Primitive(
     shape=lambda x, shape: shape,
     compute=lambda x, shape: x.reshape(shape),
     lower=lambda node: node.inputs[0] if node.shape == node.inputs[0].shape else None,
-    split=_split_reshape,
+    sharding=_shard_reshape,
     linear="jointly",
     view=_view_reshape,
 )
@@ -177,7 +177,7 @@ transpose_p = Primitive(
     shape=lambda x, perm: tuple(x.sizes[axis] for axis in _permutation(x.ndim, perm)),
     gradient=_transpose_back,
     compute=lambda x, perm: x.transpose(perm),
-    split=by_labels(lambda node: ([range(node.ndim)], _order(node))),
+    sharding=by_labels(lambda node: ([range(node.ndim)], _order(node))),
     linear="jointly",
     view=lambda node, strides: (0, tuple(strides[axis] for axis in _order(node))),
 )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.layout import by_labels
+from kelpdist.graph.placement import by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
@@ -87,7 +87,7 @@ sum_rows_p = Primitive(
     "sum_rows",
     shape=lambda rows, firsts, nexts, repeats: (*firsts.dims, *rows.dims[1:]),
     compute=_sum_rows,
-    split=by_labels(lambda node: ([[], [0], []], [0, *[None] * (node.ndim - 1)])),
+    sharding=by_labels(lambda node: ([[], [0], []], [0, *[None] * (node.ndim - 1)])),
 )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.layout import Labels
+from kelpdist.graph.placement import Labels
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
 

@@ -14,9 +14,9 @@ from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.primitive import Primitive, constant_p, derived_from, evaluate
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.storage import Storage
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite, topological
+from kelpdist.memory.storage import Storage
 from kelpdist.ops.effects import effect
 from kelpdist.ops.random import random_key_p, stream_offset
 from kelpdist.ops.sources import (

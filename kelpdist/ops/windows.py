@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.layout import Sharding, Split
+from kelpdist.graph.placement import Shard, Sharding
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Dims, with_size
 from kelpdist.graph.tensor import Tensor
@@ -22,15 +22,15 @@ def window(starts: Dims, steps: Dims, sizes: Dims) -> tuple[slice, ...]:
     )
 
 
-def _split_window(node: Tensor, position: int, split: Split) -> Sharding | None:
+def _shard_window(node: Tensor, position: int, shard: Shard) -> Sharding | None:
     """A window keeps the split if it takes whole copies of the batch, as a time step does."""
-    axis, starts, steps = split.axis, node.attrs["starts"], node.attrs["steps"]
+    axis, starts, steps = shard.axis, node.attrs["starts"], node.attrs["steps"]
     lengths = node.inputs[0].dims[axis], node.dims[axis]
-    block = split.rows * split.inner
+    block = shard.rows * shard.inner
     if steps[axis] != 1 or 0 in lengths or any(n % block for n in (starts[axis], *lengths)):
         return None
-    operand, result = (replace(split, outer=length // block) for length in lengths)
-    local_starts = with_size(starts, axis, starts[axis] // split.rows * len(split.mine))
+    operand, result = (replace(shard, outer=length // block) for length in lengths)
+    local_starts = with_size(starts, axis, starts[axis] // shard.rows * len(shard.mine))
     return Sharding((operand,), result, local_attrs={"starts": local_starts})
 
 
@@ -50,7 +50,7 @@ slice_p = Primitive(
     shape=lambda x, shape, **_: shape,
     compute=lambda x, starts, steps, shape: x[window(starts, steps, shape)],
     lower=_drop_if_whole,
-    split=_split_window,
+    sharding=_shard_window,
     linear="jointly",
     view=_view_slice,
 )
@@ -67,7 +67,7 @@ embed_p = Primitive(
     shape=lambda x, shape, **_: shape,
     compute=_embed,
     lower=_drop_if_whole,
-    split=_split_window,
+    sharding=_shard_window,
     linear="jointly",
     windows=lambda node: [window(node.attrs["starts"], node.attrs["steps"], node.inputs[0].dims)],
 )

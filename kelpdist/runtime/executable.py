@@ -8,14 +8,14 @@ import numpy as np
 
 from kelpdist.backends.interface import Program
 from kelpdist.comm.communicator import Communicator
-from kelpdist.comm.halving import SMALLEST_HALVED, HalvedSum
-from kelpdist.compiler.plan import Exchange, Plan, View
+from kelpdist.comm.compression import SMALLEST_COMPRESSED, CompressedAllReduce
+from kelpdist.compiler.plan import Collective, Plan, View
 from kelpdist.graph.dtypes import FLOAT32, Array
-from kelpdist.runtime.commons import Commons
-from kelpdist.runtime.failures import common_error
+from kelpdist.runtime.distributed.all_to_all import Trade
+from kelpdist.runtime.distributed.shared_state import Commons
+from kelpdist.runtime.faults.common_errors import common_error
 from kelpdist.runtime.feeds import OwnRows, Value
 from kelpdist.runtime.request import Slot
-from kelpdist.runtime.trading import Trade
 
 
 class Executable:
@@ -48,7 +48,7 @@ class Executable:
                 run,
                 [
                     _sender(each, message, comm, halved)
-                    for each, message in zip(phase.exchanges, messages, strict=True)
+                    for each, message in zip(phase.collectives, messages, strict=True)
                 ]
                 or [functools.partial(_start, comm, lambda: None)],
             )
@@ -89,16 +89,16 @@ class Executable:
 
 
 def _sender(
-    exchange: Exchange, message: Array, comm: Communicator, halved: bool
+    exchange: Collective, message: Array, comm: Communicator, halved: bool
 ) -> Callable[[bool], bool]:
     """It is told whether this rank has failed, and tells whether any has."""
     if exchange.kind == "trade":
         trade = Trade(exchange, message, comm)
         return lambda failed: trade(failed) or failed
     if exchange.kind == "start":
-        return functools.partial(_start, comm, lambda: comm.start_sum(message.reshape(-1)))
+        return functools.partial(_start, comm, lambda: comm.start_all_reduce(message.reshape(-1)))
     if exchange.kind == "pool":
-        return functools.partial(_start, comm, lambda: comm.start_pooled_sum(message))
+        return functools.partial(_start, comm, lambda: comm.start_hierarchical_all_reduce(message))
     add_up = _summer(exchange, comm, halved)
 
     def send_sum(failed: bool) -> bool:
@@ -117,22 +117,22 @@ def _sender(
 def _start(comm: Communicator, start: Callable[[], None], failed: bool) -> bool:
     """A failure is told later, with the rest of the sum."""
     start()
-    comm.advance_sums()
+    comm.progress_all_reduces()
     return False
 
 
 def _sum_the_rest(comm: Communicator, started: Sequence[View], message: Array) -> None:
     edges = sorted(edge for part in started for edge in (part.offset, part.offset + part.size))
     for stretch in np.split(message, edges)[::2]:
-        comm.start_sum(stretch)
-    comm.finish_sums()
+        comm.start_all_reduce(stretch)
+    comm.finish_all_reduces()
 
 
-def _summer(exchange: Exchange, comm: Communicator, halved: bool) -> Callable[[Array], None]:
+def _summer(exchange: Collective, comm: Communicator, halved: bool) -> Callable[[Array], None]:
     if exchange.started or (exchange.pooled and comm.spans_machines):
         return functools.partial(_sum_the_rest, comm, exchange.started)
-    large = [part for part in exchange.parts if part.size >= SMALLEST_HALVED]
+    large = [part for part in exchange.parts if part.size >= SMALLEST_COMPRESSED]
     if not halved or not large or exchange.message.dtype != FLOAT32:
-        return comm.all_sum
+        return comm.all_reduce
     parts = [slice(part.offset, part.offset + part.size) for part in large]
-    return HalvedSum(comm, exchange.message.size, parts)
+    return CompressedAllReduce(comm, exchange.message.size, parts)

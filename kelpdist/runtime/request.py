@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from kelpdist.compiler.bind import Computation, bind, static_feeds
+from kelpdist.compiler.moving_averages import with_averages
 from kelpdist.compiler.simplify import simplify
+from kelpdist.compiler.specialize import Computation, bind, static_feeds
 from kelpdist.errors import FeedError, GraphError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph
@@ -19,7 +20,6 @@ from kelpdist.ops.effects import NO_ARRAY, report_p
 from kelpdist.ops.sources import placeholder_p
 from kelpdist.ops.variables import Variable, assign_p, initialize_p
 from kelpdist.runtime import feeds
-from kelpdist.runtime.averages import with_averages
 
 
 class Slot(NamedTuple):

@@ -14,9 +14,9 @@ from kelpdist.errors import ArgumentError, FeedError, GraphError
 from kelpdist.graph.graph import Graph, get_default_graph
 from kelpdist.graph.tensor import Tensor, default_session
 from kelpdist.runtime import feeds
-from kelpdist.runtime.cache import RecentlyUsed
-from kelpdist.runtime.joint import JointRunner
-from kelpdist.runtime.planner import MAX_PLANS, Planner
+from kelpdist.runtime.distributed.runner import DistributedRunner
+from kelpdist.runtime.lru import RecentlyUsed
+from kelpdist.runtime.plan_cache import MAX_PLANS, Planner
 from kelpdist.runtime.request import Request, not_a_tensor
 
 TRANSPORTS = ("exact", "bfloat16")
@@ -50,10 +50,10 @@ class Session:
         self._backend = open_device(device)
         self._planner = Planner(self._backend, self._comm, strict, halved)
         self._requests: RecentlyUsed[Request] = RecentlyUsed(MAX_PLANS)
-        self._joint: JointRunner | None = None
+        self._joint: DistributedRunner | None = None
         self._lock: AbstractContextManager[Any] = threading.RLock()
         if self._comm.size > 1:
-            self._joint = JointRunner(
+            self._joint = DistributedRunner(
                 self._comm, self._planner, self._backend.arithmetic(), transport
             )
             self._lock = self._comm.one_thread

@@ -11,7 +11,7 @@ from kelpdist.data import ArrayDataset, DataLoader
 from kelpdist.data.batches import LazyArray
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.runtime import lockstep, replicas
+from kelpdist.runtime.distributed import rendezvous, replicas
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -153,8 +153,8 @@ def _columns_of_rank_zero(data: Batch) -> list[Array]:
             f"{', '.join(map(str, shapes[:6]))}{', ...' * (len(shapes) > 6)}. A list of arrays "
             "counts as several inputs; join a list of examples with np.stack."
         )
-    with lockstep.call(comm.world(), "taking in arrays", lockstep.Kind.READ) as ranks:
-        if len(counts := set(ranks.share(shapes[0][0]))) > 1:
+    with rendezvous.call(comm.world(), "taking in arrays", rendezvous.Kind.READ) as ranks:
+        if len(counts := set(ranks.all_gather_object(shapes[0][0]))) > 1:
             replicas.warn_of_ignored_data(f"given data of {min(counts)} to {max(counts)} rows")
             return [ranks.from_rank_zero(column) for column in columns]
     return columns
@@ -171,8 +171,8 @@ def _as_array(value: Any) -> Array:
 
 
 def _check_ranks_agree_on(batch_count: int | None) -> None:
-    with lockstep.call(comm.world(), "taking in a loader", lockstep.Kind.READ) as ranks:
-        if len(counts := set(ranks.share(batch_count))) > 1:
+    with rendezvous.call(comm.world(), "taking in a loader", rendezvous.Kind.READ) as ranks:
+        if len(counts := set(ranks.all_gather_object(batch_count))) > 1:
             raise DataError(
                 f"The ranks' loaders have {' and '.join(sorted(map(str, counts)))} batches. Give "
                 "every rank the whole data set, and seed whatever selects its rows."

@@ -11,7 +11,7 @@ from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.checkpoint.graphs import GraphReader, GraphWriter
 from kelpdist.errors import CheckpointError, KelpError
 from kelpdist.layers import Layer
-from kelpdist.runtime import partitions
+from kelpdist.runtime.distributed import partitions
 from kelpdist.training.network import Network
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from typing import Any
 
 from kelpdist import console
 from kelpdist.comm.communicator import Communicator
-from kelpdist.runtime import ending, lockstep
+from kelpdist.runtime.distributed import rendezvous
+from kelpdist.runtime.faults import shutdown
 
 # EX_TEMPFAIL of sysexits.h: nothing is wrong, and the same command should be run again.
 PAUSED = 75
@@ -55,7 +56,7 @@ def agreed(world: Communicator, time_is_up: bool = False) -> int:
 
 def unanswered_signal(world: Communicator) -> int:
     """One that came too late to stop the training. It must still stop the program."""
-    wishes = lockstep.share(world, "the end of fit", world.stop_wish)
+    wishes = rendezvous.all_gather_object(world, "the end of fit", world.stop_wish)
     return max((wish for wish in wishes if wish != _TIME_IS_UP), default=0)
 
 
@@ -70,4 +71,4 @@ class Interrupted(Paused, KeyboardInterrupt):
 def paused(reason: int, step: int) -> Paused:
     why = "at the time limit" if reason == _TIME_IS_UP else f"on {signal.Signals(reason).name}"
     console.notice(f"Stopped {why}, and saved after step {step}. Run the same command to go on.")
-    return Interrupted(ending.INTERRUPTED) if reason == signal.SIGINT else Paused(PAUSED)
+    return Interrupted(shutdown.INTERRUPTED) if reason == signal.SIGINT else Paused(PAUSED)

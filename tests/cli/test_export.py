@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.exporting.running import opened
+from tests.onnx.exporting.running import opened
 from tests.support import commands
 from tests.support.commands import column
 

@@ -8,7 +8,7 @@ import pytest
 import kelpdist as kd
 from kelpdist import layers
 from kelpdist.compiler.plan import Map
-from tests.support.plans import calls_of, exchanges_of, plan_of, steps_of
+from tests.support.plans import calls_of, collectives_of, plan_of, steps_of
 from tests.support.ranks import assert_close
 
 
@@ -28,7 +28,7 @@ def formulas_of(plan):
 @pytest.mark.parametrize("kind", [layers.SimpleRNN, layers.LSTM, layers.GRU])
 def test_a_step_has_one_message_and_one_product_each_way_for_a_time_step(kind, masked):
     plan = training_plan(kind, 9, size=2, masked=masked)
-    assert exchanges_of(plan) == ["sum"]
+    assert collectives_of(plan) == ["sum"]
     # Besides: the inputs' projection and the two kernels' gradients, less the first state's.
     assert len(calls_of(plan, "matmul")) == 2 * 9 + 3 - 1
 

@@ -9,7 +9,7 @@ import pytest
 
 from kelpdist import intake
 from kelpdist.errors import DataError
-from kelpdist.intake.numerals import numeral
+from kelpdist.intake.number_parsing import numeral
 from tests.intake.samples import HEADER, ROWS, changed, everything, read, save, text, with_cell
 
 CLEAN = text()

@@ -3,8 +3,8 @@
 import re
 import sys
 
-from kelpdist.launcher import checkup, self_test
-from kelpdist.launcher.checkup import Level
+from kelpdist.launcher import diagnostics, self_test
+from kelpdist.launcher.diagnostics import Level
 from kelpdist.optimizers import SGD
 from tests.support import jobs
 
@@ -52,8 +52,8 @@ def test_a_launcher_of_another_mpi_is_a_fault(tmp_path, monkeypatch):
     mpirun.chmod(0o700)
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert [each.level for each in checkup._launchers(is_open_mpi=False)] == [Level.FAULT]
-    assert [each.level for each in checkup._launchers(is_open_mpi=True)] == [Level.FINE]
+    assert [each.level for each in diagnostics._launchers(is_open_mpi=False)] == [Level.FAULT]
+    assert [each.level for each in diagnostics._launchers(is_open_mpi=True)] == [Level.FINE]
 
 
 def test_the_self_test_notices_wrong_arithmetic(monkeypatch):
@@ -64,4 +64,4 @@ def test_the_self_test_notices_wrong_arithmetic(monkeypatch):
 
 
 def test_spans():
-    assert checkup.spans([0, 1, 2, 3, 8, 10, 11]) == "0-3,8,10-11"
+    assert diagnostics.spans([0, 1, 2, 3, 8, 10, 11]) == "0-3,8,10-11"

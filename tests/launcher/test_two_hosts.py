@@ -43,7 +43,7 @@ def test_ranks_land_on_their_hosts_and_devices(mpi, hosts, tmp_path):
     source = """
         import json, os, socket, kelpdist as kd
         mine = [socket.gethostname(), os.environ["KELPDIST_DEVICE"], os.environ["NOTE"]]
-        kd.print(json.dumps(kd.comm.world().share(mine)))
+        kd.print(json.dumps(kd.comm.world().all_gather_object(mine)))
     """
     flags = ["--resource-info", "devices", "--env", "NOTE=a 'b' $c"]
     done = mpi.run(launch(mpi, hosts, flags, *jobs.script(source, tmp_path)), tmp_path)

@@ -1,4 +1,4 @@
-"""Every check that a row of tests/tables/layers_*.py gets."""
+"""Every check that a row of tests/cases/layers_*.py gets."""
 
 import numpy as np
 import pytest

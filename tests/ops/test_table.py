@@ -1,4 +1,4 @@
-"""Every check that a row of tests/tables/ops_*.py gets."""
+"""Every check that a row of tests/cases/ops_*.py gets."""
 
 import inspect
 import re
@@ -146,7 +146,7 @@ def test_every_primitive_is_reached(monkeypatch):
 
     monkeypatch.setattr(Primitive, "__call__", recording)
     for row in ROWS:
-        run_on_threads(program_of(row), 1 if {"all_sum", "trade"} <= reached else 2)
+        run_on_threads(program_of(row), 1 if {"all_reduce", "all_to_all"} <= reached else 2)
     without_a_value = {"group", "report", "initialize"}
     assert set(PRIMITIVES) - reached == without_a_value
 

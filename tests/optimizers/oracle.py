@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.tables import optimizers as table
+from tests.cases import optimizers as table
 
 FIXTURE = Path(__file__).with_name("keras.json")
 CLASSES = ("SGD", "Adagrad", "Adadelta", "RMSprop", "Adam", "AdamW")

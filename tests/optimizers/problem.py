@@ -1,7 +1,7 @@
 """The table's least-squares problem, as a graph."""
 
 import kelpdist as kd
-from tests.tables import optimizers as table
+from tests.cases import optimizers as table
 
 
 class Problem:

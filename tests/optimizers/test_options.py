@@ -7,10 +7,10 @@ import kelpdist as kd
 from kelpdist import optimizers
 from kelpdist.errors import ArgumentError, GraphError
 from kelpdist.optimizers import schedules
+from tests.cases import optimizers as table
 from tests.optimizers import oracle
 from tests.optimizers.problem import Problem, changes, ten_steps, values
 from tests.support.ranks import assert_close, assert_ranks_agree
-from tests.tables import optimizers as table
 
 
 def rates(schedule, count=table.STEPS):

@@ -1,4 +1,4 @@
-"""Every check that a row of tests/tables/optimizers.py gets."""
+"""Every check that a row of tests/cases/optimizers.py gets."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,11 @@ import pytest
 import kelpdist as kd
 from kelpdist import optimizers
 from kelpdist.compiler.plan import Map
+from tests.cases import optimizers as table
 from tests.optimizers import oracle
 from tests.optimizers.problem import Problem, changes, ten_steps, values
 from tests.support.plans import plan_of, steps_of
 from tests.support.ranks import assert_close, assert_ranks_agree
-from tests.tables import optimizers as table
 
 BY_NAME = {rule.name: rule for rule in table.RULES}
 ONE_OF_EACH = list({rule.kind: rule for rule in table.RULES if "clip" not in rule.name}.values())

@@ -7,7 +7,7 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import errors
-from kelpdist.runtime.planner import MAX_PLANS
+from kelpdist.runtime.plan_cache import MAX_PLANS
 
 
 @pytest.fixture

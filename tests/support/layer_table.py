@@ -1,4 +1,4 @@
-"""The rows of the table of layers. Each ``tests/tables/layers_*.py`` lists some in ``ROWS``:
+"""The rows of the table of layers. Each ``tests/cases/layers_*.py`` lists some in ``ROWS``:
 
     LayerRow("dense", lambda: layers.Dense(3), lambda torch, w, x: x @ w[0] + w[1], batch(4))
 
@@ -14,7 +14,7 @@ import numpy as np
 
 import kelpdist as kd
 from kelpdist import nesting
-from tests import tables
+from tests import cases
 from tests.support.op_table import weights_like
 
 RATE = 0.01
@@ -70,7 +70,7 @@ def _one_or_list(inputs):
 
 def families():
     return {
-        module.name.removeprefix("layers_"): importlib.import_module(f"tests.tables.{module.name}")
-        for module in pkgutil.iter_modules(tables.__path__)
+        module.name.removeprefix("layers_"): importlib.import_module(f"tests.cases.{module.name}")
+        for module in pkgutil.iter_modules(cases.__path__)
         if module.name.startswith("layers_")
     }

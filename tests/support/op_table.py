@@ -1,4 +1,4 @@
-"""The rows of the table of ops. Each ``tests/tables/ops_*.py`` lists some in ``ROWS``:
+"""The rows of the table of ops. Each ``tests/cases/ops_*.py`` lists some in ``ROWS``:
 
     Row("bias", lambda x, b: x + b, np.add, batch(3), whole(3))
 
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import kelpdist as kd
-from tests import tables
+from tests import cases
 
 BATCH = 7  # No rank count divides it, and four ranks leave one of them a single row.
 
@@ -113,7 +113,7 @@ def _listed(results):
 def families():
     """The table modules, by the name of their family."""
     return {
-        module.name.removeprefix("ops_"): importlib.import_module(f"tests.tables.{module.name}")
-        for module in pkgutil.iter_modules(tables.__path__)
+        module.name.removeprefix("ops_"): importlib.import_module(f"tests.cases.{module.name}")
+        for module in pkgutil.iter_modules(cases.__path__)
         if module.name.startswith("ops_")
     }

@@ -3,9 +3,9 @@
 import numpy as np
 
 import kelpdist as kd
-from kelpdist.compiler.place import place
 from kelpdist.compiler.plan import Call
-from kelpdist.compiler.schedule import schedule
+from kelpdist.compiler.scheduling.scheduler import schedule
+from kelpdist.compiler.spmd.partitioning import place
 from kelpdist.runtime.request import Request
 
 
@@ -30,8 +30,8 @@ def calls_of(plan, name):
     return [s for s in steps_of(plan) if isinstance(s, Call) and s.node.primitive.name == name]
 
 
-def exchanges_of(plan):
-    return [exchange.kind for phase in plan.phases for exchange in phase.exchanges]
+def collectives_of(plan):
+    return [exchange.kind for phase in plan.phases for exchange in phase.collectives]
 
 
 class Classifier:

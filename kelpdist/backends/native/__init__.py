@@ -15,7 +15,7 @@ from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.backends.native.workshop import Workshop
 from kelpdist.backends.numpy import NumpyBackend, with_numpy
 from kelpdist.comm.cores import thread_count
-from kelpdist.compiler.plan import Blocks, Fold, Meeting, Step
+from kelpdist.compiler.plan import Barrier, BlockLoop, SplitReduction, Step
 from kelpdist.errors import DeviceError
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -76,11 +76,15 @@ class NativeBackend(HostBackend):
         steps = [step for step, _ in launches]
         script = Script([launch for _, launch in launches], self._toolchain)
         # With `memory` and the workshop, this closure keeps alive all that the script points to.
-        words, replay, claim = ctypes.c_void_p(address(script.words)), self._replay, memory.claim
+        words, replay, residency = (
+            ctypes.c_void_p(address(script.words)),
+            self._replay,
+            memory.residency,
+        )
 
         def run() -> None:
-            if claim.lapsed:
-                claim.renew()
+            if residency.is_stale:
+                residency.renew()
             if stopped := replay(words):
                 self._after_a_stop(script, steps, stopped - 1, memory)
 
@@ -97,7 +101,7 @@ class NativeBackend(HostBackend):
             return at > waiting_at
 
         while at < len(steps):
-            if not isinstance(steps[at], Meeting):
+            if not isinstance(steps[at], Barrier):
                 _explain_failure(steps[at], memory)
             assert memory.neighbours is not None
             memory.neighbours.wait_until(has_moved_on)
@@ -105,7 +109,7 @@ class NativeBackend(HostBackend):
 
 def _explain_failure(step: Step, memory: HostMemory) -> NoReturn:
     """A kernel only says that it met bad input. Its numpy twin says what was wrong."""
-    for each in step.in_order() if isinstance(step, Blocks) else [step]:
-        if not isinstance(each, Fold):
+    for each in step.in_order() if isinstance(step, BlockLoop) else [step]:
+        if not isinstance(each, SplitReduction):
             with_numpy(each, memory)()
     raise DeviceError("A kernel refused input that numpy accepts. Please report this.")

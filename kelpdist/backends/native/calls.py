@@ -7,7 +7,7 @@ from kelpdist.backends.codegen import around, c_type, limit
 from kelpdist.backends.native import convolution, pooling, rows
 from kelpdist.backends.native.launch import Launch, Moving, template
 from kelpdist.backends.native.workshop import Workshop
-from kelpdist.compiler.plan import Call, Fold, Move
+from kelpdist.compiler.plan import Call, Move, SplitReduction
 from kelpdist.graph.tensor import Tensor
 
 # The stages of reduce.c.
@@ -46,7 +46,7 @@ def _reduction(step: Call, addresses: list[int]) -> Launch:
     return Launch(_reducer(step.node), [*addresses, *sizes, _WHOLE])
 
 
-def launch_fold(step: Fold, addresses: list[int]) -> Launch:
+def launch_split_reduction(step: SplitReduction, addresses: list[int]) -> Launch:
     (terms,), (result,) = step.inputs, step.outputs
     rows = terms.shape[0]
     if step.closes:

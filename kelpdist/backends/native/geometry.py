@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from kelpdist.backends.codegen import CONVOLUTION_ROLES
 from kelpdist.backends.native.workshop import Workshop
-from kelpdist.compiler.arena import padded
 from kelpdist.compiler.plan import Call
+from kelpdist.compiler.scheduling.arena import padded
 
 IMAGES, WEIGHTS, FEATURES = range(3)
 # A multiple of every processor's panel of a packed matrix.

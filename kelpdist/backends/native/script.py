@@ -7,12 +7,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from kelpdist.backends.host import HostMemory
-from kelpdist.backends.native.calls import has_plain_kernel, launch_call, launch_fold
+from kelpdist.backends.native.calls import has_plain_kernel, launch_call, launch_split_reduction
 from kelpdist.backends.native.launch import Launch, Moving, address, template
 from kelpdist.backends.native.maps import has_plain_rows, launch_map, launch_row_map
 from kelpdist.backends.native.toolchain import Toolchain
 from kelpdist.backends.native.workshop import Workshop
-from kelpdist.compiler.plan import Blocks, Call, Fold, Meeting, Move, RowMap, SimpleStep, Step
+from kelpdist.compiler.plan import (
+    Barrier,
+    BlockLoop,
+    Call,
+    Move,
+    RowMap,
+    SimpleStep,
+    SplitReduction,
+    Step,
+)
 from kelpdist.graph.dtypes import Array
 
 _MOVES_BY = typing.get_args(typing.get_type_hints(Move)["by"])
@@ -47,12 +56,12 @@ def launch_of(step: Step, memory: HostMemory, workshop: Workshop) -> Launch | Ne
         assert launch is not None
         return launch
 
-    if isinstance(step, Meeting):
+    if isinstance(step, Barrier):
         patience = _PATIENCE_MICROSECONDS[step.amid_commits]
         assert memory.neighbours is not None
         stuck = address(memory.neighbours.stuck_in_update) if step.amid_commits else 0
         return Launch(template("meeting"), [*addresses(step), step.ranks, patience, stuck])
-    if isinstance(step, Blocks):
+    if isinstance(step, BlockLoop):
         arguments = [*workshop.team, step.count, step.tasks]
         arguments += [len(step.mine), step.mine.start, step.mine.step]
         full = [on_a_block(link.step, link.moves) for link in step.links]
@@ -64,8 +73,8 @@ def launch_of(step: Step, memory: HostMemory, workshop: Workshop) -> Launch | Ne
 def _simple(step: SimpleStep, addresses: list[int], workshop: Workshop) -> Launch | None:
     if isinstance(step, Call):
         return launch_call(step, addresses, workshop)
-    if isinstance(step, Fold):
-        return launch_fold(step, addresses)
+    if isinstance(step, SplitReduction):
+        return launch_split_reduction(step, addresses)
     if isinstance(step, RowMap):
         return launch_row_map(step, addresses) if has_plain_rows(step) else None
     return launch_map(step, addresses)

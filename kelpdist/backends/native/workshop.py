@@ -2,7 +2,7 @@
 
 from kelpdist.backends.native.launch import Team, address
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.storage import aligned_bytes
+from kelpdist.memory.storage import aligned_bytes
 
 
 class Workshop:

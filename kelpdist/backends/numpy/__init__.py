@@ -25,8 +25,8 @@ def with_numpy(step: Step, memory: HostMemory) -> Callable[[], None]:
     outputs = [memory.array(view) for view in step.outputs]
 
     def run() -> None:
-        if memory.claim.lapsed:
-            memory.claim.renew()
+        if memory.residency.is_stale:
+            memory.residency.renew()
         if isinstance(step, RowMap):
             map_rows(step, inputs, outputs)
             return

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
-from kelpdist.backends.interface import Program, claim_variables
+from kelpdist.backends.interface import Program, residency_of
 from kelpdist.backends.opencl.binding import NO_FAILURE, BoundLaunches
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH
@@ -44,11 +44,11 @@ class Replay:
             for row, (step, launch) in zip(self._bound.rows, launches, strict=True)
             if launch.checks and launch.items
         }
-        self._claim = claim_variables(plan, self._device)
+        self._residency = residency_of(plan, self._device)
         self._generation: int | None = None
 
         status = View.dense(SCRATCH, INT32, (1,))  # Only its twin on the host is used.
-        messages = [exchange.message for phase in plan.phases for exchange in phase.exchanges]
+        messages = [exchange.message for phase in plan.phases for exchange in phase.collectives]
         feeds = [feed.view for feed in plan.feeds]
         self._transfers = Transfers(self._memory, [status, *feeds, *messages, *plan.results])
         self._status = self._transfers.array(status)
@@ -65,11 +65,11 @@ class Replay:
                 commands += [self._transfers.download(view) for view in results if view.size]
             checks = any(each.checks for how in work for each in launches_in(how))
             phases.append(functools.partial(self._run, _in_bursts(commands), checks))
-            incoming = [exchange.message for exchange in phase.exchanges]
+            incoming = [exchange.message for exchange in phase.collectives]
         return Program(
             feeds=[array(feed.view) for feed in plan.feeds],
             phases=phases,
-            messages=[[array(e.message) for e in phase.exchanges] for phase in plan.phases],
+            messages=[[array(e.message) for e in phase.collectives] for phase in plan.phases],
             results=[array(view) for view in plan.results],
         )
 
@@ -78,7 +78,7 @@ class Replay:
     ) -> Iterator[_Command]:
         after: defaultdict[int, list[_Command]] = defaultdict(list)
         numbers = itertools.count()
-        for message in (exchange.message for exchange in phase.exchanges):
+        for message in (exchange.message for exchange in phase.collectives):
             buckets = buckets_of(message, phase.steps)
             for span, ready in buckets:
                 if len(buckets) > 1 and ready < len(work) - 1:
@@ -103,8 +103,8 @@ class Replay:
                 self._memory.reserve()
                 self._bound.set_arguments()
                 self._generation = self._pool.generation
-            if self._claim.lapsed:
-                self._claim.renew()
+            if self._residency.is_stale:
+                self._residency.renew()
             try:
                 for action in actions:
                     action()

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from kelpdist.backends.opencl.memory import PlanMemory, as_array
-from kelpdist.compiler.arena import padded
 from kelpdist.compiler.plan import Step, View
+from kelpdist.compiler.scheduling.arena import padded
 from kelpdist.graph.dtypes import Array
 
 # Large enough to use the bus well, and small enough that the last one is soon done.

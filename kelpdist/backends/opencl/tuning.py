@@ -21,9 +21,9 @@ from kelpdist.backends.opencl.launch import kernel_file
 from kelpdist.backends.opencl.memory import Pool
 from kelpdist.backends.opencl.products import Tuning, tiles_for
 from kelpdist.backends.opencl.replay import Replay
-from kelpdist.compiler.bind import Computation
 from kelpdist.compiler.plan import Plan
-from kelpdist.compiler.schedule import schedule
+from kelpdist.compiler.scheduling.scheduler import schedule
+from kelpdist.compiler.specialize import Computation
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph

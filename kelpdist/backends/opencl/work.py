@@ -11,8 +11,8 @@ from kelpdist.backends.opencl.launch import SCRATCH, Launch
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
 from kelpdist.backends.opencl.memory import Pool
 from kelpdist.backends.opencl.products import Tuning
-from kelpdist.compiler.arena import padded
 from kelpdist.compiler.plan import Buffer, Call, Formula, Map, Phase, Plan, RowMap, View
+from kelpdist.compiler.scheduling.arena import padded
 
 # `None` is a call that has no kernel, and so runs on the host.
 Work: TypeAlias = Sequence[Launch | LibraryProduct] | None

@@ -11,13 +11,13 @@ from kelpdist.cli.job.data_sets import Data
 from kelpdist.cli.parsing import UsageError
 from kelpdist.cli.results.trained import Trained, output_of_layer
 from kelpdist.comm.cores import thread_count
-from kelpdist.comm.lateness import set_timeout
+from kelpdist.comm.watchdog import set_timeout
 from kelpdist.data import DataLoader
 from kelpdist.graph.graph import set_seed
 from kelpdist.intake import Preparation
 from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION
 from kelpdist.nn.losses import Loss
-from kelpdist.runtime import lockstep
+from kelpdist.runtime.distributed import rendezvous
 from kelpdist.training.model import Model
 from kelpdist.zoo.blueprint import Blueprint
 
@@ -57,7 +57,7 @@ class Job(NamedTuple):
     def hardware(self) -> str:
         device, threads = self.model._runner.session.device, thread_count()
         mine = f"device {device}, {threads} thread{'s' * (threads != 1)}"
-        kinds = Counter(lockstep.share(comm.world(), "the start of training", mine))
+        kinds = Counter(rendezvous.all_gather_object(comm.world(), "the start of training", mine))
         return "; ".join(
             f"{count} ranks, each on {kind}" if count > 1 else f"1 rank on {kind}"
             for kind, count in kinds.items()

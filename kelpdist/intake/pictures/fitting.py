@@ -8,7 +8,7 @@ from kelpdist import checks
 from kelpdist.data.datasets import spread_over
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import limits, spelling
+from kelpdist.intake import limits, text_normalization
 from kelpdist.intake.options import RECONSTRUCTION, REGRESSION
 from kelpdist.intake.pictures import decoding
 from kelpdist.intake.pictures.folder import Folder
@@ -35,9 +35,11 @@ class PictureMaterial:
             raise DataError(f"{path} is one picture. To train, name a folder of them.")
         if len(targets) > 1:
             raise ArgumentError("Pictures have one target, their subfolder. Give it one name.")
-        subfolders = {spelling.fold(each.name) for each in path.glob("*") if each.is_dir()}
+        subfolders = {
+            text_normalization.fold(each.name) for each in path.glob("*") if each.is_dir()
+        }
         for name in ignore if task != RECONSTRUCTION else ():
-            if spelling.fold(name) not in subfolders:
+            if text_normalization.fold(name) not in subfolders:
                 raise ArgumentError(f"--ignore: {path} has no subfolder {quoted(name)}.")
         self._folder = folder = Folder(path, ignore)
         self.length = len(folder.names)
@@ -54,7 +56,7 @@ class PictureMaterial:
 
     def _check_classes(self, names: Sequence[str]) -> None:
         root = self._folder.root
-        if set(map(spelling.fold, names)) <= _PARTS:
+        if set(map(text_normalization.fold, names)) <= _PARTS:
             raise DataError(
                 f"The subfolders of {root} are {some(names)}, which are parts and not classes. "
                 "Name one with --data, and another with --val-data."
@@ -69,7 +71,7 @@ class PictureMaterial:
         """Labels are read alike in any letter case, but "a" and "A" may well be two classes."""
         seen: dict[str, str] = {}
         for name in names:
-            if (key := spelling.label_key(name)) and seen.setdefault(key, name) != name:
+            if (key := text_normalization.label_key(name)) and seen.setdefault(key, name) != name:
                 raise DataError(
                     f"The subfolders {quoted(seen[key])} and {quoted(name)} of {self._folder.root} "
                     "spell one label. Merge them if they are one class, or else rename one."

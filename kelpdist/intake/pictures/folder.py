@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kelpdist.errors import DataError
-from kelpdist.intake import spelling
+from kelpdist.intake import text_normalization
 from kelpdist.intake.cells import Column, Words
 from kelpdist.intake.formats import PICTURE_ENDINGS
 from kelpdist.intake.wording import counted, some
@@ -22,7 +22,7 @@ class Folder:
     def __init__(self, path: Path, skipped: Sequence[str] = ()) -> None:
         self.root = path if path.is_dir() else path.parent
         self._strays: list[str] = []
-        self._skipped = set(map(spelling.fold, skipped))
+        self._skipped = set(map(text_normalization.fold, skipped))
         try:
             found = (
                 self._walk(path, "", set()) if path.is_dir() else {path.name: path.stat().st_size}
@@ -34,7 +34,9 @@ class Folder:
             others = f" It holds {some(self._strays)}: name one file." if self._strays else ""
             endings = ", ".join(sorted(PICTURE_ENDINGS))
             raise DataError(f"{path} holds no pictures ({endings}).{others}")
-        self.names = sorted(found, key=lambda n: (spelling.natural_order(spelling.fold(n)), n))
+        self.names = sorted(
+            found, key=lambda n: (text_normalization.natural_order(text_normalization.fold(n)), n)
+        )
         self.sizes = np.array([found[name] for name in self.names], np.int64)
 
     def _walk(self, folder: Path, prefix: str, above: set[Path]) -> dict[str, int]:
@@ -47,7 +49,7 @@ class Folder:
                 if entry.name.startswith(".") or entry.name.lower() in _LITTER:
                     continue
                 if entry.is_dir():
-                    if spelling.fold(name) not in self._skipped:
+                    if text_normalization.fold(name) not in self._skipped:
                         found |= self._walk(Path(entry), name + "/", above | {real})
                 elif os.path.splitext(name)[1].lower() in PICTURE_ENDINGS:
                     found[name] = entry.stat().st_size

@@ -13,7 +13,7 @@ import numpy as np
 
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import numerals, spelling
+from kelpdist.intake import number_parsing, text_normalization
 from kelpdist.intake.cells import DecimalMark, Words
 from kelpdist.intake.tables.header import find_top
 from kelpdist.intake.tables.table import Table, body_of, check_width
@@ -21,7 +21,8 @@ from kelpdist.intake.tables.text import SEPARATORS, TextFile
 from kelpdist.intake.wording import counted
 
 _MISSING = sorted(
-    {form(text) for text in spelling.MISSING for form in (str, str.upper, str.title)} | {"NaN"}
+    {form(text) for text in text_normalization.MISSING for form in (str, str.upper, str.title)}
+    | {"NaN"}
 )
 _LEADING_ZERO = re.compile(r"0\d+")
 
@@ -45,7 +46,7 @@ class _Reader:
         self._most = len(usual)
         self._least = max((at + 1 for at, cell in enumerate(usual) if cell.strip()), default=1)
         self._width = max([self._most, *map(len, file.head[top.first_row :])])
-        shown = numerals.decimal_mark(self._head)
+        shown = number_parsing.decimal_mark(self._head)
         self._decimal = DecimalMark(shown, "," if file.separator == ";" else ".")
 
     def _has_row_names(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import meaning
+from kelpdist.intake import type_inference
 from kelpdist.intake.cells import Column, Labels
 from kelpdist.intake.wording import counted, quoted, some
 
@@ -31,10 +31,10 @@ class Quantity:
         return 1 + self.flags_missing + 2 * len(self.periods)
 
     def parse(self, column: Column, notices: list[str]) -> Array:
-        if self.kind == meaning.DATE:
-            values = meaning.dates_of(column, self.style).values
+        if self.kind == type_inference.DATE:
+            values = type_inference.dates_of(column, self.style).values
         else:
-            values, _, unit = meaning.numbers_of(column)
+            values, _, unit = type_inference.numbers_of(column)
             self._compare_unit(column, unit, values, notices)
         if not self.flags_missing and (missing := np.isnan(values)).any():
             notices.append(

@@ -9,13 +9,13 @@ import numpy as np
 
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import limits, meaning, spelling
+from kelpdist.intake import limits, text_normalization, type_inference
 from kelpdist.intake.cells import Column, Labels, Words
-from kelpdist.intake.meaning import Meaning
 from kelpdist.intake.protocols import Contents
 from kelpdist.intake.tables.features import Category, Quantity
 from kelpdist.intake.tables.opening import read_table
 from kelpdist.intake.tables.recipe import TableInputs, TableRecipe
+from kelpdist.intake.type_inference import Meaning
 from kelpdist.intake.wording import counted, quoted, some
 
 _ID_WORDS = {"id", "uuid", "guid"}
@@ -78,7 +78,7 @@ class TableMaterial:
                 found = self._meaning(at)
                 may_guess = at not in self._numbers and at not in self._categories
                 remark = found.remark and f" ({found.remark})"
-                if found.kind == meaning.TEXT or (may_guess and _is_named_id(column.name)):
+                if found.kind == type_inference.TEXT or (may_guess and _is_named_id(column.name)):
                     category, labels = _fit_category(column, rows, may_guess)
                     categories[category] = category.encode(column, labels, notices)
                     text = _describe_category(category)
@@ -108,11 +108,11 @@ class TableMaterial:
     def _meaning(self, at: int) -> Meaning:
         column = self._table.columns[at]
         if at in self._categories:
-            return Meaning(meaning.TEXT, np.empty(0))
+            return Meaning(type_inference.TEXT, np.empty(0))
         if at in self._numbers:
-            values, _, unit = meaning.numbers_of(column)
-            return Meaning(meaning.NUMBER, values, unit)
-        return meaning.meaning_of(column, "--categories")
+            values, _, unit = type_inference.numbers_of(column)
+            return Meaning(type_inference.NUMBER, values, unit)
+        return type_inference.meaning_of(column, "--categories")
 
     def _check_width(self, recipe: TableRecipe, lines: list[tuple[str, str]]) -> None:
         (width,), path = recipe.input_shape, self._table.path
@@ -129,25 +129,31 @@ class TableMaterial:
 
 
 def _by_name(feature: Quantity | Category) -> tuple[object, str]:
-    return spelling.natural_order(spelling.name_key(feature.name)), feature.name
+    return text_normalization.natural_order(text_normalization.name_key(feature.name)), feature.name
 
 
 def _is_named_id(name: str) -> bool:
-    return bool(_ID_WORDS.intersection(spelling.words_of(name)[-1:]))
+    return bool(_ID_WORDS.intersection(text_normalization.words_of(name)[-1:]))
 
 
 def _is_counter(name: str, found: Meaning, rows: Array) -> bool:
     values = found.values
-    if found.kind != meaning.NUMBER or len(values) < 5 or not meaning.are_whole(values[:100]):
+    if (
+        found.kind != type_inference.NUMBER
+        or len(values) < 5
+        or not type_inference.are_whole(values[:100])
+    ):
         return False
-    words = spelling.words_of(name)
+    words = text_normalization.words_of(name)
     is_named = bool(_COUNTER_WORDS.intersection(words[-1:])) or bool(
         re.fullmatch(r"index|row|unnamed \d+", " ".join(words))
     )
     start = values[:1000]
     if (np.diff(start) == 1).mean() >= 0.9:
         return is_named or start[0] in (0, 1)
-    return is_named and len(np.unique(values[rows])) == len(rows) and meaning.are_whole(values)
+    return (
+        is_named and len(np.unique(values[rows])) == len(rows) and type_inference.are_whole(values)
+    )
 
 
 def _fit_quantity(name: str, found: Meaning, rows: Array) -> Quantity:
@@ -159,9 +165,11 @@ def _fit_quantity(name: str, found: Meaning, rows: Array) -> Quantity:
     if not (span := values.max() - values.min()) and not flags_missing:
         raise _LeftOut("it is the same in every row")
     periods = []
-    if found.kind == meaning.DATE:  # A cycle is learned only from data that goes through it twice.
+    if (
+        found.kind == type_inference.DATE
+    ):  # A cycle is learned only from data that goes through it twice.
         periods = [p for p in _PERIODS if span >= 2 * p and (p > 1 or (values % 1).any())]
-    mean, scale = meaning.mean_and_scale(values)
+    mean, scale = type_inference.mean_and_scale(values)
     scale = scale if span else 1.0
     return Quantity(name, found.kind, mean, scale, flags_missing, found.style, tuple(periods))
 
@@ -196,7 +204,9 @@ def _doubt(name: str, words: Words, counts: Array) -> str:
     distinct, filled = len(used), int(counts.sum())
     length = np.mean([len(words.texts[at].split()) for at in used[:1000]])
     are_rare = 4 * np.count_nonzero(counts == 1) >= distinct > 3
-    if (length >= 4 and are_rare) or _PROSE_WORDS.intersection(spelling.words_of(name)[-1:]):
+    if (length >= 4 and are_rare) or _PROSE_WORDS.intersection(
+        text_normalization.words_of(name)[-1:]
+    ):
         return "it is free text"
     most = min(filled / 5, limits.CATEGORIES) if _is_named_id(name) else filled / 2
     if distinct > max(4, most):
@@ -205,7 +215,7 @@ def _doubt(name: str, words: Words, counts: Array) -> str:
 
 
 def _describe_quantity(quantity: Quantity, values: Array) -> str:
-    if quantity.kind == meaning.DATE:
+    if quantity.kind == type_inference.DATE:
         parts = ["date", quantity.style, *(f"with {_PERIODS[p]}" for p in quantity.periods)]
     else:
         parts = [f"number in {quantity.style}" if quantity.style else "number"]

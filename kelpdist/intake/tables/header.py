@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kelpdist.intake import dates, numerals, spelling
+from kelpdist.intake import dates, number_parsing, text_normalization
 from kelpdist.intake.wording import counted
 
 Row = Sequence[str]
@@ -55,13 +55,13 @@ def _distinct(row: Row) -> int:
 def _naming(
     sheet: "_Sheet", rows: Sequence[Row], tops: list[int], expected: Sequence[str]
 ) -> int | None:
-    keys = {spelling.name_key(name) for name in expected if not name.isdigit()} - {"last"}
+    keys = {text_normalization.name_key(name) for name in expected if not name.isdigit()} - {"last"}
     fullest = max(_filled(rows[at]) for at in tops)
     scores = {
         # A column called "spam" may also hold that word.
         at: (named, not sheet.is_data(at), _distinct(rows[at]))
         for at in tops
-        if (named := len(keys.intersection(map(spelling.name_key, rows[at]))))
+        if (named := len(keys.intersection(map(text_normalization.name_key, rows[at]))))
         # Pandas gives its column of row numbers no name.
         and 2 * (_filled(rows[at]) + (not rows[at][0].strip())) > fullest
     }
@@ -71,9 +71,9 @@ def _naming(
 
 def _is_value(cell: str) -> bool | None:
     """Whether the cell holds a number or a date; ``None`` if it holds nothing."""
-    if spelling.fold(cell) in spelling.MISSING_NUMBER:
+    if text_normalization.fold(cell) in text_normalization.MISSING_NUMBER:
         return None
-    return numerals.numeral(cell) is not None or dates.looks_like_date(cell)
+    return number_parsing.numeral(cell) is not None or dates.looks_like_date(cell)
 
 
 class _Sheet:
@@ -111,7 +111,9 @@ class _Sheet:
         values, words = self._split(at)
         if values or not words or self._recurring(at):
             return False
-        if not set(map(spelling.label_key, words)).isdisjoint(map(spelling.label_key, labels)):
+        if not set(map(text_normalization.label_key, words)).isdisjoint(
+            map(text_normalization.label_key, labels)
+        ):
             return False
         return len(words) > 1 or _filled(self._rows[at]) == 1
 

@@ -12,7 +12,7 @@ from kelpdist import checks
 from kelpdist.data.datasets import fingerprint
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import spelling
+from kelpdist.intake import text_normalization
 from kelpdist.intake.cells import Labels
 from kelpdist.intake.parallel import on_all_cores
 from kelpdist.intake.protocols import Contents
@@ -70,7 +70,7 @@ class TableRecipe:
 
     def _places(self, names: Sequence[str]) -> dict[str, int]:
         """Where the training file's columns are. Of "T" and "t", neither stands for the other."""
-        now, then = spelling.Names(names), spelling.Names(self.header)
+        now, then = text_normalization.Names(names), text_normalization.Names(self.header)
         return {
             name: at
             for place, name in enumerate(self.header)

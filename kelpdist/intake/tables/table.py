@@ -10,7 +10,7 @@ import numpy as np
 from kelpdist import checks
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import limits, spelling
+from kelpdist.intake import limits, text_normalization
 from kelpdist.intake.cells import Column, DecimalMark, Words
 from kelpdist.intake.parallel import on_all_cores
 from kelpdist.intake.wording import quoted, some
@@ -41,7 +41,7 @@ class Table:
         def place(row: int) -> str:
             return f"{path}, row {row_numbers[row]}"
 
-        names = [spelling.tidy(name) for name in header or ()] + [""] * len(cells)
+        names = [text_normalization.tidy(name) for name in header or ()] + [""] * len(cells)
         # A column with neither a name nor a value is only a stray separator.
         used = [at for at, each in enumerate(cells) if names[at] or each.notna().any()]
         if header is None:
@@ -65,7 +65,7 @@ class Table:
 
     def choose(self, wanted: Sequence[str], flag: str) -> list[int]:
         """The columns that an option names, by name, by number from 1, or as "last"."""
-        chosen, names = [], spelling.Names(self.names)
+        chosen, names = [], text_normalization.Names(self.names)
         for name in wanted:
             if (at := names.find(name)) is None:
                 at = numbered_column(name, len(self.columns))
@@ -114,9 +114,9 @@ def body_of(
         if filled.empty or not isinstance(text := filled.iloc[0], str):
             break
         is_note = len(filled) == 1 and (text == "```" or (frame.shape[1] > 2 and " " in text))
-        if not is_note and not _TOTAL.fullmatch(spelling.fold(text)):
+        if not is_note and not _TOTAL.fullmatch(text_normalization.fold(text)):
             break
-        is_known = spelling.label_key(text) in map(spelling.label_key, labels)
+        is_known = text_normalization.label_key(text) in map(text_normalization.label_key, labels)
         if is_known or (frame[filled.index[0]] == text).sum() > 1:  # A label, then.
             break
         notes.append(f"{path}, row {first_row + kept[-1]}: skipped {quoted(text)} below the table.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from kelpdist.errors import DataError
-from kelpdist.intake import formats, numerals
+from kelpdist.intake import formats, number_parsing
 
 # If two fit equally well, the first wins: commas are also found inside numbers.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
@@ -137,7 +137,9 @@ def _separator_of(lines: list[str]) -> str:
     if fits.get(best, 0) > 0.25:
         return best
     cells = lines[-1].split() if lines else []
-    are_numbers = 2 * sum(numerals.numeral(cell) is not None for cell in cells) > len(cells) > 1
+    are_numbers = (
+        2 * sum(number_parsing.numeral(cell) is not None for cell in cells) > len(cells) > 1
+    )
     return " " if are_numbers and fit(" ") > 0.5 else best if fits.get(best) else ","
 
 

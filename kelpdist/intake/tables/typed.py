@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kelpdist.errors import DataError
-from kelpdist.intake import formats, numerals, spelling
+from kelpdist.intake import formats, number_parsing, text_normalization
 from kelpdist.intake.cells import DecimalMark, text_of
 from kelpdist.intake.tables.header import find_top
 from kelpdist.intake.tables.table import Table, body_of, check_width
@@ -33,14 +33,14 @@ def read_workbook(path: Path, expected: Sequence[str], labels: Collection[str]) 
     typed = ([cell if isinstance(cell, str) else "" for cell in row] for row in body[:_HEAD_ROWS])
     header = None if top.header is None else head[top.header]
     form, numbers = f"the sheet {quoted(name)}", kept + top.first_row + 1
-    decimal = DecimalMark(numerals.decimal_mark(typed))
+    decimal = DecimalMark(number_parsing.decimal_mark(typed))
     return Table(path, form, header, cells, numbers, notes, decimal)
 
 
 def _sheet_of(path: Path, expected: Sequence[str]) -> tuple[str, list[list[Any]], list[str]]:
     """The first visible sheet that has the expected names, or else the first with a table."""
     calamine = formats.optional("python_calamine", path)
-    keys = set(map(spelling.name_key, expected))
+    keys = set(map(text_normalization.name_key, expected))
     try:
         with path.open("rb") as file:
             book = calamine.CalamineWorkbook.from_filelike(file)
@@ -58,7 +58,11 @@ def _sheet_of(path: Path, expected: Sequence[str]) -> tuple[str, list[list[Any]]
     def merit(name: str) -> tuple[bool, int, bool]:
         top = (text_of(cell) for row in sheets[name].to_python(nrows=50) for cell in row)
         is_table = sheets[name].height > 1 and sheets[name].width > 1
-        return is_table, len(keys.intersection(map(spelling.name_key, top))), sheets[name].width > 2
+        return (
+            is_table,
+            len(keys.intersection(map(text_normalization.name_key, top))),
+            sheets[name].width > 2,
+        )
 
     best = max(sheets, key=merit)
     others = [name for name in sheets if name != best]

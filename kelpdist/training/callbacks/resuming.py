@@ -17,7 +17,7 @@ from kelpdist.checkpoint import archive, folder, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.errors import CheckpointError, NonFiniteError
 from kelpdist.ops import Variable
-from kelpdist.runtime import lockstep, partitions
+from kelpdist.runtime.distributed import partitions, rendezvous
 from kelpdist.training import stopping
 from kelpdist.training.callbacks.base import Callback, Logs
 
@@ -56,7 +56,7 @@ class Checkpoint(Callback):
         self._affordable_at = self._saved_at
         assert self.model.optimizer is not None
         self._own_settings = self.model.optimizer._settings() | self._loop.batches.settings()
-        with lockstep.call(self._world, "fit with a Checkpoint") as ranks:
+        with rendezvous.call(self._world, "fit with a Checkpoint") as ranks:
             found = snapshot.on_rank_zero(ranks, lambda: self._open(self._loop.cleanups))
             self._found = snapshot.outline(ranks, found)
 
@@ -114,7 +114,7 @@ class Checkpoint(Callback):
             pairs += zip(names, variables, strict=True)
         snapshot.check_fit(f"the checkpoint in {self.directory}", stored, pairs)
         loop.go_to(state["place"])
-        with lockstep.call(self._world, "resuming from a Checkpoint") as ranks:
+        with rendezvous.call(self._world, "resuming from a Checkpoint") as ranks:
             snapshot.assign(ranks, stored, pairs)
         snapshot.restore_random_counters(loop.runner.graph, stored)
         for name, callback in self._callbacks().items():

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from kelpdist import comm, console, files
 from kelpdist.checkpoint.archive import PathLike, cannot_write
 from kelpdist.comm.cores import allowed_cores
-from kelpdist.runtime import lockstep
+from kelpdist.runtime.distributed import rendezvous
 from kelpdist.training.callbacks.base import Callback, Logs
 
 # A rank is named if its own work takes this much longer than the middle one of the others'.
@@ -75,7 +75,9 @@ class Timing(Callback):
         world = comm.world()
         mine, crowded = allowed_cores(), world.neighbours_cores
         is_crowded = sum(not mine.isdisjoint(cores) for cores in crowded) > len(mine)
-        everyones = lockstep.share(world, "the timing summary", [self._totals, is_crowded])
+        everyones = rendezvous.all_gather_object(
+            world, "the timing summary", [self._totals, is_crowded]
+        )
         now = time.monotonic()  # All ranks have just met, which ties their clocks together.
         if self._steps > 0:
             splits = [Split(*totals) for totals, _ in everyones]
@@ -84,7 +86,7 @@ class Timing(Callback):
                 console.notice(line)
         if self.profile is not None:
             spans = [[name, a - now, b - now] for name, a, b in self._meter.timeline or ()]
-            timelines = lockstep.share(world, "the profile", spans)
+            timelines = rendezvous.all_gather_object(world, "the profile", spans)
             if world.rank == 0:
                 _write_trace(self.profile, timelines)
 

@@ -1,0 +1,77 @@
+"""Packs a plan's buffers into one arena, in which those that are never alive together overlap."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Sequence
+
+from kelpdist.compiler.plan import BlockLoop, Buffer, Feed, Phase, View
+from kelpdist.memory.storage import ALIGNMENT
+
+
+def padded(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def lay_out_arena(feeds: Sequence[Feed], phases: Sequence[Phase], results: Sequence[View]) -> int:
+    """Set each buffer's offset, and return the size of the arena."""
+    moments: list[Sequence[View]] = [[feed.view for feed in feeds]]
+    for phase in phases:
+        for step in phase.steps:
+            room = [step.room] if isinstance(step, BlockLoop) else []
+            moments.append([*step.inputs, *step.outputs, *room])
+        moments.append([exchange.message for exchange in phase.collectives])
+    moments.append(results)
+
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    homes: dict[Buffer, Buffer] = {}
+    for moment, views in enumerate(moments):
+        for buffer in (view.buffer for view in views):
+            if buffer.owner is None and buffer.nbytes and not buffer.shared:
+                home = homes[buffer] = homes.get(buffer.overwrites or buffer, buffer)
+                first.setdefault(home, moment)
+                last[home] = moment
+    born, dying = defaultdict(list), defaultdict(list)
+    for buffer in first:
+        born[first[buffer]].append(buffer)
+        dying[last[buffer]].append(buffer)
+
+    arena = _Arena()
+    for moment in range(len(moments)):
+        for buffer in born[moment]:
+            buffer.arena_offset = arena.take(padded(buffer.nbytes))
+        for buffer in dying[moment]:
+            arena.give_back(buffer.arena_offset, padded(buffer.nbytes))
+    for buffer, home in homes.items():
+        buffer.arena_offset = home.arena_offset
+    return arena.size
+
+
+class _Arena:
+    """Best fit over a sorted list of gaps."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.gaps: list[tuple[int, int]] = []
+
+    def take(self, length: int) -> int:
+        fitting = [gap for gap in self.gaps if gap[1] - gap[0] >= length]
+        if fitting:
+            start, stop = gap = min(fitting, key=lambda gap: gap[1] - gap[0])
+            at = self.gaps.index(gap)
+            self.gaps[at : at + 1] = [(start + length, stop)] if start + length < stop else []
+            return start
+        ends_in_gap = self.gaps and self.gaps[-1][1] == self.size
+        start = self.gaps.pop()[0] if ends_in_gap else self.size
+        self.size = start + length
+        return start
+
+    def give_back(self, start: int, length: int) -> None:
+        stop = start + length
+        at = bisect.bisect(self.gaps, (start, stop))
+        if at < len(self.gaps) and self.gaps[at][0] == stop:
+            stop = self.gaps.pop(at)[1]
+        if at and self.gaps[at - 1][1] == start:
+            at -= 1
+            start = self.gaps.pop(at)[0]
+        self.gaps.insert(at, (start, stop))

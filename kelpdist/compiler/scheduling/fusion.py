@@ -1,0 +1,143 @@
+"""Fuse: gather a rank's nodes into loops over memory, and its collectives into packed messages.
+
+Both put each node as late as it can go. That lets the loss travel with the gradients, and it
+makes all of an optimizer's arithmetic for a variable one loop.
+"""
+
+import heapq
+import operator
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from kelpdist.graph.primitive import with_operands
+from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import consumers_of, rewrite, topological
+from kelpdist.ops.collectives import COLLECTIVES
+from kelpdist.ops.logic import cast_p
+
+# Either one node, or elementwise nodes of one shape in an order that they can be computed in.
+Group: TypeAlias = list[Tensor]
+Consumers: TypeAlias = Mapping[Tensor, Sequence[Tensor]]
+
+# Beyond this a loop runs out of registers, and the C compiler out of patience.
+MAX_FUSED_NODES = 96
+
+
+@dataclass(frozen=True)
+class Round:
+    """Work that needs no other rank, and then the collectives that are ready after it."""
+
+    groups: list[Group]
+    collectives: list[Tensor]
+
+
+def widening_late(outputs: Sequence[Tensor]) -> list[Tensor]:
+    """Give each loop its own cast to a wider type, so that only the narrow value is stored."""
+
+    def widens(x: Tensor) -> bool:
+        return x.primitive is cast_p and x.dtype.itemsize > x.inputs[0].dtype.itemsize
+
+    def rule(node: Tensor, operands: list[Tensor]) -> Tensor:
+        own = [
+            with_operands(x, x.inputs) if widens(x) and _fusible(x, node) else x for x in operands
+        ]
+        return node if all(map(operator.is_, own, node.inputs)) else with_operands(node, tuple(own))
+
+    return rewrite(outputs, rule, {})
+
+
+def fuse(outputs: Sequence[Tensor], commits: Collection[Tensor]) -> list[Round]:
+    """Order the work. The groups that hold ``commits`` come last of all."""
+    order = [node for node in topological(outputs) if node.inputs]
+    consumers = consumers_of(order)
+
+    collectives_after: dict[Tensor, int] = {}
+    for node in reversed(order):
+        readers = (collectives_after[c] + (c.primitive in COLLECTIVES) for c in consumers[node])
+        collectives_after[node] = max(readers, default=0)
+
+    count = max(collectives_after.values(), default=0) + 1
+    count += any(n.primitive in COLLECTIVES and collectives_after[n] == count - 1 for n in order)
+    work: list[list[Tensor]] = [[] for _ in range(count)]
+    collectives: list[list[Tensor]] = [[] for _ in range(count)]
+    for node in order:
+        index = count - 1 - collectives_after[node]
+        (collectives[index - 1] if node.primitive in COLLECTIVES else work[index]).append(node)
+
+    return [
+        Round(
+            _in_running_order(_group(nodes, consumers, commits), consumers, commits),
+            sorted(ready, key=lambda node: node.attrs["channel"]),
+        )
+        for nodes, ready in zip(work, collectives, strict=True)
+    ]
+
+
+def _fusible(producer: Tensor, consumer: Tensor) -> bool:
+    elementwise = producer.primitive.expression and consumer.primitive.expression
+    return bool(elementwise) and producer.shape == consumer.shape
+
+
+def _group(nodes: list[Tensor], consumers: Consumers, commits: Collection[Tensor]) -> list[Group]:
+    # A node's depth counts the unfusible edges on its longest way to the round's end. Joining
+    # only neighbours of equal depth cannot make two groups wait for each other.
+    depth: dict[Tensor, int] = {}
+    leader = {node: node for node in nodes}
+
+    def find(node: Tensor) -> Tensor:
+        while leader[node] is not node:
+            leader[node] = leader[leader[node]]
+            node = leader[node]
+        return node
+
+    for node in reversed(nodes):
+        readers = [reader for reader in consumers[node] if reader in leader]
+        depth[node] = max((depth[r] + (not _fusible(node, r)) for r in readers), default=0)
+        for reader in readers:
+            if depth[reader] == depth[node] and _fusible(node, reader):
+                leader[find(node)] = find(reader)
+
+    members: defaultdict[Tensor, Group] = defaultdict(list)
+    for node in sorted(nodes, key=lambda node: node in commits):
+        members[find(node)].append(node)
+    return [
+        group[start : start + MAX_FUSED_NODES]
+        for group in members.values()
+        for start in range(0, len(group), MAX_FUSED_NODES)
+    ]
+
+
+def _in_running_order(
+    groups: list[Group], consumers: Consumers, commits: Collection[Tensor]
+) -> list[Group]:
+    index_of = {node: index for index, group in enumerate(groups) for node in group}
+    readers = [
+        {index_of[c] for node in group for c in consumers[node] if c in index_of} - {index}
+        for index, group in enumerate(groups)
+    ]
+    waiting_for = [0] * len(groups)
+    for each in readers:
+        for reader in each:
+            waiting_for[reader] += 1
+
+    def urgency(index: int) -> tuple[int, int]:
+        if groups[index][-1] in commits:
+            return 2, index
+        # A weight's gradient is best computed at once, while its operands are still in cache.
+        finishes = all(groups[reader][-1] in commits for reader in readers[index])
+        is_view = groups[index][-1].primitive.view is not None  # It costs nothing to be ready.
+        return (0 if finishes or is_view else 1), index
+
+    ready = [urgency(index) for index, count in enumerate(waiting_for) if not count]
+    heapq.heapify(ready)
+    ordered = []
+    while ready:
+        _, index = heapq.heappop(ready)
+        ordered.append(groups[index])
+        for reader in readers[index]:
+            waiting_for[reader] -= 1
+            if not waiting_for[reader]:
+                heapq.heappush(ready, urgency(reader))
+    return ordered

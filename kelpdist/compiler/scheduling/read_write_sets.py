@@ -1,0 +1,74 @@
+"""Which memory a step touches, and so which steps must stay in order."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from kelpdist.compiler.plan import Buffer, Call, Plan, SimpleStep, Step, View, on_views
+from kelpdist.ops.guards import require_finite_p
+from kelpdist.ops.rows import sum_rows_p
+
+
+def accesses(step: Step) -> Iterator[tuple[View, bool]]:
+    """Each view, and whether it is written."""
+    yield from ((view, False) for view in step.inputs)
+    yield from ((view, True) for view in step.outputs)
+
+
+def overlap(first: range, second: range) -> bool:
+    return max(first.start, second.start) < min(first.stop, second.stop)
+
+
+def any_touches(views: Iterable[View], part: View) -> bool:
+    return any(x.buffer is part.buffer and overlap(x.extent, part.extent) for x in views)
+
+
+def hull(extents: Iterable[range]) -> range:
+    starts, stops = zip(*((each.start, each.stop) for each in extents), strict=True)
+    return range(min(starts), max(stops))
+
+
+def with_views(step: SimpleStep, change: Callable[[View], View]) -> SimpleStep:
+    return on_views(step, [change(view) for view, _ in accesses(step)])
+
+
+def changes_variables(step: Step) -> bool:
+    return any(view.buffer.owner is not None for view in step.outputs)
+
+
+def may_fail(step: Step) -> bool:
+    """For steps that have a kernel: whether it checks indices or flags."""
+    if not isinstance(step, Call) or step.node.primitive is sum_rows_p:
+        return False
+    return step.node.primitive is require_finite_p or any(x.dtype.kind == "i" for x in step.inputs)
+
+
+def first_commit(steps: Iterable[Step]) -> int:
+    """The number of steps before the first that writes to a variable."""
+    flags = [*map(changes_variables, steps), True]
+    return flags.index(True)
+
+
+def outside_steps(plan: Plan) -> Iterator[View]:
+    """The views that the runtime itself fills or reads."""
+    yield from (feed.view for feed in plan.feeds)
+    yield from (exchange.message for phase in plan.phases for exchange in phase.collectives)
+    yield from plan.results
+
+
+class ReadWriteSet:
+    """What some steps read and write."""
+
+    def __init__(self) -> None:
+        self._touched: defaultdict[Buffer, list[tuple[range, bool]]] = defaultdict(list)
+
+    def add(self, step: Step) -> None:
+        for view, writes in accesses(step):
+            self._touched[view.buffer].append((view.extent, writes))
+
+    def clashes_with(self, step: Step) -> bool:
+        """Whether it matters if ``step`` runs before or after these steps."""
+        return any(
+            (writes or written) and overlap(view.extent, theirs)
+            for view, writes in accesses(step)
+            for theirs, written in self._touched.get(view.buffer, ())
+        )

@@ -1,0 +1,90 @@
+"""Finds the rows of a step: the pieces that it can compute one by one, in any order.
+
+For a call, the rule that shares its rows among ranks also says how to cut it into blocks.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kelpdist.compiler.plan import (
+    Call,
+    Map,
+    RowMap,
+    SimpleStep,
+    SplitReduction,
+    View,
+    loops,
+    on_views,
+)
+from kelpdist.graph.placement import RESULT, Shard
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.reductions import max_p, min_p, sum_p
+
+# Each task of a fold has totals of its own, which must be few beside the terms.
+TERMS_A_TOTAL = 32
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A step whose views have ``count`` rows along their first axis, if ``cut`` says so."""
+
+    step: SimpleStep
+    count: int
+    cut: Sequence[bool]
+
+    def first(self, rows: int) -> SimpleStep:
+        """The step for so many rows only."""
+        step = self.step
+        pairs = zip((*step.inputs, *step.outputs), self.cut, strict=True)
+        views = [view[(slice(rows),)] if is_cut else view for view, is_cut in pairs]
+        return on_views(step, views)
+
+
+def rows_of(step: SimpleStep) -> Rows | None:
+    views = [*step.inputs, *step.outputs]
+    if isinstance(step, RowMap):
+        cut = [not is_table for is_table in step.tables]
+        cut.insert(len(step.inputs) - 1, True)
+        return Rows(step, step.inputs[-1].size, cut)
+    if isinstance(step, Map):
+        found = [loop for loop in loops(views) if loop[0] > 1]
+        if not found:
+            return None
+        shape, strides = zip(*found, strict=True)
+        pairs = zip(views, zip(*strides, strict=True), strict=True)
+        merged = [replace(view, shape=shape, strides=own) for view, own in pairs]
+        return Rows(on_views(step, merged), shape[0], [True] * len(views))
+    return _rows_of_call(step, views) if isinstance(step, Call) else None
+
+
+def _rows_of_call(step: Call, views: list[View]) -> Rows | None:
+    node = step.node
+    if node.primitive in (sum_p, max_p, min_p) and node.attrs["axes"][0] == 0:
+        terms = _merged(views[0], len(node.attrs["axes"]))
+        if terms.shape[0] < TERMS_A_TOTAL:
+            return None
+        return Rows(SplitReduction(node, [terms], step.outputs), terms.shape[0], [True, False])
+    cuts = (_cut_operands(node, axis) for axis in range(node.ndim))
+    if (cut := next(cuts, None)) is None:
+        return None
+    axes = 1 + sum(1 for _ in itertools.takewhile(lambda other: other == cut, cuts))
+    cut.append(True)
+    views = [_merged(x, axes) if is_cut else x for x, is_cut in zip(views, cut, strict=True)]
+    return Rows(on_views(step, views), views[-1].shape[0], cut)
+
+
+def _cut_operands(node: Tensor, axis: int) -> list[bool] | None:
+    """Which operands share this axis with the result, if the rest are needed whole."""
+    shard, rule = Shard(axis, node.dims[axis], range(1)), node.primitive.sharding
+    sharding = rule(node, RESULT, shard) if rule else None
+    if sharding is None or sharding.local_attrs or not {shard, None} >= {*sharding.operands}:
+        return None
+    return [each is not None for each in sharding.operands]
+
+
+def _merged(view: View, axes: int) -> View:
+    """A dense view with its leading axes as one. Ones keep the numbers of the others."""
+    shape = (math.prod(view.shape[:axes]), *[1] * (axes - 1), *view.shape[axes:])
+    return View.dense(view.buffer, view.dtype, shape, view.offset)

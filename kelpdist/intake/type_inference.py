@@ -1,0 +1,89 @@
+"""Whether a column holds numbers, dates or words. One odd cell is an error, and changes nothing."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kelpdist.data.datasets import spread_over
+from kelpdist.graph.dtypes import Array
+from kelpdist.intake import dates, number_parsing, text_normalization
+from kelpdist.intake.cells import Column, Words
+from kelpdist.intake.number_parsing import Parsed
+
+NUMBER, DATE, TEXT = "number", "date", "text"
+_LARGEST = 1e100  # Squares of anything less can be summed.
+_FEW_VALUES = 20
+_CACHED = 2**15  # So many values stay in the cache.
+
+
+class Meaning(NamedTuple):
+    kind: str
+    values: Array  # Numbers or days; nothing for text.
+    style: str = ""
+    remark: str = ""
+
+
+def meaning_of(column: Column, flag: str) -> Meaning:
+    """``flag`` is how the user can have the column taken as words."""
+    if not isinstance(words := column.cells, Words):
+        return Meaning(NUMBER, numbers_of(column).values)
+    filled = words.codes[words.codes >= 0]
+    sample = [words.texts[code] for code in filled[spread_over(len(filled), 300)]]
+    sample = [
+        text
+        for text in sample
+        if text_normalization.fold(text) not in text_normalization.MISSING_NUMBER
+    ]
+    as_text = Meaning(TEXT, np.empty(0))
+    if not sample:
+        return as_text
+    if 3 * sum(map(dates.looks_like_date, sample)) >= len(sample):
+        kind, parsed = DATE, dates.parse_dates(column)
+    elif 3 * sum(number_parsing.numeral(text) is not None for text in sample) >= len(sample):
+        kind, parsed = NUMBER, number_parsing.parse_numbers(column)
+    else:
+        return as_text
+
+    good, odd = int((~np.isnan(parsed.values)).sum()), int(parsed.odd.sum())
+    if odd > good:
+        return as_text
+    are_grades = len(words.texts) <= _FEW_VALUES and odd > max(2, good / 50)  # 0, 1, 2, 3+
+    are_codes = len(np.unique(words.codes[parsed.odd])) > max(2, good / 10)  # 1137, PC 17599
+    if are_grades or are_codes:
+        first = column.cell(int(parsed.odd.argmax()))
+        return as_text._replace(remark=f"{odd:,} cells are no {kind}s, such as {first}")
+    hint = f" If the column holds labels, say so with {flag}."
+    return Meaning(kind, _checked(column, parsed, kind, hint).values, parsed.style)
+
+
+def numbers_of(column: Column) -> Parsed:
+    return _checked(column, number_parsing.parse_numbers(column), NUMBER)
+
+
+def dates_of(column: Column, usual_order: str) -> Parsed:
+    return _checked(column, dates.parse_dates(column, usual_order), DATE)
+
+
+def _checked(column: Column, parsed: Parsed, kind: str, hint: str = "") -> Parsed:
+    fix = "Correct the cell, or empty it if the value is missing."
+    if parsed.odd.any():
+        form = " A date is best written as 2024-01-31." * (kind == DATE)
+        problem = f"is not a {kind}, in a column of {kind}s"
+        raise column.error(parsed.odd, problem, fix + form + hint)
+    if np.fmax.reduce(parsed.values) > _LARGEST or np.fmin.reduce(parsed.values) < -_LARGEST:
+        raise column.error(np.abs(parsed.values) > _LARGEST, "is too large to compute with", fix)
+    return parsed
+
+
+def are_whole(values: Array) -> bool:
+    """The first few settle it for most columns."""
+    return not any((np.abs(part - np.rint(part)) > 0).any() for part in (values[:100], values))
+
+
+def mean_and_scale(values: Array) -> tuple[float, float]:
+    """Rounded, so that the last bit of a parser or of a processor's sums does not show."""
+    mean = float(values.mean())
+    parts = (values[at : at + _CACHED] - mean for at in range(0, len(values), _CACHED))
+    deviation = math.sqrt(sum(np.square(part, out=part).sum() for part in parts) / len(values))
+    return float(f"{mean:.13g}"), float(f"{deviation:.9g}") or 1.0

@@ -1,0 +1,1 @@
+"""Runs a step on several ranks, and keeps their calls and their data in agreement."""

@@ -1,0 +1,95 @@
+"""Feeds of which each rank holds some rows only, as it does a simulation's output."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kelpdist import checks
+from kelpdist.comm.communicator import Communicator
+from kelpdist.errors import FeedError
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.placement import chunk_of
+from kelpdist.graph.shapes import Dims, with_size
+from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.sources import batch_axis_of
+from kelpdist.runtime import feeds
+from kelpdist.runtime.distributed import rendezvous
+from kelpdist.runtime.faults.common_errors import together
+from kelpdist.runtime.feeds import LocalRows, OwnRows
+from kelpdist.runtime.request import Slot
+
+
+def local(rows: Any) -> LocalRows:
+    """Feed rows that only this rank holds. The batch is all ranks' rows, in rank order.
+
+    Parts may differ in length, and may be empty. Every rank must make the run.
+    """
+    return LocalRows(np.asarray(checks.unmasked(rows)))
+
+
+def share_out(
+    comm: Communicator, slots: Sequence[Slot], feed_dict: Mapping[Any, Any]
+) -> dict[Any, Any]:
+    """The feed dict with local rows moved to where a whole batch's rows would be."""
+    own = [slot for slot in slots if type(feed_dict[slot.key]) is LocalRows]
+    names = ", ".join(f"feed {slots.index(slot)}" for slot in own)
+    with rendezvous.call(comm, f"a run with kd.local rows in {names}"):
+        arrays = together(comm, lambda: [_checked(s.target, feed_dict[s.key].rows) for s in own])
+        shapes = zip(*comm.all_gather_object([array.shape for array in arrays]), strict=True)
+        moved = {
+            slot.key: _move(comm, slot, array, [tuple(shape) for shape in everyones])
+            for slot, array, everyones in zip(own, arrays, shapes, strict=True)
+        }
+    return {**feed_dict, **moved}
+
+
+def _checked(target: Tensor, rows: Array) -> Array:
+    """The rows with their batch axis first. An empty part may have any shape."""
+    axis = batch_axis_of(target)
+    if axis is None:
+        raise FeedError(
+            f"Cannot feed kd.local rows to {target.label}, whose shape {target.shape} has no "
+            "batch axis. Make its first size None."
+        )
+    if not rows.size and rows.ndim != target.ndim:
+        return np.empty(0, target.dtype)
+    if rows.ndim != target.ndim:
+        feeds.check_shape(target, rows.shape)
+    return np.ascontiguousarray(np.moveaxis(feeds.as_array(target, rows), axis, 0))
+
+
+def _move(comm: Communicator, slot: Slot, rows: Array, shapes: list[Dims]) -> Array | OwnRows:
+    """Even shares keep one plan for each batch size, and all ranks equally busy."""
+    target, counts = slot.target, [shape[0] for shape in shapes]
+    row_shapes = {shape[1:] for shape in shapes if shape[0]} or {_declared_row(target)}
+    if len(row_shapes) > 1:
+        listed = " and ".join(map(str, sorted(row_shapes)))
+        raise FeedError(f"The ranks' kd.local rows for {target.label} have the shapes {listed}.")
+    row, total, axis = row_shapes.pop(), sum(counts), batch_axis_of(target) or 0
+    held = [range(*edges) for edges in itertools.pairwise(itertools.accumulate(counts, initial=0))]
+    stays_whole = total < comm.size or slot.static
+    wanted = [
+        range(total) if stays_whole else chunk_of(total, r, comm.size) for r in range(comm.size)
+    ]
+
+    if held != wanted:
+        width = math.prod(row)
+        outgoing = np.tile(rows.reshape(-1), comm.size) if stays_whole else rows.reshape(-1)
+        rows = np.empty((len(wanted[comm.rank]), *row), target.dtype)
+        sent = [_common(held[comm.rank], theirs) * width for theirs in wanted]
+        received = [_common(theirs, wanted[comm.rank]) * width for theirs in held]
+        comm.all_to_all_single(outgoing, sent, rows.reshape(-1), received)
+    rows = np.moveaxis(rows.reshape(len(rows), *row), 0, axis)
+    return rows if stays_whole else OwnRows(None, rows, with_size(rows.shape, axis, total))
+
+
+def _declared_row(target: Tensor) -> Dims:
+    axis = batch_axis_of(target)
+    return tuple(size or 0 for at, size in enumerate(target.sizes) if at != axis)
+
+
+def _common(first: range, second: range) -> int:
+    return max(0, min(first.stop, second.stop) - max(first.start, second.start))

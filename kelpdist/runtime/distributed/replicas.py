@@ -1,0 +1,106 @@
+"""Rank 0 is the truth: where the headers show that ranks hold different values, send rank 0's."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from kelpdist import console
+from kelpdist.comm.communicator import Communicator
+from kelpdist.data.batches import LazyArray
+from kelpdist.errors import RankError
+from kelpdist.graph.randomness import derive_key
+from kelpdist.graph.sites import user_site
+from kelpdist.ops import Variable
+from kelpdist.ops.partitioned import PartitionedVariable
+from kelpdist.runtime import feeds
+from kelpdist.runtime.distributed import partitions
+from kelpdist.runtime.faults.common_errors import together
+from kelpdist.runtime.feeds import Value
+from kelpdist.runtime.request import Request, Slot
+
+OUT_OF_DATE = 0
+
+
+def variables_digest(variables: Sequence[Variable]) -> int:
+    """``OUT_OF_DATE`` if any of them may differ from rank 0's."""
+    ids = tuple([variable.replica_id for variable in variables])
+    return OUT_OF_DATE if 0 in ids else hash(ids) % 2**63 + 1
+
+
+def align_variables(comm: Communicator, variables: Sequence[Variable]) -> None:
+    partitions.refuse_other_ranks(variables, comm)
+    everyones = comm.all_gather_object(
+        [[variable.replica_id, variable.name] for variable in variables]
+    )
+    for variable, copies in zip(variables, zip(*everyones, strict=True), strict=True):
+        ids, names = zip(*copies, strict=True)
+        if len(set(ids) - {0}) > 1:
+            raise RankError(
+                "The ranks run the same ops on different variables: "
+                f"{', '.join(map(repr, dict.fromkeys(names)))}. Fetch the same ops on all ranks."
+            )
+        if 0 in ids:
+            if isinstance(variable, PartitionedVariable) and comm.size > 1:
+                partitions.align(variable, comm)
+            else:
+                comm.broadcast(variable.storage.to_change())
+            variable.replica_id = max(ids) or derive_key(names[0]) + 1
+
+
+def align_after_reset(comm: Communicator, variables: Sequence[Variable]) -> None:
+    """Align at once if all ranks reset the same variables; else each is aligned when next used."""
+    described = derive_key(repr([(v.name, v.shape, v.dtype.char) for v in variables]))
+    if len(set(comm.all_gather_object(described))) == 1:
+        align_variables(comm, variables)
+
+
+def align_constants(comm: Communicator, request: Request) -> None:
+    nodes = list(request.constants)
+    differing = _differing(comm, list(request.constants.values()))
+    request.adopt_constants(
+        {nodes[at]: comm.from_rank_zero(request.constants[nodes[at]]) for at in differing}
+    )
+
+
+def align_feeds(
+    comm: Communicator, slots: Sequence[Slot], given: Sequence[object], values: list[Value]
+) -> list[Slot]:
+    """Replace ``values`` by rank 0's, sending as little as will do. Returns those that differed."""
+    replaced = []
+    origins = comm.all_gather_object(
+        [x.origin() if isinstance(x, LazyArray) else None for x in given]
+    )
+    for at in _differing(comm, values):
+        slot, batch = slots[at], given[at]
+        if isinstance(batch, LazyArray) and len({origin[at] for origin in origins}) == 1:
+            # One data set, so the row numbers are enough, unless the rows were written to.
+            if _differing(comm, [batch.indices]):
+                batch.select(comm.from_rank_zero(batch.indices))
+                replaced.append(slot)
+            values[at] = together(
+                comm, partial(feeds.convert, slot.target, batch, comm, slot.static)
+            )
+            if not _differing(comm, [values[at]]):
+                continue
+        loaded = together(comm, partial(feeds.whole, slot.target, values[at]))
+        array = np.asarray(loaded, slot.target.dtype)
+        values[at] = comm.from_rank_zero(array)
+        # A batch that one rank has merely looked at differs in form only.
+        if slot not in replaced and _differing(comm, [array]):
+            replaced.append(slot)
+    return replaced
+
+
+def warn_of_ignored_data(difference: str) -> None:
+    console.warn(
+        f"The ranks were {difference}. All use rank 0's, and the others' are ignored. If you split "
+        "the data by rank, don't: pass all of it on every rank. If it is random, seed it, which "
+        "saves sending it. A call that only some ranks make needs a line of its own.",
+        user_site(),
+    )
+
+
+def _differing(comm: Communicator, values: Sequence[Value]) -> list[int]:
+    everyones = comm.all_gather_object([feeds.digest([value]) for value in values])
+    return [at for at, digests in enumerate(zip(*everyones, strict=True)) if len(set(digests)) > 1]

@@ -1,0 +1,160 @@
+"""One run on several ranks: meet the others, settle what differs, and step together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kelpdist import console
+from kelpdist.comm.communicator import Communicator
+from kelpdist.graph.randomness import RandomState, derive_key
+from kelpdist.graph.sites import user_site
+from kelpdist.runtime import feeds
+from kelpdist.runtime.distributed import local_rows, partitions, rendezvous, replicas
+from kelpdist.runtime.distributed.rendezvous import Alone, Header, Kind
+from kelpdist.runtime.faults import drift
+from kelpdist.runtime.faults.common_errors import common_error
+from kelpdist.runtime.feeds import LocalRows, Value
+from kelpdist.runtime.plan_cache import UNREADY, Planner, Specialization
+from kelpdist.runtime.request import Request
+
+_DECIDE_THE_PLAN = "readiness", "constants", "feeds"
+
+
+class DistributedRunner:
+    def __init__(
+        self, world: Communicator, planner: Planner, arithmetic: str, transport: str
+    ) -> None:
+        self._world, self._planner, self._arithmetic = world, planner, derive_key(arithmetic)
+        # Ranks with different transports would send different messages: these are different calls.
+        self._transport = 0 if transport == "exact" else derive_key(transport)
+        self._warned_of_feeds = False
+
+    def run(self, request: Request, feed_dict: Mapping[Any, Any], random: RandomState) -> list[Any]:
+        world, stack = self._world, rendezvous.call_stack()
+        structure = request.structure ^ self._transport
+        has_local_rows = LocalRows in [type(feed_dict[slot.key]) for slot in request.slots]
+        if has_local_rows:
+            feed_dict = local_rows.share_out(world, request.slots, feed_dict)
+        try:
+            values = feeds.convert_all(request.slots, feed_dict, world)
+            bound = self._planner.specialize(request, values)
+            digest = feeds.digest(values)
+        except Exception as error:
+            # Perhaps only this rank's rows are bad. The others must raise too, or they would wait.
+            met = self._meet(request, Header(Kind.RAISE, structure, stack))
+            if isinstance(met, Alone):
+                world.back_from_own_call(met.ranks)
+                raise
+            raise common_error(world, error)  # noqa: B904 (on the first rank it is the same error)
+
+        needs_all = bound.computation.updates or request.resets or has_local_rows
+        header = Header(
+            Kind.UPDATE if needs_all else Kind.READ,
+            structure,
+            stack,
+            digest,
+            request.constants_digest,
+            replicas.variables_digest(request.variables),
+            self._arithmetic,
+            random.peek(bound.stream) if bound.stream else 0,
+            world.stop_wish << 1 | world.save_wish,
+            bound.readiness,
+        )
+        met = self._meet(request, header)
+        if isinstance(met, Alone):
+            arrays = self._run_alone(bound, values, header.key, met)
+        else:
+            bound = self._align(bound, feed_dict, values, met)
+            arrays = self._run_together(bound, values, met)
+        if bound.stream:
+            random.counters[bound.stream] += 1
+        return arrays
+
+    def _meet(self, request: Request, header: Header) -> list[Header] | Alone:
+        return rendezvous.meet(
+            self._world, header, lambda: f"{request.describe()} at {user_site()}"
+        )
+
+    def _run_alone(
+        self, bound: Specialization, values: list[Value], key: int, alone: Alone
+    ) -> list[Any]:
+        try:
+            partitions.refuse_alone(bound.request.variables)
+            pairs = zip(bound.request.slots, values, strict=True)
+            whole = [feeds.whole(slot.target, value) for slot, value in pairs]
+            return self._planner.alone(bound).run(whole, key)
+        finally:
+            self._world.back_from_own_call(alone.ranks)
+
+    def _run_together(
+        self, bound: Specialization, values: list[Value], headers: list[Header]
+    ) -> list[Any]:
+        world, request = self._world, bound.request
+        world.agreed_stop = max([header.wishes for header in headers]) >> 1
+        world.agreed_save = bool(headers[0].wishes & 1)
+        alike = _are_alike(headers)
+        # Taking over rank 0's constants or feeds may call for a new plan, and taking over its
+        # variables ends their sharing.
+        if (
+            headers[0].readiness == UNREADY
+            or (len(headers) > 1 and any(_differ(headers, x) for x in _DECIDE_THE_PLAN))
+            or (_variables_differ(headers) and bound.readiness == UNREADY)
+        ):
+            self._planner.set_up_together(bound, alike)
+        executable = bound.together[alike]
+        arrays = executable.run(values, headers[0].key)
+        if bound.computation.updates:
+            world.steps += 1
+            if world.steps % bound.drift_period == 0:
+                drift.check(world, request.variables)
+        if request.resets:
+            for variable in request.resets:
+                variable.reset()
+            replicas.align_after_reset(world, request.resets)
+        return arrays
+
+    def _align(
+        self,
+        bound: Specialization,
+        feed_dict: Mapping[Any, Any],
+        values: list[Value],
+        headers: list[Header],
+    ) -> Specialization:
+        """Take over rank 0's variables, constants and feeds, where they differ."""
+        request, world, all_equal = bound.request, self._world, len(headers) == 1
+        if not all_equal and any(header.kind == Kind.RAISE for header in headers):
+            raise common_error(world, None)
+        if _variables_differ(headers):
+            replicas.align_variables(world, request.variables)
+        if all_equal:
+            return bound
+        if _differ(headers, "constants"):
+            replicas.align_constants(world, request)
+            self._planner.plans.clear()
+        if _differ(headers, "feeds"):
+            given = [feed_dict[slot.key] for slot in request.slots]
+            replaced = replicas.align_feeds(world, request.slots, given, values)
+            if replaced and not self._warned_of_feeds:
+                self._warned_of_feeds = True
+                replicas.warn_of_ignored_data(
+                    f"fed different values for {replaced[0].target.label}"
+                )
+        return self._planner.specialize(request, values)
+
+
+def _are_alike(headers: list[Header]) -> bool:
+    if len(headers) == 1 or not _differ(headers, "arithmetic"):
+        return True
+    console.notice_once(
+        "The ranks differ in device, processor or thread count, and so in rounding. Each slice of "
+        "an update is computed by one rank and shared, to keep them identical."
+    )
+    return False
+
+
+def _variables_differ(headers: list[Header]) -> bool:
+    is_stale = headers[0].variables == replicas.OUT_OF_DATE
+    return is_stale or (len(headers) > 1 and _differ(headers, "variables"))
+
+
+def _differ(headers: list[Header], field: str) -> bool:
+    return len({getattr(header, field) for header in headers}) > 1

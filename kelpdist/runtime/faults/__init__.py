@@ -1,0 +1,1 @@
+"""Errors, exits and drift on one rank, and how the whole job learns of them."""
