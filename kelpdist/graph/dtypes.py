@@ -11,6 +11,8 @@ from kelpdist.graph.sites import user_site
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
+# A number type as users give it, such as "float32", np.float32 or float.
+DTypeLike: TypeAlias = str | type | DType
 
 BOOL: DType = np.dtype("bool")
 BYTE: DType = np.dtype("uint8")

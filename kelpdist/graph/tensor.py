@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
+
+from numpy.typing import ArrayLike
 
 from kelpdist.errors import GraphError
 from kelpdist.graph.dtypes import DType
@@ -155,3 +157,7 @@ class Tensor:
     __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
     __and__, __rand__ = _binary("logical_and"), _reflected("logical_and")
     __or__, __ror__ = _binary("logical_or"), _reflected("logical_or")
+
+
+# What an op takes as an operand: a tensor, or whatever converts to one.
+TensorLike: TypeAlias = Tensor | ArrayLike | Sequence["TensorLike"]
