@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from kelpdist import checks, ops
 from kelpdist.graph.primitive import Primitive
@@ -29,6 +29,9 @@ __all__ = [
     "swish",
     "tanh",
 ]
+
+# A name, a function of one tensor, or None for no activation.
+ActivationLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
 
 
 def linear(x: Any) -> Tensor:
@@ -128,7 +131,7 @@ _BY_NAME: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def get(identifier: Any) -> Callable[..., Tensor]:
+def get(identifier: ActivationLike) -> Callable[..., Tensor]:
     """An activation from its name, or any function of one tensor as it is. ``None`` is linear."""
     if callable(identifier):
         return identifier

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.shapes import Dims
+from kelpdist.graph.tensor import TensorLike
 from kelpdist.ops.variables import Recipe
 
 __all__ = [
@@ -61,6 +62,10 @@ class Initializer:
 
     def __call__(self, shape: Sequence[int], dtype: Any = "float32") -> Array:
         return self.recipe(shape, dtype).make()
+
+
+# A name, an initializer or its class, or a function of (shape, dtype).
+InitializerLike: TypeAlias = str | Initializer | type[Initializer] | Callable[..., TensorLike]
 
 
 class Constant(Initializer):
@@ -236,7 +241,7 @@ _BY_NAME: dict[str, Callable[[], Initializer]] = {
 }
 
 
-def get(identifier: Any) -> Callable[..., Any]:
+def get(identifier: InitializerLike) -> Callable[..., Any]:
     """An initializer from its name, or any function of ``(shape, dtype)`` as it is."""
     if isinstance(identifier, type):
         identifier = identifier()

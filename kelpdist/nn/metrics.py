@@ -1,7 +1,7 @@
 """Measures of a model's predictions. Over the batch they take in the rows of all ranks."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from kelpdist import checks, ops
 from kelpdist.errors import DTypeError
@@ -88,6 +88,10 @@ class Metric:
         self.name = name or str(getattr(function, "__name__", "metric")).strip("<>")
 
 
+# A name, a metric or a loss, the class of either, or a function of (y_true, y_pred).
+MetricLike: TypeAlias = Metric | type[Metric] | losses.LossLike
+
+
 class TopKAccuracy(Metric):
     def __init__(self, k: int = 5, name: str | None = None) -> None:
         k = checks.whole_number("k", k)
@@ -100,7 +104,7 @@ _ACCURACIES = ("accuracy", "acc", "categorical_accuracy", "sparse_categorical_ac
 _TOP_FIVE = ("top_k_categorical_accuracy", "sparse_top_k_categorical_accuracy")
 
 
-def get(identifier: Any, loss: losses.Loss | None = None) -> Metric:
+def get(identifier: MetricLike, loss: losses.Loss | None = None) -> Metric:
     """A metric as it is, or from a name, a loss or a function of ``(y_true, y_pred)``.
 
     The ``loss`` tells whether the outputs are yes-or-no answers, and whether they are logits.

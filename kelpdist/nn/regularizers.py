@@ -1,12 +1,16 @@
 """Penalties on weights, with Keras's names. A penalty counts once, on any number of ranks."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from kelpdist import checks, ops
 from kelpdist.graph.tensor import Tensor
 
 __all__ = ["L1", "L1L2", "L2", "get"]
+
+Regularizer: TypeAlias = Callable[[Tensor], Tensor]
+# A name, a function of one weight, the class of one, or None for no penalty.
+RegularizerLike: TypeAlias = str | Regularizer | type | None
 
 
 class L1L2:
@@ -39,7 +43,7 @@ class L2(L1L2):
 _BY_NAME: dict[str, Callable[[], L1L2]] = {"l1": L1, "l2": L2, "l1_l2": lambda: L1L2(0.01, 0.01)}
 
 
-def get(identifier: Any) -> Callable[[Tensor], Tensor] | None:
+def get(identifier: RegularizerLike) -> Regularizer | None:
     """A regularizer from its name. A function of one weight, or ``None``, stays as it is."""
     if isinstance(identifier, type):
         identifier = identifier()

@@ -1,7 +1,7 @@
 """Optimizers, with Keras's names, arguments and formulas."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 from kelpdist import checks
 from kelpdist.optimizers import schedules
@@ -23,8 +23,11 @@ BY_NAME: dict[str, Callable[..., Optimizer]] = {
 }
 # fmt: on
 
+# An optimizer, or the name of one.
+OptimizerLike: TypeAlias = str | Optimizer
 
-def get(identifier: Any) -> Optimizer:
+
+def get(identifier: OptimizerLike) -> Optimizer:
     """An optimizer as it is, or one with default settings from its name."""
     if isinstance(identifier, Optimizer):
         return identifier

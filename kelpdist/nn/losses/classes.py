@@ -1,7 +1,7 @@
 """Losses with Keras's names and arguments, for ``Model.compile``."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from kelpdist import checks, ops
 from kelpdist.errors import ShapeError
@@ -48,6 +48,10 @@ class Loss:
 
     def reduce(self, totals: weighting.Totals) -> Tensor:
         return totals.value if self.reduction in ("sum", "none") else totals.mean()
+
+
+# A name, a loss or its class, or a function of (y_true, y_pred).
+LossLike: TypeAlias = str | Loss | type[Loss] | Callable[[Tensor, Tensor], Tensor]
 
 
 class FunctionLoss(Loss):
@@ -184,7 +188,7 @@ BY_NAME: dict[str, Callable[[], Loss]] = {
 }
 
 
-def get(identifier: Any) -> Loss:
+def get(identifier: LossLike) -> Loss:
     """A loss as it is, from its name, or from a function of ``(y_true, y_pred)``."""
     if isinstance(identifier, type):
         identifier = identifier()
