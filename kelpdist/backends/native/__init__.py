@@ -9,10 +9,16 @@ from typing import NoReturn
 from kelpdist import console
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
 from kelpdist.backends.interface import Backend, Blocking
-from kelpdist.backends.native.launch import Launch, Team, address, template
-from kelpdist.backends.native.script import Nested, Script, launch_of, runs_in_blocks, sources_of
+from kelpdist.backends.native.command_buffer import (
+    CommandBuffer,
+    LoopLaunch,
+    launch_of,
+    runs_in_blocks,
+    sources_of,
+)
+from kelpdist.backends.native.launch import Launch, ThreadPool, address, template
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
-from kelpdist.backends.native.workshop import Workshop
+from kelpdist.backends.native.workspace import Workspace
 from kelpdist.backends.numpy import NumpyBackend, with_numpy
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Barrier, BlockLoop, SplitReduction, Step
@@ -35,12 +41,12 @@ class NativeBackend(HostBackend):
     def __init__(self, toolchain: Toolchain) -> None:
         super().__init__()
         self._toolchain = toolchain
-        # Blocks and meetings are built now, so that a larger batch has nothing new to build.
-        names = "replay", "team", "blocks", "meeting"
-        self._replay, team, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
-        self._team = Team(team(None), thread_count())
-        self._workshop = Workshop(self._team)
-        self.blocking = Blocking(self._team.threads, runs_in_blocks)
+        # The block loop and the barrier are built up front, so a larger batch compiles nothing.
+        names = "replay", "thread_pool", "block_loop", "barrier"
+        self._replay, pool, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
+        self._pool = ThreadPool(pool(None), thread_count())
+        self._workspace = Workspace(self._pool)
+        self.blocking = Blocking(self._pool.threads, runs_in_blocks)
 
     def arithmetic(self) -> str:
         # Which compiler does not matter: the flags leave it no freedom in rounding.
@@ -48,19 +54,19 @@ class NativeBackend(HostBackend):
 
     def release(self) -> None:
         super().release()
-        self._workshop = Workshop(self._team)
+        self._workspace = Workspace(self._pool)
 
     def prepare(
         self, phases: Sequence[Sequence[Step]], memory: HostMemory
     ) -> list[Callable[[], None]]:
-        launches = [[(s, launch_of(s, memory, self._workshop)) for s in steps] for steps in phases]
+        launches = [[(s, launch_of(s, memory, self._workspace)) for s in steps] for steps in phases]
         # One run of the compiler for the whole plan costs far less than one for each kernel.
         native = (each for phase in launches for _, each in phase if each)
         self._toolchain.addresses([source for each in native for source in sources_of(each)])
-        return [self._chain(phase, memory) for phase in launches]
+        return [self._phase(phase, memory) for phase in launches]
 
-    def _chain(
-        self, launches: list[tuple[Step, Launch | Nested | None]], memory: HostMemory
+    def _phase(
+        self, launches: list[tuple[Step, Launch | LoopLaunch | None]], memory: HostMemory
     ) -> Callable[[], None]:
         actions = []
         for is_native, run in itertools.groupby(launches, lambda pair: pair[1] is not None):
@@ -71,13 +77,13 @@ class NativeBackend(HostBackend):
         return in_turn(actions)
 
     def _in_c(
-        self, launches: list[tuple[Step, Launch | Nested]], memory: HostMemory
+        self, launches: list[tuple[Step, Launch | LoopLaunch]], memory: HostMemory
     ) -> Callable[[], None]:
         steps = [step for step, _ in launches]
-        script = Script([launch for _, launch in launches], self._toolchain)
-        # With `memory` and the workshop, this closure keeps alive all that the script points to.
+        commands = CommandBuffer([launch for _, launch in launches], self._toolchain)
+        # With `memory` and the workspace, this closure keeps alive all that the commands point to.
         words, replay, residency = (
-            ctypes.c_void_p(address(script.words)),
+            ctypes.c_void_p(address(commands.words)),
             self._replay,
             memory.residency,
         )
@@ -86,16 +92,18 @@ class NativeBackend(HostBackend):
             if residency.is_stale:
                 residency.renew()
             if stopped := replay(words):
-                self._after_a_stop(script, steps, stopped - 1, memory)
+                self._after_a_stop(commands, steps, stopped - 1, memory)
 
         return run
 
-    def _after_a_stop(self, script: Script, steps: list[Step], at: int, memory: HostMemory) -> None:
-        """Go back into a meeting that has run out of patience; or else raise the step's error."""
+    def _after_a_stop(
+        self, commands: CommandBuffer, steps: list[Step], at: int, memory: HostMemory
+    ) -> None:
+        """Re-enter a barrier that timed out. Any other step that stopped raises its error."""
 
         def has_moved_on() -> bool:
             nonlocal at
-            rest, waiting_at = script.from_launch(at), at
+            rest, waiting_at = commands.from_launch(at), at
             stopped = self._replay(address(rest))
             at = at + stopped - 1 if stopped else len(steps)
             return at > waiting_at
@@ -108,7 +116,7 @@ class NativeBackend(HostBackend):
 
 
 def _explain_failure(step: Step, memory: HostMemory) -> NoReturn:
-    """A kernel only says that it met bad input. Its numpy twin says what was wrong."""
+    """A kernel only reports that its input was bad. Rerun by numpy, the step says why."""
     for each in step.in_order() if isinstance(step, BlockLoop) else [step]:
         if not isinstance(each, SplitReduction):
             with_numpy(each, memory)()

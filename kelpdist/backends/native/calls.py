@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 
 from kelpdist.backends.codegen import around, c_type, limit
-from kelpdist.backends.native import convolution, pooling, rows
+from kelpdist.backends.native import pooling, rows
+from kelpdist.backends.native.conv import dispatch
 from kelpdist.backends.native.launch import Launch, Moving, template
-from kelpdist.backends.native.workshop import Workshop
+from kelpdist.backends.native.workspace import Workspace
 from kelpdist.compiler.plan import Call, Move, SplitReduction
 from kelpdist.graph.tensor import Tensor
 
@@ -14,24 +15,24 @@ from kelpdist.graph.tensor import Tensor
 _WHOLE, _OPEN, _CLOSE = 0, 1, 3
 
 
-def launch_call(step: Call, addresses: list[int], workshop: Workshop) -> Launch | None:
+def launch_call(step: Call, addresses: list[int], workspace: Workspace) -> Launch | None:
     name = step.node.primitive.name
     if name in _WITH_THREADS and all(view.size for view in step.inputs):
-        return _WITH_THREADS[name](step, addresses, workshop)
+        return _WITH_THREADS[name](step, addresses, workspace)
     return _PLAIN[name](step, addresses) if has_plain_kernel(step) else None
 
 
 def has_plain_kernel(step: Call) -> bool:
-    """One that takes its sizes from the views and no threads, and so can run block by block."""
+    """A plain kernel has one thread and the views' sizes, so it can run in a block loop."""
     return step.node.primitive.name in _PLAIN and all(view.size for view in step.inputs)
 
 
-def _matmul(step: Call, addresses: list[int], workshop: Workshop) -> Launch | None:
+def _matmul(step: Call, addresses: list[int], workspace: Workspace) -> Launch | None:
     if step.node.dtype.kind != "f":
         return None
     (a, b), (result,) = step.inputs, step.outputs
     *batch, rows, columns = result.shape
-    arguments = [*workshop.team, rows, columns, a.shape[-1], math.prod(batch), len(batch), *batch]
+    arguments = [*workspace.pool, rows, columns, a.shape[-1], math.prod(batch), len(batch), *batch]
     for view, start in zip((a, b, result), addresses, strict=True):
         matrix = view.as_matrix()
         assert matrix is not None
@@ -97,12 +98,12 @@ def _require(step: Call, addresses: list[int]) -> Launch:
     return Launch(template("require"), [len(step.inputs), *addresses])
 
 
-# These kernels share their work out among the threads by themselves.
-_WITH_THREADS: dict[str, Callable[[Call, list[int], Workshop], Launch | None]] = {
+# These kernels use the thread pool themselves.
+_WITH_THREADS: dict[str, Callable[[Call, list[int], Workspace], Launch | None]] = {
     "matmul": _matmul,
-    "convolve": convolution.launch,
-    "convolve_to_images": convolution.launch,
-    "convolve_to_kernel": convolution.launch,
+    "convolve": dispatch.launch_convolution,
+    "convolve_to_images": dispatch.launch_convolution,
+    "convolve_to_kernel": dispatch.launch_convolution,
 }
 _PLAIN: dict[str, Callable[[Call, list[int]], Launch]] = {
     "reduce_sum": _reduction,

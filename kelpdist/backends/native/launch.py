@@ -12,7 +12,7 @@ from kelpdist.graph.dtypes import Array
 
 _KERNELS = Path(__file__).with_name("kernels")
 # A kernel with headers has names of its own and takes long to build, so it is a library by itself.
-APART = "/* Built apart. */\n"
+STANDALONE = "/* Built as a library of its own. */\n"
 
 
 class Launch(NamedTuple):
@@ -23,7 +23,7 @@ class Launch(NamedTuple):
 
 
 class Moving(int):
-    """An argument as it is for the first block, and how it moves from there."""
+    """An argument's value for a block loop's first block, and how it changes for the others."""
 
     move: Move
 
@@ -33,10 +33,10 @@ class Moving(int):
         return self
 
 
-class Team(NamedTuple):
-    """The two arguments through which a kernel shares out its tasks."""
+class ThreadPool(NamedTuple):
+    """A kernel's two arguments for ``parallel_for``: a function's address, and a thread count."""
 
-    share: int
+    run_tasks: int
     threads: int
 
 
@@ -46,9 +46,9 @@ def address(array: Array) -> int:
 
 @functools.cache
 def kernel_file(name: str) -> str:
-    """The text, with that of the headers that it includes in quotes."""
+    """The text with its quoted includes expanded. All paths are relative to ``kernels/``."""
     text = (_KERNELS / name).read_text(encoding="utf-8")
-    return re.sub(r'#include "(.+)"', lambda found: APART + kernel_file(found[1]), text)
+    return re.sub(r'#include "(.+)"', lambda found: STANDALONE + kernel_file(found[1]), text)
 
 
 def template(name: str, **macros: str) -> str:

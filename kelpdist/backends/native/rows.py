@@ -10,9 +10,9 @@ from kelpdist.ops.rows import distinct_lengths
 
 def distinct(step: Call, addresses: list[int]) -> Launch:
     count, (limit, ranks, padded) = step.inputs[0].size, step.node.attrs.values()
-    room = distinct_lengths(count, limit, ranks)[1]
-    source = template("distinct", SLOT="int32_t" if room < 2**31 else "int64_t")
-    return Launch(source, [*addresses, count, room, limit, ranks, padded])
+    capacity = distinct_lengths(count, limit, ranks)[1]
+    source = template("distinct", SLOT="int32_t" if capacity < 2**31 else "int64_t")
+    return Launch(source, [*addresses, count, capacity, limit, ranks, padded])
 
 
 def move(step: Call, addresses: list[int]) -> Launch:

@@ -19,7 +19,7 @@ import xxhash
 from kelpdist import console, files
 from kelpdist.backends.codegen import header
 from kelpdist.backends.host import processor
-from kelpdist.backends.native.launch import APART, kernel_file
+from kelpdist.backends.native.launch import STANDALONE, kernel_file
 from kelpdist.errors import DeviceError
 
 # No -ffast-math: NaN and infinity must survive. No contraction either, so that an element comes
@@ -61,8 +61,8 @@ class Toolchain:
         """The entry point of each kernel. Those that are new are built together."""
         with self._lock:
             if new := sorted(set(sources).difference(self._built)):
-                groups = [[source] for source in new if APART in source]
-                groups += filter(None, [[source for source in new if APART not in source]])
+                groups = [[source] for source in new if STANDALONE in source]
+                groups += filter(None, [[source for source in new if STANDALONE not in source]])
                 libraries = self._libraries([library_text(group) for group in groups])
                 for group, library in zip(groups, libraries, strict=True):
                     for number, source in enumerate(group):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kelpdist as kd
-from kelpdist.backends.native import convolution, methods, tiling
+from kelpdist.backends.native.conv import dispatch, methods, transformed
 from tests.support import spatial
 from tests.support.ranks import assert_close, assert_identical
 
@@ -39,10 +39,10 @@ def draw(rng, images, kernel, strides=(1, 1), padding="same", dilations=(1, 1)):
 @pytest.fixture
 def choose(monkeypatch):
     """Overrules the comparison of costs, so that small convolutions can stand for large ones."""
-    return lambda name: monkeypatch.setattr(convolution, "best_method", lambda _: METHODS.get(name))
+    return lambda name: monkeypatch.setattr(dispatch, "best_method", lambda _: METHODS.get(name))
 
 
-def random_tiled(rng, method):
+def random_geometry(rng, method):
     window = rng.integers(2, method.widest_window + 1, 2)
     if rng.random() < 0.3:
         window[rng.integers(2)] = 1
@@ -55,9 +55,9 @@ def random_tiled(rng, method):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_tiles_of_any_geometry_on_any_threads(name, choose, threads, monkeypatch):
+def test_transforms_of_any_geometry_on_any_threads(name, choose, threads, monkeypatch):
     choose(name)
-    rng, reached, lay_out = np.random.default_rng(2), collections.Counter(), tiling._memory
+    rng, reached, lay_out = np.random.default_rng(2), collections.Counter(), transformed._memory
 
     def watch(sizes, blocking, by_tiles, *rest):
         whole = blocking.piece == sizes.channels
@@ -71,8 +71,8 @@ def test_tiles_of_any_geometry_on_any_threads(name, choose, threads, monkeypatch
         )
         return lay_out(sizes, blocking, by_tiles, *rest)
 
-    monkeypatch.setattr(tiling, "_memory", watch)
-    cases = [random_tiled(rng, METHODS[name]) for _ in range(14)]
+    monkeypatch.setattr(transformed, "_memory", watch)
+    cases = [random_geometry(rng, METHODS[name]) for _ in range(14)]
     cases += [
         ((1, 5, 6, 65), (3, 3, 65, 99), (1, 1), "same", (1, 1)),
         ((3, 4, 1100, 16), (1, 3, 16, 16), (1, 1), "same", (1, 1)),
@@ -80,7 +80,7 @@ def test_tiles_of_any_geometry_on_any_threads(name, choose, threads, monkeypatch
     ]
     for number, (images, kernel, *geometry) in enumerate(cases):
         print(images, kernel, *geometry)
-        monkeypatch.setattr(tiling, "_SHARED_BLOCK_BYTES", 1 << (22 if number % 2 else 0))
+        monkeypatch.setattr(transformed, "_SHARED_BLOCK_BYTES", 1 << (22 if number % 2 else 0))
         arrays = draw(rng, images, kernel, *geometry)
         threads(1)
         alone = convolved(arrays, geometry)
@@ -92,7 +92,7 @@ def test_tiles_of_any_geometry_on_any_threads(name, choose, threads, monkeypatch
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
-def test_tiles_in_double_precision(name, choose):
+def test_transforms_in_double_precision(name, choose):
     choose(name)
     arrays = draw(np.random.default_rng(3), (2, 15, 19, 17), (3, 5, 17, 21))
     assert_close(convolved(arrays, dtype="float64"), exactly(arrays, dtype="float64"), 1e-13)
@@ -111,14 +111,14 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_an_image_owes_nothing_to_its_batch_or_the_threads(way, threads, monkeypatch):
+def test_an_image_does_not_depend_on_its_batch_or_the_threads(way, threads, monkeypatch):
     chosen = set()
 
     def spy(geometry):
         chosen.add(method := methods.best_method(geometry))
         return method
 
-    monkeypatch.setattr(convolution, "best_method", spy)
+    monkeypatch.setattr(dispatch, "best_method", spy)
     geometry = WAYS[way][2:]
     x, w, g = arrays = draw(np.random.default_rng(4), *WAYS[way])
     threads(1)

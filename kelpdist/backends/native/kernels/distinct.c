@@ -1,12 +1,13 @@
 /* Finds the distinct ids with a hash table, and groups them by rank with one counting pass.
- * The result's fields are those of ops/rows.py, followed by 6 * room words of scratch. */
+ * The result's fields are those of ops/rows.py, followed by 6 * capacity words of scratch. */
 word KERNEL(const word *args) {
     const int64_t *given = (const int64_t *)args[0];
-    const word count = args[2], room = args[3], limit = args[4], ranks = args[5], padded = args[6];
-    int64_t *counts = (int64_t *)args[1], *ids = counts + ranks, *firsts = ids + room;
-    int64_t *places = firsts + room, *nexts = places + count, *first_seen = nexts + count;
-    int64_t *moved = first_seen + room, *lasts = moved;
-    SLOT *slots = (SLOT *)(moved + room);
+    const word count = args[2], capacity = args[3], limit = args[4];
+    const word ranks = args[5], padded = args[6];
+    int64_t *counts = (int64_t *)args[1], *ids = counts + ranks, *firsts = ids + capacity;
+    int64_t *places = firsts + capacity, *nexts = places + count, *first_seen = nexts + count;
+    int64_t *moved = first_seen + capacity, *lasts = moved;
+    SLOT *slots = (SLOT *)(moved + capacity);
 
     word present = 0, outside = 0;
     for (word i = 0; i < count; i++) {
@@ -18,7 +19,8 @@ word KERNEL(const word *args) {
 
     /* At most a quarter full if the slots are short, and no larger than this step's ids need. */
     int bits = 1;
-    while ((1L << bits) < 16 / (word)sizeof(SLOT) * (present < room ? present : room)) bits++;
+    while ((1L << bits) < 16 / (word)sizeof(SLOT) * (present < capacity ? present : capacity))
+        bits++;
     const uint64_t mask = (1UL << bits) - 1;
     __builtin_memset(slots, -1, sizeof *slots << bits);
     word found = 0;
@@ -37,7 +39,7 @@ word KERNEL(const word *args) {
         }
         lasts[places[i] = slots[at]] = i;
     }
-    for (word k = found; k < room; k++) ids[k] = firsts[k] = -1;
+    for (word k = found; k < capacity; k++) ids[k] = firsts[k] = -1;
     counts[0] = found;
     if (ranks == 1) return 0;
 

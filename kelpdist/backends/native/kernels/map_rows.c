@@ -1,4 +1,5 @@
-/* Like map.c, with one plane, in which a table's row is the one that an id names. */
+/* A fused elementwise loop over some rows of an embedding table: like map.c with one plane, but a
+ * table's row is the one that an id names. */
 word KERNEL(const word *args) {
     const word rows = args[0], columns = args[1], plane = 0;
     const int64_t *ids = (const int64_t *)args[2];

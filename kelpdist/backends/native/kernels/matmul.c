@@ -1,5 +1,6 @@
-/* C = A B for each plane. An operand's two words are its strides. */
-#include "tiles.h"
+/* Batched GEMM: C = A B for each plane, divided among the threads by planes, columns and rows. An
+ * operand's two words are its strides. */
+#include "gemm.h"
 
 /* Fewer multiplications than this are not worth a thread's while. */
 enum { SMALLEST_TASK = 1 << 17 };
@@ -32,15 +33,15 @@ static void multiply_part(const void *job, word task, word thread) {
 }
 
 word KERNEL(const word *args) {
-    Team team = *(const Team *)args;
+    ThreadPool pool = *(const ThreadPool *)args;
     Product p = {args[2], args[3], args[4], 1, 1, args + 6};
     const word planes = args[5];
     /* With few rows the time goes into reading B. */
     const word work = planes * LARGER(p.m, 8) * p.n * p.k;
-    team.threads = LARGER(SMALLER(team.threads, work / SMALLEST_TASK), 1);
+    pool.threads = LARGER(SMALLER(pool.threads, work / SMALLEST_TASK), 1);
 
     /* Cutting the rows makes each part pack the same B, so the columns go first. */
-    for (word wanted = CEILING(team.threads, planes), factor = 2; wanted > 1; factor++)
+    for (word wanted = CEILING(pool.threads, planes), factor = 2; wanted > 1; factor++)
         for (; wanted % factor == 0; wanted /= factor) {
             const word rows = p.m / p.row_parts, columns = p.n / p.column_parts;
             const int rows_suffice = rows / factor >= STRIP / 2;
@@ -50,8 +51,8 @@ word KERNEL(const word *args) {
                 p.row_parts *= factor;
         }
     /* Where it costs nothing, smaller tasks let a fast thread relieve a slow one. */
-    for (int halved = 0; team.threads > 1 && halved < 3 && p.n / p.column_parts >= 256; halved++)
+    for (int halved = 0; pool.threads > 1 && halved < 3 && p.n / p.column_parts >= 256; halved++)
         p.column_parts *= 2;
-    share_out(team, planes * p.row_parts * p.column_parts, multiply_part, &p);
+    parallel_for(pool, planes * p.row_parts * p.column_parts, multiply_part, &p);
     return 0;
 }

@@ -1,5 +1,5 @@
-/* Pools images by their windows' maxima (MAXIMA) or means. Going BACK, it computes the gradient
- * for the images, where `pooled` is that of the result. */
+/* Max pooling (MAXIMA) or average pooling, with vectors along the channels. With BACK it computes
+ * the gradient for the images, and `pooled` holds the result's gradient. */
 #include "simd.h"
 
 typedef struct {

@@ -1,5 +1,5 @@
-/* Along the middle axis of [outer, length, inner], the first element that none BEATS, or the
- * first NaN. */
+/* Argmax and argmin: along the middle axis of [outer, length, inner], the position of the first
+ * element that no other BEATS, or of the first NaN. */
 word KERNEL(const word *args) {
     const T *x = (const T *)args[0];
     int64_t *result = (int64_t *)args[1];

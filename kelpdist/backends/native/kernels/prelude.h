@@ -21,16 +21,16 @@ typedef int64_t word;
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-/* The process's threads, as two of a kernel's arguments. `share_out` returns when `work` has been
+/* The thread pool, as two of a kernel's arguments. `parallel_for` returns when `work` has been
  * called for each task. Which thread takes a task must not change what it computes. */
-typedef void Work(const void *job, word task, word thread);
+typedef void TaskFunction(const void *job, word task, word thread);
 typedef struct {
-    void (*share)(word threads, word tasks, Work *work, const void *job);
+    void (*run_tasks)(word threads, word tasks, TaskFunction *work, const void *job);
     word threads;
-} Team;
+} ThreadPool;
 
-INLINE void share_out(Team team, word tasks, Work *work, const void *job) {
-    team.share(team.threads, tasks, work, job);
+INLINE void parallel_for(ThreadPool pool, word tasks, TaskFunction *work, const void *job) {
+    pool.run_tasks(pool.threads, tasks, work, job);
 }
 
 /* Stacks of matrices ("planes") with any strides. Their description is the number of stacking
@@ -67,21 +67,21 @@ INLINE int any_outside(const int64_t *indices, word count, word limit) {
     return outside;
 }
 
-/* A large table's rows come from memory, so each is asked for some rows before it is needed. */
+/* The id eight places on. A large table is not in the cache, so that row is prefetched. */
 INLINE word id_ahead(const int64_t *ids, word at, word count) {
     return ids[at + 8 < count && ids[at + 8] >= 0 ? at + 8 : at];
 }
 
 INLINE void prefetch_row(const void *row, word bytes) {
-    /* Further on in a row, the processor notices by itself. */
+    /* The hardware prefetcher takes over further on in a row. */
     for (word at = 0; at < bytes && at < 512; at += 64) __builtin_prefetch((const char *)row + at);
 }
 
-/* A script is the number of launches, and for each its kernel, argument count and arguments.
- * Returns 0, or the number (from 1) of the launch that failed, after which none ran. */
-INLINE word run_script(const word *script) {
-    const word *launch = script + 1;
-    for (word number = 1; number <= script[0]; number++, launch += 2 + launch[1])
+/* A command buffer is the number of launches, and for each its kernel, argument count and
+ * arguments. Returns 0, or the number (from 1) of the launch that failed, after which none ran. */
+INLINE word run_commands(const word *commands) {
+    const word *launch = commands + 1;
+    for (word number = 1; number <= commands[0]; number++, launch += 2 + launch[1])
         if (((word(*)(const word *))launch[0])(launch + 2)) return number;
     return 0;
 }

@@ -1,7 +1,7 @@
 /* Reduces [outer, length, inner] over its middle axis, from START, by COMBINE, in the type TOTAL.
  *
- * A fold does that in stages. One OPENs a row of totals, others RESUME it, and the last CLOSEs
- * `outer` such rows, which are `length` apart. */
+ * A split reduction does that in stages. A task's first block OPENs a row of running totals, and
+ * its later blocks RESUME it. CLOSE then combines `outer` such rows, which are `length` apart. */
 
 /* Several running totals side by side, which the compiler keeps in vectors. */
 INLINE TOTAL KERNEL_line(const T *x, word length, TOTAL total) {

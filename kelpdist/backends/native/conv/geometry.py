@@ -1,13 +1,10 @@
-"""The sizes of a convolution, as the kernels' launchers and ``convolution.h`` see them."""
+"""The sizes of a convolution, as the kernels' launchers and ``geometry.h`` see them."""
 
-import itertools
 import math
 from typing import NamedTuple
 
 from kelpdist.backends.codegen import CONVOLUTION_ROLES
-from kelpdist.backends.native.workshop import Workshop
 from kelpdist.compiler.plan import Call
-from kelpdist.compiler.scheduling.arena import padded
 
 IMAGES, WEIGHTS, FEATURES = range(3)
 # A multiple of every processor's panel of a packed matrix.
@@ -19,6 +16,8 @@ Pair = tuple[int, int]
 
 
 class Geometry(NamedTuple):
+    """``wanted`` is the array to compute, ``grid`` the output size, ``before`` the padding."""
+
     wanted: int
     batch: int
     image: Pair
@@ -33,11 +32,12 @@ class Geometry(NamedTuple):
 
     @property
     def weights(self) -> int:
-        """Those of one filter."""
+        """The number of weights in one filter."""
         return math.prod(self.window) * self.channels // self.groups
 
     @property
     def lines(self) -> int:
+        """The rows of windows in the whole batch."""
         return self.batch * self.grid[0]
 
     @property
@@ -61,8 +61,8 @@ class Geometry(NamedTuple):
             return self.grid[axis], self.image[axis], self.span(axis) - 1 - self.before[axis]
         return self.image[axis], self.grid[axis], self.before[axis]
 
-    def turned(self) -> "Geometry":
-        """The gradient for the images, as a convolution of the features."""
+    def flipped(self) -> "Geometry":
+        """The gradient for the images, as a convolution of the features with the flipped kernel."""
         before = self.sides(0)[2], self.sides(1)[2]
         sizes = self.grid, self.filters, self.image, self.channels, self.groups
         return Geometry(FEATURES, self.batch, *sizes, self.window, (1, 1), self.dilations, before)
@@ -79,10 +79,3 @@ def geometry_of(step: Call) -> Geometry:
     sizes = batch, (height, width), channels, (features[1], features[2]), features[3]
     steps = (kernel[0], kernel[1]), attrs["strides"], attrs["dilations"], (top, left)
     return Geometry(roles.index(2), *sizes, channels // kernel[2], *steps)
-
-
-def rooms(workshop: Workshop, *nbytes: int) -> list[int]:
-    """The addresses of aligned pieces of the workspace."""
-    *starts, total = itertools.accumulate(map(padded, nbytes), initial=0)
-    address = workshop.workspace(total)
-    return [address + start for start in starts]

@@ -1,9 +1,9 @@
-/* The products with some windows of a frame, for groups of any size. */
+/* Ordinary and grouped convolution of some windows of a frame: an indirect GEMM for each group. */
 
 /* The packed kernel: for each group, panels as deep as a filter has weights. */
 INLINE Matrix packed(const Job *job, word group, word weight) {
     const word weights = weights_of(&job->c), n = whole_panels(job->c.filters / job->c.groups);
-    return (Matrix){job->room + group * weights * n + weight * PANEL, PANEL, weights * PANEL};
+    return (Matrix){job->scratch + group * weights * n + weight * PANEL, PANEL, weights * PANEL};
 }
 
 static void pack_place(const void *shared, word task, word thread) {
@@ -14,18 +14,18 @@ static void pack_place(const void *shared, word task, word thread) {
     const word group = task % c->groups, place = task / c->groups;
     const word opposite = c->window[0] * c->window[1] - 1 - place;
     const Matrix straight = {c->kernel + place * depth * c->filters + group * n, c->filters, 1};
-    const Matrix turned = {c->kernel + opposite * n * c->channels + group * depth, 1, c->channels};
+    const Matrix flipped = {c->kernel + opposite * n * c->channels + group * depth, 1, c->channels};
     for (word k = 0; k < depth; k += ROWS) {
         Matrix panel = packed(job, group, place * depth + k);
         for (word j = 0; j < n; j += PANEL, panel.at += panel.across)
             pack_panels(SMALLER(PANEL, n - j), SMALLER(ROWS, depth - k),
-                        from(job->turned ? turned : straight, k, j), panel.at);
+                        from(job->flipped ? flipped : straight, k, j), panel.at);
     }
 }
 
 static void prepare_kernel(const Job *job) {
     const Convolution *c = &job->c;
-    share_out(c->team, c->groups * c->window[0] * c->window[1], pack_place, job);
+    parallel_for(c->pool, c->groups * c->window[0] * c->window[1], pack_place, job);
 }
 
 static void convolve_windows(const Job *job, const T *frame, const word *corners, word windows,
@@ -35,11 +35,11 @@ static void convolve_windows(const Job *job, const T *frame, const word *corners
     const word piece = even_part(weights, MOST_STEPS, 1);
     for (word group = 0; group < c->groups; group++, frame += c->channels / c->groups)
         for (word weight = 0; weight < weights; weight += piece)
-            multiply_scattered(windows, n, SMALLER(piece, weights - weight),
-                               (Scattered){frame, corners, job->taps + weight},
-                               packed(job, group, weight),
-                               (Matrix){features + group * n, c->filters, 1}, weight > 0,
-                               nothing_after(corners));
+            multiply_indirect(windows, n, SMALLER(piece, weights - weight),
+                              (Indirect){frame, corners, job->taps + weight},
+                              packed(job, group, weight),
+                              (Matrix){features + group * n, c->filters, 1}, weight > 0,
+                              no_prefetch(corners));
 }
 
 /* Adds the windows' share to a slice of the kernel's gradient. */
@@ -52,21 +52,21 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
     T block[BLOCK_OF_B] __attribute__((aligned(64)));
     for (word row = rows.first, m; row < rows.end; row += m) {
         const word group = row / weights, weight = row % weights;
-        const Scattered patches = {frame + group * (c->channels / c->groups), job->taps + weight,
-                                   corners};
+        const Indirect patches = {frame + group * (c->channels / c->groups), job->taps + weight,
+                                  corners};
         m = SMALLER(weights - weight, rows.end - row);
         for (word j = 0; j < n; j += most_width) {
             const word width = SMALLER(most_width, n - j), filter = group * n + j;
             /* Meanwhile, as many of the next windows' features are fetched. */
             const word tiles = CEILING(m, TILE_ROWS) * CEILING(width, PANEL);
-            const Coming coming = {(char *)(features + windows * (c->filters + filter)),
-                                   CEILING(width * sizeof(T), tiles)};
+            const Prefetch prefetch = {(char *)(features + windows * (c->filters + filter)),
+                                       CEILING(width * sizeof(T), tiles)};
             Matrix panels = {features + filter, c->filters, PANEL};
             /* Short rows that end with a tile's last vector are as good as packed. */
             if (n % LANES || n % PANEL > 2 * LANES || c->filters > 2 * PANEL)
                 panels = pack_panels(width, windows, (Matrix){panels.at, c->filters, 1}, block);
             const Matrix sums = {gradient + weight * c->filters + filter, c->filters, 1};
-            multiply_scattered(m, width, windows, patches, panels, sums, add, coming);
+            multiply_indirect(m, width, windows, patches, panels, sums, add, prefetch);
         }
     }
 }

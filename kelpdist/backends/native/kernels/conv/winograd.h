@@ -1,8 +1,11 @@
-/* Winograd's (Cook and Toom's) method. A window of k weights and 7 - k results are polynomials,
- * whose product is known from its values at six points: 0, A, -A, B, -B and infinity. These have
- * half the rounding error of the usual 1 and 2, and all their powers are exact. */
+/* Winograd's (Cook and Toom's) minimal filtering, F(7 - k, k) along each axis (Lavin and Gray,
+ * "Fast Algorithms for Convolutional Neural Networks", 2016).
+ *
+ * A window of k weights and 7 - k results are polynomials, whose product is known from its values
+ * at six points: 0, A, -A, B, -B and infinity. These have half the rounding error of the usual 1
+ * and 2, and all their powers are exact. */
 enum { SIZE = 6, FLAT_POINTS = 6, POINTS = 36 };
-#include "patch.h"
+#include "conv/patch.h"
 
 static const T A = 0.75, B = 1.5;
 

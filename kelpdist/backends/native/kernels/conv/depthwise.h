@@ -1,7 +1,7 @@
-/* The products with some windows of a frame, where each channel is a group with one filter. That
+/* Depthwise convolution of some windows of a frame: each channel is a group with one filter. That
  * leaves no matrices to multiply, so vectors run along the channels. */
 
-INLINE void depthwise_tile(const int rows, const int vectors, word depth, Scattered a, Matrix b,
+INLINE void depthwise_tile(const int rows, const int vectors, word depth, Indirect a, Matrix b,
                            Matrix c, int add) {
     vector sums[4][2] = {0};
     const T *starts[4];
@@ -20,7 +20,7 @@ INLINE void depthwise_tile(const int rows, const int vectors, word depth, Scatte
         }
 }
 
-INLINE void depthwise_tiles(const int rows, word n, word depth, Scattered a, Matrix b, Matrix c,
+INLINE void depthwise_tiles(const int rows, word n, word depth, Indirect a, Matrix b, Matrix c,
                             int add) {
     for (word done; n; n -= done, a.at += done, b.at += done, c.at += done)
         if (n >= 2 * LANES)
@@ -38,8 +38,8 @@ INLINE void depthwise_tiles(const int rows, word n, word depth, Scattered a, Mat
         }
 }
 
-/* As `multiply_scattered`, but for column j, A is the matrix that lies j elements further on. */
-static void multiply_depthwise(word m, word n, word depth, Scattered a, Matrix b, Matrix c,
+/* As `multiply_indirect`, but for column j, A is the matrix that lies j elements further on. */
+static void multiply_depthwise(word m, word n, word depth, Indirect a, Matrix b, Matrix c,
                                int add) {
     for (word rows; m; m -= rows, a.rows += rows, c.at += rows * c.down)
         if (m >= 4 && m % 3)
@@ -55,9 +55,9 @@ static void prepare_kernel(const Job *job) {}
 static void convolve_windows(const Job *job, const T *frame, const word *corners, word windows,
                              T *features) {
     const word n = job->c.channels, places = weights_of(&job->c);
-    const Matrix kernel = job->turned ? (Matrix){job->c.kernel + (places - 1) * n, -n, 1}
+    const Matrix kernel = job->flipped ? (Matrix){job->c.kernel + (places - 1) * n, -n, 1}
                                       : (Matrix){job->c.kernel, n, 1};
-    multiply_depthwise(windows, n, places, (Scattered){frame, corners, job->taps}, kernel,
+    multiply_depthwise(windows, n, places, (Indirect){frame, corners, job->taps}, kernel,
                        (Matrix){features, n, 1}, 0);
 }
 
@@ -69,7 +69,7 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
     const Range places = part_of(weights_of(&job->c), slice, job->slices);
     for (word first = 0; first < windows; first += FEW)
         multiply_depthwise(places.end - places.first, n, SMALLER(FEW, windows - first),
-                           (Scattered){frame, job->taps + places.first, corners + first},
+                           (Indirect){frame, job->taps + places.first, corners + first},
                            (Matrix){features + first * n, n, 1},
                            (Matrix){gradient + places.first * n, n, 1}, add || first);
 }

@@ -5,12 +5,12 @@ enum { MOST_LINES = 384, MOST_WINDOWS = 384, SUMMED_WINDOWS = 96 };
 
 typedef struct {
     Convolution c;
-    word turned;                   /* The kernel is read backwards, with filters for channels. */
+    word flipped;                   /* The kernel is read backwards, with filters for channels. */
     word lines;                    /* Those of one frame. */
     word frame_size, width, pitch; /* A frame's elements (0 for none), and a row's and a pixel's. */
     word parts, slices;            /* Of the lines and of the weights, for the kernel's gradient. */
-    T *frames, *room;
-    word *taps; /* From a window's corner to the element that each weight meets. */
+    T *frames, *scratch;
+    word *taps; /* From a window's corner to the element that each weight multiplies. */
 } Job;
 
 typedef struct {
@@ -48,8 +48,8 @@ static void frame_row(const Job *job, Range real, word image, word y, T *row) {
 static void fill(Frame *frame, const Job *job, word first, word lines, word thread) {
     const Convolution *c = &job->c;
     const Range real = inside(-c->before[1], 1, job->width / job->pitch, c->width);
-    T *room = job->frames + thread * job->frame_size;
-    frame->at = job->frame_size ? room : c->images;
+    T *scratch = job->frames + thread * job->frame_size;
+    frame->at = job->frame_size ? scratch : c->images;
     word image = first / c->rows, row = first % c->rows, filled = 0;
     for (word i = 0; i < lines; i++) {
         const word top = row * c->strides[0] - c->before[0], height = span(c, 0);
@@ -57,7 +57,7 @@ static void fill(Frame *frame, const Job *job, word first, word lines, word thre
             const word shared = i && row ? LARGER(height - c->strides[0], 0) : 0;
             frame->starts[i] = (filled - shared) * job->width;
             for (word y = shared; y < height; y++)
-                frame_row(job, real, image, top + y, room + filled++ * job->width);
+                frame_row(job, real, image, top + y, scratch + filled++ * job->width);
         } else
             frame->starts[i] = (image * c->height + top) * job->width;
         if (++row == c->rows) row = 0, image++;

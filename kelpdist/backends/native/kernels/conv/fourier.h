@@ -1,10 +1,11 @@
-/* Fourier's method. A real tile of 16 by 16 has 4 real frequencies and 126 pairs of complex ones.
+/* FFT convolution by overlap-save, with a radix-2 transform of real tiles of 16 by 16. A tile has
+ * 4 real frequencies and 126 conjugate pairs of complex ones.
  *
  * A complex number a becomes three points: a0 = Re a, and a1, a2 = Re a +- sqrt(3) Im a. Since
  * Re abc = (8 a0 b0 c0 - a1 b1 c1 - a2 b2 c2) / 6, three real products do for a complex one, and
  * pixels, weights and results all have the same transform. */
 enum { SIZE = 16, HALF = 8, FLAT_POINTS = 2 + 7 * 3, POINTS = 2 * FLAT_POINTS + 7 * SIZE * 3 };
-#include "patch.h"
+#include "conv/patch.h"
 
 static const T ROOT_3 = 1.7320508075688772935;
 static const T COSINES[] = {1, 0.923879532511286756, 0.707106781186547524, 0.382683432365089772};
@@ -46,7 +47,7 @@ INLINE void transform(vector z[SIZE], const int back) {
 /* With a spare pixel in each row, or a column would fall into only a few of the cache's sets. */
 typedef T Halfway[SIZE][SIZE + 1][LINE] __attribute__((aligned(64)));
 
-INLINE void column_forth(vector z[SIZE], Halfway half, int j, int v) {
+INLINE void column_forward(vector z[SIZE], Halfway half, int j, int v) {
     UNROLLED for (int i = 0; i < SIZE; i++) z[i] = VECTOR_AT(half[REVERSED[i]][j] + v);
     transform(z, 0);
 }
@@ -101,12 +102,12 @@ OUTLINED void expand(const Patch *patch, word channel, Spectrum spectrum) {
     }
     if (patch->flat) return;
     ROLLED for (int j = 0; j < SIZE; j += HALF) EACH_VECTOR {
-        column_forth(z, half, j, v);
+        column_forward(z, half, j, v);
         put_real_line(points_of(spectrum, j, v), root, z);
     }
     ROLLED for (int j = 1; j < HALF; j++) EACH_VECTOR {
         Spectrum s = points_of(spectrum, j, v);
-        column_forth(z, half, j, v), column_forth(y, half, SIZE - j, v);
+        column_forward(z, half, j, v), column_forward(y, half, SIZE - j, v);
         put_complex(&s, root, z[0], y[0]), put_complex(&s, root, z[HALF], y[HALF]);
         UNROLLED for (int k = 1; k < HALF; k++) {
             put_complex(&s, root, z[k] - y[SIZE - k], y[k] + z[SIZE - k]);

@@ -1,10 +1,10 @@
-/* The arguments that all convolution kernels begin with. Of images, kernel and features, `wanted`
- * is computed from the other two. `rows` and `columns` count an image's windows. A row of windows
- * is a "line", and lines are numbered through the whole batch. */
+/* The arguments that all direct kernels begin with. Of images (the input), kernel and features (the
+ * output), `wanted` is computed from the other two. `rows` and `columns` count an image's windows.
+ * A row of windows is a "line", and lines are numbered through the whole batch. */
 enum { IMAGES, WEIGHTS, FEATURES };
 
 typedef struct {
-    Team team;
+    ThreadPool pool;
     T *images, *kernel, *features;
     word wanted, count, height, width, channels, rows, columns, filters, groups;
     word window[2], strides[2], dilations[2], before[2];
@@ -49,6 +49,6 @@ static void add_some(const void *job, word task, word thread) {
         INDEPENDENT for (word i = first; i < end; i++) sums.total[i] += partial_sum(&sums, part)[i];
 }
 
-INLINE void add_up(Team team, const PartialSums *sums) {
-    if (sums->count > 1) share_out(team, CEILING(sums->size, ADDED_AT_ONCE), add_some, sums);
+INLINE void add_up(ThreadPool pool, const PartialSums *sums) {
+    if (sums->count > 1) parallel_for(pool, CEILING(sums->size, ADDED_AT_ONCE), add_some, sums);
 }

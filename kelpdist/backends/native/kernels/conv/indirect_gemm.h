@@ -1,6 +1,6 @@
-/* A matrix product that finds A's elements through two tables, so that the patches of an image
- * need never be copied into a matrix. */
-#include "tiles.h"
+/* A GEMM that finds A's elements through two lists of offsets, so that the patches of an image need
+ * no im2col copy (compare Dukhan, "The Indirect Convolution Algorithm", 2019). */
+#include "gemm.h"
 
 enum { MOST_STEPS = 384 };
 
@@ -8,15 +8,15 @@ enum { MOST_STEPS = 384 };
 typedef struct {
     const T *at;
     const word *rows, *steps;
-} Scattered;
+} Indirect;
 
 /* Memory that will be needed next. It is fetched meanwhile, `pace` bytes at each step. */
 typedef struct {
     const char *at;
     word pace;
-} Coming;
+} Prefetch;
 
-INLINE Coming nothing_after(const void *cached) { return (Coming){cached, 0}; }
+INLINE Prefetch no_prefetch(const void *cached) { return (Prefetch){cached, 0}; }
 
 INLINE word whole_panels(word n) { return CEILING(n, PANEL) * PANEL; }
 
@@ -31,18 +31,18 @@ INLINE void add_step(const int rows, const int vectors, vector sums[TILE_ROWS][T
     }
 }
 
-/* As `tile` in tiles.h, of which only m rows and n columns are kept. */
-INLINE void scattered_tile(const int rows, const int vectors, word m, word n, word depth,
-                           Scattered a, const T *b, word b_down, T *c, word c_down, int add,
-                           Coming *coming) {
+/* As `tile` in gemm.h, of which only m rows and n columns are kept. */
+INLINE void indirect_tile(const int rows, const int vectors, word m, word n, word depth,
+                          Indirect a, const T *b, word b_down, T *c, word c_down, int add,
+                          Prefetch *prefetch) {
     vector sums[TILE_ROWS][TILE_VECTORS] = {0};
     const T *starts[TILE_ROWS];
     UNROLLED for (int i = 0; i < rows; i++) starts[i] = a.at + a.rows[i < m ? i : 0];
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < vectors * LANES; j += 64 / sizeof(T))
             __builtin_prefetch(c + i * c_down + j + LANES - 1, 1);
-    const word *step = a.steps, *end = a.steps + depth, pace = 4 * coming->pace;
-    const char *next = coming->at;
+    const word *step = a.steps, *end = a.steps + depth, pace = 4 * prefetch->pace;
+    const char *next = prefetch->at;
     if (vectors == TILE_VECTORS)
         for (const word *last = end - depth % 4; step < last; next += pace) {
             __builtin_prefetch(next);
@@ -50,7 +50,7 @@ INLINE void scattered_tile(const int rows, const int vectors, word m, word n, wo
                 add_step(rows, vectors, sums, starts, *step++, b);
         }
     ROLLED for (; step < end; b += b_down) add_step(rows, vectors, sums, starts, *step++, b);
-    coming->at = next;
+    prefetch->at = next;
     if (m >= rows && n >= vectors * LANES) {
         UNROLLED for (int i = 0; i < rows; i++, c += c_down)
             UNROLLED for (int j = 0; j < vectors; j++) {
@@ -67,30 +67,31 @@ INLINE void scattered_tile(const int rows, const int vectors, word m, word n, wo
         ROLLED for (word j = 0; j < n; j++) c[j] = add ? c[j] + edge[i][j] : edge[i][j];
 }
 
-INLINE void scattered_tiles(const int rows, word m, word n, word depth, Scattered a, Matrix b,
-                            Matrix c, int add, Coming *coming) {
+INLINE void indirect_tiles(const int rows, word m, word n, word depth, Indirect a, Matrix b,
+                           Matrix c, int add, Prefetch *prefetch) {
     for (; n > 0; n -= PANEL, b.at += b.across, c.at += PANEL)
         if (n <= LANES)
-            scattered_tile(rows, 1, m, n, depth, a, b.at, b.down, c.at, c.down, add, coming);
+            indirect_tile(rows, 1, m, n, depth, a, b.at, b.down, c.at, c.down, add, prefetch);
         else if (n <= 2 * LANES && TILE_VECTORS > 2)
-            scattered_tile(rows, 2, m, n, depth, a, b.at, b.down, c.at, c.down, add, coming);
+            indirect_tile(rows, 2, m, n, depth, a, b.at, b.down, c.at, c.down, add, prefetch);
         else
-            scattered_tile(rows, TILE_VECTORS, m, n, depth, a, b.at, b.down, c.at, c.down, add,
-                           coming);
+            indirect_tile(rows, TILE_VECTORS, m, n, depth, a, b.at, b.down, c.at, c.down, add,
+                          prefetch);
 }
 
 /* C = A B, or C += A B, for B in panels. They are taken as many at a time as stay in the cache. */
-OUTLINED void multiply_scattered(word m, word n, word depth, Scattered a, Matrix b, Matrix c,
-                                 int add, Coming coming) {
+OUTLINED void multiply_indirect(word m, word n, word depth, Indirect a, Matrix b, Matrix c,
+                                int add, Prefetch prefetch) {
     const word most_width = even_part(n, BLOCK_OF_B / depth, PANEL);
     for (word j = 0; j < n; j += most_width, b.at += most_width / PANEL * b.across)
         for (word i = 0, rows; i < m; i += rows) {
             const word left = m - i, width = SMALLER(most_width, n - j);
-            const Scattered strip = {a.at, a.rows + i, a.steps};
+            const Indirect strip = {a.at, a.rows + i, a.steps};
             const Matrix sums = from(c, i, j);
             if (left <= 4 || (left > TILE_ROWS && left <= 8))
-                scattered_tiles(rows = 4, left, width, depth, strip, b, sums, add, &coming);
+                indirect_tiles(rows = 4, left, width, depth, strip, b, sums, add, &prefetch);
             else
-                scattered_tiles(rows = TILE_ROWS, left, width, depth, strip, b, sums, add, &coming);
+                indirect_tiles(rows = TILE_ROWS, left, width, depth, strip, b, sums, add,
+                               &prefetch);
         }
 }

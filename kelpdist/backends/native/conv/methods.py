@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from kelpdist.backends.codegen import ceiling
-from kelpdist.backends.native.geometry import Geometry
+from kelpdist.backends.native.conv.geometry import Geometry
 
 # An image's result must not depend on its batch, so costs are compared for this many images.
 _USUAL_BATCH = 16
 # A transform takes a cache line of channels at a time.
 _FEWEST_CHANNELS = 16
-# Costs are times, in multiplications of the plain method. Each of these is for one point.
+# Costs are times, in multiplications of the direct method. Each of these is for one point.
 _PRODUCT_COST = 1.15
 _WEIGHT_COST = 20
 
@@ -48,7 +48,7 @@ FOURIER = Method("fourier", 16, 12, 23, 382, channel_cost=20)
 
 
 def best_method(g: Geometry) -> Method | None:
-    """``None`` where multiplying by the definition is as good."""
+    """``None`` where the direct method is as good."""
     dense = g.strides == g.dilations == (1, 1) and g.groups == 1
     if not dense or min(g.channels, g.filters) < _FEWEST_CHANNELS:
         return None

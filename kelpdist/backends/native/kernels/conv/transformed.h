@@ -1,4 +1,6 @@
-/* A convolution from a source to a target, cut into tiles. Tiles are numbered through the batch. */
+/* The arguments of transformed.c, and how it finds its data. It convolves a source into a target:
+ * images into features, or the features' gradient into the images'. A "tile" here is the square of
+ * pixels that is transformed at once, and tiles are numbered through the batch. */
 enum { SOURCE, TARGET };
 
 typedef struct {
@@ -13,7 +15,7 @@ typedef struct {
 } Layout;
 
 typedef struct {
-    Team team;
+    ThreadPool pool;
     word wants_kernel;
     T *arrays[2], *kernel;
     word count, channels[2], image_sizes[2];
@@ -24,20 +26,22 @@ typedef struct {
     Layout layouts[2];
     word piece[2], piece_step; /* The channels of a piece of the kernel, and between its points. */
     word slices;               /* Of the target's channels, if each task makes its own pieces. */
-    word room;                 /* Of each thread: a spare pixel, the spectra and perhaps a piece. */
+    word scratch;              /* Of each thread: a spare pixel, the spectra and perhaps a piece. */
     T *zeros, *spectra, *pieces;
-} Tiling;
+} TransformJob;
 
-INLINE int is_flat(const Tiling *t) { return t->axes[0].window == 1; }
-INLINE word points_in(const Tiling *t) { return is_flat(t) ? FLAT_POINTS : POINTS; }
-INLINE word tiles_in(const Tiling *t) { return t->count * t->axes[0].tiles * t->axes[1].tiles; }
-
-INLINE Matrix spectra_at(const Tiling *t, T *room, int side, word point) {
-    const Layout layout = t->layouts[side];
-    return (Matrix){room + layout.start + point * layout.step, layout.pitch, 1};
+INLINE int is_flat(const TransformJob *t) { return t->axes[0].window == 1; }
+INLINE word points_in(const TransformJob *t) { return is_flat(t) ? FLAT_POINTS : POINTS; }
+INLINE word tiles_in(const TransformJob *t) {
+    return t->count * t->axes[0].tiles * t->axes[1].tiles;
 }
 
-OUTLINED void find_patch(Patch *patch, const Tiling *t, int side, word tile, T *spare) {
+INLINE Matrix spectra_at(const TransformJob *t, T *scratch, int side, word point) {
+    const Layout layout = t->layouts[side];
+    return (Matrix){scratch + layout.start + point * layout.step, layout.pitch, 1};
+}
+
+OUTLINED void find_patch(Patch *patch, const TransformJob *t, int side, word tile, T *spare) {
     const Axis *down = t->axes, *across = t->axes + 1;
     const word row = tile / across->tiles, image = row / down->tiles;
     const word top = row % down->tiles * down->step - (side == SOURCE ? down->before : 0);
@@ -59,7 +63,7 @@ OUTLINED void find_patch(Patch *patch, const Tiling *t, int side, word tile, T *
 }
 
 /* A patch of weights, which are `tap` apart in reading order. */
-OUTLINED void find_window(Patch *patch, const Tiling *t, T *weights, word tap, T *spare) {
+OUTLINED void find_window(Patch *patch, const TransformJob *t, T *weights, word tap, T *spare) {
     patch->kind = FACTORS, patch->flat = is_flat(t), patch->ahead = 0;
     patch->first_row = 0, patch->end_row = patch->height = t->axes[0].window;
     patch->end_column = patch->width = t->axes[1].window;
@@ -69,7 +73,7 @@ OUTLINED void find_window(Patch *patch, const Tiling *t, T *weights, word tap, T
 }
 
 /* Where the weights of a place in the window begin in the kernel. */
-INLINE T *weights_at(const Tiling *t, word i, word j) {
+INLINE T *weights_at(const TransformJob *t, word i, word j) {
     return t->kernel + i * t->axes[0].tap + j * t->axes[1].tap;
 }
 
@@ -81,8 +85,9 @@ OUTLINED void multiply_spectra(word m, word n, word depth, const Matrix abc[3], 
 #define EACH_LINE(channel, first, end) \
     for (word next = first, channel; channel = SMALLER(next, end - LINE), next < end; next += LINE)
 
-OUTLINED void expand_tile(const Patch *patch, const Tiling *t, T *room, int side, word row) {
-    T *spectrum = from(spectra_at(t, room, side, 0), row, 0).at;
+OUTLINED void expand_tile(const Patch *patch, const TransformJob *t, T *scratch, int side,
+                          word row) {
+    T *spectrum = from(spectra_at(t, scratch, side, 0), row, 0).at;
     EACH_LINE(channel, 0, t->channels[side])
         expand(patch, channel, (Spectrum){spectrum + channel, t->layouts[side].step});
 }

@@ -1,7 +1,7 @@
-/* A window that sees only zeros is "dark". It must give zero, and not the rounding noise of its
- * tile, or a ReLU would let its gradient through. */
+/* A window that covers only zeros must give exactly zero, and not the rounding noise of its tile's
+ * transform, or a ReLU would let its gradient through. */
 
-INLINE int is_lit(const T *pixel, word channels) {
+INLINE int is_nonzero(const T *pixel, word channels) {
     EACH_LINE(channel, 0, channels) {
         mask any = {0};
         uint64_t found = 0;
@@ -14,7 +14,7 @@ INLINE int is_lit(const T *pixel, word channels) {
 }
 
 /* Looks at just enough pixels that each window has one of them. */
-static int may_be_dark(const Patch *source, const Tiling *t) {
+static int may_have_zero_window(const Patch *source, const TransformJob *t) {
     const Axis *down = t->axes, *across = t->axes + 1;
     for (const Axis *a = down; a <= across; a++) /* Some windows may lie in the padding. */
         if (a->before >= a->window || a->lengths[TARGET] > a->before + a->lengths[SOURCE]) return 1;
@@ -22,25 +22,26 @@ static int may_be_dark(const Patch *source, const Tiling *t) {
         for (word left = 0; left < across->step; left += across->window) {
             const word i = SMALLER(top + down->window, source->end_row) - 1;
             const word j = SMALLER(left + across->window, source->end_column) - 1;
-            if (!is_lit(source->at[i][j], t->channels[SOURCE])) return 1;
+            if (!is_nonzero(source->at[i][j], t->channels[SOURCE])) return 1;
         }
     return 0;
 }
 
-/* What is not finite becomes NaN, as it would in a product with zero. */
-static void darken(const Patch *target, const Tiling *t, word tile, word first, word end) {
-    unsigned lit[SIZE] = {0}; /* For each row, a bit for each pixel. */
+/* Clears by x - x, so that what is not finite becomes NaN, as in a product with zero. */
+static void clear_zero_windows(const Patch *target, const TransformJob *t, word tile, word first,
+                               word end) {
+    unsigned nonzero[SIZE] = {0}; /* For each row, a bit for each pixel. */
     Patch source;
     find_patch(&source, t, SOURCE, tile, t->zeros);
     for (int i = source.first_row; i < source.end_row; i++)
         for (int j = 0; j < source.end_column; j++)
-            lit[i] |= is_lit(source.at[i][j], t->channels[SOURCE]) << j;
+            nonzero[i] |= is_nonzero(source.at[i][j], t->channels[SOURCE]) << j;
     for (int i = 0; i < target->end_row; i++) {
         unsigned rows = 0, seen = 0;
-        ROLLED for (int k = i; k < i + t->axes[0].window; k++) rows |= lit[k % SIZE];
+        ROLLED for (int k = i; k < i + t->axes[0].window; k++) rows |= nonzero[k % SIZE];
         ROLLED for (int k = 0; k < t->axes[1].window; k++) seen |= rows >> k;
-        for (unsigned dark = ~seen & ((1u << target->end_column) - 1); dark; dark &= dark - 1) {
-            T *pixel = target->at[i][__builtin_ctz(dark)];
+        for (unsigned zero = ~seen & ((1u << target->end_column) - 1); zero; zero &= zero - 1) {
+            T *pixel = target->at[i][__builtin_ctz(zero)];
             EACH_LINE(channel, first, end) EACH_VECTOR
                 VECTOR_AT(pixel + channel + v) -= VECTOR_AT(pixel + channel + v);
         }

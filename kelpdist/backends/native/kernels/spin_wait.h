@@ -1,4 +1,4 @@
-/* For a thread that waits for another, which may well need this very core. */
+/* Spin-waiting. After a few turns it yields, because the awaited thread may need this very core. */
 #include <sched.h>
 #include <time.h>
 
@@ -8,7 +8,7 @@ INLINE word microseconds(void) {
     return now.tv_sec * 1000000L + now.tv_nsec / 1000;
 }
 
-INLINE void give_way(word turn) {
+INLINE void spin_pause(word turn) {
     if (turn >= 32) sched_yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();

@@ -1,19 +1,18 @@
 """Chooses the kernel for a convolution or one of its gradients, and cuts its work into tasks."""
 
 from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type, ceiling
-from kelpdist.backends.native import tiling
-from kelpdist.backends.native.geometry import (
+from kelpdist.backends.native.conv import transformed
+from kelpdist.backends.native.conv.geometry import (
     FEATURES,
     IMAGES,
     TASKS_PER_THREAD,
     WIDEST_PANEL,
     Geometry,
     geometry_of,
-    rooms,
 )
+from kelpdist.backends.native.conv.methods import FOURIER, best_method
 from kelpdist.backends.native.launch import Launch, template
-from kelpdist.backends.native.methods import FOURIER, best_method
-from kelpdist.backends.native.workshop import Workshop
+from kelpdist.backends.native.workspace import Workspace
 from kelpdist.compiler.plan import Call
 
 # Fewer multiplications than this are not worth a thread's while.
@@ -26,56 +25,58 @@ _PARTS_BYTES = 2 << 20
 _FEWEST_IN_SLICE = 24
 
 
-def launch(step: Call, addresses: list[int], workshop: Workshop) -> Launch:
+def launch_convolution(step: Call, addresses: list[int], workspace: Workspace) -> Launch:
     g, size, element = geometry_of(step), step.node.dtype.itemsize, c_type(step.node.dtype)
     arrays = [addresses[at] for at in CONVOLUTION_ROLES[step.node.primitive.name]]
-    threads = min(workshop.team.threads, _worthwhile_tasks(g))
-    team = [workshop.team.share, threads]
+    threads = min(workspace.pool.threads, _worthwhile_tasks(g))
+    pool = [workspace.pool.run_tasks, threads]
     if method := best_method(g):
-        source = template("tiled", T=element, FOURIER=f"{method is FOURIER:d}")
-        return Launch(source, team + tiling.arguments(method, g, arrays, size, threads, workshop))
+        source = template("conv/transformed", T=element, FOURIER=f"{method is FOURIER:d}")
+        return Launch(
+            source, pool + transformed.arguments(method, g, arrays, size, threads, workspace)
+        )
 
-    if turned := _is_better_turned(g):
-        g, arrays = g.turned(), arrays[::-1]
+    if flipped := _is_better_flipped(g):
+        g, arrays = g.flipped(), arrays[::-1]
     if g.wanted != IMAGES:
-        source = template("convolution", T=element, DEPTHWISE=f"{g.is_depthwise:d}")
-        rest = [turned, *_by_frames(g, size, threads, workshop)]
+        source = template("conv/direct", T=element, DEPTHWISE=f"{g.is_depthwise:d}")
+        rest = [flipped, *_frame_arguments(g, size, threads, workspace)]
     elif g.is_depthwise:
-        source, rest = template("depthwise_to_images", T=element), [threads * TASKS_PER_THREAD]
+        source, rest = template("conv/depthwise_to_images", T=element), [threads * TASKS_PER_THREAD]
     else:
-        source = template("convolution_to_images", T=element)
-        rest = _by_folding(g, size, threads, workshop)
-    return Launch(source, [*team, *arrays, *g.words(), *rest])
+        source = template("conv/direct_to_images", T=element)
+        rest = _col2im_arguments(g, size, threads, workspace)
+    return Launch(source, [*pool, *arrays, *g.words(), *rest])
 
 
 def _worthwhile_tasks(g: Geometry) -> int:
     return max(g.products * (_DEPTHWISE_COST if g.is_depthwise else 1) // _SMALLEST_TASK, 1)
 
 
-def _is_better_turned(g: Geometry) -> bool:
+def _is_better_flipped(g: Geometry) -> bool:
     """Without strides, the images' gradient is a convolution too, with vectors along channels."""
     fills_vectors = g.channels >= min(8 * g.groups, g.filters)
     return g.wanted == IMAGES and g.strides == (1, 1) and fills_vectors
 
 
-def _by_folding(g: Geometry, size: int, threads: int, workshop: Workshop) -> list[int]:
+def _col2im_arguments(g: Geometry, size: int, threads: int, workspace: Workspace) -> list[int]:
     frames = g.lines * g.grid[1] // _FRAME_WINDOWS
     rounds = max(min(g.batch // threads, frames // threads, TASKS_PER_THREAD), 1)
     packed = (g.weights + WIDEST_PANEL) * g.filters * size
-    return [min(threads * rounds, g.batch * g.image[0]), *rooms(workshop, packed)]
+    return [min(threads * rounds, g.batch * g.image[0]), *workspace.reserve(packed)]
 
 
-def _by_frames(g: Geometry, size: int, threads: int, workshop: Workshop) -> list[int]:
+def _frame_arguments(g: Geometry, size: int, threads: int, workspace: Workspace) -> list[int]:
     """``Job`` of ``frames.h``, from its lines on."""
     lines, parts, slices = max(_FRAME_WINDOWS // g.grid[1], 1), 1, 1
     if g.wanted == FEATURES:
         lines = ceiling(g.lines, ceiling(ceiling(g.lines, lines), threads) * threads)
-        room = 0 if g.is_depthwise else g.weights * (g.filters + g.groups * WIDEST_PANEL)
+        scratch = 0 if g.is_depthwise else g.weights * (g.filters + g.groups * WIDEST_PANEL)
     else:
         # The parts decide the order of the sums, so the threads have no say in them.
         most = min(_MOST_PARTS, 1 + _PARTS_BYTES // (g.weights * g.filters * size))
         parts = min(_worthwhile_tasks(g), ceiling(g.lines, lines), most)
-        room = (parts - 1) * g.weights * g.filters
+        scratch = (parts - 1) * g.weights * g.filters
         if parts % threads and parts < threads * TASKS_PER_THREAD:
             rows = g.weights if g.is_depthwise else g.weights * g.groups
             slices = min(threads, ceiling(rows, _FEWEST_IN_SLICE))
@@ -91,5 +92,5 @@ def _by_frames(g: Geometry, size: int, threads: int, workshop: Workshop) -> list
         frame = ceiling(rows * width, 16) * 16
     else:
         frame, width, pitch = 0, g.image[1] * g.channels, g.channels
-    addresses = rooms(workshop, threads * frame * size, room * size, g.weights * 8)
+    addresses = workspace.reserve(threads * frame * size, scratch * size, g.weights * 8)
     return [lines, frame, width, pitch, parts, slices, *addresses]

@@ -1,7 +1,9 @@
-/* The matrix product of one thread.
+/* GEMM on one thread, with packed panels and a register-tile microkernel (Goto and van de Geijn,
+ * "Anatomy of High-Performance Matrix Multiplication", 2008).
  *
- * A tile of the result stays in registers while a few rows of A, in the first-level cache, meet a
- * panel of B's columns, which streams from the second. */
+ * A tile of C stays in registers while a few rows of A, in the first-level cache, are multiplied by
+ * a panel of B's columns, which streams from the second. `multiply` skips the packing for thin
+ * matrices. */
 #include "simd.h"
 
 #if VECTOR_BYTES == 64
@@ -76,7 +78,7 @@ INLINE void tiles(const int rows, word n, word depth, Matrix a, Matrix b, Matrix
 /* The same for any number of rows. */
 OUTLINED void multiply_panels(word m, word n, word depth, Matrix a, Matrix b, Matrix c, int add) {
     for (word rows; m; m -= rows, a = from(a, rows, 0), c = from(c, rows, 0)) {
-        /* A tile of two rows waits for its own sums, so 6 and 2 are better done as 4 and 4. */
+        /* A tile of two rows is bound by latency, so 6 and 2 are better done as 4 and 4. */
         if (m >= TILE_ROWS && m != TILE_ROWS + 2)
             tiles(rows = TILE_ROWS, n, depth, a, b, c, add);
         else if (m >= 4)
@@ -131,7 +133,7 @@ OUTLINED Matrix pack_panels(word n, word depth, Matrix b, T *panels) {
     return (Matrix){panels, PANEL, PANEL * depth};
 }
 
-/* Where a matrix meets a vector or two, no element is used twice, and packing would be all cost. */
+/* A matrix times a vector or two, as dot products. Too little is reused for packing to pay. */
 OUTLINED void multiply_by_dots(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     for (word i = 0; i < m; i++)
         for (word j = 0; j < n; j++) {
@@ -185,7 +187,7 @@ OUTLINED void multiply_by_panels(word m, word n, word k, Matrix a, Matrix b, Mat
         }
 }
 
-/* A few rows of A read B where it is, in bands so thin that the processor sees them coming. */
+/* For a few rows of A, B is not packed. It is read in bands thin enough for hardware prefetch. */
 OUTLINED void multiply_in_place(word m, word n, word k, Matrix a, Matrix b, Matrix c, int add) {
     const word whole = n / PANEL * PANEL, band = m <= 2 ? 8 : 32;
     for (word p = 0; p < k; p += band)

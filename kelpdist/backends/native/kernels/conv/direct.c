@@ -1,18 +1,19 @@
-/* A convolution, or its gradient for the kernel, by the definition. Both are products with the
- * images' patches, and go through the batch one frame at a time. */
-#include "convolution.h"
-#include "frames.h"
-#include "scattered.h"
+/* Direct convolution, and its gradient for the kernel, as an implicit GEMM: both are products with
+ * the matrix of the images' patches, which is never formed. The batch is processed one frame at a
+ * time (see frames.h). */
+#include "conv/geometry.h"
+#include "conv/frames.h"
+#include "conv/indirect_gemm.h"
 
 #if DEPTHWISE
-#include "depthwise.h"
+#include "conv/depthwise.h"
 #else
-#include "grouped.h"
+#include "conv/grouped.h"
 #endif
 
 INLINE PartialSums sums_of(const Job *job) {
     const Convolution *c = &job->c;
-    return (PartialSums){c->kernel, job->room, job->parts, weights_of(c) * c->filters};
+    return (PartialSums){c->kernel, job->scratch, job->parts, weights_of(c) * c->filters};
 }
 
 static void convolve_lines(const void *shared, word task, word thread) {
@@ -60,11 +61,11 @@ word KERNEL(const word *args) {
     find_taps(&job);
     if (c->wanted == FEATURES) {
         prepare_kernel(&job);
-        share_out(c->team, CEILING(c->count * c->rows, job.lines), convolve_lines, &job);
+        parallel_for(c->pool, CEILING(c->count * c->rows, job.lines), convolve_lines, &job);
     } else {
         const PartialSums sums = sums_of(&job);
-        share_out(c->team, job.parts * job.slices, sum_lines, &job);
-        add_up(c->team, &sums);
+        parallel_for(c->pool, job.parts * job.slices, sum_lines, &job);
+        add_up(c->pool, &sums);
     }
     return 0;
 }

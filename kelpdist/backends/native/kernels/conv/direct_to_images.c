@@ -1,10 +1,11 @@
-/* A convolution's gradient for the images. The features times the transposed kernel are the
- * patches' gradients, a block of which is added to the pixels while it is in the cache.
+/* A convolution's gradient for the images, by GEMM and col2im. The features times the transposed
+ * kernel are the patches' gradients, a block of which is added to the pixels while it is in the
+ * cache.
  *
  * Windows are taken from first to last, and weights from last to first. Each pixel then gets its
  * terms in the same order, wherever the blocks and the tasks begin. */
-#include "convolution.h"
-#include "scattered.h"
+#include "conv/geometry.h"
+#include "conv/indirect_gemm.h"
 
 enum { MOST_WINDOWS = 192, MOST_WEIGHTS = 96 };
 
@@ -45,14 +46,14 @@ static Matrix multiply_block(const Job *job, word group, Range windows, Range we
         T *features = c->features + windows.first * c->filters + first;
         if (is_transposed(job)) {
             const T *kernel = c->kernel + weights.first * c->filters + first;
-            multiply_scattered(n, m, depth, (Scattered){kernel, job->rows, job->ones},
-                               pack_panels(m, depth, (Matrix){features, 1, c->filters}, panels),
-                               (Matrix){block, MOST_WINDOWS, 1}, filter > 0, nothing_after(block));
+            multiply_indirect(n, m, depth, (Indirect){kernel, job->rows, job->ones},
+                              pack_panels(m, depth, (Matrix){features, 1, c->filters}, panels),
+                              (Matrix){block, MOST_WINDOWS, 1}, filter > 0, no_prefetch(block));
         } else {
             T *kernel = packed_piece(job, group, filter) + weights.first * depth;
-            multiply_scattered(m, n, depth, (Scattered){features, job->rows, job->ones},
-                               (Matrix){kernel, PANEL, PANEL * depth},
-                               (Matrix){block, MOST_WEIGHTS, 1}, filter > 0, nothing_after(block));
+            multiply_indirect(m, n, depth, (Indirect){features, job->rows, job->ones},
+                              (Matrix){kernel, PANEL, PANEL * depth},
+                              (Matrix){block, MOST_WEIGHTS, 1}, filter > 0, no_prefetch(block));
         }
     }
     return is_transposed(job) ? (Matrix){block, 1, MOST_WINDOWS} : (Matrix){block, MOST_WEIGHTS, 1};
@@ -74,8 +75,8 @@ INLINE void add_pixels(T *restrict pixels, word step, Matrix block, word count, 
 }
 
 /* Adds a block to those of its pixels that are in `mine`, a range of the batch's rows of pixels. */
-static void fold(const Job *job, word group, Range windows, Range weights, Matrix block,
-                 Range mine) {
+static void col2im(const Job *job, word group, Range windows, Range weights, Matrix block,
+                   Range mine) {
     const Convolution *c = &job->c;
     for (word end = weights.end, first; end > weights.first; end = first) {
         const word place = (end - 1) / job->depth;
@@ -109,7 +110,7 @@ static word first_line(const Convolution *c, word row, word reach) {
     return row / c->height * c->rows + above;
 }
 
-static void fold_rows(const void *shared, word task, word thread) {
+static void col2im_rows(const void *shared, word task, word thread) {
     const Job *job = shared;
     const Convolution *c = &job->c;
     /* A window that reaches into two tasks is computed by both, so whole images are better. */
@@ -133,8 +134,8 @@ static void fold_rows(const void *shared, word task, word thread) {
             for (word piece = CEILING(job->weights, MOST_WEIGHTS); piece--;) {
                 const Range weights = {piece * MOST_WEIGHTS,
                                        SMALLER((piece + 1) * MOST_WEIGHTS, job->weights)};
-                fold(job, group, windows, weights,
-                     multiply_block(job, group, windows, weights, block), mine);
+                col2im(job, group, windows, weights,
+                       multiply_block(job, group, windows, weights, block), mine);
             }
     }
 }
@@ -149,7 +150,7 @@ word KERNEL(const word *args) {
     for (word i = 0; i < MOST_STEPS; i++) job.ones[i] = i;
     for (word i = 0; i < MOST_WINDOWS; i++) job.rows[i] = i * c->filters;
     if (!is_transposed(&job))
-        share_out(c->team, c->groups * CEILING(job.weights, MOST_WEIGHTS), pack_some, &job);
-    share_out(c->team, job.tasks, fold_rows, &job);
+        parallel_for(c->pool, c->groups * CEILING(job.weights, MOST_WEIGHTS), pack_some, &job);
+    parallel_for(c->pool, job.tasks, col2im_rows, &job);
     return 0;
 }

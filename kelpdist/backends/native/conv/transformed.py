@@ -1,20 +1,19 @@
-"""Cuts a convolution by Winograd's or Fourier's method into blocks, and lays out their memory."""
+"""Cuts a Winograd or Fourier convolution into cache-sized blocks, and lays out their memory."""
 
 import math
 from typing import NamedTuple
 
 from kelpdist.backends.codegen import ceiling
-from kelpdist.backends.native.geometry import (
+from kelpdist.backends.native.conv.geometry import (
     IMAGES,
     TASKS_PER_THREAD,
     WEIGHTS,
     WIDEST_PANEL,
     Geometry,
     Pair,
-    rooms,
 )
-from kelpdist.backends.native.methods import WINOGRAD, Method
-from kelpdist.backends.native.workshop import Workshop
+from kelpdist.backends.native.conv.methods import WINOGRAD, Method
+from kelpdist.backends.native.workspace import Workspace
 
 # Neither the spectra of a block nor those of the kernel take more than this.
 _MOST_BYTES = 16 << 20
@@ -48,7 +47,7 @@ class _Sizes(NamedTuple):
         return min(max(min(nbytes, _MOST_BYTES) // self.tile_bytes, _FEWEST_TILES), most)
 
 
-class _Blocking(NamedTuple):
+class _CacheBlocking(NamedTuple):
     """``kept`` counts the pieces that the threads share. With ``slices``, each has its own."""
 
     block: int
@@ -73,7 +72,7 @@ def _pitch(channels: int, size: int) -> int:
     return (lines if lines < 8 else lines | 1) * 64 // size
 
 
-def _blocks_for_target(s: _Sizes, threads: int) -> _Blocking:
+def _blocks_for_target(s: _Sizes, threads: int) -> _CacheBlocking:
     # Each block reads the whole kernel, so a large kernel needs large blocks.
     most = s.tiles_within(max(_CACHED_BYTES, s.kernel_bytes), _MOST_TILES)
     depth = _even_part(s.channels[0], _LONGEST_SUM, 4)
@@ -81,23 +80,23 @@ def _blocks_for_target(s: _Sizes, threads: int) -> _Blocking:
         block = _even_part(s.tiles, most)
         slices = threads // math.gcd(threads, ceiling(s.tiles, block))
         slices = max(min(slices, s.channels[1] // WIDEST_PANEL), 1)
-        return _Blocking(block, (depth, WIDEST_PANEL), 0, slices)
+        return _CacheBlocking(block, (depth, WIDEST_PANEL), 0, slices)
     blocks = ceiling(ceiling(s.tiles, most // _STRIP * _STRIP), threads) * threads
     block = ceiling(s.tiles, blocks)
     if block > _STRIP:
         block = ceiling(block, _STRIP) * _STRIP
     width = _even_part(s.channels[1], 6 * WIDEST_PANEL, WIDEST_PANEL)
     pieces = ceiling(s.channels[0], depth) * ceiling(s.channels[1], width)
-    return _Blocking(block, (depth, width), pieces)
+    return _CacheBlocking(block, (depth, width), pieces)
 
 
-def _blocks_for_kernel(s: _Sizes) -> _Blocking:
+def _blocks_for_kernel(s: _Sizes) -> _CacheBlocking:
     """This decides the order of the sums, so the threads have no say."""
     most = s.tiles_within(max(_SHARED_BLOCK_BYTES, 2 * s.kernel_bytes), _LONGEST_SUM)
     # Each piece reads the block again. If that is small, so are they, and stay in the cache.
     nbytes = _MOST_BYTES if s.tiles > most else min(s.tiles * s.tile_bytes, _MOST_BYTES)
     rows = _even_part(s.channels[0], nbytes * s.channels[0] // s.kernel_bytes, _STRIP)
-    return _Blocking(_even_part(s.tiles, most), (min(rows, s.channels[0]), s.channels[1]), 1)
+    return _CacheBlocking(_even_part(s.tiles, most), (min(rows, s.channels[0]), s.channels[1]), 1)
 
 
 def _axis(method: Method, g: Geometry, axis: int, channels: Pair) -> list[int]:
@@ -109,32 +108,34 @@ def _axis(method: Method, g: Geometry, axis: int, channels: Pair) -> list[int]:
     return [*taps, *tiles, source, target, pixels[0] * channels[0], pixels[1] * channels[1]]
 
 
-def _memory(s: _Sizes, b: _Blocking, by_tiles: bool, workers: int, workshop: Workshop) -> list[int]:
+def _memory(
+    s: _Sizes, b: _CacheBlocking, by_tiles: bool, workers: int, workspace: Workspace
+) -> list[int]:
     size = s.element
-    layouts, room = [], _odd_lines(s.channels[1], size)
+    layouts, scratch = [], _odd_lines(s.channels[1], size)
     for pitch in s.pitches:
         if by_tiles:
-            layouts += [room, stride := _odd_lines(s.points * pitch, size), pitch]
-            room += b.block * stride
+            layouts += [scratch, stride := _odd_lines(s.points * pitch, size), pitch]
+            scratch += b.block * stride
         else:
-            layouts += [room, pitch, stride := _odd_lines(b.block * pitch, size)]
-            room += s.points * stride
+            layouts += [scratch, pitch, stride := _odd_lines(b.block * pitch, size)]
+            scratch += s.points * stride
     step = _odd_lines(math.prod(b.piece), size)
     own, kept = s.points * step * bool(b.slices), s.points * step * b.kept
-    zeros, spectra, pieces = rooms(
-        workshop, max(s.channels) * size, workers * (room + own) * size, kept * size
+    zeros, spectra, pieces = workspace.reserve(
+        max(s.channels) * size, workers * (scratch + own) * size, kept * size
     )
-    pieces = spectra + room * size if b.slices else pieces
-    return [*layouts, *b.piece, step, b.slices, room + own, zeros, spectra, pieces]
+    pieces = spectra + scratch * size if b.slices else pieces
+    return [*layouts, *b.piece, step, b.slices, scratch + own, zeros, spectra, pieces]
 
 
 def arguments(
-    method: Method, g: Geometry, arrays: list[int], size: int, threads: int, workshop: Workshop
+    method: Method, g: Geometry, arrays: list[int], size: int, threads: int, workspace: Workspace
 ) -> list[int]:
-    """``Tiling`` of ``tiling.h``, after its team."""
+    """``TransformJob`` of ``transformed.h``, after its thread pool."""
     source, kernel, target = arrays
     channels, kernel_strides = (g.channels, g.filters), (g.filters, 1)
-    if g.wanted == IMAGES:  # That is a convolution of the features, with the kernel turned round.
+    if g.wanted == IMAGES:  # That is a convolution of the features, with the kernel flipped.
         source, target = target, source
         channels, kernel_strides = (g.filters, g.channels), (1, g.filters)
         kernel += (g.weights - g.channels) * g.filters * size
@@ -154,4 +155,4 @@ def arguments(
         by_tiles = method is WINOGRAD and min(channels) >= 64
         blocking, workers = _blocks_for_target(sizes, threads), threads
     words += [blocking.block, threads * TASKS_PER_THREAD]
-    return words + _memory(sizes, blocking, by_tiles, workers, workshop)
+    return words + _memory(sizes, blocking, by_tiles, workers, workspace)

@@ -1,9 +1,10 @@
-/* The target of a tiled convolution. The kernel is transformed in pieces: all of them beforehand,
- * or, where they would be used too seldom or fill too much memory, each when it is needed. */
+/* The target of a transformed convolution. The kernel is transformed in pieces: all of them
+ * beforehand, or, where they would be used too seldom or fill too much memory, each when it is
+ * needed. */
 enum { MOST_TILES = 256, MOST_TAPS = 12 * 12, STAGED_ROWS = 16 };
 
 /* Transforms one panel of a piece. The kernel is packed first, so its spectrum comes out packed. */
-static void expand_panel(const Tiling *t, word row, word depth, word column, T *panel) {
+static void expand_panel(const TransformJob *t, word row, word depth, word column, T *panel) {
     enum { TAP = STAGED_ROWS * PANEL + LINE };
     T staged[MOST_TAPS * TAP] __attribute__((aligned(64)));
     T spectrum[POINTS][LINE] __attribute__((aligned(64))), scales[POINTS];
@@ -34,14 +35,14 @@ static void expand_panel(const Tiling *t, word row, word depth, word column, T *
     }
 }
 
-INLINE T *kept_piece(const Tiling *t, word row, word column) {
+INLINE T *kept_piece(const TransformJob *t, word row, word column) {
     const word pieces = CEILING(t->channels[SOURCE], t->piece[SOURCE]);
     const word number = column / t->piece[TARGET] * pieces + row / t->piece[SOURCE];
     return t->pieces + number * points_in(t) * t->piece_step;
 }
 
 static void keep_panel(const void *job, word task, word thread) {
-    const Tiling *t = job;
+    const TransformJob *t = job;
     const word panels = CEILING(t->channels[TARGET], PANEL), column = task % panels * PANEL;
     const word row = task / panels * t->piece[SOURCE];
     const word depth = SMALLER(t->piece[SOURCE], t->channels[SOURCE] - row);
@@ -49,50 +50,51 @@ static void keep_panel(const void *job, word task, word thread) {
                  kept_piece(t, row, column) + column % t->piece[TARGET] * depth);
 }
 
-static void multiply_piece(const Tiling *t, T *room, word tiles, word row, word column,
+static void multiply_piece(const TransformJob *t, T *scratch, word tiles, word row, word column,
                            word width) {
     const word depth = SMALLER(t->piece[SOURCE], t->channels[SOURCE] - row);
-    T *piece = t->slices ? room + (t->pieces - t->spectra) : kept_piece(t, row, column);
+    T *piece = t->slices ? scratch + (t->pieces - t->spectra) : kept_piece(t, row, column);
     for (word j = 0; j < width && t->slices; j += PANEL)
         expand_panel(t, row, depth, column + j, piece + j * depth);
     for (word point = 0; point < points_in(t); point++, piece += t->piece_step) {
-        const Matrix abc[] = {from(spectra_at(t, room, SOURCE, point), 0, row),
+        const Matrix abc[] = {from(spectra_at(t, scratch, SOURCE, point), 0, row),
                               {piece, PANEL, PANEL * depth},
-                              from(spectra_at(t, room, TARGET, point), 0, column)};
+                              from(spectra_at(t, scratch, TARGET, point), 0, column)};
         multiply_spectra(tiles, width, depth, abc, row > 0);
     }
 }
 
 static void convolve_block(const void *job, word task, word thread) {
-    const Tiling *t = job;
+    const TransformJob *t = job;
     const word slices = LARGER(t->slices, 1), slice = task % slices, width = t->piece[TARGET];
     const word first = task / slices * t->block, tiles = SMALLER(t->block, tiles_in(t) - first);
     /* The last slice takes the remainder, so that none is thinner than a line. */
     const word pieces = t->channels[TARGET] / width, left = pieces * slice / slices * width;
     const word right =
         slice + 1 < slices ? pieces * (slice + 1) / slices * width : t->channels[TARGET];
-    T *room = t->spectra + thread * t->room;
-    int shaded[MOST_TILES];
+    T *scratch = t->spectra + thread * t->scratch;
+    int suspect[MOST_TILES];
     Patch patch;
     for (word i = 0; i < tiles; i++) {
         find_patch(&patch, t, SOURCE, first + i, t->zeros);
-        expand_tile(&patch, t, room, SOURCE, i);
-        shaded[i] = may_be_dark(&patch, t);
+        expand_tile(&patch, t, scratch, SOURCE, i);
+        suspect[i] = may_have_zero_window(&patch, t);
     }
     for (word column = left; column < right; column += width)
         for (word row = 0; row < t->channels[SOURCE]; row += t->piece[SOURCE])
-            multiply_piece(t, room, tiles, row, column, SMALLER(width, right - column));
+            multiply_piece(t, scratch, tiles, row, column, SMALLER(width, right - column));
     for (word i = 0; i < tiles; i++) {
-        T *spectrum = from(spectra_at(t, room, TARGET, 0), i, 0).at;
-        find_patch(&patch, t, TARGET, first + i, room);
+        T *spectrum = from(spectra_at(t, scratch, TARGET, 0), i, 0).at;
+        find_patch(&patch, t, TARGET, first + i, scratch);
         EACH_LINE(channel, left, right)
             contract(&patch, channel, (Spectrum){spectrum + channel, t->layouts[TARGET].step});
-        if (shaded[i]) darken(&patch, t, first + i, left, right);
+        if (suspect[i]) clear_zero_windows(&patch, t, first + i, left, right);
     }
 }
 
-static void solve_for_target(const Tiling *t) {
+static void compute_target(const TransformJob *t) {
     const word pieces = CEILING(t->channels[SOURCE], t->piece[SOURCE]);
-    if (!t->slices) share_out(t->team, pieces * CEILING(t->channels[TARGET], PANEL), keep_panel, t);
-    share_out(t->team, CEILING(tiles_in(t), t->block) * LARGER(t->slices, 1), convolve_block, t);
+    if (!t->slices)
+        parallel_for(t->pool, pieces * CEILING(t->channels[TARGET], PANEL), keep_panel, t);
+    parallel_for(t->pool, CEILING(tiles_in(t), t->block) * LARGER(t->slices, 1), convolve_block, t);
 }

@@ -1,6 +1,6 @@
-/* The gradient for the images, where each channel is a group with one filter. Each pixel gathers
- * its terms from the windows that it lies in, so it is written once. */
-#include "convolution.h"
+/* A depthwise convolution's gradient for the images. Each pixel gathers its terms from the windows
+ * that it lies in, so it is written once. */
+#include "conv/geometry.h"
 #include "simd.h"
 
 enum { MOST_VECTORS = 4, STRETCH = 256 };
@@ -11,7 +11,7 @@ typedef struct {
 } Job;
 
 /* Along one axis, the windows that a pixel lies in: how many, and for the first, the offsets of its
- * feature and of the weight that meets the pixel. */
+ * feature and of the weight that multiplies the pixel. */
 typedef struct {
     word count, feature, weight;
 } Taps;
@@ -91,6 +91,6 @@ static void gather_rows(const void *shared, word task, word thread) {
 
 word KERNEL(const word *args) {
     const Job job = *(const Job *)args;
-    share_out(job.c.team, job.tasks, gather_rows, &job);
+    parallel_for(job.c.pool, job.tasks, gather_rows, &job);
     return 0;
 }

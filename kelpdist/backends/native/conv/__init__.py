@@ -1,0 +1,1 @@
+"""The convolution methods: direct, Winograd and Fourier. Their C is in ``kernels/conv/``."""

@@ -1,0 +1,22 @@
+"""Scratch memory for the kernels of one back end, and the thread pool that works in it."""
+
+import itertools
+
+from kelpdist.backends.native.launch import ThreadPool, address
+from kelpdist.compiler.scheduling.arena import padded
+from kelpdist.graph.dtypes import Array
+from kelpdist.memory.storage import aligned_bytes
+
+
+class Workspace:
+    def __init__(self, pool: ThreadPool) -> None:
+        self.pool = pool
+        # Earlier launches hold the addresses of the smaller buffers. Doubling bounds their sum.
+        self._buffers: list[Array] = [aligned_bytes(0)]
+
+    def reserve(self, *nbytes: int) -> list[int]:
+        """The addresses of aligned pieces of these sizes, a kernel's own until it returns."""
+        *starts, total = itertools.accumulate(map(padded, nbytes), initial=0)
+        if total > (size := self._buffers[-1].size):
+            self._buffers.append(aligned_bytes(max(total, 2 * size)))
+        return [address(self._buffers[-1]) + start for start in starts]
