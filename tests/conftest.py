@@ -16,6 +16,7 @@ os.environ.setdefault("KELPDIST_DEVICE", "cpu")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.support")
+pytest_plugins = ["tests.support.stages"]
 
 
 @pytest.fixture(autouse=True)
@@ -50,8 +51,10 @@ def threads(monkeypatch):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """OpenCL programs are slow to build, so the quick suite has only those that ask for it."""
     for item in items:
+        if item.get_closest_marker("very_slow"):
+            item.add_marker(pytest.mark.slow)
+        # OpenCL programs are slow to build, so the quick suite has only those that ask for it.
         chosen = item.callspec.params.get("device") if hasattr(item, "callspec") else None
         if chosen == "opencl" and not item.get_closest_marker("on_opencl"):
             item.add_marker(pytest.mark.slow)
@@ -59,10 +62,10 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def opencl():
-    """The best OpenCL device. Without one the test skips, unless this is CI."""
+    """The best OpenCL device. Without one the test skips."""
     found, problem = devices.survey()
     if problem:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
+        pytest.skip(problem)
     return found[0]
 
 

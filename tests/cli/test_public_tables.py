@@ -9,7 +9,12 @@ import pytest
 from kelpdist import intake
 from tests.support import jobs
 
-SLOW = [pytest.param(seed, [1, 3], marks=pytest.mark.slow, id=f"seed {seed}") for seed in range(10)]
+SLOW = [
+    pytest.param(
+        seed, [1, 3], marks=pytest.mark.very_slow if seed else pytest.mark.slow, id=f"seed {seed}"
+    )
+    for seed in range(10)
+]
 CASES = pytest.mark.parametrize(("seed", "rank_counts"), [(0, [1]), *SLOW])
 
 

@@ -67,7 +67,7 @@ def test_a_few_kills_change_nothing(tmp_path):
     kill_and_rerun(tmp_path, kills=3, seed=1, epochs=5)
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.timeout(1200)
 def test_fifty_kills_change_nothing(tmp_path):
     assert kill_and_rerun(tmp_path, kills=50, seed=2, epochs=40) >= 5

@@ -9,6 +9,11 @@ from tests.support.random_graphs import program
 from tests.support.ranks import TOLERANCE, assert_identical
 
 pytestmark = pytest.mark.filterwarnings("ignore::kelpdist.errors.KelpWarning")
+slow, very_slow = pytest.mark.slow, pytest.mark.very_slow
+
+
+def seeds(numbers, mark):
+    return [pytest.param(seed, marks=mark) for seed in numbers]
 
 
 def assert_same(got, expected, dtype="float64"):
@@ -44,7 +49,7 @@ def test_unlike_ranks_stay_identical(seed, size):
 
 
 @pytest.mark.parametrize(
-    "seed", [2, 5, 7, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 200))]
+    "seed", [2, 5, 7, *seeds(range(8, 24), slow), *seeds(range(24, 200), very_slow)]
 )
 def test_blocks_and_shared_memory_change_nothing(seed, tiny_blocks):
     expected = program(seed, session=PlainSession)
@@ -53,7 +58,6 @@ def test_blocks_and_shared_memory_change_nothing(seed, tiny_blocks):
     check_ranks(seed, len(machines), expected, lambda: "cpu", machines)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("seed", range(24, 500))
+@pytest.mark.parametrize("seed", seeds(range(24, 100), slow) + seeds(range(100, 500), very_slow))
 def test_many_more_seeds(seed):
     test_compiled_steps_equal_plain_evaluation_on_any_rank_count(seed)

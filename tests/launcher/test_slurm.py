@@ -12,7 +12,7 @@ from benchmarks import two_hosts
 from tests.launcher.mpis import TRAIN, saved_steps
 from tests.support import jobs
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.very_slow
 
 CONFIGURATION = """\
 ClusterName=test

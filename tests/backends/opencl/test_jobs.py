@@ -8,7 +8,7 @@ import pytest
 from tests.support import jobs
 
 pytestmark = pytest.mark.usefixtures("opencl")
-slow = pytest.mark.slow
+slow, very_slow = pytest.mark.slow, pytest.mark.very_slow
 
 SMALL_JOB = """
     import kelpdist as kd
@@ -34,7 +34,7 @@ def test_the_train_command_matches_the_cpu(model, tmp_path):
     assert last_metrics(tmp_path / "opencl") == pytest.approx(expected, rel=1e-5)
 
 
-@slow
+@very_slow
 def test_the_lstm_example_matches_the_cpu(tmp_path):
     def losses(device):
         command = [jobs.ROOT / "examples/lstm_language_model.py", "--epochs", "1", "--units", "32"]
@@ -67,7 +67,7 @@ def start_four(folder, **env):
 
 
 @slow
-@pytest.mark.parametrize("attempt", range(20))
+@pytest.mark.parametrize("attempt", [0, *(pytest.param(n, marks=very_slow) for n in range(1, 20))])
 def test_four_ranks_start_on_a_cold_cache(attempt, tmp_path):
     assert start_four(tmp_path, KELPDIST_CACHE=str(tmp_path / "cache")) == ""
     assert len(list(tmp_path.glob("cache/opencl/*.json"))) == 1

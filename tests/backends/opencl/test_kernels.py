@@ -82,7 +82,7 @@ def test_a_loop_with_more_operands_than_a_kernel_has_arguments():
     cases.assert_as_on_numpy()
 
 
-@slow
+@pytest.mark.very_slow
 def test_products_through_clblast(opencl, monkeypatch):
     if clblast.library() is None:
         pytest.skip("CLBlast is not installed")

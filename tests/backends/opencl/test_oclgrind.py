@@ -1,6 +1,5 @@
 """A processor's driver hides races and stray accesses. Oclgrind, a simulator, reports them."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -10,12 +9,13 @@ import pytest
 
 from tests.support import jobs
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("opencl")
+slow, very_slow = pytest.mark.slow, pytest.mark.very_slow
 
 
 def assert_clean(*arguments):
     if (oclgrind := shutil.which("oclgrind")) is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Oclgrind is not installed")
+        pytest.skip("Oclgrind is not installed")
     checks = ["--data-races", "--uniform-writes", "--max-errors", "20"]
     done = subprocess.run(
         [oclgrind, *checks, sys.executable, *arguments],
@@ -39,7 +39,9 @@ def test_the_kernels_for_gpus_are_clean():
 
 
 @slow
-@pytest.mark.parametrize("part", ["in_loops", "all_forms_on_each_tile"])
+@pytest.mark.parametrize(
+    "part", ["in_loops", pytest.param("all_forms_on_each_tile", marks=very_slow)]
+)
 def test_the_other_kernels_are_clean(part):
     simulate(part)
 

@@ -129,7 +129,14 @@ def test_weights_listed_among_the_inputs_stay_weights():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [networks.ResNet18, networks.alexnet, networks.vgg16])
+@pytest.mark.parametrize(
+    "make",
+    [
+        networks.ResNet18,
+        networks.alexnet,
+        pytest.param(networks.vgg16, marks=pytest.mark.very_slow),
+    ],
+)
 def test_at_full_size(make):
     feeds = images(224)(2, None)
     proto = exported(make().eval(), feeds)

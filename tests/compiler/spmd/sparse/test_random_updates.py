@@ -62,7 +62,7 @@ def test_random_updates(seed):
     check(seed, "numpy", [1, 2 + seed % 3])
 
 
-@pytest.mark.slow
+@pytest.mark.very_slow
 @pytest.mark.filterwarnings("ignore:.*cannot be split")
 def test_random_updates_on_each_device(device):
     for seed in range(10, 30):

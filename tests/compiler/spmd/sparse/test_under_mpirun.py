@@ -33,7 +33,9 @@ def test_rows_match_one_process_and_a_lone_read_ends_the_job(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize(
+    "size", [3, *(pytest.param(n, marks=pytest.mark.very_slow) for n in (2, 4))]
+)
 def test_on_each_device(size, device, tmp_path):
     check(size, device, tmp_path)
 
