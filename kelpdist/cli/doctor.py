@@ -20,9 +20,16 @@ _INDENT, _WIDTH = 13, 100
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Show the MPI, cores, BLAS, compiler and devices, and run a small test of them.\n"
-        "Under mpirun or `kelpdist launch` it shows where the ranks differ. Warnings leave the\n"
-        "exit status at 0; a fault makes it 1."
+        "Show the MPI library and launcher, binding, threads, BLAS, C compiler, kernel cache and\n"
+        "OpenCL devices. Then train a small model, in one process and on two ranks, and compare\n"
+        "the weights with numpy's. Under mpirun or `kelpdist launch`, it says each thing once,\n"
+        "shows where the ranks differ, and trains on all of them.\n\n"
+        "Each finding comes with its fix:\n\n"
+        "  warning  Training works but could be faster: no MPI or no C compiler, more ranks than\n"
+        "           cores, little room in /dev/shm. The exit status stays 0.\n"
+        "  fault    The launcher and the library come from different MPIs, hosts have different\n"
+        "           versions of kelpdist, the device cannot be opened, or the test fails. The\n"
+        "           exit status is 1."
     )
     parser.set_defaults(command=doctor)
 

@@ -10,7 +10,9 @@ from kelpdist.errors import ArgumentError
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Write CSV with a line for every row of the data, in its order: an autoencoder's code,\n"
-        "or the last hidden layer of any other model."
+        "the last hidden layer of any other built-in model, or the layer named code of your own.\n"
+        "The columns are code_1, code_2 and so on. For pictures, a column named file comes first.\n"
+        "Targets in the data are ignored."
     )
     parser.set_defaults(command=encode)
     using.declare(parser)

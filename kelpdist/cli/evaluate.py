@@ -9,7 +9,14 @@ from kelpdist.cli.results import csv_output, scores, using
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Write CSV with a line for each target and measure."
+    parser.description = (
+        "Write CSV with the columns target, metric and value. The metrics are rows and:\n\n"
+        "  classification  accuracy, balanced_accuracy (the mean over classes), cross_entropy\n"
+        "  regression      rmse, mae, and r2 unless the target is constant\n"
+        "  reconstruction  mse\n\n"
+        "Rows whose target is missing, or is a label that no training row had, are left out, and\n"
+        "a notice says how many."
+    )
     parser.set_defaults(command=evaluate)
     using.declare(parser)
 

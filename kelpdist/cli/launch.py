@@ -28,25 +28,39 @@ _LONGEST_PAUSE_SECONDS = 60
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Run a command on many ranks, under MPICH or Open MPI."
+    parser.description = (
+        "Run a command on many ranks, under MPICH or Open MPI. The command's words reach the\n"
+        "ranks as they are, with no shell to expand them."
+    )
     parser.usage = "kelpdist launch [flags] -- COMMAND..."
     parser.epilog = "example:\n  kelpdist launch -n 8 --hostfile hosts -- python -m kelpdist.train"
     parser.set_defaults(command=launch)
     add, either = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    ranks = "how many ranks (default: one for each slot, task of a SLURM job, or else core)"
+    ranks = (
+        "how many ranks (default: one for each slot in the list of hosts, else for each task of "
+        "the SLURM job, else for each core)"
+    )
     add("-n", "-np", dest="ranks", metavar="N", type=parsing.whole_number(), help=ranks)
     either("--hostfile", metavar="FILE", type=Path, help="lines of host, host:2 or host slots=2")
     devices = "lines of host:0,1,2, for a rank on each of those OpenCL devices"
     either("--resource-info", metavar="FILE", type=Path, help=devices)
     again = "start a failed job again, up to K times, to go on from its checkpoint"
     add("--max-restarts", metavar="K", type=parsing.whole_number(0), default=0, help=again)
-    variable = "give the ranks on every host this environment variable; may be repeated"
+    variable = (
+        "give the ranks on every host this environment variable; may be repeated. MPICH passes on "
+        "your whole environment anyway. On Open MPI, other hosts get only these, PATH, "
+        "LD_LIBRARY_PATH, and the variables of kelpdist, Python, mpi4py, BLAS and OpenCL"
+    )
     add("--env", metavar="NAME[=VALUE]", type=_variable, action="append", default=[], help=variable)
     add("--ssh", metavar="PROGRAM", help="reach other hosts with this program instead of ssh")
-    add("--mpirun", metavar="PROGRAM", help="default: the one that goes with mpi4py's library")
+    launcher = (
+        "MPI's launcher (default: the one beside MPI4PY_LIBMPI, else the one in this Python "
+        "environment, else the one on PATH)"
+    )
+    add("--mpirun", metavar="PROGRAM", help=launcher)
     more = "more flags for mpirun, as in --mpirun-flags='-iface ib0'"
     add("--mpirun-flags", metavar="FLAGS", type=_words, default=[], help=more)
-    add("--dry-run", action="store_true", help="print the mpirun command, and start nothing")
+    add("--dry-run", action="store_true", help="print the mpirun command, and contact no host")
     add("words", metavar="COMMAND", nargs=argparse.REMAINDER, help="what each rank runs")
 
 

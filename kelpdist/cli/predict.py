@@ -11,8 +11,11 @@ from kelpdist.intake.options import RECONSTRUCTION
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Write CSV with a line for every row of the data, in its order: labels and their\n"
-        "probabilities, numbers in the target's units, or an autoencoder's reconstruction error."
+        "Write CSV with a line for every row of the data, in its order. The columns are:\n\n"
+        "  classifier   the likeliest label, then p(target=label) for each label\n"
+        "  regressor    each target, in its own units\n"
+        "  autoencoder  reconstruction_error, the mean squared error of the prepared values\n\n"
+        "For pictures, a column named file comes first. Targets in the data are ignored."
     )
     parser.set_defaults(command=predict)
     using.declare(parser)

@@ -24,12 +24,17 @@ _LOSS_TOLERANCE, _WEIGHT_TOLERANCE = 1e-4, 0.02
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Run the first steps of a training job on 1 rank and on N, and report the largest\n"
-        "difference and the speed-up. It takes the flags of train, and writes no run folder."
+        "difference and the speed-up. It takes the flags of train, starts mpirun itself, and\n"
+        "writes no run folder. The one rank may use several threads.\n\n"
+        "The exit status is 1 if, after two steps, the losses differ by more than 1e-4 of their\n"
+        "value, or the weights by more than 2% of the distance that they moved. Later steps are\n"
+        "reported but not judged, because some models magnify rounding."
     )
     parser.set_defaults(command=verify)
     two, ranks = parsing.whole_number(2), "how many ranks to compare with one (default: 2)"
     parser.add_argument("-n", dest="ranks", metavar="N", type=two, default=2, help=ranks)
-    parser.add_argument("--steps", metavar="N", type=two, default=20, help="(default: 20)")
+    steps = "how many steps to run (default: 20)"
+    parser.add_argument("--steps", metavar="N", type=two, default=20, help=steps)
     flags.declare(parser)
 
 

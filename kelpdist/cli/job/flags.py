@@ -39,41 +39,56 @@ _COUNT, _COUNT_FROM_0 = parsing.whole_number(), parsing.whole_number(0)
 _GROUPS = {
     "data": [
         Flag("data", "PATH", data_sets.name_or_path,
-             f"a table, arrays, a folder of pictures, or {', '.join(data_sets.NAMES)}",
+             "a table, arrays, a folder of pictures, or a built-in data set: "
+             f"{', '.join(data_sets.NAMES)}. Write ./mnist for a folder of such a name",
              data_sets.SAMPLE),
-        Flag("target", "COLUMNS", str, "what to predict; commas stand between several", (), True),
+        Flag("target", "COLUMNS", str,
+             "what to predict, as in a,b. Put a name that holds a comma in double quotes: "
+             """'"a, b",c'""", (), True),
         Flag("ignore", "COLUMNS", str, "columns to leave out", (), True),
-        Flag("numbers", "COLUMNS", str, "columns to read as numbers, however they look", (), True),
+        Flag("numbers", "COLUMNS", str,
+             "a table's columns to read as numbers, even if they look like ids or text", (), True),
         Flag("categories", "COLUMNS", str, "columns to read as categories, likewise", (), True),
         Flag("task", "NAME", parsing.among("task", TASKS),
              f"{', '.join(TASKS)} (default: as the target suggests)"),
         Flag("val-data", "PATH", parsing.path, "data to validate on, in place of a split"),
         Flag("val-split", "SHARE", parsing.fraction(),
-             f"the share of rows to validate on (default: {data_sets.SPLIT})"),
-        Flag("image-size", "HxW", parsing.picture_size, "the size that pictures are brought to"),
+             "the share of rows to validate on, drawn by the seed; 0 for none "
+             f"(default: {data_sets.SPLIT})"),
+        Flag("image-size", "HxW", parsing.picture_size,
+             "stretch pictures to this height and width, such as 48x64 (default: the median "
+             "training picture's, shrunk to about 64x64 pixels if it has more than 128x128)"),
         Flag("augment", "WAYS", parsing.among("augmentation", AUGMENTATIONS),
-             f"vary the training pictures: {', '.join(AUGMENTATIONS)}", (), True),
+             "vary the training pictures: flip (left to right, half of the time), crop (a shift "
+             "by up to an eighth each way), or flip,crop", (), True),
         Flag("data-dir", "DIR", parsing.path,
              "where a built-in data set's files are, or are downloaded to"),
     ],
     "model and training (what has no default here follows the data)": [
         Flag("model", "NAME", _model, "one of those below, or your own as file.py:function"),
-        Flag("hidden", "WIDTHS", _COUNT, "a built-in model's layers, such as 256,128", (), True),
+        Flag("hidden", "WIDTHS", _COUNT,
+             "a built-in model's widths. 256,32 gives mlp and cnn dense layers of 256 and 32 "
+             "units before the output; an autoencoder 256 units on each side of a code of 32; "
+             "and resnet two stages of three blocks, with 256 and 32 filters", (), True),
         Flag("epochs", "N", _COUNT, "passes over the training data, at most"),
         Flag("batch-size", "N", _COUNT, "rows a step, over all ranks together"),
         Flag("patience", "N", _COUNT_FROM_0,
              "stop after N epochs without a better validation loss; 0 for never"),
         Flag("keep", "WHICH", parsing.among("choice", ("best", "last")),
-             "save the model of the best or of the last epoch"),
+             "save the model of the best epoch, by validation loss, or of the last"),
         Flag("optimizer", "NAME", parsing.among("optimizer", optimizers.BY_NAME),
              ", ".join(optimizers.BY_NAME), "adam"),
-        Flag("lr", "RATE", parsing.positive(), "learning rate (default: 0.001 for adam)"),
+        Flag("lr", "RATE", parsing.positive(),
+             "learning rate (default: the optimizer's, 0.001 for adam). If the loss is a sum over "
+             "the batch, the default of sgd, momentum and nesterov is divided by the batch size, "
+             "as is the final rate of adabound and amsbound"),
         Flag("seed", "N", _COUNT_FROM_0, "for the split, weights, shuffling and noise", 0),
     ],
     "running": [
         Flag("device", "NAME", str, "auto, cpu, opencl, opencl:K or numpy", "auto"),
         Flag("transport", "HOW", parsing.among("transport", TRANSPORTS),
-             "exact, or bfloat16 to halve the traffic and round large gradients", "exact"),
+             "exact, or bfloat16, which halves the traffic on a slow network by rounding large "
+             "gradients", "exact"),
         Flag("out", "DIR", parsing.path,
              "the run folder, to start or resume (default: new, in runs/)"),
         Flag("checkpoint-every", "N", _COUNT,
@@ -84,7 +99,7 @@ _GROUPS = {
              "end the job if a rank keeps the others waiting this long; 0 for never "
              "(default: 30m)"),
         Flag("on-nonfinite", "WHAT", parsing.among("choice", ON_NONFINITE),
-             "stop at, or skip, a step with NaN or infinity", "stop"),
+             "stop at, or skip, a step whose loss or gradient is NaN or infinite", "stop"),
     ],
 }
 # fmt: on
@@ -95,9 +110,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     """A flag that is not given stays ``None``, so that a config file can fill it in."""
     models = (f"  {name:13}{each.description}" for name, each in zoo.MODELS.items())
     parser.epilog = "\n".join(["models:", *models])
-    parser.add_argument(
-        "--config", metavar="FILE", type=parsing.path, help="a TOML file of flags; those here win"
-    )
+    stored = "a TOML file of flags; the command line overrides it"
+    parser.add_argument("--config", metavar="FILE", type=parsing.path, help=stored)
     for title, flags in _GROUPS.items():
         group = parser.add_argument_group(title)
         for flag in flags:

@@ -16,12 +16,20 @@ from kelpdist.errors import DataError
 def declare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", type=parsing.path, help=f"a run folder, or its {trained.MODEL}")
-    source = "a table, arrays or pictures; or a built-in data set, for its test split"
+    source = (
+        "a table, arrays or pictures, like those that the model was trained on. A model of a "
+        "built-in data set takes picture files, or the set's name for its test split; its target "
+        "is label, with the classes' numbers"
+    )
     add("--data", metavar="PATH", type=data_sets.name_or_path, required=True, help=source)
     add(
         "--data-dir", metavar="DIR", type=parsing.path, help="where a built-in data set's files are"
     )
-    add("--out", metavar="FILE", type=parsing.path, help="the CSV file (default: standard output)")
+    destination = (
+        "the CSV file, which is replaced whole or not at all, and may not be the data or the model "
+        "(default: standard output)"
+    )
+    add("--out", metavar="FILE", type=parsing.path, help=destination)
     add("--device", metavar="NAME", default="auto", help="as for train (default: auto)")
 
 
