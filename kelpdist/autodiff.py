@@ -1,5 +1,7 @@
 """Reverse-mode differentiation. Gradients are ordinary tensors, so they have gradients too."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
@@ -8,7 +10,7 @@ from kelpdist import ops
 from kelpdist.errors import ArgumentError, DTypeError, UnsupportedError
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.primitive import derived_from
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.graph.traversal import topological
 from kelpdist.ops import scanning
 from kelpdist.ops.linalg import matmul_p
@@ -18,14 +20,24 @@ from kelpdist.ops.scanning import all_steps_p, final_state_p, scan_p
 def gradients(
     ys: Tensor | Sequence[Tensor],
     xs: Tensor | Sequence[Tensor],
-    grad_ys: Any = None,
+    grad_ys: TensorLike | Sequence[TensorLike | None] | None = None,
     name: str = "gradients",
     *,
     stop_gradients: Tensor | Sequence[Tensor] = (),
 ) -> list[Tensor | None]:
-    """The gradient of the sum of ``ys`` for each of ``xs``, or ``None`` where there is no path.
+    """Build the gradients of the sum of all elements of ``ys``.
 
-    ``grad_ys`` weights the elements of each ``y``. No gradient passes behind ``stop_gradients``.
+    They are ordinary tensors, so they can be differentiated again, to any order.
+
+    Args:
+        ys: The float tensor or tensors to differentiate.
+        xs: The tensor or tensors to differentiate with respect to.
+        grad_ys: For each of ``ys``, the weights of its elements in the sum. ``None`` means ones.
+        name: The name scope of the new tensors.
+        stop_gradients: Tensors to treat as constants: no gradient passes through them.
+
+    Returns:
+        For each of ``xs``, a gradient of its shape, or ``None`` if no gradient reaches it.
     """
     outputs, sources = _tensors("ys", ys), _tensors("xs", xs)
     stops = set(_tensors("stop_gradients", stop_gradients))

@@ -12,8 +12,13 @@ from kelpdist.graph.sites import Site
 _noticed: set[str] = set()
 
 
-def print(*values: Any, **options: Any) -> None:
-    """Python's ``print``, on rank 0 only. It flushes, since mpirun makes stdout a pipe."""
+def print(*values: object, **options: Any) -> None:
+    """Python's ``print``, on rank 0 only. It flushes, since mpirun makes stdout a pipe.
+
+    Args:
+        *values: What to print.
+        **options: ``sep``, ``end``, ``file`` and ``flush``, as for the built-in.
+    """
     if comm.position().rank == 0:
         builtins.print(*values, **{"flush": True, **options})
 

@@ -26,7 +26,7 @@ class FeedError(KelpError, ValueError):
 
 
 class OutOfRangeError(KelpError, ValueError):
-    """A label or an index lies outside the range it selects from."""
+    """A label or an index lies outside the range it selects from, or a matrix has no inverse."""
 
 
 class NonFiniteError(KelpError, ArithmeticError):
@@ -34,7 +34,7 @@ class NonFiniteError(KelpError, ArithmeticError):
 
 
 class PlacementError(KelpError):
-    """Under ``strict=True``, an op cannot be split between the ranks."""
+    """Under ``strict=True``, an op cannot be sharded over the ranks."""
 
 
 class RankError(KelpError):

@@ -25,6 +25,13 @@ SUPPORTED = (FLOAT32, FLOAT64, INT64, INT32, *map(np.dtype, ("int16", "int8", "u
 
 # Sets of numpy kind codes, for saying what an op accepts.
 FLOATS, INTEGERS, NUMBERS, BOOLS, ANYTHING = "f", "iu", "fiu", "b", "fiub"
+KIND_NAMES = {
+    FLOATS: "floats",
+    INTEGERS: "integers",
+    NUMBERS: "numbers",
+    BOOLS: "booleans",
+    ANYTHING: "numbers or booleans",
+}
 
 
 def as_dtype(spec: Any) -> DType:
@@ -66,7 +73,7 @@ def as_array(value: Any, dtype: DType | None = None) -> Array:
     return converted
 
 
-def as_argument(value: Any, dtype: Any = None) -> Array:
+def as_argument(value: Any, dtype: DTypeLike | None = None) -> Array:
     """``as_array`` for what a user gave to an op, with errors that point to the user's line."""
     wanted = None if dtype is None else as_dtype(dtype)
     try:

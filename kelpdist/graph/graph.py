@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 class Graph:
-    """Holds the tensors built while it is the default. It stays open: add to it at any time."""
+    """Holds the tensors built while it is the default, with their names and random state.
+
+    A program has one from the start. A graph stays open: add to it at any time, also after a run.
+    """
 
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
@@ -27,6 +30,7 @@ class Graph:
 
     @contextmanager
     def as_default(self) -> Iterator[Graph]:
+        """Make this the default graph within a ``with`` block."""
         token = _chosen_graph.set(self)
         try:
             yield self
@@ -34,7 +38,11 @@ class Graph:
             _chosen_graph.reset(token)
 
     def unique_name(self, wanted: str) -> str:
-        """``wanted`` inside the current name scope, numbered if it is taken."""
+        """Reserve a name in the current name scope.
+
+        Args:
+            wanted: The name. If it is taken, the result ends in ``_1``, ``_2`` and so on.
+        """
         name = base = _scope.get() + wanted
         while name in self._name_uses:
             self._name_uses[base] += 1
@@ -43,6 +51,11 @@ class Graph:
         return name
 
     def get_tensor_by_name(self, name: str) -> Tensor:
+        """Find a tensor of this graph, or raise ``GraphError``.
+
+        Args:
+            name: Its name with all scopes, with or without TensorFlow's ``:0``.
+        """
         found = self.tensors.get(name.removesuffix(":0"))
         if found is None:
             hint = checks.suggestion(name, self.tensors)
@@ -62,11 +75,16 @@ _scope: ContextVar[str] = ContextVar("name_scope", default="")
 
 
 def get_default_graph() -> Graph:
+    """The graph that new tensors go into.
+
+    That is the graph of the innermost ``with graph.as_default()`` or ``with Session()`` block, or
+    else the process's own.
+    """
     return _chosen_graph.get() or _process.graph
 
 
 def reset_default_graph() -> None:
-    """Start over with an empty default graph."""
+    """Start over with an empty default graph. Inside a block that sets one, this is an error."""
     if _chosen_graph.get() is not None:
         raise GraphError(
             "reset_default_graph() cannot be called inside `with graph.as_default()` or "
@@ -76,16 +94,25 @@ def reset_default_graph() -> None:
 
 
 def set_seed(seed: int) -> None:
-    """Seed initial weights, random ops and shuffling, in the default graph and all later ones."""
+    """Seed initial weights, random ops and shuffling, in the default graph and all later ones.
+
+    Args:
+        seed: A whole number of at least 0. A program that sets none has the seed 0.
+    """
     get_default_graph().random.reseed(seed)
     _process.seed = int(seed)
 
 
 @contextmanager
 def name_scope(name: str) -> Iterator[str]:
-    """Prefix the names of the tensors built inside, which groups them in TensorBoard.
+    """Prefix the names of the tensors built in a ``with`` block, which groups them in TensorBoard.
 
-    A name that ends in ``/``, such as the one this yields, enters that very scope again.
+    Args:
+        name: The scope's name, which is numbered if it is taken. A name that ends in ``/`` enters
+            that very scope again, and ``""`` the outermost.
+
+    Yields:
+        The whole prefix, such as ``"outer/inner/"``.
     """
     reentered = name.endswith("/") or not name
     prefix = name if reentered else get_default_graph().unique_name(name) + "/"

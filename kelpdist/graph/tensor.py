@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
 
@@ -41,10 +41,22 @@ def _reflected(name: str) -> Callable[[Tensor, Any], Tensor]:
 
 
 class Tensor:
-    """A value that a session can compute: one primitive applied to other tensors.
+    """A value that a session can compute: one op applied to other tensors.
 
-    ``shape`` is ``None`` if even the number of axes is unknown. Tensors compare and hash by
-    identity, so that they can be the keys of a feed dict; use ``kd.equal`` for their values.
+    Ops make tensors; do not call this class. A tensor has no value until a session runs it, so
+    Python cannot branch on it.
+
+    The operators ``+ - * / // % ** @ < <= > >= & | ~`` and ``abs`` build ops. ``==`` and hashing
+    go by identity, so that tensors can be the keys of a feed dict; ``kd.equal`` compares values.
+    An index takes integers, slices, ``None`` and ``...`` as in numpy, or one tensor or list of
+    positions beside slices. In place of a boolean mask, use ``kd.where``.
+
+    Attributes:
+        shape: A tuple of sizes, with ``None`` for one that only the feeds tell. It is ``None``
+            itself if even the number of axes is unknown.
+        dtype: The numpy type: float32, float64, int8, int16, int32, int64, uint8 or bool.
+        name: The name, which is unique in the graph.
+        graph: The graph that holds the tensor.
     """
 
     __slots__ = ("attrs", "dtype", "graph", "inputs", "name", "primitive", "shape", "site")
@@ -80,32 +92,42 @@ class Tensor:
 
     @property
     def dims(self) -> Dims:
-        """The shape, for code that runs after binding, when every size is known."""
+        """The shape, for code that runs after specialization, when every size is known."""
         return cast(Dims, self.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.sizes)
 
     @property
     def label(self) -> str:
-        """How messages refer to this tensor."""
+        """The name and the line that made the tensor, as messages give them."""
         return f"'{self.name}' ({self.site})"
 
     @property
     def op(self) -> Tensor:
-        """TensorFlow tells an op from its output; here they are one."""
+        """The tensor itself. TensorFlow tells an op from its output; here they are one."""
         return self
 
     @property
     def T(self) -> Tensor:
+        """The tensor with its axes in reverse order."""
         return OPERATORS["transpose"](self)
 
     def get_shape(self) -> ShapeList:
+        """The shape, with TensorFlow's ``as_list()`` and ``ndims``."""
         return ShapeList(self.sizes)
 
-    def eval(self, feed_dict: Any = None, session: Runner | None = None) -> Any:
-        """Compute this tensor in ``session``, or in the one whose ``with`` block we are in."""
+    def eval(
+        self, feed_dict: Mapping[Any, Any] | None = None, session: Runner | None = None
+    ) -> Any:
+        """Compute this tensor: short for ``session.run(self, feed_dict)``.
+
+        Args:
+            feed_dict: The values of the placeholders, as for ``Session.run``.
+            session: By default, the session whose ``with`` block this call is in.
+        """
         session = session or default_session.get()
         if session is None:
             raise GraphError(
@@ -114,7 +136,15 @@ class Tensor:
             )
         return session.run(self, feed_dict)
 
-    def run(self, feed_dict: Any = None, session: Runner | None = None) -> None:
+    def run(
+        self, feed_dict: Mapping[Any, Any] | None = None, session: Runner | None = None
+    ) -> None:
+        """Run this op for its effect: ``eval`` without a result.
+
+        Args:
+            feed_dict: The values of the placeholders, as for ``Session.run``.
+            session: By default, the session whose ``with`` block this call is in.
+        """
         self.eval(feed_dict, session)
 
     def __repr__(self) -> str:

@@ -1,4 +1,14 @@
-"""The ops, one file a family. Importing this package also gives tensors their operators."""
+"""The ops. Each adds a node to the graph and returns its tensor; a session computes the values.
+
+They have TensorFlow 1's names. Elementwise ops broadcast as in numpy, and a negative axis counts
+from the end. An op's ``name`` is numbered if it is taken.
+
+An operand (``TensorLike``) is a tensor, a number, an array or a list of these. The operands of an
+op share one type: numbers and arrays adopt that of the tensors, and ``cast`` converts a tensor.
+
+A shape (``ShapeLike``) is a list of integers and scalar tensors, or an integer vector such as
+``shape(x)``. Tensors in it must follow from constants, other shapes and fed integers.
+"""
 
 from kelpdist.graph.tensor import OPERATORS
 from kelpdist.ops.arithmetic import (
@@ -127,7 +137,8 @@ from kelpdist.ops.variables import (
     variables_initializer,
 )
 
-# Besides Python's operators: the few ops that families use before those are defined.
+# Gives tensors their operators. It also holds the few ops that files of this package use
+# before those are defined.
 OPERATORS.update(
     abs=abs,
     add=add,

@@ -1,9 +1,10 @@
 """Elementwise arithmetic."""
 
+from __future__ import annotations
+
 import builtins
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,15 +14,23 @@ from kelpdist.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, NUMBERS, A
 from kelpdist.graph.placement import broadcast_labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.elementwise import Unary, binary, unary
 from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.sources import common_dtype, convert_together
 from kelpdist.ops.transcendental import log
 
-add = binary("add", np.add, "{0} + {1}", lambda g, *_: g, lambda g, *_: g, linear="jointly")
+add = binary(
+    "add", np.add, "{0} + {1}", lambda g, *_: g, lambda g, *_: g, linear="jointly", doc="``x + y``"
+)
 subtract = binary(
-    "subtract", np.subtract, "{0} - {1}", lambda g, *_: g, lambda g, *_: -g, linear="jointly"
+    "subtract",
+    np.subtract,
+    "{0} - {1}",
+    lambda g, *_: g,
+    lambda g, *_: -g,
+    linear="jointly",
+    doc="``x - y``",
 )
 multiply = binary(
     "multiply",
@@ -30,6 +39,7 @@ multiply = binary(
     lambda g, _, x, y: g * y,
     lambda g, _, x, y: g * x,
     linear=(0, 1),
+    doc="``x * y``",
 )
 _divide = binary(
     "divide",
@@ -70,13 +80,14 @@ _pow = binary(
     lambda g, power, x, y: g * power * log(where(x > 0, x, 1)),
     accepts=FLOATS,
 )
-# A NaN on either side wins, as in numpy. On a tie the first operand gets the gradient.
+# On a tie the first operand gets the gradient.
 maximum = binary(
     "maximum",
     np.maximum,
     "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     lambda g, _, x, y: where(x >= y, g, 0),
     lambda g, _, x, y: where(x >= y, 0, g),
+    doc="The larger of ``x`` and ``y`` (a NaN wins)",
 )
 minimum = binary(
     "minimum",
@@ -84,29 +95,62 @@ minimum = binary(
     "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
     lambda g, _, x, y: where(x <= y, g, 0),
     lambda g, _, x, y: where(x <= y, 0, g),
+    doc="The smaller of ``x`` and ``y`` (a NaN wins)",
 )
 
 negative = unary(
-    "negative", np.negative, "-{0}", lambda g, *_: -g, accepts=NUMBERS, linear="jointly"
+    "negative",
+    np.negative,
+    "-{0}",
+    lambda g, *_: -g,
+    accepts=NUMBERS,
+    linear="jointly",
+    doc="``-x``",
 )
-abs = unary("abs", np.abs, "{0} <= 0 ? 0 - {0} : {0}", lambda g, _, x: g * sign(x), accepts=NUMBERS)
-sign: Unary = unary("sign", np.sign, "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}", accepts=NUMBERS)
-square = unary("square", np.square, "{0} * {0}", lambda g, _, x: (g * 2) * x, accepts=NUMBERS)
-sqrt = unary("sqrt", np.sqrt, "sqrt({0})", lambda g, root, x: g * 0.5 / root)
-floor = unary("floor", np.floor, "floor({0})")
-ceil = unary("ceil", np.ceil, "ceil({0})")
-round: Unary = unary("round", np.rint, "rint({0})")
+abs = unary(
+    "abs",
+    np.abs,
+    "{0} <= 0 ? 0 - {0} : {0}",
+    lambda g, _, x: g * sign(x),
+    accepts=NUMBERS,
+    doc="The absolute value",
+)
+sign: Unary = unary(
+    "sign",
+    np.sign,
+    "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
+    accepts=NUMBERS,
+    doc="-1, 0 or 1 by the sign of ``x``",
+)
+square = unary(
+    "square", np.square, "{0} * {0}", lambda g, _, x: (g * 2) * x, accepts=NUMBERS, doc="``x * x``"
+)
+sqrt = unary("sqrt", np.sqrt, "sqrt({0})", lambda g, root, x: g * 0.5 / root, doc="The square root")
+floor = unary("floor", np.floor, "floor({0})", doc="Round down")
+ceil = unary("ceil", np.ceil, "ceil({0})", doc="Round up")
+round: Unary = unary(
+    "round", np.rint, "rint({0})", doc="Round to the nearest whole number (halves to even)"
+)
 relu = unary(
     "relu",
     lambda x: np.maximum(x, 0),
     "{0} <= 0 ? 0 : {0}",
     lambda g, y, x: where(y > 0, g, 0),
     accepts=NUMBERS,
+    doc="``max(x, 0)``",
 )
 
 
-def divide(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """``x / y``. Integers are divided as floats."""
+def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """``x / y``, element by element.
+
+    Integers are divided as floats: as float32 if they have at most 16 bits, else as float64.
+
+    Args:
+        x: The dividend.
+        y: The divisor.
+        name: The result's name.
+    """
     x, y = convert_together(x, y)
     if x.dtype == y.dtype and x.dtype.kind in INTEGERS:
         exact = FLOAT32 if x.dtype.itemsize <= 2 else FLOAT64
@@ -114,14 +158,26 @@ def divide(x: Any, y: Any, name: str | None = None) -> Tensor:
     return _divide(x, y, name)
 
 
-def floordiv(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """``x // y``, rounded down as in Python."""
+def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """``x // y``, element by element, rounded down as in Python.
+
+    Args:
+        x: The dividend.
+        y: The divisor. An integer 0 gives 0.
+        name: The result's name.
+    """
     x, y = convert_together(x, y)
     return floor(x / y, name) if x.dtype.kind == "f" else _floordiv(x, y, name)
 
 
-def mod(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """``x % y``, with the sign of ``y`` as in Python."""
+def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """``x % y``, element by element, with the sign of ``y`` as in Python.
+
+    Args:
+        x: The dividend.
+        y: The divisor. An integer 0 gives 0.
+        name: The result's name.
+    """
     x, y = convert_together(x, y)
     if x.dtype.kind == "f":
         return _float_mod(x, y, name)
@@ -129,27 +185,44 @@ def mod(x: Any, y: Any, name: str | None = None) -> Tensor:
     return where(equal(y, 0), 0, x - quotient * y, name or "mod")
 
 
-def pow(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """``x ** y``. For integers, a negative power drops its fraction."""
+def pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """``x ** y``, element by element.
+
+    Args:
+        x: The base.
+        y: The exponent. For integers, a negative one gives a result without its fraction.
+        name: The result's name.
+    """
     x, y = convert_together(x, y)
     return _integer_pow(x, y, name) if x.dtype.kind in INTEGERS else _pow(x, y, name)
 
 
-def reciprocal(x: Any, name: str | None = None) -> Tensor:
+def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
+    """``1 / x``, element by element."""
     return divide(1, x, name)
 
 
-def rsqrt(x: Any, name: str | None = None) -> Tensor:
+def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
+    """``1 / sqrt(x)``, element by element."""
     return divide(1, sqrt(x), name)
 
 
-def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
+def squared_difference(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """``(x - y) ** 2``, element by element."""
     return square(subtract(x, y), name)
 
 
 def clip_by_value(
-    t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
+    t: TensorLike, clip_value_min: TensorLike, clip_value_max: TensorLike, name: str | None = None
 ) -> Tensor:
+    """Limit each element to an interval: ``maximum(minimum(t, clip_value_max), clip_value_min)``.
+
+    Args:
+        t: The values. Those outside the interval get a gradient of 0.
+        clip_value_min: The lower limit, which broadcasts against ``t``.
+        clip_value_max: The upper limit, likewise.
+        name: The result's name.
+    """
     return maximum(minimum(t, clip_value_max), clip_value_min, name)
 
 
@@ -158,7 +231,7 @@ def _shape_of_terms(*terms: Tensor) -> Shape | None:
     return functools.reduce(shapes.merge, known) if known else None
 
 
-# Kept as one node until placement, which adds up the partial sums among its terms first.
+# Kept as one node until SPMD partitioning, which adds up its Partial terms first.
 add_n_p = Primitive(
     "add_n",
     shape=_shape_of_terms,
@@ -170,8 +243,13 @@ add_n_p = Primitive(
 )
 
 
-def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
-    """The sum of tensors of one shape."""
+def add_n(inputs: Sequence[TensorLike], name: str | None = None) -> Tensor:
+    """The sum of several tensors.
+
+    Args:
+        inputs: One or more tensors of the same shape and type. They do not broadcast.
+        name: The result's name.
+    """
     if not len(inputs):
         raise ArgumentError("add_n needs at least one tensor.")
     return add_n_p(*convert_together(*inputs), name=name)

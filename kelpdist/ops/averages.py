@@ -9,7 +9,7 @@ from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.primitive import Primitive, constant_p
 from kelpdist.graph.shapes import Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.sources import convert_to_tensor
 from kelpdist.ops.variables import Variable
 
@@ -18,7 +18,7 @@ def _tracked_shape(value: Tensor, average: Tensor, when: Tensor, **_: Any) -> Sh
     return shapes.merge(value.sizes, average.sizes)
 
 
-# The bound form. Its `call` keeps two calls with equal operands from being merged into one.
+# The specialized form. Its `call` keeps two calls with equal operands from being merged.
 observed_p = Primitive("observed", _tracked_shape, compute=lambda value, *_, **__: value)
 track_average_p = Primitive(
     "track_average",
@@ -28,7 +28,9 @@ track_average_p = Primitive(
 )
 
 
-def track_average(value: Tensor, average: Variable, momentum: float, when: Any = True) -> Tensor:
+def track_average(
+    value: Tensor, average: Variable, momentum: float, when: TensorLike = True
+) -> Tensor:
     """``value`` itself. A run that computes it, with ``when`` true, ends by setting ``average``
     to ``momentum * average + (1 - momentum) * value``.
     """

@@ -1,15 +1,16 @@
 """Broadcasting, and the tensors that are made by it or by counting."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 
 from kelpdist.errors import ShapeError
 from kelpdist.graph import dtypes
+from kelpdist.graph.dtypes import DTypeLike
 from kelpdist.graph.placement import broadcast_labels, by_labels
 from kelpdist.graph.primitive import Primitive, constant_p, is_constant
 from kelpdist.graph.shapes import Dims, Shape
-from kelpdist.graph.tensor import OPERATORS, Tensor
+from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.logic import cast
 from kelpdist.ops.sources import common_dtype, constant, convert_to_tensor, convert_together
@@ -49,32 +50,78 @@ broadcast_to_p = Primitive(
 )
 
 
-def broadcast_to(input: Any, shape: ShapeLike, name: str | None = None) -> Tensor:
+def broadcast_to(input: TensorLike, shape: ShapeLike, name: str | None = None) -> Tensor:
+    """Repeat a tensor along new leading axes and along axes of size 1, as numpy does.
+
+    Args:
+        input: The tensor to repeat.
+        shape: The result's shape.
+        name: The result's name.
+    """
     return broadcast_to_p(convert_to_tensor(input), static.as_shape_tensor(shape), name=name)
 
 
-def broadcast_like(x: Any, like: Tensor, name: str | None = None) -> Tensor:
+def broadcast_like(x: TensorLike, like: Tensor, name: str | None = None) -> Tensor:
     return broadcast_to(x, static.shape(like), name)
 
 
-def fill(dims: ShapeLike, value: Any, name: str | None = None) -> Tensor:
+def fill(dims: ShapeLike, value: TensorLike, name: str | None = None) -> Tensor:
+    """A tensor with one value everywhere.
+
+    Args:
+        dims: The result's shape.
+        value: A scalar, whose type the result has.
+        name: The result's name.
+    """
     return broadcast_to(value, dims, name or "fill")
 
 
-def zeros(shape: ShapeLike, dtype: Any = "float32", name: str | None = None) -> Tensor:
+def zeros(shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> Tensor:
+    """A tensor of zeros.
+
+    Args:
+        shape: The result's shape.
+        dtype: The result's type.
+        name: The result's name.
+    """
     return fill(shape, constant(0, dtype), name or "zeros")
 
 
-def ones(shape: ShapeLike, dtype: Any = "float32", name: str | None = None) -> Tensor:
+def ones(shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> Tensor:
+    """A tensor of ones.
+
+    Args:
+        shape: The result's shape.
+        dtype: The result's type.
+        name: The result's name.
+    """
     return fill(shape, constant(1, dtype), name or "ones")
 
 
-def zeros_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def zeros_like(
+    tensor: TensorLike, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """Zeros in the shape of another tensor.
+
+    Args:
+        tensor: Gives the shape.
+        dtype: The result's type, by default that of ``tensor``.
+        name: The result's name.
+    """
     tensor = convert_to_tensor(tensor)
     return zeros(static.shape(tensor), tensor.dtype if dtype is None else dtype, name)
 
 
-def ones_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def ones_like(
+    tensor: TensorLike, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """Ones in the shape of another tensor.
+
+    Args:
+        tensor: Gives the shape.
+        dtype: The result's type, by default that of ``tensor``.
+        name: The result's name.
+    """
     tensor = convert_to_tensor(tensor)
     return ones(static.shape(tensor), tensor.dtype if dtype is None else dtype, name)
 
@@ -97,9 +144,24 @@ range_p = Primitive(
 
 
 def range(
-    start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = None
+    start: float | Tensor,
+    limit: float | Tensor | None = None,
+    delta: float | Tensor = 1,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
-    """The numbers from ``start`` up to ``limit``, like Python's ``range``."""
+    """Evenly spaced numbers, like Python's ``range``, but floats too.
+
+    The three bounds decide a shape, so tensors among them must follow from constants, shapes and
+    fed integers.
+
+    Args:
+        start: The first number. Without ``limit``, this is the limit, and the first number is 0.
+        limit: Where the numbers end. It is not included.
+        delta: The step, which cannot be 0.
+        dtype: The result's type, by default that of the bounds.
+        name: The result's name.
+    """
     bounds = (0, start, delta) if limit is None else (start, limit, delta)
     if dtype is not None:
         bounds = tuple(  # type: ignore[assignment]
@@ -110,6 +172,17 @@ def range(
 
 
 def eye(
-    num_rows: int, num_columns: int | None = None, dtype: Any = "float32", name: str | None = None
+    num_rows: int,
+    num_columns: int | None = None,
+    dtype: DTypeLike = "float32",
+    name: str | None = None,
 ) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere.
+
+    Args:
+        num_rows: The number of rows.
+        num_columns: The number of columns, by default ``num_rows``.
+        dtype: The result's type.
+        name: The result's name.
+    """
     return constant(np.eye(num_rows, num_columns), dtype, name or "eye")

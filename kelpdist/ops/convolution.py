@@ -5,6 +5,8 @@ filters); the number of groups follows from the two. The three ops are one trili
 images, kernel and features, solved for each in turn. So each one's gradients are the other two.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -14,22 +16,24 @@ import numpy as np
 from kelpdist.errors import ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array, DType
-from kelpdist.graph.placement import by_labels
+from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import GradientRule, Primitive
 from kelpdist.graph.shapes import Dims, Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import sliding, static
 from kelpdist.ops.linalg import matmul_p
 from kelpdist.ops.reshaping import matrix_transpose, merge_axes, reshape_p
-from kelpdist.ops.sliding import BY_IMAGE, Margins
+from kelpdist.ops.sliding import BY_IMAGE, Margins, PaddingLike, PairLike
 from kelpdist.ops.sources import common_dtype, convert_together
 from kelpdist.ops.static import ShapeLike
 
-_WHOLE = (None,) * 4
+_UNKNOWN: Shape = (None,) * 4
+_REPLICATED: Labels = (None,) * 4
 
 
 def _features_shape(images: Shape | None, kernel: Shape | None, **geometry: Any) -> Shape:
-    images, kernel = _WHOLE if images is None else images, _WHOLE if kernel is None else kernel
+    images = _UNKNOWN if images is None else images
+    kernel = _UNKNOWN if kernel is None else kernel
     problem = f"cannot convolve images of shape {images} with a kernel of shape {kernel}"
     if len(images) != 4 or len(kernel) != 4:
         raise ShapeError(
@@ -126,21 +130,21 @@ convolve_p = Primitive(
         images.shape, kernel.shape, **geometry
     ),
     compute=_convolve,
-    sharding=by_labels(lambda node: ([BY_IMAGE, _WHOLE], BY_IMAGE)),
+    sharding=by_labels(lambda node: ([BY_IMAGE, _REPLICATED], BY_IMAGE)),
     linear=(0, 1),
 )
 convolve_to_images_p = Primitive(
     "convolve_to_images",
     shape=lambda *_, shape, **__: shape,
     compute=_to_images,
-    sharding=by_labels(lambda node: ([BY_IMAGE, _WHOLE], BY_IMAGE)),
+    sharding=by_labels(lambda node: ([BY_IMAGE, _REPLICATED], BY_IMAGE)),
     linear=(0, 1),
 )
 convolve_to_kernel_p = Primitive(
     "convolve_to_kernel",
     shape=lambda *_, shape, **__: shape,
     compute=_to_kernel,
-    sharding=by_labels(lambda node: ([BY_IMAGE, BY_IMAGE], _WHOLE)),
+    sharding=by_labels(lambda node: ([BY_IMAGE, BY_IMAGE], _REPLICATED)),
     linear=(0, 1),
 )
 
@@ -223,7 +227,7 @@ conv2d_kernel_gradient_p: Primitive = Primitive(
 )
 
 
-def _attributes(strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
+def _attributes(strides: PairLike, padding: PaddingLike, dilations: PairLike) -> dict[str, Any]:
     return {
         "strides": sliding.as_pair("strides", strides),
         "padding": sliding.as_padding(padding),
@@ -232,33 +236,53 @@ def _attributes(strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
 
 
 def conv2d(
-    input: Any,
-    filters: Any,
-    strides: Any,
-    padding: Any,
+    input: TensorLike,
+    filters: TensorLike,
+    strides: PairLike,
+    padding: PaddingLike,
     *,
-    dilations: Any = 1,
+    dilations: PairLike = 1,
     name: str | None = None,
 ) -> Tensor:
-    """Slide (height, width, channels, filters) over (batch, height, width, channels), unflipped.
+    """Slide filters over images. As in other frameworks, the filters are not flipped.
 
-    ``padding`` is "SAME", "VALID" or ``[[top, bottom], [left, right]]``. If the images have n times
-    the channels that the filters take, channels and filters form n separate groups.
+    Args:
+        input: Floats of shape (batch, height, width, channels).
+        filters: The kernel, of shape (height, width, channels, filters). If the images have n times
+            its channels, the channels and the filters form n separate groups.
+        strides: The window's step: ``n``, ``(height, width)`` or ``[1, height, width, 1]``.
+        padding: ``"VALID"`` for none, ``[[top, bottom], [left, right]]``, or ``"SAME"`` for as many
+            zeros as give ``ceil(size / stride)`` windows, with an odd one at the end.
+        dilations: The distance between the pixels of a window, written like ``strides``.
+        name: The result's name.
+
+    Returns:
+        A tensor of shape (batch, new height, new width, filters).
     """
     attrs = _attributes(strides, padding, dilations)
     return conv2d_p(*convert_together(input, filters), name=name, **attrs)
 
 
 def conv2d_transpose(
-    input: Any,
-    filters: Any,
+    input: TensorLike,
+    filters: TensorLike,
     output_shape: ShapeLike,
-    strides: Any,
-    padding: Any = "SAME",
+    strides: PairLike,
+    padding: PaddingLike = "SAME",
     *,
-    dilations: Any = 1,
+    dilations: PairLike = 1,
     name: str | None = None,
 ) -> Tensor:
-    """The gradient of ``conv2d`` for images of ``output_shape``, given that of its result."""
+    """The transpose of ``conv2d``: its gradient for the images, given that of its result.
+
+    Args:
+        input: Floats, in the shape that ``conv2d`` gives for images of ``output_shape``.
+        filters: That convolution's kernel: (height, width, output channels, input channels).
+        output_shape: The result's shape, (batch, height, width, channels).
+        strides: That convolution's strides.
+        padding: Its padding.
+        dilations: Its dilations.
+        name: The result's name.
+    """
     attrs, sizes = _attributes(strides, padding, dilations), static.as_shape_tensor(output_shape)
     return conv2d_transpose_p(*convert_together(input, filters), sizes, name=name, **attrs)

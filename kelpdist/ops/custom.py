@@ -81,11 +81,20 @@ output_p = Primitive(
 
 
 def custom_gradient(f: Callable[..., Any] | None = None) -> Callable[..., Any]:
-    """Decorates a function that returns its outputs and their gradient function, as in TensorFlow.
+    """Decorate a function to give it a gradient of your own, as in TensorFlow.
 
-    The gradient function takes a gradient for each output, and returns one, or ``None``, for each
-    positional argument that is a tensor, an array or a number. If ``f`` uses trainable variables,
-    it also takes ``variables=``, and returns the arguments' gradients and a list of theirs.
+    The gradient function runs once, at the call, and becomes part of the graph. So it is sharded
+    over the ranks like any op, and a saved model keeps it.
+
+    Args:
+        f: Returns its outputs and their gradient function. That takes a gradient for each output,
+            and returns one, or ``None``, for each positional argument of ``f`` that is a tensor, an
+            array or a number. If ``f`` uses trainable variables, it also takes ``variables=``, a
+            list sorted by name, and returns ``(the arguments' gradients, the variables')``. Asking
+            for the gradient of any other tensor that ``f`` closes over is an error.
+
+    Returns:
+        A function that takes the arguments of ``f`` and returns only its outputs.
     """
     if f is None:
         return custom_gradient
@@ -140,7 +149,8 @@ def _as_arguments(leaves: list[Any]) -> list[Any]:
     floats = next((x.dtype for x in leaves if isinstance(x, Tensor) and x.dtype.kind == "f"), None)
 
     def converted(leaf: Any) -> Any:
-        if isinstance(leaf, (np.ndarray, np.generic, numbers.Real)):
+        is_numeric = isinstance(leaf, (np.ndarray, np.generic, numbers.Real))
+        if is_numeric:
             return convert_to_tensor(leaf, floats if np.asarray(leaf).dtype.kind == "f" else None)
         return identity(leaf) if isinstance(leaf, Tensor) else leaf
 

@@ -1,6 +1,6 @@
 """Nodes that are run for their effect, or whose result is no array. They can only be fetched."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,14 @@ group_p = effect("group")
 report_p = effect("report")
 
 
-def group(*inputs: Any, name: str | None = None) -> Tensor:
-    """An op that carries out the assignments among ``inputs``. Fetching it gives ``None``."""
-    members = [
+def group(*inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
+    """One op that carries out the assignments of several. Fetching it gives ``None``.
+
+    Args:
+        *inputs: Ops and tensors, or lists of them.
+        name: The op's name.
+    """
+    members: list[Any] = [
         member
         for each in inputs
         for member in (each if isinstance(each, (list, tuple)) else [each])
@@ -35,6 +40,11 @@ def group(*inputs: Any, name: str | None = None) -> Tensor:
 
 
 def no_op(name: str | None = None) -> Tensor:
+    """An op that does nothing. Fetching it gives ``None``.
+
+    Args:
+        name: The op's name.
+    """
     return group(name=name or "no_op")
 
 

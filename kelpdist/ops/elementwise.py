@@ -1,5 +1,7 @@
 """Makes an elementwise primitive from its numpy function, its C expression and its derivatives."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
@@ -7,7 +9,7 @@ from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import DType
 from kelpdist.graph.placement import broadcast_labels, by_labels
 from kelpdist.graph.primitive import Primitive
-from kelpdist.graph.tensor import OPERATORS, Tensor
+from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
 
 # (gradient of the result, the result, *operands) -> one operand's gradient, before unbroadcasting
@@ -15,11 +17,11 @@ Derivative = Callable[..., Tensor | None]
 
 
 class Unary(Protocol):
-    def __call__(self, x: Any, name: str | None = None) -> Tensor: ...
+    def __call__(self, x: TensorLike, name: str | None = None) -> Tensor: ...
 
 
 class Binary(Protocol):
-    def __call__(self, x: Any, y: Any, name: str | None = None) -> Tensor: ...
+    def __call__(self, x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor: ...
 
 
 def elementwise(
@@ -67,24 +69,30 @@ def _dtype_rule(accepts: str, result: DType | None) -> Callable[..., DType]:
     return rule
 
 
+def _describe(function: Callable[..., Tensor], name: str, doc: str, accepts: str) -> None:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{doc or name}, element by element. Takes {dtypes.KIND_NAMES[accepts]}."
+
+
 def unary(
     name: str,
     compute: Callable[..., Any],
     expression: str,
     *derivative: Derivative,
+    doc: str = "",
     accepts: str = dtypes.FLOATS,
     result: DType | None = None,
     linear: Literal["jointly"] | tuple[int, ...] = (),
 ) -> Unary:
+    """A primitive of one operand, as a function for users. ``doc`` starts its docstring."""
     primitive = elementwise(
         name, compute, expression, *derivative, dtype=_dtype_rule(accepts, result), linear=linear
     )
 
-    def function(x: Any, name: str | None = None) -> Tensor:
+    def function(x: TensorLike, name: str | None = None) -> Tensor:
         return primitive(convert_to_tensor(x), name=name)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"``{name}(x)``, element by element."
+    _describe(function, name, doc, accepts)
     return function
 
 
@@ -93,17 +101,18 @@ def binary(
     compute: Callable[..., Any],
     expression: str,
     *derivatives: Derivative,
+    doc: str = "",
     accepts: str = dtypes.NUMBERS,
     result: DType | None = None,
     linear: Literal["jointly"] | tuple[int, ...] = (),
 ) -> Binary:
+    """A primitive of two operands of one type, as a function for users."""
     primitive = elementwise(
         name, compute, expression, *derivatives, dtype=_dtype_rule(accepts, result), linear=linear
     )
 
-    def function(x: Any, y: Any, name: str | None = None) -> Tensor:
+    def function(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
         return primitive(*convert_together(x, y), name=name)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"``{name}(x, y)``, element by element, with numpy's broadcasting."
+    _describe(function, name, doc, accepts)
     return function

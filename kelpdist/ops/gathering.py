@@ -1,5 +1,7 @@
 """Looking elements up by position, and the scatter that is the gradient of that."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,19 +9,19 @@ import numpy as np
 
 from kelpdist.errors import DTypeError, OutOfRangeError, ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, DTypeLike
 from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import broadcasting, static
 from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.reshaping import expand_dims
 from kelpdist.ops.sources import constant, convert_to_tensor, convert_together
 
 
-def as_positions(values: Any, what: str = "indices") -> Tensor:
+def as_positions(values: TensorLike, what: str = "indices") -> Tensor:
     """Positions of any integer type as int64, the one type that kernels take."""
     nothing = isinstance(values, (list, tuple)) and not values
     positions = convert_to_tensor(values, dtypes.INT64 if nothing else None)
@@ -80,8 +82,20 @@ gather_p = Primitive(
 )
 
 
-def gather(params: Any, indices: Any, *, axis: int = 0, name: str | None = None) -> Tensor:
-    """The slices of ``params`` at ``indices`` along ``axis``. An index out of range is an error."""
+def gather(
+    params: TensorLike, indices: TensorLike, *, axis: int = 0, name: str | None = None
+) -> Tensor:
+    """Look up slices of a tensor by their positions, as ``np.take`` does.
+
+    Args:
+        params: The tensor to look up in.
+        indices: Integers of any shape. One that is negative or too large is an error.
+        axis: The axis of ``params`` that the indices select from.
+        name: The result's name.
+
+    Returns:
+        A tensor in the shape of ``params``, with ``axis`` replaced by the axes of ``indices``.
+    """
     table = convert_to_tensor(params)
     return gather_p(table, as_positions(indices), axis=shapes.as_axis(axis), name=name)
 
@@ -169,27 +183,37 @@ pick_p = Primitive(
 )
 
 
-def pick(scores: Tensor, labels: Any, name: str | None = None) -> Tensor:
+def pick(scores: Tensor, labels: TensorLike, name: str | None = None) -> Tensor:
     """From each row of scores, the one that its label names. A label out of range is an error."""
     return pick_p(scores, as_positions(labels, "labels"), name=name)
 
 
-def _is_class(labels: Tensor, depth: Any, axis: int) -> Tensor:
+def _is_class(labels: Tensor, depth: int | Tensor, axis: int) -> Tensor:
     classes = broadcasting.range(depth, dtype=dtypes.INT64)
     trailing = -axis - 1 if axis < 0 else labels.ndim - axis
     return equal(expand_dims(labels, axis), expand_dims(classes, range(1, trailing + 1)))
 
 
 def one_hot(
-    indices: Any,
-    depth: Any,
-    on_value: Any = None,
-    off_value: Any = None,
+    indices: TensorLike,
+    depth: int | Tensor,
+    on_value: TensorLike | None = None,
+    off_value: TensorLike | None = None,
     axis: int | None = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """A new axis of length ``depth`` that is on at each index. One out of range is on nowhere."""
+    """Turn each index into a vector that is on at that position and off elsewhere.
+
+    Args:
+        indices: Integers of any shape. One outside ``range(depth)`` is on nowhere.
+        depth: The size of the new axis.
+        on_value: The value at the index, 1 by default.
+        off_value: The value elsewhere, 0 by default.
+        axis: The position of the new axis, by default the last.
+        dtype: The result's type, by default that of the two values, or else float32.
+        name: The result's name.
+    """
     if dtype is None:
         given = [value for value in (on_value, off_value) if value is not None]
         dtype = convert_together(*given)[0].dtype if given else dtypes.FLOAT32

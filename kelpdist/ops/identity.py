@@ -1,12 +1,13 @@
 """Ops that pass a value on unchanged. They leave no trace in a step."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
-from typing import Any
 
 from kelpdist.graph import shapes
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.sources import convert_to_tensor
 
 
@@ -31,7 +32,13 @@ same_shape_p = Primitive(
 )
 
 
-def identity(input: Any, name: str | None = None) -> Tensor:
+def identity(input: TensorLike, name: str | None = None) -> Tensor:
+    """The same value as a new tensor, which can be named or fed on its own.
+
+    Args:
+        input: The value.
+        name: The result's name.
+    """
     return identity_p(convert_to_tensor(input), name=name)
 
 
@@ -40,13 +47,24 @@ def named(x: Tensor, name: str | None) -> Tensor:
     return x if name is None else identity(x, name)
 
 
-def stop_gradient(input: Any, name: str | None = None) -> Tensor:
-    """The same value, which ``gradients`` treats as a constant."""
+def stop_gradient(input: TensorLike, name: str | None = None) -> Tensor:
+    """The same value, which ``gradients`` treats as a constant.
+
+    Args:
+        input: The value.
+        name: The result's name.
+    """
     return stop_gradient_p(convert_to_tensor(input), name=name)
 
 
-def ensure_shape(x: Any, shape: Iterable[int | None], name: str | None = None) -> Tensor:
-    """The same value, declared to have this shape. A run in which it has another fails."""
+def ensure_shape(x: TensorLike, shape: Iterable[int | None], name: str | None = None) -> Tensor:
+    """The same value, declared to have a shape. A run in which it has another fails.
+
+    Args:
+        x: The value.
+        shape: Its sizes, with ``None`` for one that is left open.
+        name: The result's name.
+    """
     return ensure_shape_p(convert_to_tensor(x), shape=shapes.as_shape(shape), name=name)
 
 

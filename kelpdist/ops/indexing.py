@@ -1,5 +1,7 @@
 """``tensor[...]`` with numpy's basic indexing, and the ops that are other spellings of it."""
 
+from __future__ import annotations
+
 import builtins
 import numbers
 from collections.abc import Iterator, Sequence
@@ -12,13 +14,14 @@ from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.primitive import Primitive, is_constant
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.gathering import as_positions, gather
 from kelpdist.ops.identity import ensure_shape, named
 from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.sources import common_dtype, convert_to_tensor
+from kelpdist.ops.static import IntsLike
 from kelpdist.ops.windows import embed_p, slice_p
 
 # A key is stored as a tuple of ints, None, Ellipsis and (start, stop, step) tuples. A bound of a
@@ -175,10 +178,15 @@ def along(axis: int, entry: Any) -> Key:
     return (*[everything] * axis, entry)
 
 
-def slice(
-    input_: Any, begin: Sequence[Any], size: Sequence[Any], name: str | None = None
-) -> Tensor:
-    """``size[i]`` elements of each axis from ``begin[i]`` on; a size of -1 takes all the rest."""
+def slice(input_: TensorLike, begin: IntsLike, size: IntsLike, name: str | None = None) -> Tensor:
+    """Cut a block out of a tensor. Unlike ``x[a:b]``, it fails if the block does not fit.
+
+    Args:
+        input_: The tensor to cut from.
+        begin: The first position on each axis, at least 0.
+        size: The number of elements on each axis, or -1 for all the rest.
+        name: The result's name.
+    """
     x = convert_to_tensor(input_)
     begin, size = list(begin), list(size)
     if len(begin) != len(size) or (x.shape is not None and len(begin) != x.ndim):
@@ -187,7 +195,8 @@ def slice(
         raise ShapeError(
             f"At {user_site()}: begin={begin} cannot be negative. Use x[-n:] for that."
         )
-    key, expected = [], []
+    key = []
+    expected: list[Any] = []
     for axis, (start, length) in enumerate(zip(begin, size, strict=True)):
         if not (fixed := not isinstance(length, Tensor)):
             rest = static.shape(x, out_type=length.dtype)[axis] - cast(start, length.dtype)
@@ -199,8 +208,14 @@ def slice(
     return ensure_shape(x[tuple(key)], expected, name or "slice")
 
 
-def reverse(tensor: Any, axis: Sequence[int], name: str | None = None) -> Tensor:
-    """Reverse the order of the elements along these axes."""
+def reverse(tensor: TensorLike, axis: int | Sequence[int], name: str | None = None) -> Tensor:
+    """Reverse the order of the elements along some axes.
+
+    Args:
+        tensor: The tensor to reverse.
+        axis: The axis or axes.
+        name: The result's name.
+    """
     x = convert_to_tensor(tensor)
     for each in shapes.as_axes(axis) or ():
         x = x[along(each, builtins.slice(None, None, -1))]

@@ -1,5 +1,7 @@
 """Putting tensors together and taking them apart."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import sys
@@ -15,13 +17,14 @@ from kelpdist.graph.placement import Shard, Sharding
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.broadcasting import broadcast_to
 from kelpdist.ops.identity import ensure_shape, named
 from kelpdist.ops.indexing import along
 from kelpdist.ops.reshaping import expand_dims, merge_axes, reshape
 from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
+from kelpdist.ops.static import IntsLike
 
 
 def _joined_shape(*parts: Tensor, axis: int) -> Shape:
@@ -82,19 +85,31 @@ concat_p = Primitive(
 )
 
 
-def _parts(values: Sequence[Any]) -> list[Tensor]:
+def _parts(values: Sequence[TensorLike]) -> list[Tensor]:
     if not isinstance(values, (list, tuple)) or not values:
         raise ArgumentError(f"At {user_site()}: expected a list of tensors, got {values!r}.")
     return convert_together(*values)
 
 
-def concat(values: Sequence[Any], axis: int, name: str | None = None) -> Tensor:
-    """Join tensors along an axis that they have."""
+def concat(values: Sequence[TensorLike], axis: int, name: str | None = None) -> Tensor:
+    """Join tensors along an axis that they have.
+
+    Args:
+        values: A list or tuple of tensors of one type, whose other sizes match.
+        axis: The axis to join along.
+        name: The result's name.
+    """
     return concat_p(*_parts(values), axis=shapes.as_axis(axis), name=name)
 
 
-def stack(values: Sequence[Any], axis: int = 0, name: str | None = None) -> Tensor:
-    """Join tensors of one shape along a new axis."""
+def stack(values: Sequence[TensorLike], axis: int = 0, name: str | None = None) -> Tensor:
+    """Join tensors along a new axis.
+
+    Args:
+        values: A list or tuple of tensors of one shape and type.
+        axis: The position of the new axis in the result.
+        name: The result's name.
+    """
     parts = _parts(values)
     for part in parts:
         if not shapes.compatible(parts[0].shape, part.shape):
@@ -106,9 +121,16 @@ def stack(values: Sequence[Any], axis: int = 0, name: str | None = None) -> Tens
 
 
 def unstack(
-    value: Any, num: int | None = None, axis: int = 0, name: str | None = None
+    value: TensorLike, num: int | None = None, axis: int = 0, name: str | None = None
 ) -> list[Tensor]:
-    """The reverse of ``stack``. Give ``num`` if the axis's size is not known yet."""
+    """Take a tensor apart into its slices along an axis, which they lose: the reverse of ``stack``.
+
+    Args:
+        value: The tensor to take apart.
+        num: The size of the axis. It is needed only if the shape does not tell it.
+        axis: The axis to remove.
+        name: The results' name, which is numbered.
+    """
     x = convert_to_tensor(value)
     axis = shapes.as_axis(axis, x.sizes)
     if num is None and isinstance(num := _length(x, axis), Tensor):
@@ -118,9 +140,20 @@ def unstack(
 
 
 def split(
-    value: Any, num_or_size_splits: int | Sequence[int], axis: int = 0, name: str | None = None
+    value: TensorLike,
+    num_or_size_splits: int | Sequence[int],
+    axis: int = 0,
+    name: str | None = None,
 ) -> list[Tensor]:
-    """Cut an axis into that many equal parts, or into parts of these sizes, one of them -1."""
+    """Cut a tensor into consecutive parts along an axis.
+
+    Args:
+        value: The tensor to cut.
+        num_or_size_splits: A number of equal parts, which must divide the axis, or the size of
+            each part. One size may be -1, for the rest.
+        axis: The axis to cut.
+        name: The results' name, which is numbered.
+    """
     x = convert_to_tensor(value)
     axis = shapes.as_axis(axis, x.sizes)
     if isinstance(num_or_size_splits, (int, np.integer)):
@@ -159,8 +192,14 @@ def _with_length(x: Tensor, axis: int, length: int) -> Tensor:
     return ensure_shape(x, expected)
 
 
-def tile(input: Any, multiples: Sequence[Any] | Tensor, name: str | None = None) -> Tensor:
-    """Repeat the whole tensor ``multiples[i]`` times along each axis."""
+def tile(input: TensorLike, multiples: IntsLike, name: str | None = None) -> Tensor:
+    """Repeat a whole tensor along each axis, as ``np.tile`` does.
+
+    Args:
+        input: The tensor to repeat.
+        multiples: The number of copies along each axis, one entry an axis.
+        name: The result's name.
+    """
     x, counts = convert_to_tensor(input), list(multiples)
     if len(counts) != x.ndim:
         raise ShapeError(f"At {user_site()}: tiling {x.shape} takes {x.ndim} multiples.")

@@ -1,8 +1,9 @@
 """Matrix products, determinants and norms."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Axes, Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import arithmetic
 from kelpdist.ops.broadcasting import broadcast_p
 from kelpdist.ops.identity import named
@@ -73,9 +74,23 @@ matmul_p = Primitive(
 
 
 def matmul(
-    a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, name: str | None = None
+    a: TensorLike,
+    b: TensorLike,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    name: str | None = None,
 ) -> Tensor:
-    """The matrix product over the last two axes. Leading axes and vectors behave as in numpy."""
+    """The matrix product ``a @ b``, of shape (..., m, n).
+
+    Leading axes broadcast, and either operand may be a vector, as in numpy.
+
+    Args:
+        a: Matrices of shape (..., m, k).
+        b: Matrices of shape (..., k, n).
+        transpose_a: Swap the last two axes of ``a`` first.
+        transpose_b: Swap the last two axes of ``b`` first.
+        name: The result's name.
+    """
     a, b = convert_together(a, b)
     a = matrix_transpose(a) if transpose_a else a
     b = matrix_transpose(b) if transpose_b else b
@@ -135,24 +150,45 @@ determinant_p = Primitive(
 )
 
 
-def matrix_inverse(input: Any, name: str | None = None) -> Tensor:
+def matrix_inverse(input: TensorLike, name: str | None = None) -> Tensor:
+    """The inverse of each matrix. A singular one raises ``OutOfRangeError`` in the run.
+
+    Args:
+        input: Floats of shape (..., n, n).
+        name: The result's name.
+    """
     return inverse_p(convert_to_tensor(input), name=name)
 
 
-def matrix_determinant(input: Any, name: str | None = None) -> Tensor:
+def matrix_determinant(input: TensorLike, name: str | None = None) -> Tensor:
+    """The determinant of each matrix. That of a singular one has no gradient.
+
+    Args:
+        input: Floats of shape (..., n, n).
+        name: The result's name.
+    """
     return determinant_p(convert_to_tensor(input), name=name)
 
 
 def norm(
-    tensor: Any,
+    tensor: TensorLike,
     ord: str | float = "euclidean",
     axis: Axes = None,
     keepdims: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The p-norm over one axis or all elements, or the Frobenius norm over two axes.
+    """The p-norm ``sum(abs(x) ** p) ** (1 / p)``.
 
     At zero, where a norm has no derivative, the gradient is 0.
+
+    Args:
+        tensor: The values.
+        ord: ``"euclidean"`` or ``"fro"`` for p = 2, or a positive number p. ``np.inf`` gives the
+            largest magnitude.
+        axis: The axis to reduce, by default all. Two axes give the Frobenius norm of matrices, and
+            need ``"euclidean"`` or ``"fro"``.
+        keepdims: Keep the reduced axes, with size 1.
+        name: The result's name.
     """
     x = convert_to_tensor(tensor)
     euclidean = ord in ("euclidean", "fro")

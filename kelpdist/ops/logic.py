@@ -1,29 +1,48 @@
 """Comparisons, booleans, selection and conversion between types."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
 from kelpdist.graph import dtypes
-from kelpdist.graph.dtypes import ANYTHING, BOOL, BOOLS, DType
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.dtypes import ANYTHING, BOOL, BOOLS, DType, DTypeLike
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.elementwise import binary, elementwise, unary
 from kelpdist.ops.identity import named
 from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together, holds_tensor
 
-equal = binary("equal", np.equal, "{0} == {1}", accepts=ANYTHING, result=BOOL)
-not_equal = binary("not_equal", np.not_equal, "{0} != {1}", accepts=ANYTHING, result=BOOL)
-less = binary("less", np.less, "{0} < {1}", result=BOOL)
-less_equal = binary("less_equal", np.less_equal, "{0} <= {1}", result=BOOL)
-greater = binary("greater", np.greater, "{0} > {1}", result=BOOL)
-greater_equal = binary("greater_equal", np.greater_equal, "{0} >= {1}", result=BOOL)
+equal = binary(
+    "equal", np.equal, "{0} == {1}", accepts=ANYTHING, result=BOOL, doc="Whether ``x`` equals ``y``"
+)
+not_equal = binary(
+    "not_equal",
+    np.not_equal,
+    "{0} != {1}",
+    accepts=ANYTHING,
+    result=BOOL,
+    doc="Whether ``x`` differs from ``y``",
+)
+less = binary("less", np.less, "{0} < {1}", result=BOOL, doc="``x < y``")
+less_equal = binary("less_equal", np.less_equal, "{0} <= {1}", result=BOOL, doc="``x <= y``")
+greater = binary("greater", np.greater, "{0} > {1}", result=BOOL, doc="``x > y``")
+greater_equal = binary(
+    "greater_equal", np.greater_equal, "{0} >= {1}", result=BOOL, doc="``x >= y``"
+)
 
-logical_and = binary("logical_and", np.logical_and, "{0} & {1}", accepts=BOOLS)
-logical_or = binary("logical_or", np.logical_or, "{0} | {1}", accepts=BOOLS)
-logical_not = unary("logical_not", np.logical_not, "!{0}", accepts=BOOLS)
+logical_and = binary("logical_and", np.logical_and, "{0} & {1}", accepts=BOOLS, doc="``x & y``")
+logical_or = binary("logical_or", np.logical_or, "{0} | {1}", accepts=BOOLS, doc="``x | y``")
+logical_not = unary("logical_not", np.logical_not, "!{0}", accepts=BOOLS, doc="``~x``")
 
-is_nan = unary("is_nan", np.isnan, "{0} != {0}", result=BOOL)
-is_finite = unary("is_finite", np.isfinite, "{0} - {0} == 0", result=BOOL)
+is_nan = unary("is_nan", np.isnan, "{0} != {0}", result=BOOL, doc="Whether ``x`` is NaN")
+is_finite = unary(
+    "is_finite",
+    np.isfinite,
+    "{0} - {0} == 0",
+    result=BOOL,
+    doc="Whether ``x`` is neither NaN nor infinite",
+)
 
 
 def _where_dtype(condition: Tensor, x: Tensor, y: Tensor) -> DType:
@@ -42,8 +61,15 @@ where_p = elementwise(
 )
 
 
-def where(condition: Any, x: Any, y: Any, name: str | None = None) -> Tensor:
-    """``x`` where the condition holds and ``y`` elsewhere. All three broadcast."""
+def where(condition: TensorLike, x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Choose each element from one of two tensors. All three operands broadcast.
+
+    Args:
+        condition: Booleans.
+        x: The values where ``condition`` is true.
+        y: The values where it is false.
+        name: The result's name.
+    """
     return where_p(convert_to_tensor(condition), *convert_together(x, y), name=name)
 
 
@@ -62,8 +88,15 @@ def _are_python_floats(value: Any) -> bool:
     return isinstance(value, float)
 
 
-def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
-    """Convert to another type. Floats become integers by dropping their fraction."""
+def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor:
+    """Convert to another number type.
+
+    Args:
+        x: The values.
+        dtype: The new type. Floats become integers by dropping their fraction, and numbers become
+            booleans by ``x != 0``.
+        name: The result's name.
+    """
     dtype = dtypes.as_dtype(dtype)
     # Python floats would otherwise lose digits on their way through float32.
     exact = dtype != dtypes.FLOAT32 and _are_python_floats(x)

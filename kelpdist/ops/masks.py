@@ -1,12 +1,13 @@
 """Masks that tell the steps of a sequence from its padding."""
 
-from typing import Any
+from __future__ import annotations
 
 from kelpdist import checks
 from kelpdist.errors import ArgumentError
 from kelpdist.graph import dtypes
+from kelpdist.graph.dtypes import DTypeLike
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import broadcasting
 from kelpdist.ops.gathering import as_positions
 from kelpdist.ops.logic import cast
@@ -14,9 +15,20 @@ from kelpdist.ops.reshaping import expand_dims
 
 
 def sequence_mask(
-    lengths: Any, maxlen: Any = None, dtype: Any = "bool", name: str | None = None
+    lengths: TensorLike,
+    maxlen: int | Tensor | None = None,
+    dtype: DTypeLike = "bool",
+    name: str | None = None,
 ) -> Tensor:
-    """A new last axis of size ``maxlen``, along which the first ``lengths`` entries are true."""
+    """A mask of the real steps of padded sequences: ``mask[..., t] = t < lengths[...]``.
+
+    Args:
+        lengths: Integers, usually of shape (batch,).
+        maxlen: The padded length, such as ``kd.shape(x)[1]``, which is the size of the new last
+            axis. It must be given.
+        dtype: The result's type.
+        name: The result's name.
+    """
     if maxlen is None:
         # The longest length would decide a shape, and so cost a new plan for every batch.
         raise ArgumentError(

@@ -1,6 +1,6 @@
 """Putting a border around a tensor."""
 
-from typing import Any
+from __future__ import annotations
 
 from kelpdist import checks
 from kelpdist.errors import ArgumentError, ShapeError
@@ -8,13 +8,13 @@ from kelpdist.graph import dtypes
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.broadcasting import ones_like
 from kelpdist.ops.identity import ensure_shape, named
 from kelpdist.ops.indexing import along
 from kelpdist.ops.joining import concat
 from kelpdist.ops.logic import where
-from kelpdist.ops.sliding import Margins, as_margins
+from kelpdist.ops.sliding import Margins, MarginsLike, as_margins
 from kelpdist.ops.sources import convert_to_tensor
 from kelpdist.ops.windows import embed_p
 
@@ -67,15 +67,22 @@ def _mirrored(x: Tensor, paddings: Margins, skipped: int) -> Tensor:
 
 
 def pad(
-    tensor: Any,
-    paddings: Any,
+    tensor: TensorLike,
+    paddings: MarginsLike,
     mode: str = "CONSTANT",
     name: str | None = None,
-    constant_values: Any = 0,
+    constant_values: TensorLike = 0,
 ) -> Tensor:
-    """Add ``paddings[i] = (before, after)`` elements to each axis.
+    """Put a border around a tensor.
 
-    "REFLECT" mirrors around the edge element, and "SYMMETRIC" repeats it in the mirror image.
+    Args:
+        tensor: The tensor to pad.
+        paddings: For each axis, how many elements to add, as ``(before, after)``.
+        mode: ``"CONSTANT"``, ``"REFLECT"`` or ``"SYMMETRIC"``, in upper or lower case. Padded by
+            2 in front, ``1 2 3`` becomes ``0 0 1 2 3``, ``3 2 1 2 3`` and ``2 1 1 2 3``. A mirrored
+            border cannot be wider than what it mirrors.
+        name: The result's name.
+        constant_values: The scalar that fills a ``"CONSTANT"`` border.
     """
     x, pairs = convert_to_tensor(tensor), as_margins(paddings)
     if pairs is None:

@@ -1,5 +1,7 @@
 """Max and average pooling of (batch, height, width, channels). Padding never counts as a pixel."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -13,9 +15,9 @@ from kelpdist.graph.placement import by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import sliding, static
-from kelpdist.ops.sliding import BY_IMAGE, Margins
+from kelpdist.ops.sliding import BY_IMAGE, Margins, PaddingLike, PairLike
 from kelpdist.ops.sources import common_dtype, convert_to_tensor
 
 _by_image = by_labels(lambda node: ([BY_IMAGE] * len(node.inputs), BY_IMAGE))
@@ -27,14 +29,14 @@ def _pooled_shape(images: Tensor, *others: Tensor, **geometry: Any) -> Shape:
     return sizes[0], height, width, sizes[3]
 
 
-def _bound_geometry(node: Tensor, images: Dims) -> dict[str, Any]:
+def _specialized_geometry(node: Tensor, images: Dims) -> dict[str, Any]:
     return node.attrs | {"padding": sliding.margins(images, **node.attrs)}
 
 
 def _with_margins(node: Tensor) -> Tensor | None:
     if not isinstance(node.attrs["padding"], str):
         return None
-    return node.primitive(*node.inputs, **_bound_geometry(node, node.inputs[0].dims))
+    return node.primitive(*node.inputs, **_specialized_geometry(node, node.inputs[0].dims))
 
 
 def _max_pool(images: Array, padding: Margins, **steps: Dims) -> Array:
@@ -128,7 +130,7 @@ avg_unpool_p: Primitive = Primitive(
     shape=lambda pooled, sizes, **_: static.known_sizes(sizes),
     gradient=lambda g, node, _: avg_pool_p(g, **node.attrs),
     lower=lambda node: spread_p(
-        node.inputs[0], shape=node.dims, **_bound_geometry(node, node.dims)
+        node.inputs[0], shape=node.dims, **_specialized_geometry(node, node.dims)
     ),
     static_from=1,
 )
@@ -141,25 +143,51 @@ spread_p: Primitive = Primitive(
 )
 
 
-def _attributes(ksize: Any, strides: Any, padding: Any) -> dict[str, Any]:
-    window, padding = sliding.as_pair("ksize", ksize), sliding.as_padding(padding)
-    if not isinstance(padding, str) and any(max(padding[at]) >= window[at] for at in (0, 1)):
+def _attributes(ksize: PairLike, strides: PairLike, padding: PaddingLike) -> dict[str, Any]:
+    window, border = sliding.as_pair("ksize", ksize), sliding.as_padding(padding)
+    if not isinstance(border, str) and any(max(border[at]) >= window[at] for at in (0, 1)):
         raise ArgumentError(
-            f"At {user_site()}: with the padding {padding}, a window of {window} would hold no "
+            f"At {user_site()}: with the padding {border}, a window of {window} would hold no "
             "pixel. The padding must be smaller than the window."
         )
-    return {"window": window, "strides": sliding.as_pair("strides", strides), "padding": padding}
+    return {"window": window, "strides": sliding.as_pair("strides", strides), "padding": border}
 
 
 def max_pool(
-    input: Any, ksize: Any, strides: Any, padding: Any, *, name: str | None = None
+    input: TensorLike,
+    ksize: PairLike,
+    strides: PairLike,
+    padding: PaddingLike,
+    *,
+    name: str | None = None,
 ) -> Tensor:
-    """Each window's maximum, or NaN if it holds one. The first such pixel gets the gradient."""
+    """Each window's maximum, or NaN if it holds one. The first such pixel gets the gradient.
+
+    Args:
+        input: Floats of shape (batch, height, width, channels).
+        ksize: The window's size: ``n``, ``(height, width)`` or ``[1, height, width, 1]``.
+        strides: The window's step, written like ``ksize``.
+        padding: As for ``conv2d``, and smaller than the window. It never counts as a pixel.
+        name: The result's name.
+    """
     return max_pool_p(convert_to_tensor(input), name=name, **_attributes(ksize, strides, padding))
 
 
 def avg_pool(
-    input: Any, ksize: Any, strides: Any, padding: Any, *, name: str | None = None
+    input: TensorLike,
+    ksize: PairLike,
+    strides: PairLike,
+    padding: PaddingLike,
+    *,
+    name: str | None = None,
 ) -> Tensor:
-    """Each window's mean, over those of its pixels that lie within the image."""
+    """Each window's mean, over those of its pixels that lie within the image.
+
+    Args:
+        input: Floats of shape (batch, height, width, channels).
+        ksize: The window's size: ``n``, ``(height, width)`` or ``[1, height, width, 1]``.
+        strides: The window's step, written like ``ksize``.
+        padding: As for ``conv2d``, and smaller than the window.
+        name: The result's name.
+    """
     return avg_pool_p(convert_to_tensor(input), name=name, **_attributes(ksize, strides, padding))

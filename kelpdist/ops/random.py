@@ -4,6 +4,8 @@ No generator has a state to advance, so a rank draws exactly the numbers that on
 draw for the same rows, on any device.
 """
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Sequence
@@ -14,10 +16,10 @@ import numpy as np
 from kelpdist import checks
 from kelpdist.errors import ArgumentError
 from kelpdist.graph import dtypes
-from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.dtypes import Array, DType, DTypeLike
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.randomness import derive_key
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.arithmetic import add, clip_by_value, floor, sqrt, square
 from kelpdist.ops.elementwise import elementwise
@@ -56,7 +58,7 @@ uniform_at_p = elementwise(
     "uniform_at", _uniform_at, "uniform_{type}({0}, {1})", dtype=lambda *_, dtype: dtype
 )
 
-# Binding replaces each of these by the run's key plus `stream_offset`.
+# Specialization replaces each of these by the run's key plus `stream_offset`.
 random_key_p = Primitive("random_key", shape=lambda **_: (), dtype=lambda **_: dtypes.INT64)
 
 
@@ -86,7 +88,7 @@ uniform_p = Primitive(
 )
 
 
-def _uniform(shape: ShapeLike, dtype: Any, seed: int | None, draw: int = 0) -> Tensor:
+def _uniform(shape: ShapeLike, dtype: DTypeLike, seed: int | None, draw: int = 0) -> Tensor:
     dtype = dtypes.as_dtype(dtype)
     if dtype.kind != "f":
         raise ArgumentError(f"This random op makes float32 or float64, not {dtype}.")
@@ -95,21 +97,35 @@ def _uniform(shape: ShapeLike, dtype: Any, seed: int | None, draw: int = 0) -> T
     return uniform_p(key, static.as_shape_tensor(shape), dtype=dtype)
 
 
+def _integer_limits(minval: Any, maxval: Any) -> list[Tensor]:
+    if maxval is None:
+        raise ArgumentError("random_uniform needs a maxval to draw integers.")
+    if all(isinstance(x, numbers.Real) for x in (minval, maxval)) and minval >= maxval:
+        raise ArgumentError(f"There is no integer from minval={minval} up to maxval={maxval}.")
+    return [cast(convert_to_tensor(x), dtypes.FLOAT64) for x in (minval, maxval)]
+
+
 def random_uniform(
     shape: ShapeLike,
-    minval: Any = 0,
-    maxval: Any = None,
-    dtype: Any = "float32",
+    minval: TensorLike = 0,
+    maxval: TensorLike | None = None,
+    dtype: DTypeLike = "float32",
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Evenly spread values from ``minval`` up to, but not including, ``maxval`` (1 by default)."""
+    """Uniformly distributed values, drawn anew in each run.
+
+    Args:
+        shape: The result's shape.
+        minval: The lower limit, which is included.
+        maxval: The upper limit, which is not. It is 1 by default for floats; integers need one.
+        dtype: A float or integer type.
+        seed: Selects this op's stream of numbers, so ops with the same seed draw the same ones in
+            a run. By default each op has its own. ``set_seed`` changes them all.
+        name: The result's name.
+    """
     if dtypes.as_dtype(dtype).kind in dtypes.INTEGERS:
-        if maxval is None:
-            raise ArgumentError("random_uniform needs a maxval to draw integers.")
-        if all(isinstance(x, numbers.Real) for x in (minval, maxval)) and minval >= maxval:
-            raise ArgumentError(f"There is no integer from minval={minval} up to maxval={maxval}.")
-        low, high = (cast(convert_to_tensor(x), dtypes.FLOAT64) for x in (minval, maxval))
+        low, high = _integer_limits(minval, maxval)
         steps = floor(_uniform(shape, dtypes.FLOAT64, seed) * (high - low))
         return cast(low + steps, dtype, name)
     low, high = (convert_to_tensor(x, dtype) for x in (minval, 1 if maxval is None else maxval))
@@ -134,13 +150,22 @@ _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(10)]
 
 def random_normal(
     shape: ShapeLike,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = "float32",
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = "float32",
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Normally distributed values, by the Box-Muller transform."""
+    """Normally distributed values, drawn anew in each run by the Box-Muller transform.
+
+    Args:
+        shape: The result's shape.
+        mean: The distribution's mean.
+        stddev: Its standard deviation.
+        dtype: float32 or float64.
+        seed: As for ``random_uniform``.
+        name: The result's name.
+    """
     radius = sqrt(-2 * log1p(-_uniform(shape, dtype, seed)))
     angle = (_uniform(shape, dtype, seed, draw=1) - 0.5) * math.pi
     standard = radius * angle * _polynomial(square(angle), _SINE)
@@ -161,13 +186,22 @@ def _fit_normal_quantile() -> list[float]:
 
 def truncated_normal(
     shape: ShapeLike,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = "float32",
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = "float32",
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Normally distributed values, limited to two standard deviations from the mean."""
+    """Values from a normal distribution that is cut off two standard deviations from its mean.
+
+    Args:
+        shape: The result's shape.
+        mean: The distribution's mean.
+        stddev: Its standard deviation before the cut. That of the values is 0.88 times this.
+        dtype: float32 or float64.
+        seed: As for ``random_uniform``.
+        name: The result's name.
+    """
     p = (_uniform(shape, dtype, seed) * 2 - 1) * _MASS_WITHIN_TWO_SIGMA
     standard = p * _polynomial(-log1p(-square(p)), _fit_normal_quantile())
     return add(clip_by_value(standard, -2, 2) * stddev, mean, name or "truncated_normal")

@@ -1,18 +1,20 @@
 """Reductions over axes. Over the batch axis they take in the rows of all ranks."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from kelpdist.errors import ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.dtypes import Array, DType, DTypeLike
 from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import GradientRule, Primitive
 from kelpdist.graph.shapes import Axes, Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.arithmetic import add, divide, floordiv
 from kelpdist.ops.broadcasting import broadcast_like
@@ -105,7 +107,7 @@ def value_range(dtype: DType) -> tuple[Any, Any]:
 
 
 def _sum(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    # Adding in 64 bits keeps a long sum from depending on how the rows were shared out.
+    # Adding in 64 bits keeps a long sum from depending on how the rows were sharded.
     return np.asarray(x.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype))
 
 
@@ -127,24 +129,41 @@ min_p = _reduction(
 )
 
 
-def _reducer(primitive: Primitive, name: str, doc: str, dtype: Any = None) -> Callable[..., Tensor]:
+class Reduction(Protocol):
+    def __call__(
+        self,
+        input_tensor: TensorLike,
+        axis: Axes = None,
+        keepdims: bool = False,
+        name: str | None = None,
+    ) -> Tensor: ...
+
+
+def _reducer(primitive: Primitive, name: str, doc: str, dtype: DType | None = None) -> Reduction:
     def reduce(
-        input_tensor: Any, axis: Axes = None, keepdims: bool = False, name: str | None = None
+        input_tensor: TensorLike, axis: Axes = None, keepdims: bool = False, name: str | None = None
     ) -> Tensor:
         x = convert_to_tensor(input_tensor, dtype)
         return primitive(x, axes=shapes.as_axes(axis), keepdims=bool(keepdims), name=name)
 
     reduce.__name__ = reduce.__qualname__ = name
-    reduce.__doc__ = f"{doc} over ``axis``, by default over all axes."
+    reduce.__doc__ = f"""{doc}
+
+    Args:
+        input_tensor: {"The values" if dtype is None else "Booleans"}.
+        axis: The axis or axes to reduce, by default all.
+        keepdims: Keep the reduced axes, with size 1.
+        name: The result's name.
+    """
     return reduce
 
 
-reduce_sum = _reducer(sum_p, "reduce_sum", "The sum")
-reduce_prod = _reducer(prod_p, "reduce_prod", "The product")
-reduce_max = _reducer(max_p, "reduce_max", "The largest element")
-reduce_min = _reducer(min_p, "reduce_min", "The smallest element")
-reduce_any = _reducer(max_p, "reduce_any", "Whether any element is true,", dtypes.BOOL)
-reduce_all = _reducer(min_p, "reduce_all", "Whether every element is true,", dtypes.BOOL)
+reduce_sum = _reducer(sum_p, "reduce_sum", "The sum over some axes.")
+reduce_prod = _reducer(prod_p, "reduce_prod", "The product over some axes.")
+reduce_max = _reducer(max_p, "reduce_max", "The maximum over some axes. Ties share the gradient.")
+reduce_min = _reducer(min_p, "reduce_min", "The minimum over some axes. Ties share the gradient.")
+reduce_any = _reducer(max_p, "reduce_any", "The logical or over some axes.", dtypes.BOOL)
+reduce_all = _reducer(min_p, "reduce_all", "The logical and over some axes.", dtypes.BOOL)
 
 
 def _lower_count(node: Tensor) -> Tensor:
@@ -162,21 +181,28 @@ count_p = Primitive(
 )
 
 
-def count(x: Tensor, axis: Axes, dtype: Any, name: str | None = None) -> Tensor:
+def count(x: Tensor, axis: Axes, dtype: DTypeLike, name: str | None = None) -> Tensor:
     """How many elements a reduction over ``axis`` takes in for each result."""
     axes = shapes.as_axes(axis)
     return count_p(static.shape(x), axes=axes, dtype=dtypes.as_dtype(dtype), name=name)
 
 
-def size(input: Any, name: str | None = None, out_type: Any = "int32") -> Tensor:
+def size(input: TensorLike, name: str | None = None, out_type: DTypeLike = "int32") -> Tensor:
     """The number of elements."""
     return count(convert_to_tensor(input), None, out_type, name or "size")
 
 
 def reduce_mean(
-    input_tensor: Any, axis: Axes = None, keepdims: bool = False, name: str | None = None
+    input_tensor: TensorLike, axis: Axes = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
-    """The mean over ``axis``, by default over all axes. That of integers is an integer."""
+    """The mean over some axes. That of integers is an integer, rounded towards zero.
+
+    Args:
+        input_tensor: The values.
+        axis: The axis or axes to reduce, by default all.
+        keepdims: Keep the reduced axes, with size 1.
+        name: The result's name.
+    """
     x = convert_to_tensor(input_tensor)
     if x.dtype.kind in dtypes.INTEGERS:
         total = reduce_sum(cast(x, dtypes.INT64), axis, keepdims)
@@ -186,9 +212,16 @@ def reduce_mean(
 
 
 def reduce_logsumexp(
-    input_tensor: Any, axis: Axes = None, keepdims: bool = False, name: str | None = None
+    input_tensor: TensorLike, axis: Axes = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
-    """``log(sum(exp(x)))`` without overflow."""
+    """``log(sum(exp(x)))`` over some axes, without overflow.
+
+    Args:
+        input_tensor: Floats.
+        axis: The axis or axes to reduce, by default all.
+        keepdims: Keep the reduced axes, with size 1.
+        name: The result's name.
+    """
     x = convert_to_tensor(input_tensor)
     top = reduce_max(x, axis, keepdims)
     shift = stop_gradient(where(is_finite(top), top, 0))
@@ -244,18 +277,38 @@ argmin_p = _position("argmin", np.argmin)
 
 
 def argmax(
-    input: Any, axis: int | None = None, name: str | None = None, output_type: Any = "int64"
+    input: TensorLike,
+    axis: int | None = None,
+    name: str | None = None,
+    output_type: DTypeLike = "int64",
 ) -> Tensor:
-    """The position of the first largest element along ``axis``, which is 0 by default."""
+    """The position of the largest element along an axis. On a tie, the first.
+
+    Args:
+        input: The values.
+        axis: The axis to search, which the result lacks. It is 0 by default, unlike in numpy.
+        name: The result's name.
+        output_type: The result's type.
+    """
     return cast(
         argmax_p(convert_to_tensor(input), axis=shapes.as_axis(axis or 0)), output_type, name
     )
 
 
 def argmin(
-    input: Any, axis: int | None = None, name: str | None = None, output_type: Any = "int64"
+    input: TensorLike,
+    axis: int | None = None,
+    name: str | None = None,
+    output_type: DTypeLike = "int64",
 ) -> Tensor:
-    """The position of the first smallest element along ``axis``, which is 0 by default."""
+    """The position of the smallest element along an axis. On a tie, the first.
+
+    Args:
+        input: The values.
+        axis: The axis to search, which the result lacks. It is 0 by default, unlike in numpy.
+        name: The result's name.
+        output_type: The result's type.
+    """
     return cast(
         argmin_p(convert_to_tensor(input), axis=shapes.as_axis(axis or 0)), output_type, name
     )

@@ -1,9 +1,10 @@
 """Ops that keep the elements and change how they are arranged: reshape and transpose."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,14 +13,14 @@ from kelpdist.graph import shapes
 from kelpdist.graph.placement import RESULT, Shard, Sharding, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Axes, Dims, Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.sources import convert_to_tensor
 from kelpdist.ops.static import ShapeLike
 
 
 def _regroup(shard: Shard, before: Dims, after: Dims) -> Shard | None:
-    """Find the split rows in a new shape: the element counts on both sides of them must hold."""
+    """Find the sharded rows in a new shape: the element counts on both sides of them must hold."""
     ahead = math.prod(before[: shard.axis]) * shard.outer
     behind = math.prod(before[shard.axis + 1 :]) * shard.inner
     if ahead and behind:
@@ -98,8 +99,14 @@ reshape_to_p = Primitive(
 )
 
 
-def reshape(tensor: Any, shape: ShapeLike, name: str | None = None) -> Tensor:
-    """The same elements in another shape, in which one size may be -1 for "the rest"."""
+def reshape(tensor: TensorLike, shape: ShapeLike, name: str | None = None) -> Tensor:
+    """The same elements, in row-major order, in another shape.
+
+    Args:
+        tensor: The tensor to reshape.
+        shape: The new sizes. One may be -1, for whatever keeps the number of elements.
+        name: The result's name.
+    """
     return reshape_to_p(
         convert_to_tensor(tensor), static.as_shape_tensor(shape), name=name or "reshape"
     )
@@ -132,8 +139,14 @@ def _expanded(x: Tensor, axes: tuple[int, ...]) -> Shape:
 expand_dims_p = Primitive("expand_dims", _expanded, gradient=_reshape_back, lower=_lower_to_reshape)
 
 
-def expand_dims(input: Any, axis: int | Sequence[int], name: str | None = None) -> Tensor:
-    """Insert axes of size 1, at these positions of the result."""
+def expand_dims(input: TensorLike, axis: int | Sequence[int], name: str | None = None) -> Tensor:
+    """Insert axes of size 1.
+
+    Args:
+        input: The tensor to expand.
+        axis: The position of each new axis in the result.
+        name: The result's name.
+    """
     axes = shapes.as_axes([axis] if axis is None else axis)
     return expand_dims_p(convert_to_tensor(input), axes=axes, name=name)
 
@@ -150,8 +163,14 @@ def _squeezed(x: Tensor, axes: tuple[int, ...] | None) -> Shape | None:
 squeeze_p = Primitive("squeeze", _squeezed, gradient=_reshape_back, lower=_lower_to_reshape)
 
 
-def squeeze(input: Any, axis: Axes = None, name: str | None = None) -> Tensor:
-    """Remove the given axes of size 1, or all of them."""
+def squeeze(input: TensorLike, axis: Axes = None, name: str | None = None) -> Tensor:
+    """Remove axes of size 1.
+
+    Args:
+        input: The tensor to squeeze.
+        axis: The axis or axes to remove. By default all of size 1, even a batch axis of one row.
+        name: The result's name.
+    """
     return squeeze_p(convert_to_tensor(input), axes=shapes.as_axes(axis), name=name)
 
 
@@ -183,8 +202,14 @@ transpose_p = Primitive(
 )
 
 
-def transpose(a: Any, perm: Sequence[int] | None = None, name: str | None = None) -> Tensor:
-    """Put the axes in the order ``perm``, by default in reverse."""
+def transpose(a: TensorLike, perm: Sequence[int] | None = None, name: str | None = None) -> Tensor:
+    """Put the axes in another order.
+
+    Args:
+        a: The tensor to transpose.
+        perm: For each axis of the result, the axis of ``a`` that it is. By default, the reverse.
+        name: The result's name.
+    """
     return transpose_p(convert_to_tensor(a), perm=shapes.as_axes(perm), name=name)
 
 
@@ -202,6 +227,11 @@ matrix_transpose_p = Primitive(
 )
 
 
-def matrix_transpose(a: Any, name: str | None = None) -> Tensor:
-    """Swap the last two axes."""
+def matrix_transpose(a: TensorLike, name: str | None = None) -> Tensor:
+    """Swap the last two axes.
+
+    Args:
+        a: Matrices of shape (..., m, n).
+        name: The result's name.
+    """
     return matrix_transpose_p(convert_to_tensor(a), name=name)

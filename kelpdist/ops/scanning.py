@@ -1,4 +1,4 @@
-"""A loop over time as one node, which unrolls when it is bound and the number of steps is known.
+"""A loop over time as one node, which unrolls when specialization tells the number of steps.
 
 The operands of a ``scan`` are its sequences (time first), its initial states, and then whatever
 else its cell uses. The cell is plain data, so it is saved and hashed like any other attribute.
@@ -30,9 +30,9 @@ Instruction: TypeAlias = tuple[str, tuple[int, ...], tuple[tuple[str, Any], ...]
 # (an element of each sequence, the states) -> (outputs, the next states)
 Step: TypeAlias = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
-# Stands for an element or a state while a cell is recorded or bound.
+# Stands for an element or a state while a cell is recorded or specialized.
 _argument_p = Primitive("scan_argument", lambda shape, dtype: shape, lambda shape, dtype: dtype)
-# A bound scan. Its attributes hold each step's values, and the final states.
+# A specialized scan. Its attributes hold each step's values, and the final states.
 _unrolled_p = effect("unrolled")
 
 
@@ -146,7 +146,7 @@ def _checked(*operands: Tensor, cell: Sequence[Instruction], sequences: int, **_
 
 
 def _unroll(loop: Tensor) -> Tensor:
-    """Bind the cell once, and copy it for each step: no shape rule runs a second time."""
+    """Specialize the cell once, and copy it for each step: no shape rule runs a second time."""
     sequences, states, fixed = operands_of(loop)
     values = open_cell(loop, fixed)
     arguments = dict.fromkeys(values[: len(sequences) + len(states)])

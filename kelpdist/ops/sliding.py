@@ -2,7 +2,7 @@
 
 import itertools
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +13,14 @@ from kelpdist.graph.placement import Labels
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
 
-# What is added before and after the height and the width. Binding turns a name into numbers.
+# What is added before and after the height and the width. A name is specialized to numbers.
 Margins: TypeAlias = tuple[tuple[int, int], ...]
 Padding: TypeAlias = str | Margins
+
+# The same as users give them, and their sizes for the height and the width.
+MarginsLike: TypeAlias = Sequence[Sequence[int]] | Array
+PaddingLike: TypeAlias = str | MarginsLike
+PairLike: TypeAlias = int | Sequence[int] | Array
 
 BY_IMAGE: Labels = ("image", None, None, None)
 

@@ -1,15 +1,19 @@
 """Where values enter a graph: constants and placeholders."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 from typing import Any
+
+from numpy.typing import ArrayLike
 
 from kelpdist.errors import DTypeError, ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.dtypes import DType
+from kelpdist.graph.dtypes import DType, DTypeLike
 from kelpdist.graph.primitive import Primitive, constant_p
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import OPERATORS, Tensor
+from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 
 placeholder_p = Primitive(
     "placeholder", shape=lambda shape, **_: shape, dtype=lambda dtype, **_: dtype
@@ -30,22 +34,38 @@ default_p = Primitive(
 )
 
 
-def constant(value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
-    """A fixed value. If the ranks of a job hold different ones, all use rank 0's."""
+def constant(
+    value: ArrayLike | Sequence[Any], dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """A fixed value. If the ranks of a job hold different ones, all use rank 0's.
+
+    Args:
+        value: A number, a nested list or an array. It is copied.
+        dtype: The type to convert to; a conversion that would change an integer or drop a fraction
+            is an error. By default arrays keep their type, Python floats become float32, and
+            Python integers int32, or int64 if they need it.
+        name: The result's name.
+    """
     return constant_p(value=dtypes.as_argument(value, dtype).copy(), name=name)
 
 
 def placeholder(
-    dtype: Any,
+    dtype: DTypeLike,
     shape: Iterable[int | None] | None = None,
     name: str | None = None,
     *,
     batch_axis: int | None = None,
 ) -> Tensor:
-    """A value that each run is fed.
+    """An input of the graph, whose value comes from the ``feed_dict`` of each run.
 
-    A leading ``None`` in ``shape`` marks the batch axis, whose rows the ranks share out. Use
-    ``batch_axis`` for another axis, or for one of fixed size. All other feeds stay whole.
+    A feed is sharded over the ranks along its batch axis, and replicated if it has none.
+
+    Args:
+        dtype: The type that feeds are converted to.
+        shape: The sizes, with ``None`` for one that each feed decides. A leading ``None`` marks the
+            batch axis. Without a shape, a feed may have any.
+        name: The placeholder's name, which can stand for it in a ``feed_dict``.
+        batch_axis: The batch axis, if it is not the first or has a fixed size.
     """
     sizes = None if shape is None else shapes.as_shape(shape)
     if batch_axis is not None:
@@ -60,22 +80,34 @@ def placeholder(
 
 
 def placeholder_with_default(
-    input: Any, shape: Iterable[int | None] | None, name: str | None = None
+    input: TensorLike, shape: Iterable[int | None] | None, name: str | None = None
 ) -> Tensor:
-    """A placeholder that takes the value of ``input`` when it is not fed."""
+    """A placeholder that need not be fed.
+
+    Args:
+        input: Its value in a run that does not feed it. This also gives its type.
+        shape: As for ``placeholder``.
+        name: The placeholder's name.
+    """
     sizes = None if shape is None else shapes.as_shape(shape)
     return default_p(convert_to_tensor(input), shape=sizes, name=name)
 
 
 def batch_axis_of(tensor: Tensor) -> int | None:
-    """The axis along which a feed for this tensor is shared out, if any."""
+    """The axis along which a feed for this tensor is sharded, if any."""
     if tensor.primitive is placeholder_p and tensor.attrs["batch_axis"] is not None:
         return int(tensor.attrs["batch_axis"])
     return 0 if tensor.shape and tensor.shape[0] is None else None
 
 
-def convert_to_tensor(value: Any, dtype: Any = None) -> Tensor:
-    """A tensor as it is, a list that holds tensors stacked, and anything else as a constant."""
+def convert_to_tensor(value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    """Make a tensor of a value, as every op does with its operands.
+
+    Args:
+        value: A tensor is returned as it is, a list that holds tensors is stacked, and anything
+            else becomes a ``constant``.
+        dtype: The result's type. A tensor of another type is an error: use ``cast`` for that.
+    """
     if holds_tensor(value):
         value = value if isinstance(value, Tensor) else OPERATORS["stack"](value)
         if dtype is not None and value.dtype != dtypes.as_dtype(dtype):
@@ -87,7 +119,7 @@ def convert_to_tensor(value: Any, dtype: Any = None) -> Tensor:
     return constant(value, dtype)
 
 
-def convert_together(*values: Any) -> list[Tensor]:
+def convert_together(*values: TensorLike) -> list[Tensor]:
     """Convert operands that must share a type. Numbers and arrays adopt that of the tensors."""
     converted = [convert_to_tensor(value) if holds_tensor(value) else None for value in values]
     for each in converted:
@@ -124,9 +156,8 @@ def common_dtype(inputs: Iterable[Tensor], accepts: str = dtypes.ANYTHING) -> DT
                 f"'{other.name}' is {other.dtype}. Convert one with kd.cast."
             )
     if first.dtype.kind not in accepts:
-        wanted = {dtypes.FLOATS: "floats", dtypes.INTEGERS: "integers", dtypes.BOOLS: "booleans"}
         raise DTypeError(
-            f"expected {wanted.get(accepts, 'numbers')}, but '{first.name}' is {first.dtype}. "
+            f"expected {dtypes.KIND_NAMES[accepts]}, but '{first.name}' is {first.dtype}. "
             "Convert it with kd.cast."
         )
     return first.dtype

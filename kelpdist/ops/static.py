@@ -1,5 +1,7 @@
 """Shapes as tensors. They are known once the feeds are, so they cost nothing in a step."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -7,14 +9,17 @@ import numpy as np
 
 from kelpdist.errors import ShapeError
 from kelpdist.graph import dtypes
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, DTypeLike
 from kelpdist.graph.primitive import Primitive, constant_p, is_constant
 from kelpdist.graph.shapes import Shape, UnknownRank
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import OPERATORS, Tensor
+from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 from kelpdist.ops.sources import common_dtype, convert_to_tensor
 
+# A shape as users give it. A `None` in it is refused with advice.
 ShapeLike: TypeAlias = Tensor | Sequence[int | Tensor | None] | Array | int
+# One integer for each axis, any of which may be a scalar tensor.
+IntsLike: TypeAlias = Tensor | Sequence[int | Tensor] | Array
 
 shape_p = Primitive(
     "shape",
@@ -24,8 +29,16 @@ shape_p = Primitive(
 )
 
 
-def shape(input: Any, name: str | None = None, out_type: Any = "int32") -> Tensor:
-    """The sizes of a tensor's axes. The batch axis counts the rows of all ranks."""
+def shape(input: TensorLike, name: str | None = None, out_type: DTypeLike = "int32") -> Tensor:
+    """The sizes of a tensor's axes, as a vector. The batch axis counts the rows of all ranks.
+
+    Use it for sizes that only the feeds tell, where ``input.shape`` has ``None``.
+
+    Args:
+        input: The tensor to measure. It is not computed for this.
+        name: The result's name.
+        out_type: The result's type.
+    """
     return shape_p(convert_to_tensor(input), dtype=dtypes.as_dtype(out_type), name=name)
 
 
@@ -33,7 +46,7 @@ def as_shape_tensor(sizes: ShapeLike) -> Tensor:
     """A shape given as a tensor, or as a list of whole numbers and scalar tensors."""
     if isinstance(sizes, Tensor):
         return OPERATORS["stack"]([sizes]) if sizes.shape == () else sizes
-    listed = [sizes] if isinstance(sizes, (int, np.integer)) else list(sizes)
+    listed: list[Any] = [sizes] if isinstance(sizes, (int, np.integer)) else list(sizes)
     if any(size is None for size in listed):
         raise ShapeError(
             f"At {user_site()}: the shape {tuple(listed)} has an unknown size. "

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kelpdist.errors import GraphError, ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.dtypes import Array, DType, DTypeLike
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.primitive import Primitive, constant_p, derived_from, evaluate
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.graph.traversal import rewrite, topological
 from kelpdist.memory.storage import Storage
 from kelpdist.ops.effects import effect
@@ -33,19 +33,26 @@ variable_p = Primitive("variable", shape=lambda: None)
 class Variable(Tensor):
     """A tensor that keeps its value from run to run, and from session to session.
 
-    ``initial_value`` is an array, a tensor that needs no feeds, or a function that returns
-    either. Under mpirun, every rank takes rank 0's value at the next run that uses the variable.
+    It takes its initial value on first use. Under mpirun, every rank takes rank 0's value at the
+    next run that uses the variable.
+
+    Args:
+        initial_value: An array, a tensor that needs no feeds, or a function that returns either.
+            It fixes the variable's shape.
+        trainable: Whether optimizers update the variable by default.
+        name: The variable's name, which is numbered if it is taken.
+        dtype: The variable's type, by default that of ``initial_value``.
     """
 
     __slots__ = ("_initial", "_storage", "frozen", "replica_id", "trainable")
 
     def __init__(
         self,
-        initial_value: Any,
+        initial_value: TensorLike | Recipe | Callable[[], TensorLike | Recipe],
         trainable: bool = True,
         *,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
         if callable(initial_value):
             initial_value = initial_value()
@@ -69,6 +76,7 @@ class Variable(Tensor):
 
     @property
     def storage(self) -> Storage:
+        """The memory that holds the value, for sessions and back ends. It is made on first use."""
         if self._storage is None:
             self._storage = Storage(self._initial())
         return self._storage
@@ -82,16 +90,20 @@ class Variable(Tensor):
         """A copy of the current value. It needs no session, so one rank may ask alone."""
         return self.storage.read()
 
-    def set_value(self, value: Any) -> None:
-        """Change the value at once, without a session."""
+    def set_value(self, value: ArrayLike) -> None:
+        """Change the value at once, without a session.
+
+        Args:
+            value: An array of the variable's shape, which is converted to its type.
+        """
         if self._storage is None:
             self._storage = Storage(self.checked(value))
         else:
             self._storage.write(self.checked(value))
         self.replica_id = 0
 
-    def checked(self, value: Any) -> Array:
-        """``value`` as an array that this variable can hold."""
+    def checked(self, value: ArrayLike) -> Array:
+        """``value`` as an array that this variable can hold, or an error if it does not fit."""
         array = dtypes.as_array(value, self.dtype)
         if array.shape != self.shape:
             raise ShapeError(
@@ -101,20 +113,24 @@ class Variable(Tensor):
         return array
 
     def reset(self) -> None:
+        """Go back to the initial value at once, without a session."""
         if self._storage is not None:
             self.set_value(self._initial())
 
     def initialized_value(self) -> Tensor:
-        """For the initial value of another variable, which reads this one's initial value."""
+        """The variable itself. In another's initial value, it stands for its own initial value."""
         return self
 
-    def assign(self, value: Any) -> Tensor:
+    def assign(self, value: TensorLike) -> Tensor:
+        """Short for ``kd.assign(self, value)``."""
         return assign(self, value)
 
-    def assign_add(self, value: Any) -> Tensor:
+    def assign_add(self, value: TensorLike) -> Tensor:
+        """Short for ``kd.assign_add(self, value)``."""
         return assign_add(self, value)
 
-    def assign_sub(self, value: Any) -> Tensor:
+    def assign_sub(self, value: TensorLike) -> Tensor:
+        """Short for ``kd.assign_sub(self, value)``."""
         return assign_sub(self, value)
 
 
@@ -125,7 +141,7 @@ class Recipe:
         self.shape, self.dtype, self.make = shape, dtype, make
 
 
-def _recipe_for(value: Any, dtype: Any) -> Recipe:
+def _recipe_for(value: TensorLike, dtype: DTypeLike | None) -> Recipe:
     if not holds_tensor(value):
         array = dtypes.as_argument(value, dtype).copy()
         return Recipe(array.shape, array.dtype, lambda: array)
@@ -140,7 +156,7 @@ def _recipe_for(value: Any, dtype: Any) -> Recipe:
     keys = [node for node in nodes if node.primitive is random_key_p]
     run_key = get_default_graph().random.draw("initial values") if keys else 0
 
-    def bound() -> Tensor:
+    def specialized() -> Tensor:
         with derived_from(value):
             known: dict[Tensor, Tensor] = {
                 node: constant_p(value=node._initial())
@@ -152,8 +168,8 @@ def _recipe_for(value: Any, dtype: Any) -> Recipe:
                 known[key] = constant_p(value=np.array(shared + stream_offset(key, ordinal)))
             return rewrite([value], lambda node, new: node.primitive(*new, **node.attrs), known)[0]
 
-    shape = bound().dims if value.shape is None or None in value.shape else value.dims
-    return Recipe(shape, value.dtype, lambda: evaluate(bound()))
+    shape = specialized().dims if value.shape is None or None in value.shape else value.dims
+    return Recipe(shape, value.dtype, lambda: evaluate(specialized()))
 
 
 def _assigned_shape(variable: Tensor, value: Tensor) -> Shape | None:
@@ -175,31 +191,63 @@ assign_p = Primitive(
 initialize_p = effect("initialize")
 
 
-def assign(ref: Variable, value: Any, name: str | None = None) -> Tensor:
-    """The new value, which the variable takes when the run ends. All reads see the old one."""
+def assign(ref: Variable, value: TensorLike, name: str | None = None) -> Tensor:
+    """An op that gives a variable a new value at the end of a run that fetches it.
+
+    All reads in that run see the old value. Two assignments to one variable in a run are an error.
+
+    Args:
+        ref: The variable.
+        value: The new value, of the variable's shape and type.
+        name: The result's name.
+
+    Returns:
+        A tensor with the new value.
+    """
     if not isinstance(ref, Variable):
         raise GraphError(f"At {user_site()}: only a Variable can be assigned to, not {ref!r}.")
     return assign_p(*convert_together(ref, value), name=name)
 
 
-def assign_add(ref: Variable, value: Any, name: str | None = None) -> Tensor:
+def assign_add(ref: Variable, value: TensorLike, name: str | None = None) -> Tensor:
+    """Short for ``assign(ref, ref + value)``.
+
+    Args:
+        ref: The variable.
+        value: What to add.
+        name: The result's name.
+    """
     return assign(ref, ref + value, name)
 
 
-def assign_sub(ref: Variable, value: Any, name: str | None = None) -> Tensor:
+def assign_sub(ref: Variable, value: TensorLike, name: str | None = None) -> Tensor:
+    """Short for ``assign(ref, ref - value)``.
+
+    Args:
+        ref: The variable.
+        value: What to subtract.
+        name: The result's name.
+    """
     return assign(ref, ref - value, name)
 
 
 def global_variables() -> list[Variable]:
+    """All variables of the default graph, in the order in which they were made."""
     return list(get_default_graph().collections["variables"])
 
 
 def trainable_variables() -> list[Variable]:
+    """Those of ``global_variables()`` that are trainable."""
     return [variable for variable in global_variables() if variable.trainable]
 
 
 def variables_initializer(var_list: Iterable[Variable], name: str | None = None) -> Tensor:
-    """An op that sets these variables back to their initial values."""
+    """An op that sets variables back to their initial values.
+
+    Args:
+        var_list: The variables.
+        name: The op's name.
+    """
     return initialize_p(*var_list, name=name or "init")
 
 

@@ -1,6 +1,6 @@
 """A strided window of a tensor, taken out (``slice``) or put among zeros (``embed``).
 
-These two exist only in bound graphs; indexing, padding and their gradients lower to them.
+These two exist only in specialized graphs; indexing, padding and their gradients lower to them.
 """
 
 from dataclasses import replace
@@ -23,7 +23,7 @@ def window(starts: Dims, steps: Dims, sizes: Dims) -> tuple[slice, ...]:
 
 
 def _shard_window(node: Tensor, position: int, shard: Shard) -> Sharding | None:
-    """A window keeps the split if it takes whole copies of the batch, as a time step does."""
+    """A window stays sharded if it takes whole copies of the batch, as a time step does."""
     axis, starts, steps = shard.axis, node.attrs["starts"], node.attrs["steps"]
     lengths = node.inputs[0].dims[axis], node.dims[axis]
     block = shard.rows * shard.inner
@@ -74,7 +74,7 @@ embed_p = Primitive(
 
 
 def narrow(x: Tensor, axis: int, start: int, length: int, step: int = 1) -> Tensor:
-    """Part of one axis of a bound tensor."""
+    """Part of one axis of a specialized tensor."""
     starts, steps = with_size((0,) * x.ndim, axis, start), with_size((1,) * x.ndim, axis, step)
     return slice_p(x, starts=starts, steps=steps, shape=with_size(x.dims, axis, length))
 
