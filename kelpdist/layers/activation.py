@@ -8,15 +8,23 @@ import numpy as np
 from kelpdist import checks, ops
 from kelpdist.graph import shapes
 from kelpdist.graph.shapes import Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers.layer import Layer
 from kelpdist.nn import activations, initializers, regularizers
+from kelpdist.nn.activations import ActivationLike
+from kelpdist.nn.initializers import InitializerLike
+from kelpdist.nn.regularizers import RegularizerLike
 
 
 class Activation(Layer):
-    """An activation by name, or any function of one tensor."""
+    """Applies an activation function.
 
-    def __init__(self, activation: Any, **options: Any) -> None:
+    Args:
+        activation: A name from ``kd.activations``, or any function of one tensor.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    def __init__(self, activation: ActivationLike, **options: Any) -> None:
         super().__init__(**options)
         self.activation = activations.get(activation)
 
@@ -25,7 +33,16 @@ class Activation(Layer):
 
 
 class ReLU(Layer):
-    """``x`` above ``threshold``, a slope below it, and never more than ``max_value``."""
+    """The rectifier ``max(x, 0)``, optionally clipped or leaky.
+
+    It gives ``x`` above ``threshold`` and ``negative_slope * (x - threshold)`` elsewhere.
+
+    Args:
+        max_value: The largest output, or ``None`` for no limit.
+        negative_slope: The slope below the threshold, at least 0.
+        threshold: The value above which ``x`` passes unchanged, at least 0.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def __init__(
         self,
@@ -45,7 +62,12 @@ class ReLU(Layer):
 
 
 class LeakyReLU(Layer):
-    """``x`` above 0, and ``negative_slope * x`` below."""
+    """``x`` above 0, and ``negative_slope * x`` below.
+
+    Args:
+        negative_slope: The slope below 0. It must not be negative.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def __init__(self, negative_slope: float = 0.3, **options: Any) -> None:
         super().__init__(**options)
@@ -57,7 +79,12 @@ class LeakyReLU(Layer):
 
 
 class ELU(Layer):
-    """``x`` above 0, and ``alpha * (exp(x) - 1)`` below."""
+    """The exponential linear unit: ``x`` above 0, and ``alpha * (exp(x) - 1)`` below.
+
+    Args:
+        alpha: At least 0. The output tends to ``-alpha`` for very negative inputs.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def __init__(self, alpha: float = 1.0, **options: Any) -> None:
         super().__init__(**options)
@@ -69,13 +96,21 @@ class ELU(Layer):
 
 
 class Softmax(Layer):
-    """Probabilities along ``axis``. Where a ``mask`` is false they are 0, even in a whole row."""
+    """Turns logits into probabilities: ``exp(x) / sum(exp(x))`` along ``axis``.
+
+    A call may pass a ``mask`` that broadcasts against ``x``. Where it is false the probability is
+    0, even if that holds for a whole row.
+
+    Args:
+        axis: The axis or axes over which the probabilities sum to 1.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def __init__(self, axis: int | Sequence[int] = -1, **options: Any) -> None:
         super().__init__(**options)
         self.axis = axis
 
-    def call(self, x: Tensor, mask: Any = None) -> Tensor:
+    def call(self, x: Tensor, mask: TensorLike | None = None) -> Tensor:
         self.check_axes(x, at_least=1)
         axes = self.axes_of(x.shape, shapes.as_axes(self.axis))
         axis = axes[0] if len(axes) == 1 else axes
@@ -87,10 +122,19 @@ class Softmax(Layer):
 
 
 class Swish(Layer):
-    """``x * sigmoid(beta * x)``, with one trainable ``beta`` (Ramachandran et al. 2017)."""
+    """``x * sigmoid(beta * x)``, with a trainable scalar ``beta`` (Ramachandran et al. 2017).
+
+    Args:
+        beta_initializer: Makes the first value of ``beta``.
+        beta_regularizer: A penalty on ``beta``.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def __init__(
-        self, beta_initializer: Any = "ones", beta_regularizer: Any = None, **options: Any
+        self,
+        beta_initializer: InitializerLike = "ones",
+        beta_regularizer: RegularizerLike = None,
+        **options: Any,
     ) -> None:
         super().__init__(**options)
         self.beta_initializer = initializers.get(beta_initializer)

@@ -12,11 +12,13 @@ from kelpdist.errors import UnsupportedError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.shapes import Dims, Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers import phase
 from kelpdist.layers.layer import Layer
 from kelpdist.nn import activations, initializers
+from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.noise import dropout
+from kelpdist.nn.regularizers import RegularizerLike
 
 
 class _Projection(Layer):
@@ -65,10 +67,35 @@ class _KeyProjection(_Projection):
 
 
 class MultiHeadAttention(Layer):
-    """Each step of ``query`` (batch, T, ...) takes a weighted mean of ``value`` (batch, S, ...).
+    """Attention with several heads (Vaswani et al. 2017).
 
-    The weights are a kernel and a bias each for query, key, value and output. The kernels have
-    the shapes (inputs, num_heads, key_dim or value_dim) and (num_heads, value_dim, outputs).
+    Call it as ``layer(query, value, key=None)``, with ``query`` of shape ``(batch, T, features)``
+    and the others of shape ``(batch, S, features)``; their numbers of features may differ. Each
+    head projects them to ``q``, ``k`` and ``v``, and computes
+    ``softmax(q @ k.T / sqrt(key_dim)) @ v``. A last projection maps the results of all heads to
+    ``(batch, T, *output_shape)``.
+
+    The weights are a kernel and a bias each for query, key, value and output, in this order. The
+    kernels have the shapes ``(features, num_heads, key_dim)`` for query and key,
+    ``(features, num_heads, value_dim)`` for value, and ``(num_heads, value_dim, *output_shape)``.
+    The keys' bias cannot change the scores, so its gradient is exactly 0.
+
+    Args:
+        num_heads: The number of heads.
+        key_dim: The size of a head's queries and keys.
+        value_dim: The size of a head's values; by default ``key_dim``.
+        dropout: The probability that a score is dropped in training.
+        use_bias: Whether the four projections add a bias.
+        output_shape: The shape of the output at each step; by default the query's number of
+            features.
+        attention_axes: Only axis 1 is supported. Reshape other inputs to
+            ``(batch, steps, features)``.
+        kernel_initializer: Makes the first value of each kernel.
+        bias_initializer: Makes the first value of each bias.
+        kernel_regularizer: A penalty on each kernel.
+        bias_regularizer: A penalty on each bias.
+        seed: Selects the random stream for dropout, as in ``Dropout``.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     def __init__(
@@ -79,12 +106,12 @@ class MultiHeadAttention(Layer):
         dropout: float = 0.0,
         use_bias: bool = True,
         output_shape: int | Sequence[int] | None = None,
-        attention_axes: Any = None,
+        attention_axes: int | Sequence[int] | None = None,
         *,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
         seed: int | None = None,
         **options: Any,
     ) -> None:
@@ -106,8 +133,17 @@ class MultiHeadAttention(Layer):
         self.bias_initializer = initializers.get(bias_initializer)
         self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
 
-    def __call__(self, query: Any, value: Any, key: Any = None, **options: Any) -> Any:  # type: ignore[override]
-        """Without a ``key``, the values are the keys too. The options are those of ``call``."""
+    def __call__(  # type: ignore[override]
+        self, query: TensorLike, value: TensorLike, key: TensorLike | None = None, **options: Any
+    ) -> Any:
+        """Let each step of ``query`` take a weighted mean of the steps of ``value``.
+
+        Args:
+            query: Of shape ``(batch, T, features)``.
+            value: Of shape ``(batch, S, features)``.
+            key: Of shape ``(batch, S, features)``; by default ``value``.
+            **options: The masks and flags of ``call``, by name.
+        """
         inputs = [self._as_tensor(x) for x in (query, value if key is None else key, value)]
         return super().__call__(inputs, **options)
 
@@ -122,15 +158,34 @@ class MultiHeadAttention(Layer):
     def call(
         self,
         inputs: list[Tensor],
-        query_mask: Any = None,
-        value_mask: Any = None,
-        key_mask: Any = None,
-        attention_mask: Any = None,
+        query_mask: TensorLike | None = None,
+        value_mask: TensorLike | None = None,
+        key_mask: TensorLike | None = None,
+        attention_mask: TensorLike | None = None,
         return_attention_scores: bool = False,
         training: phase.Flag = False,
         use_causal_mask: bool = False,
-    ) -> Any:
-        """A step attends where all masks are true. One that may attend nowhere has scores of 0."""
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Attend wherever all the given masks are true.
+
+        A query that may see no key has scores of 0, and the output bias as its output. In a mask, a
+        size of 1 broadcasts.
+
+        Args:
+            inputs: The query, the key and the value, as ``__call__`` lists them.
+            query_mask: ``(batch, T)``, false for queries that are padding.
+            value_mask: ``(batch, S)``, false for keys and values that are padding.
+            key_mask: The same as ``value_mask``.
+            attention_mask: ``(T, S)``, ``(batch, T, S)`` or ``(batch, num_heads, T, S)``, true
+                where a query may see a key.
+            return_attention_scores: Whether to return the scores too.
+            training: Whether dropout applies.
+            use_causal_mask: Whether query ``t`` sees only the keys up to ``t``.
+
+        Returns:
+            The output, or ``(output, scores)``. The scores have the shape
+            ``(batch, num_heads, T, S)``, and are taken before dropout.
+        """
         query, key, value = inputs
         self.check_input(query, (None, None, self._widths[0]))
         self.check_input(value, (query.sizes[0], None, self._widths[2]))

@@ -1,13 +1,13 @@
 """A recurrent layer run in both directions."""
 
 import copy
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 from kelpdist import checks, ops
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers.layer import Layer
 from kelpdist.layers.rnn import Recurrent
 
@@ -20,15 +20,26 @@ _MERGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class Bidirectional(Layer):
-    """Two copies of ``layer``, one for each direction, whose outputs are merged step by step.
+    """Runs two copies of a recurrent layer, one in each direction, and merges their outputs.
 
-    Weights, states and the outputs of ``merge_mode=None`` come forward layer first.
+    With ``return_sequences``, the backward outputs are reversed so that the steps line up, and
+    masked steps give zeros. A call takes ``initial_state`` and ``mask`` as ``SimpleRNN`` does. The
+    forward layer comes first among the weights, the initial and final states, and unmerged outputs.
+
+    Args:
+        layer: A ``SimpleRNN``, ``LSTM`` or ``GRU`` that has not been called yet. It is copied, and
+            not used itself.
+        merge_mode: ``"concat"`` joins the outputs along the last axis. ``"sum"``, ``"mul"`` and
+            ``"ave"`` take their sum, product and mean. ``None`` returns both.
+        backward_layer: Another layer to copy for the second direction. It must differ from
+            ``layer`` in ``go_backwards``, and agree in ``return_sequences`` and ``return_state``.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     def __init__(
         self,
         layer: Recurrent,
-        merge_mode: str | None = "concat",
+        merge_mode: Literal["concat", "sum", "mul", "ave"] | None = "concat",
         *,
         backward_layer: Recurrent | None = None,
         **options: Any,
@@ -49,7 +60,12 @@ class Bidirectional(Layer):
                 "agree in return_sequences and return_state."
             )
 
-    def call(self, sequences: Tensor, initial_state: Any = None, mask: Any = None) -> Any:
+    def call(
+        self,
+        sequences: Tensor,
+        initial_state: Sequence[TensorLike] | None = None,
+        mask: TensorLike | None = None,
+    ) -> Tensor | tuple[Tensor, ...]:
         forward, backward = self.forward_layer, self.backward_layer
         forward.dtype, backward.dtype = forward.dtype or self.dtype, backward.dtype or self.dtype
         first, second = self._shared_out(initial_state)
@@ -78,7 +94,7 @@ def _returns(layer: Recurrent) -> tuple[bool, bool]:
     return layer.return_sequences, layer.return_state
 
 
-def _unbuilt_copy(layer: Any, direction: str) -> Recurrent:
+def _unbuilt_copy(layer: object, direction: str) -> Recurrent:
     if not isinstance(layer, Recurrent) or layer.built:
         raise ArgumentError(
             f"At {user_site()}: Bidirectional takes a SimpleRNN, LSTM or GRU that has not been "

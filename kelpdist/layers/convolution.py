@@ -1,6 +1,7 @@
 """Convolutional layers. Channels come last."""
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
 
 from kelpdist import checks, ops
 from kelpdist.errors import ArgumentError
@@ -8,6 +9,9 @@ from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.spatial import Spatial, pair
 from kelpdist.nn import activations, initializers
+from kelpdist.nn.activations import ActivationLike
+from kelpdist.nn.initializers import InitializerLike
+from kelpdist.nn.regularizers import RegularizerLike
 from kelpdist.ops import sliding
 
 
@@ -17,18 +21,18 @@ class _Convolution(Spatial):
     def __init__(
         self,
         filters: int,
-        kernel_size: Any,
-        strides: Any = 1,
+        kernel_size: int | Sequence[int],
+        strides: int | Sequence[int] = 1,
         padding: str = "valid",
-        data_format: str | None = None,
-        dilation_rate: Any = 1,
+        data_format: Literal["channels_last"] | None = None,
+        dilation_rate: int | Sequence[int] = 1,
         groups: int = 1,
-        activation: Any = None,
+        activation: ActivationLike = None,
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
         **options: Any,
     ) -> None:
         super().__init__(data_format, **options)
@@ -91,10 +95,30 @@ class _Convolution(Spatial):
 
 
 class Conv1D(_Convolution):
-    """From (batch, steps, channels) to (batch, new steps, filters).
+    """A convolution over sequences: ``activation(convolve(x, kernel) + bias)``.
 
-    The kernel has the shape (size, channels / groups, filters). With ``padding="causal"``, no
-    output depends on a later step.
+    It maps ``(batch, steps, channels)`` to ``(batch, new_steps, filters)``. The weights are
+    ``kernel``, of shape ``(kernel_size, channels / groups, filters)``, which is not flipped, and
+    ``bias``, of shape ``(filters,)``.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The number of steps in a window.
+        strides: The distance between windows.
+        padding: ``"valid"`` adds none. ``"same"`` adds zeros at both ends, to give
+            ``ceil(steps / strides)`` outputs. ``"causal"`` gives as many with zeros at the start
+            only, so that no output depends on a later step.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        dilation_rate: The distance between the steps of a window. It may be combined with strides.
+        groups: Splits the channels and the filters into this many groups, each convolved on its
+            own. It must divide both numbers.
+        activation: The name of an activation, or a function of a tensor. ``None`` applies none.
+        use_bias: Whether to add ``bias``.
+        kernel_initializer: Makes the first value of ``kernel``.
+        bias_initializer: Makes the first value of ``bias``.
+        kernel_regularizer: A penalty on ``kernel``.
+        bias_regularizer: A penalty on ``bias``.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     rank = 1
@@ -102,9 +126,30 @@ class Conv1D(_Convolution):
 
 
 class Conv2D(_Convolution):
-    """From (batch, height, width, channels) to (batch, new height, new width, filters).
+    """A convolution over images: ``activation(conv2d(x, kernel) + bias)``.
 
-    The kernel has the shape (height, width, channels / groups, filters).
+    It maps ``(batch, height, width, channels)`` to ``(batch, new_height, new_width, filters)``. The
+    weights are ``kernel``, of shape ``(*kernel_size, channels / groups, filters)``, which is not
+    flipped, and ``bias``, of shape ``(filters,)``.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The size of a window, as one number or ``(height, width)``.
+        strides: The distance between windows, in the same form.
+        padding: ``"valid"`` adds none. ``"same"`` adds zeros, so that an axis of size ``n`` gives
+            ``ceil(n / stride)`` outputs.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        dilation_rate: The distance between the pixels of a window, as one number or a pair. It may
+            be combined with strides.
+        groups: Splits the channels and the filters into this many groups, each convolved on its
+            own. It must divide both numbers.
+        activation: The name of an activation, or a function of a tensor. ``None`` applies none.
+        use_bias: Whether to add ``bias``.
+        kernel_initializer: Makes the first value of ``kernel``.
+        bias_initializer: Makes the first value of ``bias``.
+        kernel_regularizer: A penalty on ``kernel``.
+        bias_regularizer: A penalty on ``bias``.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     rank = 2
@@ -113,8 +158,30 @@ class Conv2D(_Convolution):
 class Conv2DTranspose(_Convolution):
     """The transpose of ``Conv2D``, whose strides enlarge an image.
 
-    The kernel has the shape (height, width, filters, channels). Strides map several sizes to one,
-    and ``output_padding`` chooses among them, from 0 for the smallest.
+    It computes ``activation(conv2d_transpose(x, kernel) + bias)``, from
+    ``(batch, height, width, channels)`` to ``(batch, new_height, new_width, filters)``. The weights
+    are ``kernel``, of shape ``(*kernel_size, filters, channels)``, and ``bias``, of shape
+    ``(filters,)``.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size: The size of a window, as one number or ``(height, width)``.
+        strides: The distance between windows in the output, in the same form.
+        padding: With ``"same"``, an axis of size ``n`` grows to ``n * stride``. With ``"valid"``,
+            it grows to ``(n - 1) * stride + max(span, stride)``, where ``span`` is the size of the
+            dilated window.
+        output_padding: A convolution with strides maps several sizes to one. This chooses which of
+            them the output has, from 0 for the smallest to ``stride - 1``. It is one number or a
+            pair; ``None`` gives the sizes under ``padding``.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        dilation_rate: The distance between the pixels of a window, as one number or a pair.
+        activation: The name of an activation, or a function of a tensor. ``None`` applies none.
+        use_bias: Whether to add ``bias``.
+        kernel_initializer: Makes the first value of ``kernel``.
+        bias_initializer: Makes the first value of ``bias``.
+        kernel_regularizer: A penalty on ``kernel``.
+        bias_regularizer: A penalty on ``bias``.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     rank = 2
@@ -122,18 +189,18 @@ class Conv2DTranspose(_Convolution):
     def __init__(
         self,
         filters: int,
-        kernel_size: Any,
-        strides: Any = 1,
+        kernel_size: int | Sequence[int],
+        strides: int | Sequence[int] = 1,
         padding: str = "valid",
-        output_padding: Any = None,
-        data_format: str | None = None,
-        dilation_rate: Any = 1,
-        activation: Any = None,
+        output_padding: int | Sequence[int] | None = None,
+        data_format: Literal["channels_last"] | None = None,
+        dilation_rate: int | Sequence[int] = 1,
+        activation: ActivationLike = None,
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
         **options: Any,
     ) -> None:
         geometry = kernel_size, strides, padding, data_format, dilation_rate

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kelpdist import checks, ops
 from kelpdist.errors import ArgumentError
@@ -12,23 +13,37 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import Layer
 from kelpdist.nn import activations, initializers, regularizers
+from kelpdist.nn.activations import ActivationLike
+from kelpdist.nn.initializers import InitializerLike
+from kelpdist.nn.regularizers import RegularizerLike
 
 
 class Dense(Layer):
-    """``activation(x @ kernel + bias)``, from (..., inputs) to (..., units).
+    """A fully connected layer: ``activation(x @ kernel + bias)``.
 
-    The kernel has the shape (inputs, units).
+    It maps ``(..., inputs)`` to ``(..., units)``. The weights are ``kernel``, of shape
+    ``(inputs, units)``, and ``bias``, of shape ``(units,)``.
+
+    Args:
+        units: The size of the output's last axis.
+        activation: The name of an activation, or a function of a tensor. ``None`` applies none.
+        use_bias: Whether to add ``bias``.
+        kernel_initializer: Makes the first value of ``kernel``.
+        bias_initializer: Makes the first value of ``bias``.
+        kernel_regularizer: A penalty on ``kernel``.
+        bias_regularizer: A penalty on ``bias``.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     def __init__(
         self,
         units: int,
-        activation: Any = None,
+        activation: ActivationLike = None,
         use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -61,12 +76,19 @@ class Dense(Layer):
 
 
 class MaskedDense(Dense):
-    """``Dense`` with only the connections at which ``mask``, of shape (inputs, units), is 1.
+    """``Dense`` with only some connections: ``activation(x @ (kernel * mask) + bias)``.
 
-    The mask is fixed, and no weight. The kernel's other entries start at 0 and get no gradient.
+    The kernel's other entries start at 0 and get no gradient.
+
+    Args:
+        units: The size of the output's last axis.
+        mask: Zeros and ones of shape ``(inputs, units)``, with 1 for a connection. It is fixed, and
+            is not among the weights.
+        *args: The arguments of ``Dense`` after ``units``.
+        **options: The same by name, and those of ``Layer``.
     """
 
-    def __init__(self, units: int, mask: Any, *args: Any, **options: Any) -> None:
+    def __init__(self, units: int, mask: ArrayLike, *args: Any, **options: Any) -> None:
         super().__init__(units, *args, **options)
         given = dtypes.as_array(mask, dtypes.FLOAT64)
         if not np.isin(given, (0, 1)).all():

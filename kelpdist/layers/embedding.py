@@ -7,21 +7,35 @@ from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import Layer
 from kelpdist.nn import initializers
+from kelpdist.nn.initializers import InitializerLike
+from kelpdist.nn.regularizers import RegularizerLike
 
 
 class Embedding(Layer):
-    """From ids of any shape to (..., output_dim). An id outside ``range(input_dim)`` is an error.
+    """Looks up a vector for each id: ``embeddings[ids]``.
 
-    The table has the shape (input_dim, output_dim). A ``partitioned`` one is spread over the
-    ranks, with its optimizer's state; they must then all evaluate, read and save it together.
+    It maps ids of shape ``(...)`` to ``(..., output_dim)``. The weight ``embeddings`` has the shape
+    ``(input_dim, output_dim)``. Ids that are floats are cast to integers. An id outside
+    ``range(input_dim)`` raises ``OutOfRangeError`` on all ranks, before any variable changes.
+
+    Args:
+        input_dim: The number of ids, and so of the table's rows.
+        output_dim: The size of a vector.
+        embeddings_initializer: Makes the first value of ``embeddings``.
+        embeddings_regularizer: A penalty on ``embeddings``.
+        partitioned: Whether to spread the rows, and the optimizer's slots for them, cyclically over
+            the ranks. All ranks must then evaluate, read and save the table together. Initial
+            values are drawn a block of rows at a time, of which a rank keeps its own, so the
+            initializer must be a uniform, normal, constant or variance-scaling one.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     def __init__(
         self,
         input_dim: int,
         output_dim: int,
-        embeddings_initializer: Any = "uniform",
-        embeddings_regularizer: Any = None,
+        embeddings_initializer: InitializerLike = "uniform",
+        embeddings_regularizer: RegularizerLike = None,
         *,
         partitioned: bool = False,
         **options: Any,

@@ -11,18 +11,21 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kelpdist import nesting, ops
 from kelpdist.errors import ArgumentError, GraphError, ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.dtypes import Array, DType, DTypeLike
 from kelpdist.graph.graph import get_default_graph, name_scope
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers import calls, phase
 from kelpdist.layers.unsupported import refuse_options
 from kelpdist.nn import initializers, regularizers
+from kelpdist.nn.initializers import InitializerLike
+from kelpdist.nn.regularizers import RegularizerLike
 from kelpdist.nn.row_blocks import row_recipe
 from kelpdist.ops import Variable
 from kelpdist.ops.partitioned import PartitionedVariable
@@ -68,7 +71,22 @@ class Layer:
     """A function of tensors that owns weights. Subclass it, and write ``build`` and ``call``.
 
     A layer's weights are all variables that it makes or holds, and those of the layers that it
-    holds or calls; nothing needs registering. Without a ``dtype``, they take that of its input.
+    holds or calls; nothing needs registering.
+
+    In every layer, an initializer, a regularizer or an activation may be given by name, as an
+    object, or as a function of your own.
+
+    Args:
+        name: Names the layer in messages, and is the prefix of its weights' names. By default it is
+            the class's name in snake case, with a number if that is taken.
+        trainable: Whether training changes the weights.
+        dtype: The type of the weights. By default it is that of the first floating-point input, or
+            float32 if there is none.
+        input_shape: The shape of one example. In the first layer of a ``Sequential``, it takes the
+            place of an ``Input``.
+        **unsupported: Keras's arguments that have no counterpart, such as ``kernel_constraint`` and
+            ``activity_regularizer``. Unless it is ``None`` or ``False``, each raises an
+            ``UnsupportedError`` that names an alternative.
     """
 
     def __init__(
@@ -76,7 +94,7 @@ class Layer:
         *,
         name: str | None = None,
         trainable: bool = True,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         input_shape: Iterable[int | None] | None = None,
         **unsupported: Any,
     ) -> None:
@@ -98,20 +116,39 @@ class Layer:
 
     @_once
     def build(self, input_shape: Any) -> None:
-        """Make the weights. For several inputs, ``input_shape`` is nested as they are.
+        """Make the weights, with ``add_weight``.
 
         The first call of the layer does this, unless you have done it before.
+
+        Args:
+            input_shape: The shape of the input, batch axis included, with ``None`` for unknown
+                sizes. For several inputs, the shapes are nested as the inputs are.
         """
 
     def _after_explicit_build(self, input_shape: Any) -> None:
         pass
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        """Compute the outputs. If it has an argument ``training``, it is handed the flag."""
+        """Compute the outputs. Override this method, but call the layer itself.
+
+        It runs once for each use of the layer, to build the graph. If it has an argument
+        ``training``, that is given a bool or a boolean scalar tensor.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define call(self, inputs).")
 
-    def __call__(self, inputs: Any, *args: Any, training: Any = None, **kwargs: Any) -> Any:
-        """``training`` is a bool or a fed flag, and holds for the layers inside this one too."""
+    def __call__(
+        self, inputs: Any, *args: Any, training: phase.Flag | None = None, **kwargs: Any
+    ) -> Any:
+        """Apply the layer, and make its weights if this is its first use.
+
+        Args:
+            inputs: A tensor or an array, or nested lists, tuples and dicts of them.
+            *args: Passed on to ``call``.
+            training: A bool or a fed boolean scalar, which holds for the layers inside this one
+                too. ``None`` takes the enclosing layer's flag, or else one that is true only in
+                ``Model.fit``.
+            **kwargs: Passed on to ``call``.
+        """
         if "_made" not in vars(self):
             raise GraphError(f"{type(self).__name__}.__init__ must call super().__init__() first.")
         tensors = [self._as_tensor(each) for each in nesting.leaves(inputs, calls.is_numbers)]
@@ -148,7 +185,7 @@ class Layer:
             graph.collections["layer calls"].append(LayerCall(self, results, frame.losses))
         return outputs
 
-    def _as_tensor(self, value: Any) -> Tensor:
+    def _as_tensor(self, value: TensorLike) -> Tensor:
         if isinstance(value, Tensor) or self.dtype is None or np.asarray(value).dtype.kind != "f":
             return ops.convert_to_tensor(value)
         return ops.constant(value, self.dtype)
@@ -188,15 +225,25 @@ class Layer:
     def add_weight(
         self,
         shape: Iterable[int] = (),
-        initializer: Any = "glorot_uniform",
-        dtype: Any = None,
+        initializer: InitializerLike = "glorot_uniform",
+        dtype: DTypeLike | None = None,
         trainable: bool = True,
-        regularizer: Any = None,
+        regularizer: RegularizerLike = None,
         name: str | None = None,
         *,
         partitioned: bool = False,
     ) -> Variable:
-        """The rows of a ``partitioned`` weight are spread over the ranks, as in ``Embedding``."""
+        """Make a variable that belongs to this layer.
+
+        Args:
+            shape: Its shape, with every size known.
+            initializer: Makes its first value.
+            dtype: Its type; by default the layer's.
+            trainable: Whether optimizers update it.
+            regularizer: A penalty on it, which counts among ``losses`` while it is trainable.
+            name: Its name within the layer; by default ``"weight"``.
+            partitioned: Whether to spread its rows over the ranks, as ``Embedding`` can.
+        """
         sizes = shapes.as_shape(shape)
         if None in sizes:
             raise self.error(f"cannot make a weight of shape {sizes}: all sizes must be known.")
@@ -218,14 +265,18 @@ class Layer:
         return variable
 
     def add_loss(self, loss: Tensor) -> None:
-        """From within ``call``: add a term to ``losses``, and so to what ``fit`` minimizes."""
+        """From within ``call``, add a term to ``losses``, and so to what ``fit`` minimizes.
+
+        Args:
+            loss: The term. Its elements are summed.
+        """
         if (frame := _calling.get()) is None:
             raise GraphError(f"At {user_site()}: add_loss belongs inside a layer's call method.")
         frame.losses.append(ops.reduce_sum(loss))
 
     @property
     def losses(self) -> list[Tensor]:
-        """The regularizers' penalties, and what the latest call added with ``add_loss``."""
+        """The penalties on trainable weights, and what the latest call added with ``add_loss``."""
         return [*self._penalties(), *self._added_losses]
 
     def _penalties(self) -> list[Tensor]:
@@ -258,19 +309,26 @@ class Layer:
 
     @property
     def weights(self) -> list[Variable]:
+        """All weights: the layer's own in the order of creation, then its inner layers'."""
         return [part for part in self._parts() if isinstance(part, Variable)]
 
     @property
     def trainable_weights(self) -> list[Variable]:
+        """The weights that optimizers update."""
         return [weight for weight in self.weights if weight.trainable]
 
     @property
     def non_trainable_weights(self) -> list[Variable]:
+        """The other weights, such as frozen ones and moving averages."""
         return [weight for weight in self.weights if not weight.trainable]
 
     @property
     def trainable(self) -> bool:
-        """Set it to freeze or thaw the layer, before calling ``minimize`` or ``compile``."""
+        """Whether training changes the weights.
+
+        Setting it freezes or unfreezes this layer and all layers inside it. Do so before calling
+        ``minimize`` or ``compile``.
+        """
         return self._trainable
 
     @trainable.setter
@@ -293,14 +351,24 @@ class Layer:
                     weight.trainable, weight.frozen = False, True
 
     def count_params(self) -> int:
+        """The number of elements in all weights, trainable or not."""
         return sum(math.prod(weight.dims) for weight in self.weights)
 
     def get_weights(self) -> list[Array]:
-        """Copies of the weights. It needs no session, so one rank may ask alone."""
+        """Copies of the weights' values, in the order of ``weights``.
+
+        This needs no session, and one rank may call it alone unless a weight is partitioned.
+        """
         return [weight.numpy() for weight in self.weights]
 
-    def set_weights(self, weights: Sequence[Any]) -> None:
-        """Replace all weights, or none if one does not fit. All ranks take over rank 0's."""
+    def set_weights(self, weights: Sequence[ArrayLike]) -> None:
+        """Replace the values of all weights, or of none if one does not fit.
+
+        At the next run, all ranks take rank 0's values.
+
+        Args:
+            weights: An array for each weight, in the order of ``get_weights``.
+        """
         own = self.weights
         if len(weights) != len(own):
             hint = "" if self.built else " It makes its weights when first called: call it first."
@@ -312,34 +380,69 @@ class Layer:
             weight.set_value(value)
 
     def error(self, problem: str) -> ShapeError:
+        """A ``ShapeError`` for a subclass to raise, which names the layer and the caller's line.
+
+        Args:
+            problem: The rest of a sentence about the layer, such as ``"needs two inputs."``.
+        """
         return ShapeError(f"The layer '{self.name}' ({user_site()}) {problem}")
 
     def input_channels(self, shape: Shape | None) -> int:
-        """The size of the input's last axis, which a layer must know to make its weights."""
+        """The size of the input's last axis. Raises a ``ShapeError`` if it is unknown.
+
+        Args:
+            shape: The input's shape, as ``build`` gets it.
+        """
         if not isinstance(shape, tuple) or not shape or not isinstance(shape[-1], int):
             raise self.error(f"needs one input with a last axis of known size, but got {shape}.")
         return shape[-1]
 
     def floats(self, x: Tensor) -> Tensor:
-        """``x`` in the type of this layer's weights, so that pixels can be fed as bytes."""
+        """Cast to the type of this layer's weights, so that pixels can be fed as bytes.
+
+        Args:
+            x: An input of the layer.
+        """
         return ops.cast(x, dtypes.FLOAT32 if self.dtype is None else self.dtype)
 
-    def check_tensor(self, x: Any) -> None:
+    def check_tensor(self, x: object) -> None:
+        """Raise a ``ShapeError`` unless the input is a single tensor.
+
+        Args:
+            x: An input of the layer.
+        """
         if not isinstance(x, Tensor):
             raise self.error(f"takes one tensor, but got a {type(x).__name__}.")
 
-    def check_input(self, x: Any, expected: Shape) -> None:
+    def check_input(self, x: Tensor, expected: Shape) -> None:
+        """Raise a ``ShapeError`` unless the input is a tensor that can have a given shape.
+
+        Args:
+            x: An input of the layer.
+            expected: The shape, with ``None`` where any size will do.
+        """
         self.check_tensor(x)
         if not shapes.compatible(x.shape, expected):
             raise self.error(f"expects the shape {expected}, but got {x.shape}.")
 
-    def check_axes(self, x: Any, at_least: int) -> None:
+    def check_axes(self, x: Tensor, at_least: int) -> None:
+        """Raise a ``ShapeError`` unless the input is a tensor known to have enough axes.
+
+        Args:
+            x: An input of the layer.
+            at_least: The least number of axes.
+        """
         self.check_tensor(x)
         if x.shape is None or x.ndim < at_least:
             raise self.error(f"needs an input of {at_least} or more axes, but got {x.shape}.")
 
-    def axes_of(self, shape: Any, axes: Sequence[int] | None) -> tuple[int, ...]:
-        """Axes of the input, counted from the left and in order."""
+    def axes_of(self, shape: Shape | None, axes: Sequence[int] | None) -> tuple[int, ...]:
+        """Axes of the input, counted from the left and sorted.
+
+        Args:
+            shape: The input's shape. The number of axes must be known.
+            axes: The axes, of which negative ones count from the right. ``None`` means all.
+        """
         if not isinstance(shape, tuple) or any(isinstance(size, tuple) for size in shape):
             raise self.error(f"takes one tensor with a known number of axes, but got {shape}.")
         try:

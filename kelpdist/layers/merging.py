@@ -2,23 +2,23 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kelpdist import ops
 from kelpdist.graph import shapes
 from kelpdist.graph.shapes import Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers.layer import Layer
 
 
 class _Merge(Layer):
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Sequence[TensorLike], *args: Any, **kwargs: Any) -> Tensor:
         if args:
             raise self.error("takes a list of tensors: write layer([a, b]), not layer(a, b).")
         return super().__call__(inputs, **kwargs)
 
-    def _listed(self, inputs: Any) -> list[Tensor]:
+    def _listed(self, inputs: object) -> list[Tensor]:
         if not isinstance(inputs, (list, tuple)) or not inputs:
             raise self.error(f"takes a list of tensors, as in layer([a, b]), but got {inputs!r}.")
         for x in inputs:
@@ -36,7 +36,7 @@ class _Merge(Layer):
 class _Elementwise(_Merge):
     """The examples broadcast against each other, so the first axis always meets the first."""
 
-    def _fold(self, op: Callable[[Tensor, Tensor], Tensor], inputs: Any) -> Tensor:
+    def _combine(self, op: Callable[[Tensor, Tensor], Tensor], inputs: Sequence[Tensor]) -> Tensor:
         inputs = self._listed(inputs)
         rule = "after the batch axis and counted from the right, sizes must be equal or 1."
         self._check_pairs(inputs, _broadcast_by_example, rule)
@@ -53,34 +53,46 @@ def _broadcast_by_example(a: Shape, b: Shape) -> bool:
 
 
 class Add(_Elementwise):
-    """The elementwise sum of a list of tensors."""
+    """The elementwise sum of a list of tensors.
 
-    def call(self, inputs: Any) -> Tensor:
-        return self._fold(ops.add, inputs)
+    The batch axes are aligned, and the other axes broadcast from the right: ``(batch, 5, 3)`` and
+    ``(batch, 3)`` give ``(batch, 5, 3)``.
+    """
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self._combine(ops.add, inputs)
 
 
 class Multiply(_Elementwise):
-    """The elementwise product of a list of tensors."""
+    """The elementwise product of a list of tensors, which broadcast as in ``Add``."""
 
-    def call(self, inputs: Any) -> Tensor:
-        return self._fold(ops.multiply, inputs)
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self._combine(ops.multiply, inputs)
 
 
 class Maximum(_Elementwise):
-    """The elementwise maximum of a list of tensors. On a tie the first gets the gradient."""
+    """The elementwise maximum of a list of tensors, which broadcast as in ``Add``.
 
-    def call(self, inputs: Any) -> Tensor:
-        return self._fold(ops.maximum, inputs)
+    On a tie, the first gets the gradient.
+    """
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self._combine(ops.maximum, inputs)
 
 
 class Concatenate(_Merge):
-    """Joins a list of tensors along ``axis``."""
+    """Joins a list of tensors along one axis.
+
+    Args:
+        axis: That axis, where 0 is the batch. The other sizes must agree.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def __init__(self, axis: int = -1, **options: Any) -> None:
         super().__init__(**options)
         self.axis = shapes.as_axis(axis)
 
-    def call(self, inputs: Any) -> Tensor:
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
         inputs = self._listed(inputs)
         (axis,) = self.axes_of(inputs[0].shape, [self.axis])
 

@@ -11,6 +11,8 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import phase
 from kelpdist.layers.layer import Layer
 from kelpdist.nn import initializers, regularizers
+from kelpdist.nn.initializers import InitializerLike
+from kelpdist.nn.regularizers import RegularizerLike
 from kelpdist.ops.averages import is_learning, track_average
 
 
@@ -23,10 +25,10 @@ class _Normalization(Layer):
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
-        beta_initializer: Any = "zeros",
-        gamma_initializer: Any = "ones",
-        beta_regularizer: Any = None,
-        gamma_regularizer: Any = None,
+        beta_initializer: InitializerLike = "zeros",
+        gamma_initializer: InitializerLike = "ones",
+        beta_regularizer: RegularizerLike = None,
+        gamma_regularizer: RegularizerLike = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -60,7 +62,22 @@ class _Normalization(Layer):
 
 
 class LayerNormalization(_Normalization):
-    """``gamma * (x - mean) / sqrt(variance + epsilon) + beta``, over ``axis`` of each example."""
+    """Normalizes each example: ``gamma * (x - mean) / sqrt(variance + epsilon) + beta``.
+
+    The mean and the biased variance are taken along ``axis``. The weights ``gamma`` and ``beta``
+    have the input's sizes along it.
+
+    Args:
+        axis: The axis or axes to normalize over. Their sizes must be known.
+        epsilon: Added to the variance, so that the divisor is not zero.
+        center: Whether to add ``beta``.
+        scale: Whether to multiply by ``gamma``.
+        beta_initializer: Makes the first value of ``beta``.
+        gamma_initializer: Makes the first value of ``gamma``.
+        beta_regularizer: A penalty on ``beta``.
+        gamma_regularizer: A penalty on ``gamma``.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def call(self, x: Tensor) -> Tensor:
         own, others = self._own_and_other_axes(x)
@@ -73,10 +90,31 @@ class LayerNormalization(_Normalization):
 
 
 class BatchNormalization(_Normalization):
-    """``gamma * (x - mean) / sqrt(variance + epsilon) + beta``, over all axes but ``axis``.
+    """Normalizes over the batch: ``gamma * (x - mean) / sqrt(variance + epsilon) + beta``.
 
-    In training the statistics are those of the whole batch, over all ranks, and every run that
-    computes them also updates the moving averages. Otherwise, or if frozen, it uses the averages.
+    In training, the mean and the biased variance are those of the whole batch on all ranks, taken
+    over all axes but ``axis``. Every run that computes them also updates their moving averages:
+    ``moving = momentum * moving + (1 - momentum) * statistic``. Outside training, or when the layer
+    is frozen, it uses the averages and leaves them alone.
+
+    The weights are ``gamma``, ``beta``, ``moving_mean`` and ``moving_variance``, each with the
+    input's sizes along ``axis``. As in Keras, the moving variance averages the biased variance,
+    whereas PyTorch's averages the unbiased one.
+
+    Args:
+        axis: The axis or axes of the features. Their sizes must be known.
+        momentum: The share of a moving average that an update keeps, from 0 to below 1. PyTorch's
+            ``momentum`` is 1 minus this.
+        epsilon: Added to the variance, so that the divisor is not zero.
+        center: Whether to add ``beta``.
+        scale: Whether to multiply by ``gamma``.
+        beta_initializer: Makes the first value of ``beta``.
+        gamma_initializer: Makes the first value of ``gamma``.
+        moving_mean_initializer: Makes the first value of ``moving_mean``.
+        moving_variance_initializer: Makes the first value of ``moving_variance``.
+        beta_regularizer: A penalty on ``beta``.
+        gamma_regularizer: A penalty on ``gamma``.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     def __init__(
@@ -86,12 +124,12 @@ class BatchNormalization(_Normalization):
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
-        beta_initializer: Any = "zeros",
-        gamma_initializer: Any = "ones",
-        moving_mean_initializer: Any = "zeros",
-        moving_variance_initializer: Any = "ones",
-        beta_regularizer: Any = None,
-        gamma_regularizer: Any = None,
+        beta_initializer: InitializerLike = "zeros",
+        gamma_initializer: InitializerLike = "ones",
+        moving_mean_initializer: InitializerLike = "zeros",
+        moving_variance_initializer: InitializerLike = "ones",
+        beta_regularizer: RegularizerLike = None,
+        gamma_regularizer: RegularizerLike = None,
         **options: Any,
     ) -> None:
         initial, penalties = (
@@ -150,9 +188,17 @@ class BatchNormalization(_Normalization):
 
 
 class LocalResponseNormalization(Layer):
-    """``x / (bias + alpha * sum(x²)) ** beta``, as in Krizhevsky et al. (2012).
+    """``x / (bias + alpha * sum(x²)) ** beta``, summed over nearby channels.
 
-    The sum is over the channels within ``depth_radius``. Arguments are those of ``tf.nn.lrn``.
+    This is the normalization of Krizhevsky et al. (2012), with the arguments of ``tf.nn.lrn``. The
+    channels are the last axis.
+
+    Args:
+        depth_radius: How many channels on each side the sum includes.
+        bias: The offset, above 0.
+        alpha: The factor of the sum. It is not divided by the number of channels.
+        beta: The exponent.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     def __init__(

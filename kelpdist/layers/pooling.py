@@ -1,7 +1,7 @@
 """Pooling layers: the maximum or the mean of each window, or of a whole channel."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal
 
 from kelpdist import checks, ops
 from kelpdist.graph.tensor import Tensor
@@ -13,10 +13,10 @@ class _Pooling(Spatial):
 
     def __init__(
         self,
-        pool_size: Any = 2,
-        strides: Any = None,
+        pool_size: int | Sequence[int] = 2,
+        strides: int | Sequence[int] | None = None,
         padding: str = "valid",
-        data_format: str | None = None,
+        data_format: Literal["channels_last"] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(data_format, **options)
@@ -33,25 +33,74 @@ class _Pooling(Spatial):
 
 
 class MaxPooling1D(_Pooling):
-    """Each window's maximum along (batch, steps, channels). Strides default to the pool's size."""
+    """The maximum of each window of a sequence, channel by channel.
+
+    It maps ``(batch, steps, channels)`` to ``(batch, new_steps, channels)``. Padding is ignored,
+    and a window with a NaN gives NaN. Of equal maxima, the first gets the whole gradient.
+
+    Args:
+        pool_size: The number of steps in a window.
+        strides: The distance between windows; by default ``pool_size``.
+        padding: ``"valid"`` takes whole windows only. With ``"same"``, an axis of size ``n`` gives
+            ``ceil(n / stride)`` outputs.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank, pool = 1, ops.max_pool
 
 
 class MaxPooling2D(_Pooling):
-    """Each window's maximum in (batch, height, width, channels)."""
+    """The maximum of each window of an image, channel by channel.
+
+    It maps ``(batch, height, width, channels)`` to ``(batch, new_height, new_width, channels)``.
+    Padding is ignored, and a window with a NaN gives NaN. Of equal maxima, the first in reading
+    order gets the whole gradient.
+
+    Args:
+        pool_size: The size of a window, as one number or ``(height, width)``.
+        strides: The distance between windows; by default ``pool_size``.
+        padding: ``"valid"`` takes whole windows only. With ``"same"``, an axis of size ``n`` gives
+            ``ceil(n / stride)`` outputs.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank, pool = 2, ops.max_pool
 
 
 class AveragePooling1D(_Pooling):
-    """Each window's mean along (batch, steps, channels). Padding does not count."""
+    """The mean of each window of a sequence, channel by channel.
+
+    It maps ``(batch, steps, channels)`` to ``(batch, new_steps, channels)``. Padding is ignored, so
+    a mean at the border is over fewer values.
+
+    Args:
+        pool_size: The number of steps in a window.
+        strides: The distance between windows; by default ``pool_size``.
+        padding: ``"valid"`` takes whole windows only. With ``"same"``, an axis of size ``n`` gives
+            ``ceil(n / stride)`` outputs.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank, pool = 1, ops.avg_pool
 
 
 class AveragePooling2D(_Pooling):
-    """Each window's mean in (batch, height, width, channels). Padding does not count."""
+    """The mean of each window of an image, channel by channel.
+
+    It maps ``(batch, height, width, channels)`` to ``(batch, new_height, new_width, channels)``.
+    Padding is ignored, so a mean at the border is over fewer values.
+
+    Args:
+        pool_size: The size of a window, as one number or ``(height, width)``.
+        strides: The distance between windows; by default ``pool_size``.
+        padding: ``"valid"`` takes whole windows only. With ``"same"``, an axis of size ``n`` gives
+            ``ceil(n / stride)`` outputs.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank, pool = 2, ops.avg_pool
 
@@ -60,7 +109,10 @@ class _GlobalPooling(Spatial):
     reduce: ClassVar[Callable[..., Tensor]]
 
     def __init__(
-        self, data_format: str | None = None, keepdims: bool = False, **options: Any
+        self,
+        data_format: Literal["channels_last"] | None = None,
+        keepdims: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(data_format, **options)
         self.keepdims = keepdims
@@ -71,24 +123,57 @@ class _GlobalPooling(Spatial):
 
 
 class GlobalMaxPooling1D(_GlobalPooling):
-    """The maximum over the steps: from (batch, steps, channels) to (batch, channels)."""
+    """The maximum of each channel over all steps.
+
+    It maps ``(batch, steps, channels)`` to ``(batch, channels)``. Equal maxima share the gradient.
+
+    Args:
+        data_format: Only channels-last data is supported. Transpose other data first.
+        keepdims: Whether to keep the pooled axis, with size 1.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank, reduce = 1, ops.reduce_max
 
 
 class GlobalMaxPooling2D(_GlobalPooling):
-    """The maximum over the pixels: from (batch, height, width, channels) to (batch, channels)."""
+    """The maximum of each channel over all pixels.
+
+    It maps ``(batch, height, width, channels)`` to ``(batch, channels)``. Equal maxima share the
+    gradient.
+
+    Args:
+        data_format: Only channels-last data is supported. Transpose other data first.
+        keepdims: Whether to keep the pooled axes, with size 1.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank, reduce = 2, ops.reduce_max
 
 
 class GlobalAveragePooling1D(_GlobalPooling):
-    """The mean over the steps: from (batch, steps, channels) to (batch, channels)."""
+    """The mean of each channel over all steps.
+
+    It maps ``(batch, steps, channels)`` to ``(batch, channels)``.
+
+    Args:
+        data_format: Only channels-last data is supported. Transpose other data first.
+        keepdims: Whether to keep the pooled axis, with size 1.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank, reduce = 1, ops.reduce_mean
 
 
 class GlobalAveragePooling2D(_GlobalPooling):
-    """The mean over the pixels: from (batch, height, width, channels) to (batch, channels)."""
+    """The mean of each channel over all pixels.
+
+    It maps ``(batch, height, width, channels)`` to ``(batch, channels)``.
+
+    Args:
+        data_format: Only channels-last data is supported. Transpose other data first.
+        keepdims: Whether to keep the pooled axes, with size 1.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank, reduce = 2, ops.reduce_mean

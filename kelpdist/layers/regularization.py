@@ -11,7 +11,18 @@ from kelpdist.nn.noise import dropout
 
 
 class Dropout(Layer):
-    """Zeroes each element with probability ``rate``, and divides the rest by ``1 - rate``."""
+    """In training, zeroes elements at random and divides the rest by ``1 - rate``.
+
+    Outside training it passes its input on.
+
+    Args:
+        rate: The probability that an element is zeroed, from 0 to below 1.
+        noise_shape: The shape of the draws, which broadcasts against the input. ``None`` in it
+            stands for the input's size, so ``(None, 1, None)`` drops the same features at every
+            step of a sequence.
+        seed: Selects a random stream. The draws also depend on ``kd.set_seed`` and on the step.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def __init__(
         self,
@@ -29,7 +40,13 @@ class Dropout(Layer):
 
 
 class GaussianNoise(Layer):
-    """Adds normally distributed noise of mean 0."""
+    """In training, adds normally distributed noise of mean 0.
+
+    Args:
+        stddev: The standard deviation of the noise.
+        seed: Selects a random stream. The draws also depend on ``kd.set_seed`` and on the step.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def __init__(self, stddev: float, seed: int | None = None, **options: Any) -> None:
         super().__init__(**options)
@@ -43,17 +60,23 @@ class GaussianNoise(Layer):
 
 
 class StochasticDepth(Layer):
-    """``shortcut + residual`` from a list of the two, as in Huang et al. (2016).
+    """Adds ``[shortcut, residual]``, and at random skips the residual (Huang et al. 2016).
 
-    A training step leaves the residual out for the whole batch, with probability ``rate``.
-    Outside training it is scaled by ``1 - rate``.
+    Both have the same shape. A training step gives either ``shortcut + residual`` or ``shortcut``,
+    with one draw for the whole batch. Outside training the result is
+    ``shortcut + (1 - rate) * residual``.
+
+    Args:
+        rate: The probability that a step skips the residual, from 0 to below 1.
+        seed: Selects a random stream. The draws also depend on ``kd.set_seed`` and on the step.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     def __init__(self, rate: float = 0.5, seed: int | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.rate, self.seed = checks.fraction("rate", rate), seed
 
-    def call(self, inputs: Any, training: phase.Flag) -> Tensor:
+    def call(self, inputs: Sequence[Tensor], training: phase.Flag) -> Tensor:
         if not isinstance(inputs, (list, tuple)) or len(inputs) != 2:
             raise self.error(f"takes the list [shortcut, residual], but got {inputs!r}.")
         shortcut, residual = inputs

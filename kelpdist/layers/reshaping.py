@@ -12,7 +12,7 @@ from kelpdist.layers.layer import Layer
 
 
 class Flatten(Layer):
-    """From (batch, ...) to (batch, all the rest)."""
+    """Makes a vector of each example: from ``(batch, a, b, ...)`` to ``(batch, a * b * ...)``."""
 
     def call(self, x: Tensor) -> Tensor:
         self.check_axes(x, at_least=1)
@@ -20,7 +20,13 @@ class Flatten(Layer):
 
 
 class Reshape(Layer):
-    """From (batch, ...) to (batch, *target_shape), in which one size may be -1 for "the rest"."""
+    """Reshapes each example: from ``(batch, ...)`` to ``(batch, *target_shape)``.
+
+    Args:
+        target_shape: The new shape, without the batch axis. One size may be -1, and is then
+            inferred.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     def __init__(self, target_shape: Iterable[int], **options: Any) -> None:
         super().__init__(**options)

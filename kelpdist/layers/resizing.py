@@ -1,6 +1,7 @@
 """Layers that enlarge sequences and images, without weights."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from kelpdist import checks, ops
 from kelpdist.errors import ArgumentError
@@ -25,7 +26,12 @@ def _interpolated(x: Tensor, axis: int, factor: int) -> Tensor:
 
 
 class UpSampling1D(Spatial):
-    """Repeats each step of (batch, steps, channels) ``size`` times."""
+    """Repeats each step: from ``(batch, steps, channels)`` to ``(batch, size * steps, channels)``.
+
+    Args:
+        size: How many times each step appears.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank = 1
 
@@ -38,18 +44,23 @@ class UpSampling1D(Spatial):
 
 
 class UpSampling2D(Spatial):
-    """Multiplies the height and the width by ``size``.
+    """Enlarges images of shape ``(batch, height, width, channels)`` by whole factors.
 
-    "bilinear" interpolates between the pixels' centres, and holds the value beyond the outer ones.
+    Args:
+        size: The factor, as one number or one each for the height and the width.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        interpolation: ``"nearest"`` repeats each pixel. ``"bilinear"`` interpolates between
+            half-pixel centres, and holds the value beyond the outermost ones.
+        **options: The arguments of ``Layer``, such as ``name``.
     """
 
     rank = 2
 
     def __init__(
         self,
-        size: Any = (2, 2),
-        data_format: str | None = None,
-        interpolation: str = "nearest",
+        size: int | Sequence[int] = (2, 2),
+        data_format: Literal["channels_last"] | None = None,
+        interpolation: Literal["nearest", "bilinear"] = "nearest",
         **options: Any,
     ) -> None:
         super().__init__(data_format, **options)
@@ -64,10 +75,16 @@ class UpSampling2D(Spatial):
 
 
 class _ZeroPadding(Spatial):
-    def __init__(self, padding: Any = 1, data_format: str | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        padding: int | Sequence[int | Sequence[int]] = 1,
+        data_format: Literal["channels_last"] | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__(data_format, **options)
-        by_axis = self.rank == 2 and isinstance(padding, (list, tuple))
-        given = padding if by_axis else [padding] * self.rank
+        given: Sequence[object] = [padding] * self.rank
+        if self.rank == 2 and isinstance(padding, (list, tuple)):
+            given = padding
         pairs = as_margins(n if isinstance(n, (list, tuple)) else (n, n) for n in given)
         if pairs is None or len(pairs) != self.rank:
             forms = (
@@ -87,12 +104,25 @@ class _ZeroPadding(Spatial):
 
 
 class ZeroPadding1D(_ZeroPadding):
-    """Adds steps of zeros: ``padding`` at both ends, or (before, after)."""
+    """Adds steps of zeros to sequences of shape ``(batch, steps, channels)``.
+
+    Args:
+        padding: How many: one number for both ends, or ``(before, after)``.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank = 1
 
 
 class ZeroPadding2D(_ZeroPadding):
-    """Adds a border of zeros: one number, (height, width), or ((top, bottom), (left, right))."""
+    """Adds a border of zeros to images of shape ``(batch, height, width, channels)``.
+
+    Args:
+        padding: Its thickness: one number for all sides, ``(top_and_bottom, left_and_right)``, or
+            ``((top, bottom), (left, right))``.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
 
     rank = 2

@@ -6,11 +6,14 @@ from typing import Any, ClassVar
 from kelpdist import checks, ops
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.shapes import Shape
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers import phase
 from kelpdist.layers.layer import Layer
 from kelpdist.nn import activations, initializers
+from kelpdist.nn.activations import ActivationLike
+from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.noise import dropout
+from kelpdist.nn.regularizers import RegularizerLike
 from kelpdist.ops.scanning import scan
 
 
@@ -26,15 +29,15 @@ class Recurrent(Layer):
     def __init__(
         self,
         units: int,
-        activation: Any = "tanh",
+        activation: ActivationLike = "tanh",
         use_bias: bool = True,
         *,
-        kernel_initializer: Any = "glorot_uniform",
-        recurrent_initializer: Any = "orthogonal",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        recurrent_regularizer: Any = None,
-        bias_regularizer: Any = None,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        recurrent_initializer: InitializerLike = "orthogonal",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        recurrent_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
         dropout: float = 0.0,
         recurrent_dropout: float = 0.0,
         seed: int | None = None,
@@ -42,7 +45,6 @@ class Recurrent(Layer):
         return_state: bool = False,
         go_backwards: bool = False,
         zero_output_for_mask: bool = False,
-        # These two choose among Keras's implementations, and have no effect here.
         unroll: bool = False,
         use_cudnn: bool | str = "auto",
         **options: Any,
@@ -85,7 +87,7 @@ class Recurrent(Layer):
                 shape, initializer, regularizer=self.bias_regularizer, name="bias"
             )
 
-    def _bias_spec(self) -> tuple[Sequence[int], Any]:
+    def _bias_spec(self) -> tuple[Sequence[int], InitializerLike]:
         return [self.gates * self.units], self.bias_initializer
 
     def _input_bias(self) -> Tensor:
@@ -101,11 +103,22 @@ class Recurrent(Layer):
     def call(
         self,
         sequences: Tensor,
-        initial_state: Any = None,
-        mask: Any = None,
+        initial_state: TensorLike | None = None,
+        mask: TensorLike | None = None,
         training: phase.Flag = False,
-    ) -> Any:
-        """Where the (batch, time) ``mask`` is false, the states and the output stay as they are."""
+    ) -> Tensor | tuple[Tensor, ...]:
+        """Run over all time steps.
+
+        Args:
+            sequences: Of shape ``(batch, time, inputs)``.
+            initial_state: A tensor of shape ``(batch, units)`` for each state; zeros by default.
+            mask: Of shape ``(batch, time)``. Where it is false, the input is ignored and the states
+                stay as they are.
+            training: Whether dropout applies.
+
+        Returns:
+            The output, or ``(output, *final_states)`` with ``return_state``.
+        """
         self.check_input(sequences, (None, None, self.kernel.dims[0]))
         x = self.floats(sequences)
         zeros = ops.zeros([_size(x, 0), self.units], x.dtype)
@@ -160,7 +173,7 @@ class Recurrent(Layer):
         seed = None if self.seed is None else 2 * self.seed + draw
         return phase.choose(training, lambda: dropout(ones, rate, seed=seed), ones)
 
-    def _initial_states(self, given: Any, zeros: Tensor) -> list[Tensor]:
+    def _initial_states(self, given: TensorLike | None, zeros: Tensor) -> list[Tensor]:
         if given is None:
             return [zeros] * self.state_count
         listed = given if isinstance(given, (list, tuple)) else [given]
@@ -172,7 +185,7 @@ class Recurrent(Layer):
         states = (self.floats(self._as_tensor(each)) for each in listed)
         return [self._fitted("initial_state", state, zeros) for state in states]
 
-    def _mask(self, mask: Any, x: Tensor) -> Tensor:
+    def _mask(self, mask: TensorLike, x: Tensor) -> Tensor:
         steps = ops.zeros([_size(x, 0), _size(x, 1)], dtypes.BOOL)
         return self._fitted("mask", ops.cast(mask, dtypes.BOOL), steps)
 

@@ -1,5 +1,6 @@
 """What the layers over sequences (batch, steps, channels) and over images have in common."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from kelpdist import checks, ops
@@ -11,6 +12,8 @@ from kelpdist.ops import sliding
 
 
 class Spatial(Layer):
+    """A layer over sequences or images, with the channels last."""
+
     rank: ClassVar[int]  # The number of axes between the batch and the channels.
 
     def __init__(self, data_format: str | None = None, **options: Any) -> None:
@@ -22,9 +25,9 @@ class Spatial(Layer):
             )
         checks.among("data_format", data_format or "channels_last", ["channels_last"])
 
-    def per_axis(self, name: str, value: Any, minimum: int = 1) -> Dims:
+    def per_axis(self, name: str, value: int | Sequence[int], minimum: int = 1) -> Dims:
         """An argument that is one number for all axes, or one for each."""
-        sizes = list(value) if isinstance(value, (list, tuple)) else [value] * self.rank
+        sizes: Sequence[Any] = value if isinstance(value, (list, tuple)) else [value] * self.rank
         if len(sizes) != self.rank or not all(sliding.is_count(n, minimum) for n in sizes):
             raise ArgumentError(
                 f"{name} of '{self.name}' must be a whole number of at least {minimum}, or a "
@@ -33,11 +36,13 @@ class Spatial(Layer):
         return tuple(map(int, sizes))
 
     def checked(self, x: Tensor, channels: int | None = None) -> Tensor:
+        """``x``, after a check of its number of axes and, if given, of ``channels``."""
         expected = (None,) * (self.rank + 1) + (channels,)
         self.check_input(x, expected)
         return ops.ensure_shape(x, expected) if x.shape is None else x
 
     def check_fit(self, x: Tensor, span: Dims) -> None:
+        """Raise a ``ShapeError`` if ``x`` is known to be smaller than a window's ``span``."""
         sizes = zip(x.sizes[1:-1], span, strict=True)
         if any(size is not None and size < length for size, length in sizes):
             raise self.error(
@@ -45,12 +50,12 @@ class Spatial(Layer):
                 "Use padding='same', a smaller window or a larger input."
             )
 
-    # A sequence is an image of height 1.
-
     def to_2d(self, x: Tensor, axis: int = 1) -> Tensor:
+        """A sequence as an image of height 1. An image stays as it is."""
         return ops.expand_dims(x, axis) if self.rank == 1 else x
 
     def from_2d(self, x: Tensor) -> Tensor:
+        """The inverse of ``to_2d``."""
         return ops.squeeze(x, 1) if self.rank == 1 else x
 
 
