@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, SupportsInt
 
 from kelpdist import checks, comm
 from kelpdist.checkpoint import archive, folder, snapshot
@@ -23,12 +23,19 @@ class Stateful(Protocol):
 
 
 class Saver:
-    """Saves variables by name, with the random counters, so that a resumed run goes on exactly.
+    """Writes and restores checkpoints, for a training loop of your own.
 
-    ``var_list`` is a list of variables, or a dict that gives them other names; by default it is
-    all of the session's graph, optimizers' slots included. ``state`` names other objects to save,
-    such as a ``DataLoader``: any with ``state_dict`` and ``load_state_dict``. Only the last
-    ``max_to_keep`` checkpoints of one path are kept, or with ``None`` all.
+    A checkpoint holds variables by name, the random counters and whatever ``state`` names, so a
+    resumed run goes on exactly. Rank 0 alone writes and reads, so the folder need exist on its
+    machine only.
+
+    Args:
+        var_list: The variables, as a list, or as a dict that gives them other names. The default
+            is all variables of the session's graph, including the optimizers' slots.
+        max_to_keep: How many checkpoints of one ``save_path`` to keep; older ones are deleted.
+            ``None`` or 0 keeps all.
+        state: Other objects to save, by name, such as a ``DataLoader``. Each needs the methods
+            ``state_dict`` and ``load_state_dict``.
     """
 
     def __init__(
@@ -51,22 +58,28 @@ class Saver:
     def _variables(self, graph: Graph) -> dict[str, Variable]:
         return _by_name(graph.collections["variables"]) if self._chosen is None else self._chosen
 
-    def save(self, sess: Session, save_path: PathLike, global_step: Any = None) -> str:
-        """Write ``save_path[-global_step].safetensors``, and return its name without the ending.
+    def save(
+        self, sess: Session, save_path: PathLike, global_step: SupportsInt | Tensor | None = None
+    ) -> str:
+        """Write a checkpoint to ``save_path[-global_step].safetensors``.
 
-        Rank 0 alone writes, and waits for no other rank: call this on all ranks, or on that one.
-        Only if a table is partitioned must all ranks call it.
+        Rank 0 alone writes, and waits for no other rank, so call this on all ranks or on rank 0
+        only. If a table is partitioned, all ranks must call it.
+
+        Args:
+            sess: The session.
+            save_path: The folder and the start of the file's name, as in ``"ckpt/model"``.
+            global_step: A number to add to the name, or a variable or tensor that holds it.
+
+        Returns:
+            The checkpoint's path without ``.safetensors``, which ``restore`` takes.
         """
         _check_session(sess)
         text = os.fspath(save_path).removesuffix(folder.SUFFIX)
         if not (series := os.path.basename(text)):
             raise ArgumentError(f"{text!r} is a folder. Add a name, as in {text + 'model'!r}.")
-        if isinstance(global_step, Variable):
-            global_step = global_step.numpy()
-        elif isinstance(global_step, Tensor):
-            global_step = sess.run(global_step)
         if global_step is not None:
-            text += f"-{int(global_step)}"
+            text += f"-{_step_number(sess, global_step)}"
         variables = self._variables(sess.graph)
         with partitions.collected(variables.values()):
             if sess._comm.rank == 0:
@@ -76,7 +89,16 @@ class Saver:
         return text
 
     def restore(self, sess: Session, save_path: PathLike) -> None:
-        """Take over all values, or none if any does not fit. All ranks call it; rank 0 reads."""
+        """Restore the variables, the random counters and the ``state``. All ranks must call it.
+
+        Args:
+            sess: The session.
+            save_path: What ``save`` or ``latest_checkpoint`` returned, or the file's full name.
+
+        Raises:
+            CheckpointError: The file is damaged, lacks a variable, or has it in another shape.
+                The message names the variable and both shapes, and nothing has changed.
+        """
         _check_session(sess)
         variables = self._variables(sess.graph)
 
@@ -112,7 +134,19 @@ class Saver:
 
 
 def latest_checkpoint(checkpoint_dir: PathLike) -> str | None:
-    """The newest intact checkpoint in a folder, or ``None`` if it has none. Rank 0 looks."""
+    """Find the newest intact checkpoint in a folder. Rank 0 looks for all.
+
+    A newer one that is damaged is reported and passed over.
+
+    Args:
+        checkpoint_dir: The folder.
+
+    Returns:
+        A path for ``Saver.restore``, or ``None`` if there is no checkpoint or no such folder.
+
+    Raises:
+        CheckpointError: All checkpoints in the folder are damaged.
+    """
 
     def look() -> str | None:
         found = folder.newest(Path(checkpoint_dir))
@@ -130,6 +164,12 @@ def _by_name(variables: Iterable[Variable] | Mapping[str, Variable]) -> dict[str
             raise ArgumentError(f"var_list must hold variables, got {each!r}.")
     names = list(map(str, variables)) if is_named else [variable.name for variable in listed]
     return dict(zip(names, listed, strict=True))
+
+
+def _step_number(sess: Session, step: SupportsInt | Tensor) -> int:
+    if isinstance(step, Variable):
+        return int(step.numpy())
+    return int(sess.run(step) if isinstance(step, Tensor) else step)
 
 
 def _check_session(sess: object) -> None:

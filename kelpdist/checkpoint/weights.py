@@ -46,13 +46,13 @@ def load_foreign(
     path: PathLike,
     model: Layer,
     ends: tuple[Sequence[Tensor], Sequence[Tensor]],
-    wishes: matching.Wishes,
+    options: matching.MatchOptions,
 ) -> None:
     """By name. ``ends`` are the outputs and the inputs, between which images may be flattened."""
     weights = model.weights
 
     def converted() -> Archive:
-        values = matching.values_for(model, ends, Path(path), wishes)
+        values = matching.values_for(model, ends, Path(path), options)
         return Archive({str(at): values[w] for at, w in enumerate(weights) if w in values}, {})
 
     _load(path, converted, lambda stored: [(at, weights[int(at)]) for at in stored.arrays])

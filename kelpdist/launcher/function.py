@@ -34,11 +34,24 @@ class RankTraceback(Exception):
 
 
 def launch(fn: Callable[[], T], n: int | None = None) -> T:
-    """Call ``fn()`` on ``n`` new ranks on this machine, and return what it returns on rank 0.
+    """Run a function on new ranks on this machine, from a script or a notebook.
 
-    The default is a rank for each core. ``fn`` and all that it refers to are copied to each rank,
-    and what the ranks print appears here as they print it. If a rank raises an exception, the job
-    ends and that exception is raised here.
+    The function and all that it refers to are copied to each rank with cloudpickle, through a
+    temporary folder that only you can read, so load large data inside the function. The ranks
+    start with the caller's working folder, ``sys.path``, ``sys.argv``, environment, seed and
+    time-out, and what they change does not come back. What they print appears as they print it.
+
+    If ranks raise exceptions, the job ends and the lowest rank's is raised here, with that rank's
+    traceback as its cause. Ctrl-C, or a notebook's interrupt, stops the ranks as it does under
+    ``kelpdist launch``, and then raises ``KeyboardInterrupt``.
+
+    Args:
+        fn: A function without arguments. To pass some, write ``lambda: train(0.01)``.
+        n: The number of ranks; by default one for each core that this process may use.
+
+    Returns:
+        What ``fn`` returns on rank 0. A trained model cannot be copied back: return its weights,
+        or save it to a file.
     """
     if not callable(fn):
         raise ArgumentError(

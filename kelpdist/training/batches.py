@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kelpdist import checks, comm, console, nesting
 from kelpdist.data import ArrayDataset, DataLoader
@@ -14,6 +15,11 @@ from kelpdist.graph.dtypes import Array
 from kelpdist.runtime.distributed import rendezvous, replicas
 
 DEFAULT_BATCH_SIZE = 32
+
+# One array, or a list or a dict by name with one for each input or output.
+Arrays: TypeAlias = ArrayLike | Sequence["Arrays"] | Mapping[str, "Arrays"]
+# A loader, or any other iterable of x, (x,), (x, y) or (x, y, sample_weight).
+BatchIterable: TypeAlias = Iterable[Arrays]
 
 
 class Batch(NamedTuple):

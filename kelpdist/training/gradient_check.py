@@ -21,22 +21,36 @@ from kelpdist.ops.averages import is_learning_p, learning_now, track_average_p
 from kelpdist.ops.random import random_key_p
 from kelpdist.ops.variables import assign_p
 from kelpdist.runtime.session import Session
+from kelpdist.training.batches import Arrays
 
 
 def check_gradients(
-    function: Callable[..., Any],
-    *inputs: Any,
+    function: Layer | Callable[..., Any],
+    *inputs: Arrays,
     step: float = 1e-6,
     rtol: float = 1e-5,
     atol: float = 1e-6,
     max_elements: int = 200,
     **kwargs: Any,
 ) -> None:
-    """Raise unless the gradients of ``function(*inputs, **kwargs)`` match central differences.
+    """Compare the gradients of a layer or function with central differences.
 
-    ``function`` is a layer or any function of tensors, and ``inputs`` are arrays. All float inputs
-    and trainable weights are checked, the larger ones at ``max_elements`` random places. The work
-    is done on a float64 copy of the graph with fixed random draws, so no variable changes.
+    Every float input and trainable weight is checked. The work is done on a float64 copy of the
+    graph with fixed random draws, so no variable changes. An element passes if
+    ``abs(gradient - difference) <= atol + rtol * abs(difference)``.
+
+    Args:
+        function: A layer, or any function of tensors.
+        *inputs: Its arguments, as arrays, or lists or dicts of arrays.
+        step: How far each element is moved to either side.
+        rtol: The relative tolerance.
+        atol: The absolute tolerance.
+        max_elements: Of a larger input or weight, this many elements are drawn at random.
+        **kwargs: Passed on to ``function``, such as ``training=True``.
+
+    Raises:
+        GraphError: A gradient is wrong. The message names the input or weight, its worst element
+            and both values.
     """
     step = checks.positive("step", step)
     limits = checks.non_negative("rtol", rtol), checks.non_negative("atol", atol)

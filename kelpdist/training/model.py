@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from kelpdist import checks, console, nesting, ops, optimizers
-from kelpdist.checkpoint import archive, weights
-from kelpdist.checkpoint.foreign.matching import Wishes
-from kelpdist.errors import ArgumentError, DataError, GraphError, UnsupportedError
+from kelpdist.checkpoint import weights
+from kelpdist.checkpoint.archive import PathLike
+from kelpdist.checkpoint.foreign.matching import MatchOptions
+from kelpdist.errors import ArgumentError, GraphError, UnsupportedError
+from kelpdist.graph.dtypes import DTypeLike
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Input, Layer, phase
-from kelpdist.ops.sources import batch_axis_of
-from kelpdist.training import overview, saving
+from kelpdist.optimizers import OptimizerLike
+from kelpdist.training import overview, prediction, saving
 from kelpdist.training.batches import (
+    Arrays,
     Batch,
     Batches,
+    BatchIterable,
     as_validation,
-    holds_arrays,
     split_off_validation,
     weighted_by_class,
 )
 from kelpdist.training.callbacks import Callback, History
 from kelpdist.training.loop import Loop
-from kelpdist.training.network import Network
-from kelpdist.training.objective import Objective
+from kelpdist.training.network import Network, Tensors
+from kelpdist.training.objective import Losses, LossWeights, Metrics, Objective
 from kelpdist.training.progress import Progress
 from kelpdist.training.runner import Runner
 from kelpdist.training.steps import in_order
@@ -37,12 +37,27 @@ _STEP_HOOKS = {"train_step", "test_step", "predict_step", "compute_loss", "compu
 
 
 class Model(Layer):
-    """``Model(inputs, outputs)`` wraps what was built between them; or subclass it with ``call``.
+    """A layer that can be compiled, trained, evaluated and saved.
 
-    Under mpirun every method takes the whole data on every rank, and gives global results.
+    ``Model(inputs, outputs)`` wraps what was built between those tensors. A subclass passes
+    neither, and defines ``call``. Under mpirun, every rank passes the whole data to every method,
+    and gets the results for the whole data.
+
+    Args:
+        inputs: A ``kd.Input``, or a list or dict of them.
+        outputs: A tensor, or a list or dict of them. Each output is named by its key in the dict,
+            or else after the layer that made it.
+        **options: The options of every ``Layer``, such as ``name`` and ``dtype``.
+
+    Attributes:
+        optimizer: The optimizer that ``compile`` chose.
+        history: What the latest ``fit`` returned.
+        stop_training: A callback sets this to end ``fit``.
     """
 
-    def __init__(self, inputs: Any = None, outputs: Any = None, **options: Any) -> None:
+    def __init__(
+        self, inputs: Tensors | None = None, outputs: Tensors | None = None, **options: Any
+    ) -> None:
         super().__init__(**options)
         self.optimizer: optimizers.Optimizer | None = None
         self.stop_training = False
@@ -66,7 +81,7 @@ class Model(Layer):
         if isinstance(input_shape, tuple) and self._runner.network is None:
             self._runner.declare(Input(input_shape[1:], self._input_dtype()))
 
-    def _input_dtype(self) -> Any:
+    def _input_dtype(self) -> DTypeLike:
         return "float32" if self.dtype is None else self.dtype
 
     def _wrap(self, network: Network) -> None:
@@ -98,17 +113,25 @@ class Model(Layer):
 
     @property
     def inputs(self) -> list[Tensor]:
+        """The input tensors, as a flat list."""
         return list(self._runner.built_network().input_list)
 
     @property
     def outputs(self) -> list[Tensor]:
+        """The output tensors, as a flat list."""
         return list(self._runner.built_network().output_list)
 
     @property
     def layers(self) -> list[Layer]:
+        """The model's own layers, without the layers inside those."""
         return [part for part in self._children() if isinstance(part, Layer)]
 
     def get_layer(self, name: str) -> Layer:
+        """Find one of ``layers`` by its name.
+
+        Args:
+            name: The layer's name.
+        """
         return checks.one_of("layer", name, {layer.name: layer for layer in self.layers})
 
     def summary(self) -> None:
@@ -118,18 +141,30 @@ class Model(Layer):
 
     def compile(
         self,
-        optimizer: Any = "adam",
-        loss: Any = None,
-        loss_weights: Any = None,
-        metrics: Any = None,
+        optimizer: OptimizerLike = "adam",
+        loss: Losses | None = None,
+        loss_weights: LossWeights | None = None,
+        metrics: Metrics | None = None,
         *,
         device: str = "auto",
         strict: bool = False,
-        transport: str = "exact",
+        transport: Literal["exact", "bfloat16"] = "exact",
     ) -> None:
-        """Choose how to train. For several outputs, give lists or dicts by output name.
+        """Choose how to train. Layers that are frozen at this call stay frozen in ``fit``.
 
-        ``device``, ``strict`` and ``transport`` are those of ``Session``.
+        With several outputs, ``loss``, ``loss_weights`` and ``metrics`` may each be a dict by
+        output name, or a list with an entry for each output.
+
+        Args:
+            optimizer: An optimizer, or its name.
+            loss: A loss, its name, or a function of ``(y_true, y_pred)``. Regularizers' penalties
+                and ``add_loss`` terms are added to it.
+            loss_weights: The factor of each output's loss; 1 by default.
+            metrics: What to log beside the loss: metrics, their names, or functions. A flat list
+                applies to every output; a list of lists has one for each.
+            device: Where to compute, as in ``Session``.
+            strict: Raise instead of warning if an op cannot be split among the ranks.
+            transport: How gradients travel between the ranks, as in ``Session``.
         """
         self.optimizer = optimizers.get(optimizer)
         self._runner.configure(
@@ -141,28 +176,51 @@ class Model(Layer):
 
     def fit(
         self,
-        x: Any,
-        y: Any = None,
+        x: Arrays | BatchIterable,
+        y: Arrays | None = None,
         batch_size: int | None = None,
         epochs: int = 1,
-        verbose: int | str = "auto",
-        callbacks: Sequence[Callback] | None = None,
+        verbose: int | Literal["auto"] = "auto",
+        callbacks: Callback | Sequence[Callback] | None = None,
         validation_split: float = 0.0,
-        validation_data: Any = None,
+        validation_data: Arrays | BatchIterable | None = None,
         shuffle: bool = True,
         class_weight: Mapping[int, float] | None = None,
-        sample_weight: Any = None,
+        sample_weight: Arrays | None = None,
         initial_epoch: int = 0,
         *,
         validation_batch_size: int | None = None,
-        on_nonfinite: str = "stop",
+        on_nonfinite: Literal["stop", "skip"] = "stop",
     ) -> History:
-        """Train on arrays, or on a loader of ``(x, y)`` or ``(x, y, sample_weight)`` batches.
+        """Train the model.
 
-        ``batch_size`` (32 by default) counts the rows of all ranks together. ``verbose`` is 0
-        for silence, 2 for a line an epoch, and otherwise shows progress too, all on stderr.
-        A step whose loss or gradient is not finite changes nothing, and is an error unless
-        ``on_nonfinite`` is ``"skip"``.
+        Args:
+            x: The inputs: an array, or a list or a dict by name with one for each input. Or a
+                ``DataLoader`` or other iterable of ``(x, y)`` or ``(x, y, sample_weight)`` batches;
+                then leave out ``y``, ``batch_size`` and ``sample_weight``. Where no ``kd.Input``
+                says otherwise, floats are fed as float32, or as the model's ``dtype``.
+            y: The targets: an array, or a list or a dict by name with one for each output.
+            batch_size: The rows of a step, on all ranks together; 32 by default.
+            epochs: Train until this many epochs are done, those before ``initial_epoch`` included.
+            verbose: 0 for silence, 2 for a line an epoch, and otherwise progress within the epochs
+                too. All of it goes to stderr.
+            callbacks: Instances of ``kd.callbacks.Callback``, which are called in this order.
+            validation_split: The fraction of the arrays to validate on instead of training on it.
+                These are the last rows, before any shuffling.
+            validation_data: ``(x, y)``, ``(x, y, sample_weight)`` or a loader, to evaluate after
+                each epoch. It overrides ``validation_split``. Its logs start with ``val_``.
+            shuffle: Take the arrays' rows in a new order each epoch. A loader keeps its own order.
+            class_weight: Sample weights by class number, for one array ``y``; 1 for other classes.
+            sample_weight: Each row's weight in the loss and the metrics, for all outputs or, like
+                ``y``, for each.
+            initial_epoch: The epoch to start at, counted from 0.
+            validation_batch_size: The batch size for validating on arrays, if not ``batch_size``.
+            on_nonfinite: A step whose loss or gradient is NaN or infinite changes nothing.
+                ``"stop"`` then raises ``NonFiniteError``; ``"skip"`` goes on, and counts the step
+                in the log ``skipped_steps``.
+
+        Returns:
+            The logs of every epoch.
         """
         data, held_out = Batch(x, y, sample_weight), None
         if validation_data is not None:
@@ -195,90 +253,109 @@ class Model(Layer):
 
     def evaluate(
         self,
-        x: Any,
-        y: Any = None,
+        x: Arrays | BatchIterable,
+        y: Arrays | None = None,
         batch_size: int | None = None,
-        verbose: int | str = 0,
-        sample_weight: Any = None,
+        verbose: int | Literal["auto"] = 0,
+        sample_weight: Arrays | None = None,
         *,
         return_dict: bool = False,
-    ) -> Any:
-        """The loss, or ``[loss, *metrics]`` if there are metrics, over all the data."""
+    ) -> float | list[float] | dict[str, float]:
+        """Compute the loss and the metrics over all the data.
+
+        Args:
+            x: The inputs, or an iterable of batches, as in ``fit``.
+            y: The targets.
+            batch_size: The rows of a run, on all ranks together; 32 by default.
+            verbose: If not 0, print the results to stderr.
+            sample_weight: Each row's weight in the loss and the metrics.
+            return_dict: Return the results as a dict by name.
+
+        Returns:
+            The loss alone, or a list of the loss and the other logs if there are any.
+        """
         logs = self._runner.evaluate(Batches(Batch(x, y, sample_weight), batch_size)).logs()
         if verbose:
             console.notice(overview.figures(logs))
         return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
 
-    def predict(self, x: Any, batch_size: int | None = None, verbose: int | str = 0) -> Any:
-        """The outputs for every row, in order, nested as the model's outputs are.
+    def predict(
+        self,
+        x: Arrays | BatchIterable,
+        batch_size: int | None = None,
+        verbose: int | Literal["auto"] = 0,
+    ) -> Any:
+        """Compute the outputs for every row. Inputs without a batch axis go whole into each run.
 
-        Inputs without a batch axis go whole into each run. A model whose first axis may not be
-        the batch runs on all the data at once, unless you give a ``batch_size``.
+        Args:
+            x: The inputs, or an iterable of batches, as in ``fit``. Targets in batches are ignored.
+            batch_size: The rows of a run, on all ranks together. The default is 32, or all the data
+                at once if the model's first axis may not be the batch.
+            verbose: Has no effect.
+
+        Returns:
+            Arrays with the rows in order, nested as the model's outputs are.
         """
-        results = [self._runner.predict(each) for each in self._cut(x, batch_size)]
-        if len(results) == 1:
-            return results[0]
-        if not results:
-            raise DataError("There is nothing to predict: the data has no rows.")
-        columns = zip(*map(nesting.leaves, results), strict=True)
-        joined = (
-            np.concatenate(parts) if np.ndim(parts[0]) else np.array(parts) for parts in columns
-        )
-        return nesting.rebuild(results[0], joined)
+        return prediction.predict(self._runner, self.name, x, batch_size)
 
-    def _cut(self, x: Any, batch_size: int | None) -> Iterable[Any]:
-        network = self._runner.network
-        if network is not None and self._runner.is_declared and holds_arrays(x):
-            has_rows = [batch_axis_of(each) == 0 for each in network.input_list]
-            gives_rows = any(has_rows) and all(batch_axis_of(y) == 0 for y in network.output_list)
-            if batch_size is None and not (gives_rows and network.leads_with_batch):
-                return [x]
-            if not gives_rows:
-                raise ArgumentError(
-                    f"'{self.name}' has no open first axis in its inputs and all its outputs, so "
-                    "it cannot run batch by batch. Leave out batch_size."
-                )
-            if not all(has_rows):
-                names = network.input_names
-                arrays = dict(zip(names, in_order("x", x, names), strict=True))
-                cut = dict(itertools.compress(arrays.items(), has_rows))
-                return (arrays | batch.x for batch in Batches(Batch(cut), batch_size))
-        return (batch.x for batch in Batches(Batch(x), batch_size))
+    def save(self, path: PathLike) -> None:
+        """Write the weights and the graph to one safetensors file, for ``kd.load_model``.
 
-    def save(self, path: archive.PathLike) -> None:
-        """Write the model for ``kd.load_model``. Rank 0 alone writes, and waits for no other."""
+        Rank 0 alone writes. The other ranks do not wait for it, so look at the file on rank 0
+        only. If a table is partitioned, all ranks must call this.
+
+        Args:
+            path: The file to write.
+        """
         saving.save_model(path, self, self._runner.built_network())
 
-    def save_weights(self, path: archive.PathLike) -> None:
-        """Like ``save``, without the graph."""
+    def save_weights(self, path: PathLike) -> None:
+        """Write the weights, for ``load_weights``. It is ``save`` without the graph.
+
+        Args:
+            path: The file to write.
+        """
         self._check_built()
         weights.save(path, self.weights)
 
     def load_weights(
         self,
-        path: archive.PathLike,
+        path: PathLike,
         *,
-        layout: str | None = None,
+        layout: Literal["pytorch", "chainer", "keras"] | None = None,
         names: Mapping[str, str] | None = None,
         skip: Sequence[str] = (),
         ignore: Sequence[str] = (),
         transposed: Sequence[str] = (),
         reorder_flattened: bool = True,
     ) -> None:
-        """Take all weights from a file, or none if any does not fit.
+        """Take the weights from a file. Rank 0 reads for all.
 
-        kelpdist's own files go by order. Any other safetensors, NPZ or JSON file needs its
-        ``layout``, "pytorch", "chainer" or "keras", and goes by the layers' names. ``names`` maps
-        the model's names to the file's. Layers in ``skip`` keep their weights. Arrays in ``ignore``
-        may go unused, and those in ``transposed`` are stored the other way round. ``*`` stands for
-        any text. Give ``reorder_flattened=False`` if the source flattened images channels last.
+        kelpdist's own files are matched by the weights' order. Any other file needs a ``layout``,
+        and is matched by the layers' names. In the names below, ``.`` and ``/`` are the same, ``*``
+        is any text, and a name covers all that is within it.
+
+        Args:
+            path: A file from ``save`` or ``save_weights``, or any safetensors, NPZ or JSON file.
+            layout: The framework that the weights come from. It has no default, since a square
+                kernel fits either way round. ``"keras"`` also matches kelpdist's files by name.
+            names: Maps the names that the model expects to those in the file. The first entry that
+                matches counts.
+            skip: Layers that keep their weights.
+            ignore: Arrays in the file that may go unused.
+            transposed: Arrays in the file that are stored the other way round than the layout says.
+            reorder_flattened: Reorder the weights behind a flattened image from PyTorch's and
+                Chainer's order. Pass ``False`` if the source moved the channels last first.
+
+        Raises:
+            CheckpointError: Weights are missing, unused or misshapen. Then no weight has changed.
         """
         self._check_built()
         if layout is not None:
-            wishes = Wishes.of(
+            options = MatchOptions.of(
                 layout, names, reorder_flattened, skip=skip, ignore=ignore, transposed=transposed
             )
-            weights.load_foreign(path, self, self._ends(), wishes)
+            weights.load_foreign(path, self, self._ends(), options)
         elif names or skip or ignore or transposed:
             raise ArgumentError(
                 "Weights are matched by name only with a layout: 'pytorch', 'chainer', or 'keras', "

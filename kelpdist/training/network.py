@@ -1,7 +1,7 @@
 """The part of a graph between some inputs and outputs, which can be applied to other inputs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from kelpdist import nesting, ops
 from kelpdist.errors import ArgumentError, GraphError
@@ -13,6 +13,8 @@ from kelpdist.layers import Layer, phase
 from kelpdist.ops.averages import in_call_order
 from kelpdist.ops.random import random_key_p
 from kelpdist.ops.sources import placeholder_p
+
+Tensors: TypeAlias = Tensor | Sequence["Tensors"] | Mapping[str, "Tensors"]
 
 
 class Network:

@@ -9,14 +9,21 @@ from kelpdist.errors import ArgumentError
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.tensor import Tensor
 from kelpdist.nn import losses, metrics
-from kelpdist.nn.losses import weighting
+from kelpdist.nn.losses import LossLike, weighting
 from kelpdist.nn.losses.classes import like_predictions
 from kelpdist.nn.losses.weighting import Totals
+from kelpdist.nn.metrics import MetricLike
 from kelpdist.optimizers.accumulation import Weight
 from kelpdist.optimizers.terms import STEADY, SUMMED, Terms
 
 # What a loss adds up, each with its weight among micro-batches, or None if a user's code hides it.
 Parts: TypeAlias = list[tuple[Tensor, Weight | None]]
+
+# What ``compile`` takes: one entry for all outputs, or a list or a dict by name with one for each.
+Losses: TypeAlias = LossLike | Sequence[LossLike | None] | Mapping[str, LossLike | None]
+LossWeights: TypeAlias = float | Sequence[float] | Mapping[str, float]
+_OwnMetrics: TypeAlias = MetricLike | list[MetricLike]
+Metrics: TypeAlias = MetricLike | Sequence[_OwnMetrics] | Mapping[str, _OwnMetrics]
 
 
 class Term(NamedTuple):
@@ -52,9 +59,9 @@ def for_each(what: str, given: Any, names: Sequence[str], default: Any = None) -
 
 @dataclass(frozen=True)
 class Objective:
-    loss: Any = None
-    loss_weights: Any = None
-    metrics: Any = None
+    loss: Losses | None = None
+    loss_weights: LossWeights | None = None
+    metrics: Metrics | None = None
 
     def outputs(self, names: Sequence[str], predictions: Sequence[Tensor]) -> list[Output]:
         chosen = [x if x is None else losses.get(x) for x in for_each("loss", self.loss, names)]

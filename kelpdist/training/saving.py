@@ -54,9 +54,16 @@ def _write(
 
 
 def load_model(path: PathLike) -> Model:
-    """A model that ``Model.save`` wrote, ready to predict, and after ``compile`` to train on.
+    """Load a model that ``Model.save`` wrote. Rank 0 reads for all.
 
-    It needs none of the code that built it, and runs none. Its layers have become plain ops.
+    This needs none of the code that built the model, and runs no code from the file.
+
+    Args:
+        path: The file.
+
+    Returns:
+        A model that can predict, and after ``compile`` train on. Its layers have become plain ops;
+        to get the weights back into layers, build the model and call ``load_weights``.
     """
     return load_with_extras(path)[0]
 

@@ -1,16 +1,15 @@
 """Autoencoders. The last of the hidden widths is the code's, and the decoder mirrors the rest."""
 
 from collections.abc import Callable
-from typing import Any
 
 from kelpdist import layers, ops
 from kelpdist.graph.shapes import Dims
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers import Input, phase
 from kelpdist.nn import losses
 from kelpdist.training.model import Model
 from kelpdist.training.sequential import Sequential
-from kelpdist.zoo.blueprint import Blueprint, Widths, named
+from kelpdist.zoo.blueprint import Blueprint, Chain, Widths, named
 
 HIDDEN, LATENT = 200, 20
 NOISE_STDDEV, MASKED_FRACTION = 0.3, 0.3
@@ -22,7 +21,7 @@ class HalfSquaredError(losses.Loss):
     def __init__(self) -> None:
         super().__init__(reduction="sum")
 
-    def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+    def call(self, y_true: TensorLike, y_pred: Tensor) -> Tensor:
         return 0.5 * ops.reduce_sum(losses.squared_error(y_true, y_pred), -1)
 
 
@@ -34,7 +33,7 @@ def _plain(
     name: str, description: str, corruption: Callable[[], list[layers.Layer]] = list
 ) -> Blueprint:
     def make(shape: Dims, outputs: int, hidden: Widths) -> Model:
-        chain = [
+        chain: Chain = [
             Input(shape),
             *corruption(),
             *_stack("encoder", hidden, "softplus"),
@@ -49,7 +48,7 @@ def _plain(
 class BernoulliLoss(losses.BinaryCrossentropy):
     """The cross-entropy summed over an example's values: its negative log-likelihood."""
 
-    def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+    def call(self, y_true: TensorLike, y_pred: Tensor) -> Tensor:
         return super().call(y_true, y_pred) * ops.count(y_pred, -1, y_pred.dtype)
 
 
@@ -71,7 +70,7 @@ class LatentSample(layers.Layer):
 
 def _variational(shape: Dims, outputs: int, hidden: Widths) -> Model:
     *outer, latent = hidden
-    chain = [
+    chain: Chain = [
         Input(shape),
         *_stack("encoder", tuple(outer), "relu"),
         layers.Dense(2 * latent, name="moments"),

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from kelpdist.graph.shapes import Dims
+from kelpdist.graph.tensor import Tensor
+from kelpdist.layers import Layer
 from kelpdist.nn.losses import Loss
 from kelpdist.training.model import Model
 
 Widths: TypeAlias = tuple[int, ...]
+Chain: TypeAlias = list[Tensor | Layer]
 
 
 class Blueprint(NamedTuple):

@@ -1,7 +1,5 @@
 """Classifiers. Their outputs are logits; under a squared error they serve as regressors."""
 
-from typing import Any
-
 from kelpdist import layers
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
@@ -10,7 +8,7 @@ from kelpdist.nn import losses
 from kelpdist.nn.activations import relu
 from kelpdist.training.model import Model
 from kelpdist.training.sequential import Sequential
-from kelpdist.zoo.blueprint import Blueprint, Widths, named
+from kelpdist.zoo.blueprint import Blueprint, Chain, Widths, named
 
 
 def _cross_entropy() -> losses.Loss:
@@ -22,12 +20,12 @@ def _dense(hidden: Widths) -> list[layers.Layer]:
 
 
 def _mlp(shape: Dims, classes: int, hidden: Widths) -> Model:
-    chain = [Input(shape), *_dense(hidden), layers.Dense(classes, name="logits")]
+    chain: Chain = [Input(shape), *_dense(hidden), layers.Dense(classes, name="logits")]
     return Sequential(chain, name="mlp")
 
 
 def _cnn(shape: Dims, classes: int, hidden: Widths) -> Model:
-    chain = [
+    chain: Chain = [
         Input(shape),
         layers.Conv2D(32, 5, padding="same", activation="relu", name="conv_1"),
         layers.MaxPooling2D(2, name="pool_1"),
@@ -41,7 +39,7 @@ def _cnn(shape: Dims, classes: int, hidden: Widths) -> Model:
     return Sequential(chain, name="cnn")
 
 
-def _normalized_convolution(x: Tensor, filters: int, size: int, stride: int, name: str) -> Any:
+def _normalized_convolution(x: Tensor, filters: int, size: int, stride: int, name: str) -> Tensor:
     convolution = layers.Conv2D(
         filters, size, stride, "same", use_bias=False, kernel_initializer="he_normal", name=name
     )
@@ -49,7 +47,7 @@ def _normalized_convolution(x: Tensor, filters: int, size: int, stride: int, nam
     return layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(convolution(x))
 
 
-def _residual_block(x: Tensor, filters: int, name: str) -> Any:
+def _residual_block(x: Tensor, filters: int, name: str) -> Tensor:
     """A block that adds channels halves the picture, and projects its shortcut to match."""
     stride = 1 if x.sizes[-1] == filters else 2
     y = relu(_normalized_convolution(x, filters, 3, stride, f"{name}_first"))

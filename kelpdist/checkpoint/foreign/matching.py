@@ -20,7 +20,7 @@ from kelpdist.ops import Variable
 
 
 @dataclass(frozen=True)
-class Wishes:
+class MatchOptions:
     """The arguments of ``Model.load_weights``, checked."""
 
     layout: str
@@ -31,7 +31,7 @@ class Wishes:
     reorder_flattened: bool
 
     @staticmethod
-    def of(layout: Any, names: Any, reorder_flattened: bool, **lists: Any) -> "Wishes":
+    def of(layout: Any, names: Any, reorder_flattened: bool, **lists: Any) -> "MatchOptions":
         layout = checks.among("layout", str(layout).lower(), LAYOUTS)
         names = {} if names is None else names
         if not isinstance(names, Mapping) or not _are_texts([*names, *names.values()]):
@@ -45,7 +45,7 @@ class Wishes:
                 raise ArgumentError(
                     f"{what} is a list of names, with * for any text; got {given!r}."
                 )
-        return Wishes(layout, names, reorder_flattened=reorder_flattened, **lists)
+        return MatchOptions(layout, names, reorder_flattened=reorder_flattened, **lists)
 
 
 def _are_texts(values: Any) -> bool:
@@ -53,21 +53,21 @@ def _are_texts(values: Any) -> bool:
 
 
 def values_for(
-    model: Layer, ends: tuple[Sequence[Tensor], Sequence[Tensor]], path: Path, wishes: Wishes
+    model: Layer, ends: tuple[Sequence[Tensor], Sequence[Tensor]], path: Path, options: MatchOptions
 ) -> dict[Variable, Array]:
     """The new value of each weight that is not skipped. ``ends`` are the outputs and inputs."""
     kind = formats.format_of(path)
-    if kind == formats.OWN and wishes.layout != "keras":
+    if kind == formats.OWN and options.layout != "keras":
         raise CheckpointError(
-            f"kelpdist wrote {path}, so it is not in the layout {wishes.layout!r}. Leave the "
+            f"kelpdist wrote {path}, so it is not in the layout {options.layout!r}. Leave the "
             "layout out, or give 'keras', whose layouts are kelpdist's, to match by name."
         )
     stored = formats.read(path, kind)
-    source = Source(stored, wishes.names, wishes.transposed)
+    source = Source(stored, options.names, options.transposed)
     nodes = topological(ends[0], set(ends[1]))
-    kernels = set() if wishes.layout == "keras" else wiring.convolution_kernels(nodes)
-    walk = _Walk(source, wishes, kernels)
-    if wishes.layout == "keras" and stored and set(stored) == _numbered(len(stored)):
+    kernels = set() if options.layout == "keras" else wiring.convolution_kernels(nodes)
+    walk = _Walk(source, options, kernels)
+    if options.layout == "keras" and stored and set(stored) == _numbered(len(stored)):
         walk.numbers = {weight: number for number, weight in enumerate(model.weights)}
         for a, b in wiring.interchangeable(model, nodes):
             source.complain(
@@ -76,20 +76,20 @@ def values_for(
                 f"{a.name!r} and {b.name!r}",
             )
     values = dict(walk.through(model, Scope(source, "")))
-    for pattern in wishes.skip:
+    for pattern in options.skip:
         if not any(matching(pattern, name) for name in walk.names):
             source.complain("Entries of skip= that match nothing", repr(pattern))
     # A graph without layers, such as an imported one, arranges its images as its source did.
     has_layers = any(isinstance(part, Layer) for part in model._children())
-    if wishes.layout != "keras" and wishes.reorder_flattened and has_layers:
+    if options.layout != "keras" and options.reorder_flattened and has_layers:
         _reorder(values, flattening.find(*ends), source)
     values = {weight: _converted(weight, value, source) for weight, value in values.items()}
-    if problems := source.report(wishes.ignore):
+    if problems := source.report(options.ignore):
         raise CheckpointError(
-            f"{path}, in the layout {wishes.layout!r}, does not fit the model. Nothing was "
+            f"{path}, in the layout {options.layout!r}, does not fit the model. Nothing was "
             f"changed.\n{problems}"
         )
-    if walk.keras_epsilons and wishes.layout != "keras":
+    if walk.keras_epsilons and options.layout != "keras":
         console.notice(
             f"the layer {walk.keras_epsilons[0]!r} has epsilon=0.001, which a file of weights "
             "cannot set. PyTorch's default is 1e-5, and that of Chainer's batch normalization 2e-5."
@@ -102,8 +102,8 @@ def _numbered(count: int) -> set[str]:
 
 
 class _Walk:
-    def __init__(self, source: Source, wishes: Wishes, kernels: set[Tensor]) -> None:
-        self._source, self._wishes = source, wishes
+    def __init__(self, source: Source, options: MatchOptions, kernels: set[Tensor]) -> None:
+        self._source, self._options = source, options
         self._kernels = kernels  # The file has these as (filters, channels, height, width).
         self._done: set[Variable | Layer] = set()
         self.names: set[str] = set()
@@ -117,12 +117,12 @@ class _Walk:
         if scope.path in self.names:
             scope.refuse("is the name of several layers. Give each a name of its own")
         self.names.add(scope.path)
-        if scope.path and among(self._wishes.skip, scope.path):
+        if scope.path and among(self._options.skip, scope.path):
             self._done.update(layer.weights)
             return
         if isinstance(layer, (BatchNormalization, LayerNormalization)) and layer.epsilon == 1e-3:
             self.keras_epsilons.append(scope.path)
-        rules = {} if self.numbers else LAYOUTS[self._wishes.layout]
+        rules = {} if self.numbers else LAYOUTS[self._options.layout]
         rule = next((rules[kind] for kind in type(layer).__mro__ if kind in rules), None)
         for weight, value in rule(layer, scope) if rule else ():
             self._done.add(weight)
@@ -142,7 +142,7 @@ class _Walk:
         given = weight.name.rpartition(f"{layer.name}/")[2]
         name = next(filter(scope.has, [*attributes, given]), [*attributes, given][0])
         self.names.add(path := scope.within(name).path)
-        if among(self._wishes.skip, path):
+        if among(self._options.skip, path):
             return
         if self.numbers:
             yield weight, self._source.take(f"arr_{self.numbers[weight]}", weight.dims)

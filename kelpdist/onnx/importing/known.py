@@ -1,6 +1,7 @@
 """What can be told of a value before anything is fed: constants, and shape arithmetic.
 
-A size is an ``int`` where the file fixes it, and otherwise a scalar tensor that binding evaluates.
+A size is an ``int`` where the file fixes it, and otherwise a scalar tensor, which the compiler
+evaluates when it specializes the graph to the feeds' shapes.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -127,7 +128,7 @@ def fixed_sizes(listed: shapes.Shape, why: str) -> list[int]:
 
 
 def follows_from_shapes(x: Tensor) -> bool:
-    """Whether binding can evaluate ``x``, as it reads no feed, variable or random draw."""
+    """Whether specializing can evaluate ``x``, as it reads no feed, variable or random draw."""
     seen, stack = {x}, [x]
     while stack:
         node = stack.pop()
@@ -139,7 +140,7 @@ def follows_from_shapes(x: Tensor) -> bool:
     return True
 
 
-def when_bound(x: Tensor) -> Tensor:
-    """A scalar that follows from shapes, as a constant of the plan: binding evaluates a range."""
+def when_specialized(x: Tensor) -> Tensor:
+    """A scalar that follows from shapes, as a plan's constant: specializing evaluates a range."""
     number = ops.cast(x, INT64)
     return ops.cast(ops.range(number, number + 1)[0], x.dtype)

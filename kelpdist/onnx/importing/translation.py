@@ -65,7 +65,7 @@ class Translation:
             [
                 f"Cannot load {self._file.label}, since kelpdist does not support:",
                 *lines,
-                "Export the model without these; docs/onnx-import.md lists what is supported.",
+                "Export the model without these; docs/onnx.md lists what is supported.",
             ]
         )
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from kelpdist import checks, comm, files
 from kelpdist.checkpoint.archive import PathLike, cannot_write
@@ -15,9 +15,13 @@ from kelpdist.training.callbacks.base import Callback, Logs
 
 
 class JSONLogger(Callback):
-    """A line of JSON an epoch, with ``epoch`` (from 1), ``step`` and the logs.
+    """Writes a line of JSON for each epoch, with ``epoch`` (from 1), ``step`` and the logs.
 
-    A figure that is not finite is written as ``null``, as JSON has no word for it.
+    A figure that is not finite is written as ``null``. Rank 0 alone writes.
+
+    Args:
+        filename: The file, which is replaced. Training that resumes, or starts at an
+            ``initial_epoch``, keeps the lines of the earlier epochs.
     """
 
     _state = ("lines",)
@@ -56,9 +60,13 @@ def _as_json(figure: float) -> float | None:
 
 
 class TensorBoard(Callback):
-    """The graph, and the logs of each epoch against the step count.
+    """Writes each epoch's logs for TensorBoard, against the step count. Rank 0 alone writes.
 
-    With a number as ``update_freq``, the loss of every so many batches is written too.
+    Args:
+        log_dir: The folder for the event file.
+        write_graph: Write the graph too.
+        update_freq: With a number, also write ``batch_loss`` every so many steps: the mean loss
+            since it was last written, or since the epoch began.
     """
 
     def __init__(
@@ -66,7 +74,7 @@ class TensorBoard(Callback):
         log_dir: PathLike = "logs",
         *,
         write_graph: bool = True,
-        update_freq: int | str = "epoch",
+        update_freq: int | Literal["epoch"] = "epoch",
     ) -> None:
         self.log_dir, self.write_graph = log_dir, write_graph
         by_epoch = update_freq == "epoch"

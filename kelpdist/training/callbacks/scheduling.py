@@ -6,7 +6,13 @@ from kelpdist.training.callbacks.base import Callback, Logs
 
 
 class LearningRateScheduler(Callback):
-    """Sets the rate to ``schedule(epoch, current rate)`` as each epoch begins, counting from 0."""
+    """Sets the learning rate as each epoch begins, and logs it as ``learning_rate``.
+
+    The optimizer's own rate must be a number, not a schedule.
+
+    Args:
+        schedule: Takes the epoch, counted from 0, and the current rate, and returns the new rate.
+    """
 
     def __init__(self, schedule: Callable[[int, float], float]) -> None:
         self.schedule = schedule

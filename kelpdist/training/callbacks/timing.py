@@ -27,10 +27,15 @@ class Split(NamedTuple):
 
 
 class Timing(Callback):
-    """When training ends, splits its steps' time into compute, exchange, waiting and data.
+    """Prints, when training ends, how its steps' time splits up.
 
-    ``profile`` names a file for a timeline of all ranks, which Perfetto opens. Use this callback
-    on every rank or on none.
+    The parts are compute, exchange between the ranks, waiting for slower ranks, and loading data.
+    The first step, which compiles, is left out. The summary also says if one rank holds the others
+    up, or if fewer ranks would be faster. Use this callback on every rank or on none.
+
+    Args:
+        profile: A JSON file to write a timeline of all ranks to, with up to 200,000 spans for
+            each. Perfetto opens it.
     """
 
     def __init__(self, profile: PathLike | None = None) -> None:
@@ -78,7 +83,7 @@ class Timing(Callback):
         everyones = rendezvous.all_gather_object(
             world, "the timing summary", [self._totals, is_crowded]
         )
-        now = time.monotonic()  # All ranks have just met, which ties their clocks together.
+        now = time.monotonic()  # The all-gather was a barrier, which aligns the ranks' clocks.
         if self._steps > 0:
             splits = [Split(*totals) for totals, _ in everyones]
             crowding = any(is_crowded for _, is_crowded in everyones)

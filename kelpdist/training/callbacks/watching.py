@@ -2,6 +2,7 @@
 
 import math
 import os
+from typing import Literal, TypeAlias
 
 from kelpdist import checks, console
 from kelpdist.checkpoint.archive import PathLike
@@ -9,13 +10,15 @@ from kelpdist.errors import ArgumentError
 from kelpdist.graph.dtypes import Array
 from kelpdist.training.callbacks.base import Callback, Logs
 
+Mode: TypeAlias = Literal["auto", "min", "max"]
+
 
 class _Watcher(Callback):
-    """In the mode ``"auto"``, higher is better for accuracies, and lower for losses and errors."""
+    """Keeps the best value of a log, and counts the epochs since it was reached."""
 
     _state: tuple[str, ...] = ("best", "wait")
 
-    def __init__(self, monitor: str, mode: str, min_delta: float = 0.0) -> None:
+    def __init__(self, monitor: str, mode: Mode, min_delta: float = 0.0) -> None:
         self.monitor, self.min_delta = monitor, checks.non_negative("min_delta", min_delta)
         if checks.among("mode", mode, ("auto", "min", "max")) == "auto":
             mode = _natural_mode(monitor)
@@ -38,7 +41,7 @@ class _Watcher(Callback):
         return improved
 
 
-def _natural_mode(monitor: str) -> str:
+def _natural_mode(monitor: str) -> Mode:
     if monitor.endswith(("acc", "accuracy")):
         return "max"
     if monitor.endswith(("loss", "error", "mse", "mae", "huber", "crossentropy")):
@@ -47,7 +50,23 @@ def _natural_mode(monitor: str) -> str:
 
 
 class EarlyStopping(_Watcher):
-    """Stops after ``patience`` epochs in a row that improve by no more than ``min_delta``."""
+    """Stops training when a logged figure has stopped improving.
+
+    Args:
+        monitor: The log to watch.
+        min_delta: An epoch improves only if it beats the best value by more than this.
+        patience: Stop after this many epochs in a row without improvement; 0 acts as 1.
+        verbose: If not 0, say why training stops.
+        mode: Whether a lower (``"min"``) or a higher (``"max"``) value is better. ``"auto"``
+            knows accuracies, losses and errors by their names, and refuses any other log.
+        restore_best_weights: When ``fit`` ends, early or not, go back to the best epoch's weights.
+        start_from_epoch: Ignore this many epochs at the start.
+
+    Attributes:
+        best: The best value so far.
+        best_epoch: The epoch that reached it, counted from 0.
+        stopped_epoch: The epoch after which training was stopped, or 0 if it was not.
+    """
 
     _state = ("best", "wait", "best_weights", "best_epoch", "stopped_epoch")
 
@@ -57,7 +76,7 @@ class EarlyStopping(_Watcher):
         min_delta: float = 0.0,
         patience: int = 0,
         verbose: int = 0,
-        mode: str = "auto",
+        mode: Mode = "auto",
         *,
         restore_best_weights: bool = False,
         start_from_epoch: int = 0,
@@ -90,7 +109,20 @@ class EarlyStopping(_Watcher):
 
 
 class ReduceLROnPlateau(_Watcher):
-    """Multiplies the learning rate by ``factor`` after ``patience`` epochs without improvement."""
+    """Lowers the learning rate when a logged figure has stopped improving.
+
+    The optimizer's rate must be a number, not a schedule. It is logged as ``learning_rate``.
+
+    Args:
+        monitor: The log to watch.
+        factor: What the rate is multiplied by; below 1.
+        patience: Lower the rate after this many epochs in a row without improvement.
+        verbose: If not 0, print each new rate.
+        mode: Whether a lower or a higher value is better, as in ``EarlyStopping``.
+        min_delta: An epoch improves only if it beats the best value by more than this.
+        cooldown: The epochs to wait after a change before ``patience`` counts again.
+        min_lr: The rate is never lowered below this.
+    """
 
     _state = ("best", "wait", "cooldown_counter")
 
@@ -100,7 +132,7 @@ class ReduceLROnPlateau(_Watcher):
         factor: float = 0.1,
         patience: int = 10,
         verbose: int = 0,
-        mode: str = "auto",
+        mode: Mode = "auto",
         min_delta: float = 1e-4,
         cooldown: int = 0,
         min_lr: float = 0.0,
@@ -139,7 +171,17 @@ class ReduceLROnPlateau(_Watcher):
 class ModelCheckpoint(_Watcher):
     """Saves the model after each epoch, or only when it is the best so far.
 
-    ``filepath`` may hold fields for the logs and the epoch, such as ``{epoch:02d}``.
+    To resume an interrupted training, use ``Checkpoint``, which also saves the optimizer's state.
+
+    Args:
+        filepath: The file to write. It may hold fields for the logs and for the epoch, counted
+            from 1, as in ``"model-{epoch:02d}-{val_loss:.2f}.safetensors"``.
+        monitor: The log that decides which model is the best.
+        verbose: If not 0, print the name of each saved file.
+        save_best_only: Save only when ``monitor`` improves. The best value carries over to a later
+            ``fit`` with the same callback.
+        save_weights_only: Save with ``Model.save_weights`` instead of ``Model.save``.
+        mode: Whether a lower or a higher value is better, as in ``EarlyStopping``.
     """
 
     def __init__(
@@ -149,14 +191,14 @@ class ModelCheckpoint(_Watcher):
         verbose: int = 0,
         save_best_only: bool = False,
         save_weights_only: bool = False,
-        mode: str = "auto",
+        mode: Mode = "auto",
     ) -> None:
         super().__init__(monitor, mode)
         self.filepath, self.verbose = os.fspath(filepath), verbose
         self.save_best_only, self.save_weights_only = save_best_only, save_weights_only
 
     def on_train_begin(self, logs: Logs) -> None:
-        """The best so far carries over to a later ``fit``, which must not overwrite it."""
+        pass  # The best value is kept, so that a later fit does not overwrite a better model.
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if self.save_best_only and not self._improved(logs):

@@ -30,7 +30,7 @@ def _rows(table: Tensor, positions: Tensor) -> Tensor:
         return gathered
     count, shape = ops.size(positions, out_type=INT64), known.sizes(positions)
     in_order = ops.reduce_all(ops.equal(ops.reshape(positions, [count]), ops.range(count)))
-    in_order = known.when_bound(in_order & ops.equal(count, known.size(table, 0)))
+    in_order = known.when_specialized(in_order & ops.equal(count, known.size(table, 0)))
     # Out of order, this is an unused stand-in that broadcasts.
     lengths = [ops.where(in_order, ops.cast(size, INT64), 1) for size in shape]
     head = table[: ops.where(in_order, count, 1)]

@@ -98,7 +98,7 @@ def _resampled(x: Tensor, axis: int, origins: Tensor, rounding: Rounding | None)
 
 
 def _unless_same(x: Tensor, resized: Tensor, axis: int, scale: Tensor) -> Tensor:
-    same = known.when_bound(ops.equal(scale, 1))
+    same = known.when_specialized(ops.equal(scale, 1))
     # If the size changes, this is an unused stand-in that broadcasts.
     kept = x[along(axis, slice(ops.where(same, ops.cast(known.size(x, axis), INT64), 1)))]
     return ops.where(same, kept, resized)
