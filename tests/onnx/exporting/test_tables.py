@@ -13,7 +13,7 @@ from tests.support.ranks import assert_close
 FLOATS = ["float32", "float64"]
 OPS = [row for family in op_table.families().values() for row in family.ROWS]
 LAYERS = [row for family in layer_table.families().values() for row in family.ROWS]
-# docs/onnx-export.md lists these.
+# docs/onnx.md lists these.
 REFUSED = {"uniform", "log_uniform_classes", "assign", "matrix_inverse", "require_finite"}
 REFUSED |= {"unindex", "conv2d_kernel_gradient", "max_unpool", "at_maxima", "avg_unpool"}
 

@@ -79,7 +79,7 @@ def test_a_converter_reads_all_that_it_takes_and_takes_only_what_onnx_defines(op
 
 
 def test_the_docs_list_the_operators():
-    page = (Path(__file__).parents[3] / "docs" / "onnx-import.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
     table = page.split("## Operators")[1].split("\n#")[0]
     cells = [line.split("|")[2] for line in table.splitlines() if line.startswith("|")][2:]
     assert sorted(re.findall(r"\w+", " ".join(cells))) == sorted(CONVERTERS)
