@@ -1,4 +1,4 @@
-"""A column as a file holds it, before anything is decided about its meaning."""
+"""A column as a file holds it, before its type is inferred."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,18 +12,18 @@ from kelpdist.intake import text_normalization
 from kelpdist.intake.wording import quoted
 
 
-class Words(NamedTuple):
+class FactorizedTexts(NamedTuple):
     """Each distinct text once, so that it is looked at once. The code -1 is an empty cell."""
 
     codes: Array
     texts: Sequence[str]
 
     @staticmethod
-    def of(cells: Any) -> "Words":
+    def of(cells: Any) -> "FactorizedTexts":
         import pandas as pd
 
         codes, distinct = pd.factorize(cells)
-        return Words(codes, [text_of(each) for each in np.asarray(distinct, object)])
+        return FactorizedTexts(codes, [text_of(each) for each in np.asarray(distinct, object)])
 
     def spread(self, values: Any, empty: Any) -> Array:
         """From a value for each text to a value for each cell."""
@@ -42,7 +42,7 @@ def text_of(value: Any) -> str:
 
 
 class DecimalMark(NamedTuple):
-    shown: str | None = None  # By the file's numbers, if they give it away.
+    shown: str | None = None  # The mark that the file's numbers show, if they do.
     customary: str = "."  # In files of this kind. Without evidence, only the other is ambiguous.
 
     @property
@@ -53,15 +53,16 @@ class DecimalMark(NamedTuple):
 @dataclass(frozen=True)
 class Column:
     name: str
-    cells: Array | Words  # Numbers, with NaN for a missing one, or texts.
+    cells: Array | FactorizedTexts  # Numbers, with NaN for a missing one, or texts.
     place: Callable[[int], str]  # Where a row is, such as "a.csv, row 7".
     decimal: DecimalMark = field(default_factory=DecimalMark)
 
-    def words(self) -> Words:
-        return self.cells if isinstance(self.cells, Words) else Words.of(self.cells)
+    def words(self) -> FactorizedTexts:
+        cells = self.cells
+        return cells if isinstance(cells, FactorizedTexts) else FactorizedTexts.of(cells)
 
     def cell(self, row: int) -> str:
-        if isinstance(self.cells, Words):
+        if isinstance(self.cells, FactorizedTexts):
             text = self.cells.texts[self.cells.codes[row]]
         else:
             text = text_of(self.cells[row].item())
@@ -75,11 +76,11 @@ class Column:
 
 
 class Labels(NamedTuple):
-    """A column's texts, with the spellings of each merged, in an order that the file's is not."""
+    """A column's labels, with spelling variants merged, sorted regardless of the file's order."""
 
     codes: Array  # -1 where missing
     keys: list[str]
-    words: Words
+    words: FactorizedTexts
     are_texts: bool
 
     @staticmethod
@@ -89,7 +90,7 @@ class Labels(NamedTuple):
         distinct = sorted(set(keys) - {""}, key=text_normalization.label_order)
         numbers = {key: number for number, key in enumerate(distinct)}
         codes = words.spread(np.array([numbers.get(key, -1) for key in keys], np.int64), -1)
-        return Labels(codes, distinct, words, isinstance(column.cells, Words))
+        return Labels(codes, distinct, words, isinstance(column.cells, FactorizedTexts))
 
     def names(self, rows: Array) -> tuple[str, ...]:
         """The labels that occur in these rows, each in its most common spelling."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from kelpdist.intake import text_normalization
 from kelpdist.intake.cells import Column
-from kelpdist.intake.number_parsing import Parsed
+from kelpdist.intake.number_parsing import ParsedColumn
 
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
@@ -22,18 +22,18 @@ _TIME_ALONE = re.compile(_CLOCK)
 
 
 def looks_like_date(text: str) -> bool:
-    text = text_normalization.fold(text)
+    text = text_normalization.normalize(text)
     return any(
         pattern.fullmatch(text) for pattern in (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _TIME_ALONE)
     )
 
 
-def parse_dates(column: Column, usual_order: str = "") -> Parsed:
+def parse_dates(column: Column, usual_order: str = "") -> ParsedColumn:
     """``usual_order`` settles 01/02/2024 where no other cell of the column does."""
     import pandas as pd
 
     words = column.words()
-    texts = [text_normalization.fold(text) for text in words.texts]
+    texts = [text_normalization.normalize(text) for text in words.texts]
     order = _order(column, texts, usual_order)
     standard = np.array([_standard(text, order) for text in texts], object)
     days = np.full(len(texts), np.nan)
@@ -46,10 +46,10 @@ def parse_dates(column: Column, usual_order: str = "") -> Parsed:
         days[left] = since / np.timedelta64(1, "D")
         # The lenient parser would swap day and month to make sense of 2024-13-01.
         standard[np.array([_has_no_such_month(text) for text in standard], bool)] = ""
-    odd = np.isnan(days) & np.array(
+    invalid = np.isnan(days) & np.array(
         [text not in text_normalization.MISSING_NUMBER for text in texts], bool
     )
-    return Parsed(words.spread(days, np.nan), words.spread(odd, False), order)
+    return ParsedColumn(words.spread(days, np.nan), words.spread(invalid, False), order)
 
 
 def _has_no_such_month(standard: str) -> bool:

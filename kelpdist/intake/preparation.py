@@ -1,4 +1,4 @@
-"""All that the training rows taught about reading data, and the way back from a model's outputs."""
+"""The preprocessing that was fitted on the training rows, and the decoding of outputs."""
 
 import json
 import math

@@ -28,7 +28,10 @@ class Contents(NamedTuple):
 
 
 class Recipe(Protocol):
-    """How inputs are prepared: a dataclass of plain values, fitted on the training rows."""
+    """The input transform: a dataclass of plain values, fitted on the training rows.
+
+    Saved models and ONNX files hold its fields under the key "recipe".
+    """
 
     kind: ClassVar[str]
 
@@ -45,7 +48,7 @@ class Recipe(Protocol):
         """Read another file as the training data was read."""
 
 
-class Material(Protocol):
+class RawData(Protocol):
     """Training data, opened but not yet prepared."""
 
     length: int

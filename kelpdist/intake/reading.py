@@ -12,15 +12,15 @@ from kelpdist import checks
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import formats
-from kelpdist.intake.arrays.fitting import ArrayMaterial
+from kelpdist.intake.arrays.fitting import RawArrays
 from kelpdist.intake.augmenting import Augmentation
 from kelpdist.intake.examples import Examples
 from kelpdist.intake.options import AUGMENTATIONS, CLASSIFICATION, RECONSTRUCTION, TASKS
-from kelpdist.intake.pictures.fitting import PictureMaterial
+from kelpdist.intake.pictures.fitting import RawPictures
 from kelpdist.intake.preparation import Preparation
-from kelpdist.intake.protocols import Contents, Material
+from kelpdist.intake.protocols import Contents, RawData
 from kelpdist.intake.splitting import split_rows
-from kelpdist.intake.tables.fitting import TableMaterial, Told
+from kelpdist.intake.tables.fitting import ColumnOptions, RawTable
 from kelpdist.intake.targets import choose_task, fit_target, strata_of
 from kelpdist.intake.wording import counted, quoted, some
 
@@ -59,16 +59,16 @@ def read_training(
     kinds = tuple(sorted({checks.among("augmentation", each, AUGMENTATIONS) for each in augment}))
     if task is not None and checks.among("task", task, TASKS) == RECONSTRUCTION:
         targets, ignore = (), [*ignore, *targets]
-    material = _open(path, targets, Told(ignore, numbers, categories), task, image_size)
-    report = material.report
-    if task is None and isinstance(material, PictureMaterial) and material.targets:
+    raw = _open(path, targets, ColumnOptions(ignore, numbers, categories), task, image_size)
+    report = raw.report
+    if task is None and isinstance(raw, RawPictures) and raw.targets:
         task = CLASSIFICATION  # Whatever the subfolders are called.
-    chosen = choose_task(material.targets, task, isinstance(material, ArrayMaterial))
-    strata = _strata(material, chosen, path)
+    chosen = choose_task(raw.targets, task, isinstance(raw, RawArrays))
+    strata = _strata(raw, chosen, path)
     rows, held_out = split_rows(strata, split if validation is None else 0, seed)
 
-    fitted = tuple(fit_target(column, chosen, rows) for column in material.targets)
-    recipe, contents = material.fit(rows)
+    fitted = tuple(fit_target(column, chosen, rows) for column in raw.targets)
+    recipe, contents = raw.fit(rows)
     preparation = Preparation(chosen, fitted, recipe)
     if kinds and not preparation.is_pictures:
         raise ArgumentError(f"Flips and crops are for pictures, which {path} does not hold.")
@@ -115,30 +115,30 @@ def read_examples(path: str | Path, preparation: Preparation, *, targets: bool =
 def _open(
     path: Path,
     targets: Sequence[str],
-    told: Told,
+    options: ColumnOptions,
     task: str | None,
     image_size: tuple[int, int] | None,
-) -> Material:
+) -> RawData:
     kind = _KINDS[formats.format_of(path)]
-    if kind != "table" and (told.numbers or told.categories):
+    if kind != "table" and (options.numbers or options.categories):
         raise ArgumentError(f"--numbers and --categories are for a table, which {path} is not.")
     if kind == "images":
-        return PictureMaterial(path, targets, told.ignore, task, image_size)
+        return RawPictures(path, targets, options.ignore, task, image_size)
     if image_size is not None:
         raise ArgumentError(f"An image size is for a folder of pictures, which {path} is not.")
     if kind == "table":
-        return TableMaterial(path, targets, told)
-    return ArrayMaterial(path, targets, told.ignore)
+        return RawTable(path, targets, options)
+    return RawArrays(path, targets, options.ignore)
 
 
-def _strata(material: Material, task: str, path: Path) -> Array:
+def _strata(raw: RawData, task: str, path: Path) -> Array:
     """The first target's classes, and -1 for the rows that lack any target."""
-    if not material.targets:
-        return np.zeros(material.length, np.int64)
-    each = [strata_of(column, task) for column in material.targets]
-    for column, strata in zip(material.targets, each, strict=True):
+    if not raw.targets:
+        return np.zeros(raw.length, np.int64)
+    each = [strata_of(column, task) for column in raw.targets]
+    for column, strata in zip(raw.targets, each, strict=True):
         if (lacking := strata < 0).any():
-            material.report.append(
+            raw.report.append(
                 f"Left out {counted(int(lacking.sum()), 'row')} without {quoted(column.name)} "
                 f"(the first: {column.place(int(lacking.argmax()))})."
             )
@@ -146,7 +146,7 @@ def _strata(material: Material, task: str, path: Path) -> Array:
     if (count := int((strata >= 0).sum())) < 2:
         raise DataError(
             f"{path} has {counted(count, 'row')} with a value for "
-            f"{some(column.name for column in material.targets)}, which is too few to learn from."
+            f"{some(column.name for column in raw.targets)}, which is too few to learn from."
         )
     return strata
 

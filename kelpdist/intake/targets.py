@@ -58,9 +58,9 @@ def choose_task(columns: Sequence[Column], wanted: str | None, are_arrays: bool)
         return RECONSTRUCTION
     if wanted is not None:
         return wanted
-    meanings = [type_inference.meaning_of(column, "--task classification") for column in columns]
+    inferred = [type_inference.infer_type(column, "--task classification") for column in columns]
     texts, quantities = [], []
-    for column, each in zip(columns, meanings, strict=True):
+    for column, each in zip(columns, inferred, strict=True):
         if each.kind == type_inference.DATE:
             raise DataError(
                 f"The target {quoted(column.name)} holds dates. Turn them into numbers, such as "

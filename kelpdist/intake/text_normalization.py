@@ -1,4 +1,4 @@
-"""Which texts mean the same: names of columns, labels, and the ways to write "missing"."""
+"""Normalizes texts so that variants compare equal: column names, labels and missing values."""
 
 import math
 import re
@@ -23,14 +23,18 @@ def tidy(text: str) -> str:
     return " ".join(text.split())
 
 
-def fold(text: str) -> str:
+def normalize(text: str) -> str:
     """Equal for texts that differ in spaces, letter case or the width of their letters."""
     return tidy(text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
 
 
+def is_missing_number(text: str) -> bool:
+    return normalize(text) in MISSING_NUMBER
+
+
 def label_key(text: str) -> str:
     """Equal for two spellings of a label, and empty for a missing one."""
-    if (key := fold(text)) in MISSING:
+    if (key := normalize(text)) in MISSING:
         return ""
     whole = _WHOLE.fullmatch(key)
     return whole[1] + whole[2] if whole else key.rstrip(".") or key
@@ -43,11 +47,11 @@ def fraction_of(key: str) -> float | None:
 
 def name_key(name: str) -> str:
     """Equal for "body_mass", "Body Mass" and "bodyMass"."""
-    return re.sub(r"[\s_]+", "", fold(name))
+    return re.sub(r"[\s_]+", "", normalize(name))
 
 
 def words_of(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+|#", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+    return re.findall(r"[^\W_]+|#", normalize(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
 def natural_order(text: str) -> tuple[list[str | int], str]:

@@ -1,4 +1,4 @@
-"""Whether a column holds numbers, dates or words. One odd cell is an error, and changes nothing."""
+"""Infers if a column holds numbers, dates or text. A stray invalid cell is an error, not text."""
 
 import math
 from typing import NamedTuple
@@ -8,8 +8,8 @@ import numpy as np
 from kelpdist.data.datasets import spread_over
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import dates, number_parsing, text_normalization
-from kelpdist.intake.cells import Column, Words
-from kelpdist.intake.number_parsing import Parsed
+from kelpdist.intake.cells import Column, FactorizedTexts
+from kelpdist.intake.number_parsing import ParsedColumn
 
 NUMBER, DATE, TEXT = "number", "date", "text"
 _LARGEST = 1e100  # Squares of anything less can be summed.
@@ -17,60 +17,56 @@ _FEW_VALUES = 20
 _CACHED = 2**15  # So many values stay in the cache.
 
 
-class Meaning(NamedTuple):
+class InferredType(NamedTuple):
     kind: str
     values: Array  # Numbers or days; nothing for text.
     style: str = ""
     remark: str = ""
 
 
-def meaning_of(column: Column, flag: str) -> Meaning:
-    """``flag`` is how the user can have the column taken as words."""
-    if not isinstance(words := column.cells, Words):
-        return Meaning(NUMBER, numbers_of(column).values)
+def infer_type(column: Column, flag: str) -> InferredType:
+    """``flag`` is the option that reads the column as text, for an error's hint."""
+    if not isinstance(words := column.cells, FactorizedTexts):
+        return InferredType(NUMBER, numbers_of(column).values)
     filled = words.codes[words.codes >= 0]
     sample = [words.texts[code] for code in filled[spread_over(len(filled), 300)]]
-    sample = [
-        text
-        for text in sample
-        if text_normalization.fold(text) not in text_normalization.MISSING_NUMBER
-    ]
-    as_text = Meaning(TEXT, np.empty(0))
+    sample = [text for text in sample if not text_normalization.is_missing_number(text)]
+    as_text = InferredType(TEXT, np.empty(0))
     if not sample:
         return as_text
     if 3 * sum(map(dates.looks_like_date, sample)) >= len(sample):
         kind, parsed = DATE, dates.parse_dates(column)
-    elif 3 * sum(number_parsing.numeral(text) is not None for text in sample) >= len(sample):
+    elif 3 * sum(number_parsing.parse_number(text) is not None for text in sample) >= len(sample):
         kind, parsed = NUMBER, number_parsing.parse_numbers(column)
     else:
         return as_text
 
-    good, odd = int((~np.isnan(parsed.values)).sum()), int(parsed.odd.sum())
-    if odd > good:
+    good, invalid = int((~np.isnan(parsed.values)).sum()), int(parsed.invalid.sum())
+    if invalid > good:
         return as_text
-    are_grades = len(words.texts) <= _FEW_VALUES and odd > max(2, good / 50)  # 0, 1, 2, 3+
-    are_codes = len(np.unique(words.codes[parsed.odd])) > max(2, good / 10)  # 1137, PC 17599
+    are_grades = len(words.texts) <= _FEW_VALUES and invalid > max(2, good / 50)  # 0, 1, 2, 3+
+    are_codes = len(np.unique(words.codes[parsed.invalid])) > max(2, good / 10)  # 1137, PC 17599
     if are_grades or are_codes:
-        first = column.cell(int(parsed.odd.argmax()))
-        return as_text._replace(remark=f"{odd:,} cells are no {kind}s, such as {first}")
+        first = column.cell(int(parsed.invalid.argmax()))
+        return as_text._replace(remark=f"{invalid:,} cells are no {kind}s, such as {first}")
     hint = f" If the column holds labels, say so with {flag}."
-    return Meaning(kind, _checked(column, parsed, kind, hint).values, parsed.style)
+    return InferredType(kind, _checked(column, parsed, kind, hint).values, parsed.style)
 
 
-def numbers_of(column: Column) -> Parsed:
+def numbers_of(column: Column) -> ParsedColumn:
     return _checked(column, number_parsing.parse_numbers(column), NUMBER)
 
 
-def dates_of(column: Column, usual_order: str) -> Parsed:
+def dates_of(column: Column, usual_order: str) -> ParsedColumn:
     return _checked(column, dates.parse_dates(column, usual_order), DATE)
 
 
-def _checked(column: Column, parsed: Parsed, kind: str, hint: str = "") -> Parsed:
+def _checked(column: Column, parsed: ParsedColumn, kind: str, hint: str = "") -> ParsedColumn:
     fix = "Correct the cell, or empty it if the value is missing."
-    if parsed.odd.any():
+    if parsed.invalid.any():
         form = " A date is best written as 2024-01-31." * (kind == DATE)
         problem = f"is not a {kind}, in a column of {kind}s"
-        raise column.error(parsed.odd, problem, fix + form + hint)
+        raise column.error(parsed.invalid, problem, fix + form + hint)
     if np.fmax.reduce(parsed.values) > _LARGEST or np.fmin.reduce(parsed.values) < -_LARGEST:
         raise column.error(np.abs(parsed.values) > _LARGEST, "is too large to compute with", fix)
     return parsed

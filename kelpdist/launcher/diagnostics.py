@@ -1,4 +1,4 @@
-"""What ``kelpdist doctor`` looks at on each rank. No check talks to another rank."""
+"""The checks of ``kelpdist doctor``, run on each rank. No check talks to another rank."""
 
 import enum
 import os
@@ -67,7 +67,7 @@ def _mpi(is_in_job: bool) -> Iterator[Finding]:
         return
     name = " ".join(about.replace("Version:", "").partition(",")[0].splitlines()[0].split())
     yield Finding("MPI library", name.strip("\0"))
-    if not is_in_job:  # A job that has started has proved its launcher.
+    if not is_in_job:  # In a running job, the launcher evidently works.
         yield from _launchers(is_open_mpi=mpirun.family_of(about) == mpirun.OPEN_MPI)
 
 

@@ -48,7 +48,7 @@ def read_resource_info(path: Path) -> list[Slot]:
 
 
 def fill(slots: Sequence[Slot], ranks: int) -> list[Slot]:
-    """Each rank's slot. The list is gone through again if need be; a host's ranks are in a row."""
+    """Each rank's slot. The list repeats if it is too short. A host's ranks are consecutive."""
     taken = list(itertools.islice(itertools.cycle(slots), ranks))
     order = {host: at for at, host in enumerate(dict.fromkeys(slot.host for slot in taken))}
     return sorted(taken, key=lambda slot: order[slot.host])

@@ -1,4 +1,4 @@
-"""Finds mpirun, and says in its own dialect what is to run where."""
+"""Finds mpirun, and builds its command line for MPICH or Open MPI."""
 
 import itertools
 import os
@@ -28,7 +28,7 @@ _PASSED_ON = re.compile(
 _OF_AN_OUTER_JOB = re.compile(r"(PMI_|PMIX_(?!MCA_)|OMPI_COMM_WORLD_)\w+|KELPDIST_\w+_BY")
 
 # Without these, ssh never notices that a host has gone, and mpirun waits for ssh.
-_KEEP_ASKING = "-oServerAliveInterval=10 -oServerAliveCountMax=6"
+_SSH_KEEPALIVE = "-oServerAliveInterval=10 -oServerAliveCountMax=6"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Mpirun:
         exports = []
         if self.family == OPEN_MPI:
             line += ["--allow-run-as-root"] * (os.geteuid() == 0)
-            # Ranks share out a host's cores themselves. Bound, each would have only one.
+            # Ranks divide a host's cores themselves. MPI's binding would give each only one.
             for name, words in ("map-by", ["--oversubscribe"]), ("bind-to", ["--bind-to", "none"]):
                 line += [] if any(name in flag for flag in flags) else words
             line += ["--mca", "plm_rsh_agent", ssh] if ssh else []
@@ -82,18 +82,18 @@ class Mpirun:
         names = ["HYDRA_LAUNCHER_EXTRA_ARGS"]
         if self.family == OPEN_MPI:
             names = ["OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args"]  # For versions 4 and 5.
-        return {name: f"{os.environ.get(name, '')} {_KEEP_ASKING}".strip() for name in names}
+        return {name: f"{os.environ.get(name, '')} {_SSH_KEEPALIVE}".strip() for name in names}
 
     @property
-    def last_words(self) -> tuple[str, ...]:
-        """Words on stderr that mean that the job has failed, whatever mpirun does next.
+    def failure_messages(self) -> tuple[str, ...]:
+        """Texts on stderr that mean that the job has failed, whatever mpirun does next.
 
         If a host is out of reach, Open MPI waits for it after an abort, and may then exit with 0.
         """
         words = ("MPI_ABORT was invoked on rank", "has lost communication with a remote daemon")
         return words if self.family == OPEN_MPI else ()
 
-    def gently(self, number: int) -> int:
+    def graceful_signal(self, number: int) -> int:
         """The signal to send mpirun for the ranks to get ``number``, or its like, and time to save.
 
         Open MPI kills the ranks half a second after SIGTERM or SIGINT, but passes SIGUSR1 on.

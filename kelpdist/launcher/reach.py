@@ -21,7 +21,7 @@ def is_this_machine(host: str) -> bool:
 
 
 def check_hosts(hosts: Iterable[str], ssh: str, programs: Iterable[str]) -> None:
-    """Each host must let us in with no question, and have this folder and the ``programs``."""
+    """Each host must accept ssh without a prompt, and have this folder and the ``programs``."""
     needs = [("-d", os.getcwd()), *(("-x", program) for program in programs)]
     others = [host for host in dict.fromkeys(hosts) if not is_this_machine(host)]
     hosts_with: defaultdict[str, list[str]] = defaultdict(list)

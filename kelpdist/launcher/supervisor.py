@@ -19,7 +19,7 @@ from kelpdist.launcher.mpirun import Mpirun
 
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 _POLL_SECONDS = 0.05
-_DYING_SECONDS = 5.0
+_SHUTDOWN_SECONDS = 5.0
 _PR_SET_PDEATHSIG = 1
 
 
@@ -47,34 +47,34 @@ class Supervisor:
 
         With ``relay``, output goes through ``sys.stdout`` and ``sys.stderr``, for a notebook.
         """
-        last_words = self._mpirun.last_words
+        failure_messages = self._mpirun.failure_messages
         with ExitStack() as stack:
             job = subprocess.Popen(
                 line,
                 env=environment,
                 stdin=subprocess.DEVNULL if relay else None,
                 stdout=subprocess.PIPE if relay else None,
-                stderr=subprocess.PIPE if relay or last_words else None,
+                stderr=subprocess.PIPE if relay or failure_messages else None,
                 # Or a terminal's Ctrl-C would reach mpirun as well as us.
                 start_new_session=True,
-                preexec_fn=_dying_with_parent(self._mpirun.fatal_signal),
+                preexec_fn=_parent_death_signal(self._mpirun.fatal_signal),
             )
             stack.enter_context(job)
-            output = stack.enter_context(_Relay(job, last_words))
-            ending = stack.enter_context(ExitStack())
-            ending.callback(self._end, job)
-            has_asked = False
+            output = stack.enter_context(_Relay(job, failure_messages))
+            cleanup = stack.enter_context(ExitStack())
+            cleanup.callback(self._end, job)
+            has_signalled = False
             while job.poll() is None and not self._is_urgent:
-                if self.stopped_by is not None and not has_asked:
-                    has_asked = True
+                if self.stopped_by is not None and not has_signalled:
+                    has_signalled = True
                     number = signal.SIGTERM if self.stopped_by == signal.SIGHUP else self.stopped_by
-                    job.send_signal(self._mpirun.gently(number))
+                    job.send_signal(self._mpirun.graceful_signal(number))
                 output.pass_on(_POLL_SECONDS)
-                if time.monotonic() - output.failed_at > _DYING_SECONDS:
+                if time.monotonic() - output.failed_at > _SHUTDOWN_SECONDS:
                     break
-            ending.close()
+            cleanup.close()
             # Not until the pipes close: something that a rank started may hold them for ever.
-            deadline = time.monotonic() + _DYING_SECONDS
+            deadline = time.monotonic() + _SHUTDOWN_SECONDS
             while output.pass_on(0) and time.monotonic() < deadline:
                 pass
         if output.failed_at < math.inf and job.returncode <= 0:
@@ -94,7 +94,7 @@ class Supervisor:
     def _end(self, job: "subprocess.Popen[bytes]") -> None:
         job.send_signal(self._mpirun.fatal_signal)  # It does nothing once the job has ended.
         with suppress(subprocess.TimeoutExpired):
-            job.wait(_DYING_SECONDS)
+            job.wait(_SHUTDOWN_SECONDS)
         job.kill()
         job.wait()
         _end_session(job.pid)
@@ -109,25 +109,25 @@ def _end_session(leader: int) -> None:
 
 
 class _Relay(selectors.DefaultSelector):
-    def __init__(self, job: "subprocess.Popen[bytes]", last_words: Sequence[str]) -> None:
+    def __init__(self, job: "subprocess.Popen[bytes]", failure_messages: Sequence[str]) -> None:
         super().__init__()
-        self._last_words, self._latest, self.failed_at = last_words, "", math.inf
+        self._failure_messages, self._latest, self.failed_at = failure_messages, "", math.inf
         for name in ("stdout", "stderr"):
             if (pipe := getattr(job, name)) is not None:
                 decoder = codecs.getincrementaldecoder("utf-8")("replace")
                 self.register(pipe, selectors.EVENT_READ, (name, decoder))
 
-    def pass_on(self, patience: float) -> bool:
-        """Whether there was anything."""
-        ready = self.select(patience)
+    def pass_on(self, timeout: float) -> bool:
+        """Relay the output that is ready, and return whether there was any."""
+        ready = self.select(timeout)
         for key, _ in ready:
             name, decoder = key.data
             if not (data := os.read(key.fd, 65536)):
                 self.unregister(key.fileobj)
             text = decoder.decode(data, final=not data)
             if name == "stderr":
-                self._latest = self._latest[-100:] + text  # Words may come in two pieces.
-                if any(words in self._latest for words in self._last_words):
+                self._latest = self._latest[-100:] + text  # A message may span two reads.
+                if any(message in self._latest for message in self._failure_messages):
                     self.failed_at = min(self.failed_at, time.monotonic())
             # A terminal that has hung up must not keep the job from saving.
             with suppress(OSError):
@@ -135,7 +135,7 @@ class _Relay(selectors.DefaultSelector):
         return bool(ready)
 
 
-def _dying_with_parent(number: int) -> Callable[[], None] | None:
+def _parent_death_signal(number: int) -> Callable[[], None] | None:
     """Has Linux end mpirun if this process is killed, as a notebook's restart does to it."""
     if sys.platform != "linux":
         return None

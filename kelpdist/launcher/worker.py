@@ -1,4 +1,4 @@
-"""A rank of ``kd.launch``. It finds its function in a private folder, and answers there."""
+"""A rank of ``kd.launch``. It loads its function from a private folder, and replies there."""
 
 import json
 import linecache
@@ -25,7 +25,7 @@ is_serving = False
 
 
 class Setting(NamedTuple):
-    """What the function would find if the caller ran it."""
+    """The caller's state that each rank adopts. ``cells`` are notebook sources, for tracebacks."""
 
     argv: list[str]
     seed: int

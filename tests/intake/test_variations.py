@@ -9,7 +9,7 @@ import pytest
 
 from kelpdist import intake
 from kelpdist.errors import DataError
-from kelpdist.intake.number_parsing import numeral
+from kelpdist.intake.number_parsing import parse_number
 from tests.intake.samples import HEADER, ROWS, changed, everything, read, save, text, with_cell
 
 CLEAN = text()
@@ -233,6 +233,6 @@ def test_an_odd_cell_far_down_a_large_file(tmp_path):
         ("A4", None),
     ],
 )
-def test_numerals(written, value):
-    found = numeral(written)
+def test_number_parsing(written, value):
+    found = parse_number(written)
     assert (found and set(found.values.values())) == (value and {value})

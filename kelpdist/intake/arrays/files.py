@@ -13,7 +13,7 @@ from kelpdist.data.idx import read_idx
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import formats, limits
-from kelpdist.intake.cells import Column, Words
+from kelpdist.intake.cells import Column, FactorizedTexts
 from kelpdist.intake.wording import quoted
 
 
@@ -96,7 +96,7 @@ def target_columns(array: Array, name: str, path: Path, length: int) -> list[Col
 
 def column_of(cells: Array, name: str, path: Path) -> Column:
     native = cells.astype(cells.dtype.newbyteorder("="))
-    held = native if cells.dtype.kind in "iuf" else Words.of(native.astype(object))
+    held = native if cells.dtype.kind in "iuf" else FactorizedTexts.of(native.astype(object))
     return Column(name, held, lambda row: f"{path}, row {row + 1}")
 
 

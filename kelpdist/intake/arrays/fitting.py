@@ -25,7 +25,7 @@ _FEWEST_ROWS_TO_STUDY = 16
 _NAMES_OF_INPUTS = re.compile(r"(x|images|inputs|features|data)(_?train)?", re.IGNORECASE)
 
 
-class ArrayMaterial:
+class RawArrays:
     def __init__(self, path: Path, targets: Sequence[str], ignore: Sequence[str]) -> None:
         self._path, form = path, formats.format_of(path)
         archive = files.Archive(path) if form == formats.NPZ else None

@@ -20,7 +20,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _ORIENTATION, _ON_ITS_SIDE = 0x0112, (5, 6, 7, 8)
 
 
-class Looks(NamedTuple):
+class PictureInfo(NamedTuple):
     height: int
     width: int
     is_grey: bool
@@ -43,7 +43,7 @@ def _opened(path: Path) -> Iterator[Image]:
         raise DataError(f"Cannot read {path}: {cause}. Replace the file, or remove it.") from None
 
 
-def looks_of(path: Path) -> Looks:
+def read_info(path: Path) -> PictureInfo:
     """From the file's header, without decoding it."""
     from PIL import Image
 
@@ -53,7 +53,7 @@ def looks_of(path: Path) -> Looks:
         has_exif = "exif" in picture.info
         if has_exif and picture.getexif().get(_ORIENTATION) in _ON_ITS_SIDE:
             width, height = height, width
-        return Looks(height, width, Image.getmodebase(picture.mode) == "L")
+        return PictureInfo(height, width, Image.getmodebase(picture.mode) == "L")
 
 
 def decode(path: Path, shape: tuple[int, ...]) -> Array:

@@ -21,7 +21,7 @@ _MOST_PIXELS_TO_KEEP, _PIXELS_WHEN_SHRUNK = 128 * 128, 64 * 64
 _PARTS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
-class PictureMaterial:
+class RawPictures:
     def __init__(
         self,
         path: Path,
@@ -36,10 +36,10 @@ class PictureMaterial:
         if len(targets) > 1:
             raise ArgumentError("Pictures have one target, their subfolder. Give it one name.")
         subfolders = {
-            text_normalization.fold(each.name) for each in path.glob("*") if each.is_dir()
+            text_normalization.normalize(each.name) for each in path.glob("*") if each.is_dir()
         }
         for name in ignore if task != RECONSTRUCTION else ():
-            if text_normalization.fold(name) not in subfolders:
+            if text_normalization.normalize(name) not in subfolders:
                 raise ArgumentError(f"--ignore: {path} has no subfolder {quoted(name)}.")
         self._folder = folder = Folder(path, ignore)
         self.length = len(folder.names)
@@ -56,7 +56,7 @@ class PictureMaterial:
 
     def _check_classes(self, names: Sequence[str]) -> None:
         root = self._folder.root
-        if set(map(text_normalization.fold, names)) <= _PARTS:
+        if set(map(text_normalization.normalize, names)) <= _PARTS:
             raise DataError(
                 f"The subfolders of {root} are {some(names)}, which are parts and not classes. "
                 "Name one with --data, and another with --val-data."
@@ -80,10 +80,10 @@ class PictureMaterial:
     def fit(self, rows: Array) -> tuple[PictureRecipe, Contents]:
         folder = self._folder
         studied = rows[spread_over(len(rows), _HEADERS_TO_READ)]
-        looks = [decoding.looks_of(folder.root / folder.names[row]) for row in studied]
-        sizes = sorted((each[:2] for each in looks), key=lambda size: (math.prod(size), size))
+        infos = [decoding.read_info(folder.root / folder.names[row]) for row in studied]
+        sizes = sorted((each[:2] for each in infos), key=lambda size: (math.prod(size), size))
         size = self._size or _modest(*sizes[len(sizes) // 2])
-        is_grey = all(each.is_grey for each in looks)
+        is_grey = all(each.is_grey for each in infos)
         recipe = PictureRecipe((*size, 1 if is_grey else 3))
         were = by(sizes[0]) if sizes[0] == sizes[-1] else f"{by(sizes[0])} to {by(sizes[-1])}"
         resized = f", resized from {were}" if set(sizes) != {size} else ""

@@ -8,7 +8,7 @@ import numpy as np
 
 from kelpdist.errors import DataError
 from kelpdist.intake import text_normalization
-from kelpdist.intake.cells import Column, Words
+from kelpdist.intake.cells import Column, FactorizedTexts
 from kelpdist.intake.formats import PICTURE_ENDINGS
 from kelpdist.intake.wording import counted, some
 
@@ -22,7 +22,7 @@ class Folder:
     def __init__(self, path: Path, skipped: Sequence[str] = ()) -> None:
         self.root = path if path.is_dir() else path.parent
         self._strays: list[str] = []
-        self._skipped = set(map(text_normalization.fold, skipped))
+        self._skipped = set(map(text_normalization.normalize, skipped))
         try:
             found = (
                 self._walk(path, "", set()) if path.is_dir() else {path.name: path.stat().st_size}
@@ -35,7 +35,8 @@ class Folder:
             endings = ", ".join(sorted(PICTURE_ENDINGS))
             raise DataError(f"{path} holds no pictures ({endings}).{others}")
         self.names = sorted(
-            found, key=lambda n: (text_normalization.natural_order(text_normalization.fold(n)), n)
+            found,
+            key=lambda n: (text_normalization.natural_order(text_normalization.normalize(n)), n),
         )
         self.sizes = np.array([found[name] for name in self.names], np.int64)
 
@@ -49,7 +50,7 @@ class Folder:
                 if entry.name.startswith(".") or entry.name.lower() in _LITTER:
                     continue
                 if entry.is_dir():
-                    if text_normalization.fold(name) not in self._skipped:
+                    if text_normalization.normalize(name) not in self._skipped:
                         found |= self._walk(Path(entry), name + "/", above | {real})
                 elif os.path.splitext(name)[1].lower() in PICTURE_ENDINGS:
                     found[name] = entry.stat().st_size
@@ -69,5 +70,5 @@ class Folder:
         texts = {text: code for code, text in enumerate(dict.fromkeys(filter(None, tops)))}
         if not texts:
             return None
-        words = Words(np.array([texts.get(top, -1) for top in tops]), list(texts))
+        words = FactorizedTexts(np.array([texts.get(top, -1) for top in tops]), list(texts))
         return Column(name, words, lambda row: str(self.root / self.names[row]))

@@ -14,8 +14,8 @@ import numpy as np
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import number_parsing, text_normalization
-from kelpdist.intake.cells import DecimalMark, Words
-from kelpdist.intake.tables.header import find_top
+from kelpdist.intake.cells import DecimalMark, FactorizedTexts
+from kelpdist.intake.tables.header import find_header
 from kelpdist.intake.tables.table import Table, body_of, check_width
 from kelpdist.intake.tables.text import SEPARATORS, TextFile
 from kelpdist.intake.wording import counted
@@ -35,7 +35,7 @@ class _Reader:
     def __init__(self, file: TextFile, expected: Sequence[str], labels: Collection[str]) -> None:
         self._file, self._path, self._labels = file, file.path, labels
         check_width(file.path, max(map(len, file.head)))
-        top = find_top(file.head, expected, labels)
+        top = find_header(file.head, expected, labels)
         self._notes, self._skipped = top.notes(file.path, file.head), top.first_row
         self._header = None if top.header is None else file.head[top.header]
         self._head = [row for row in file.head[top.first_row :] if any(map(str.strip, row))]
@@ -167,7 +167,7 @@ class _Reader:
     def _check_quotes(self, table: Table) -> None:
         """A stray quote makes one cell of all the rows up to the next one."""
         for column in table.columns:
-            if isinstance(words := column.cells, Words) and "\n" in "".join(words.texts):
+            if isinstance(words := column.cells, FactorizedTexts) and "\n" in "".join(words.texts):
                 swallows = [self._holds_rows(text) for text in words.texts]
                 if any(swallows):
                     raise column.error(

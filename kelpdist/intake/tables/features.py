@@ -11,7 +11,7 @@ from kelpdist.intake import type_inference
 from kelpdist.intake.cells import Column, Labels
 from kelpdist.intake.wording import counted, quoted, some
 
-FARTHEST = 1e6  # In deviations. It keeps a wild value finite in float32.
+FARTHEST = 1e6  # In standard deviations. It keeps a wild value finite in float32.
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Category:
-    """An input for each value, of which one is 1. The value "" stands for a missing one."""
+    """A one-hot encoding, with an input for each value. The value "" stands for a missing one."""
 
     name: str
     values: tuple[str, ...]

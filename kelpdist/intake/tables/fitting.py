@@ -10,12 +10,12 @@ import numpy as np
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import limits, text_normalization, type_inference
-from kelpdist.intake.cells import Column, Labels, Words
+from kelpdist.intake.cells import Column, FactorizedTexts, Labels
 from kelpdist.intake.protocols import Contents
 from kelpdist.intake.tables.features import Category, Quantity
 from kelpdist.intake.tables.opening import read_table
 from kelpdist.intake.tables.recipe import TableInputs, TableRecipe
-from kelpdist.intake.type_inference import Meaning
+from kelpdist.intake.type_inference import InferredType
 from kelpdist.intake.wording import counted, quoted, some
 
 _ID_WORDS = {"id", "uuid", "guid"}
@@ -26,25 +26,25 @@ _MOST_LINES = 60
 
 
 class _LeftOut(Exception):
-    """A column has nothing to teach. The message says why."""
+    """A column is of no use as an input. The message says why."""
 
 
-class Told(NamedTuple):
-    """The columns about which nothing is to be guessed."""
+class ColumnOptions(NamedTuple):
+    """The columns that the user's options name, whose types are not inferred."""
 
     ignore: Sequence[str]
     numbers: Sequence[str]
     categories: Sequence[str]
 
 
-class TableMaterial:
-    def __init__(self, path: Path, targets: Sequence[str], told: Told) -> None:
-        named = [*targets, *told.ignore, *told.numbers, *told.categories]
+class RawTable:
+    def __init__(self, path: Path, targets: Sequence[str], options: ColumnOptions) -> None:
+        named = [*targets, *options.ignore, *options.numbers, *options.categories]
         self._table = table = read_table(path, named)
         self._target_places = table.choose(targets, "--target")
-        self._ignored = set(table.choose(told.ignore, "--ignore"))
-        self._numbers = set(table.choose(told.numbers, "--numbers"))
-        self._categories = set(table.choose(told.categories, "--categories"))
+        self._ignored = set(table.choose(options.ignore, "--ignore"))
+        self._numbers = set(table.choose(options.numbers, "--numbers"))
+        self._categories = set(table.choose(options.categories, "--categories"))
         for at in self._ignored.intersection(self._target_places):
             raise ArgumentError(f"{quoted(table.names[at])} is both a target and ignored.")
         inputs = self._numbers | self._categories
@@ -75,7 +75,7 @@ class TableMaterial:
             try:
                 if at in self._ignored:
                     raise _LeftOut("as asked")
-                found = self._meaning(at)
+                found = self._infer_type(at)
                 may_guess = at not in self._numbers and at not in self._categories
                 remark = found.remark and f" ({found.remark})"
                 if found.kind == type_inference.TEXT or (may_guess and _is_named_id(column.name)):
@@ -105,14 +105,14 @@ class TableMaterial:
         inputs = TableInputs(recipe, self.length, values, codes)
         return recipe, Contents(self.length, inputs, self.targets)
 
-    def _meaning(self, at: int) -> Meaning:
+    def _infer_type(self, at: int) -> InferredType:
         column = self._table.columns[at]
         if at in self._categories:
-            return Meaning(type_inference.TEXT, np.empty(0))
+            return InferredType(type_inference.TEXT, np.empty(0))
         if at in self._numbers:
             values, _, unit = type_inference.numbers_of(column)
-            return Meaning(type_inference.NUMBER, values, unit)
-        return type_inference.meaning_of(column, "--categories")
+            return InferredType(type_inference.NUMBER, values, unit)
+        return type_inference.infer_type(column, "--categories")
 
     def _check_width(self, recipe: TableRecipe, lines: list[tuple[str, str]]) -> None:
         (width,), path = recipe.input_shape, self._table.path
@@ -136,7 +136,7 @@ def _is_named_id(name: str) -> bool:
     return bool(_ID_WORDS.intersection(text_normalization.words_of(name)[-1:]))
 
 
-def _is_counter(name: str, found: Meaning, rows: Array) -> bool:
+def _is_counter(name: str, found: InferredType, rows: Array) -> bool:
     values = found.values
     if (
         found.kind != type_inference.NUMBER
@@ -156,7 +156,7 @@ def _is_counter(name: str, found: Meaning, rows: Array) -> bool:
     )
 
 
-def _fit_quantity(name: str, found: Meaning, rows: Array) -> Quantity:
+def _fit_quantity(name: str, found: InferredType, rows: Array) -> Quantity:
     values = found.values[rows]
     if flags_missing := bool((missing := np.isnan(values)).any()):
         values = values[~missing]
@@ -180,7 +180,7 @@ def _fit_category(column: Column, rows: Array, may_guess: bool) -> tuple[Categor
     labels = None
     if np.count_nonzero(counts) <= 10 * limits.CATEGORIES:  # Merging more would only take time.
         labels = Labels.of(column)
-        words = Words(labels.codes, labels.keys)
+        words = FactorizedTexts(labels.codes, labels.keys)
         counts = words.counts(rows)
     distinct, filled = int(np.count_nonzero(counts)), int(counts.sum())
     if not distinct:
@@ -198,7 +198,7 @@ def _fit_category(column: Column, rows: Array, may_guess: bool) -> tuple[Categor
     return Category(column.name, labels.names(rows) + ("",) * (filled < len(rows))), labels
 
 
-def _doubt(name: str, words: Words, counts: Array) -> str:
+def _doubt(name: str, words: FactorizedTexts, counts: Array) -> str:
     """Why these words do not seem to be categories, if so."""
     used = np.flatnonzero(counts)
     distinct, filled = len(used), int(counts.sum())

@@ -13,7 +13,7 @@ _MOST_ROWS_ABOVE = 50
 _MOST_COLUMNS_TO_STUDY = 100
 
 
-class Top(NamedTuple):
+class HeaderPosition(NamedTuple):
     header: int | None
     first_row: int  # of data, from 0
 
@@ -27,21 +27,23 @@ class Top(NamedTuple):
         return notes
 
 
-def find_top(rows: Sequence[Row], expected: Sequence[str], labels: Collection[str]) -> Top:
-    """``expected`` are names that the header should hold. Without them, it is told by its looks."""
+def find_header(
+    rows: Sequence[Row], expected: Sequence[str], labels: Collection[str]
+) -> HeaderPosition:
+    """``expected`` are names that the header should hold. Without them, its place is guessed."""
     sheet = _Sheet(rows)
     tops = [at for at, row in enumerate(rows[:_MOST_ROWS_ABOVE]) if _filled(row)]
     if not tops:
-        return Top(None, 0)
+        return HeaderPosition(None, 0)
     header = _naming(sheet, rows, tops, expected)
     if header is None:
         header = sheet.header_among(tops)
     if header is None:
         fullest = max(_filled(rows[at]) for at in tops)
-        return Top(
+        return HeaderPosition(
             None, next(at for at in tops if sheet.is_data(at) or _filled(rows[at]) == fullest)
         )
-    return Top(header, header + 1 + sheet.is_units(header + 1, labels))
+    return HeaderPosition(header, header + 1 + sheet.is_units(header + 1, labels))
 
 
 def _filled(row: Row) -> int:
@@ -71,9 +73,9 @@ def _naming(
 
 def _is_value(cell: str) -> bool | None:
     """Whether the cell holds a number or a date; ``None`` if it holds nothing."""
-    if text_normalization.fold(cell) in text_normalization.MISSING_NUMBER:
+    if text_normalization.is_missing_number(cell):
         return None
-    return number_parsing.numeral(cell) is not None or dates.looks_like_date(cell)
+    return number_parsing.parse_number(cell) is not None or dates.looks_like_date(cell)
 
 
 class _Sheet:
@@ -151,7 +153,7 @@ class _Sheet:
                 break
         if best is None:
             return None
-        # A lone title above a table without a header is none.
+        # A lone title above a table that has no header is not a header.
         return best if 2 * _filled(self._rows[best]) > self._typical_width(best) else None
 
     def _typical_width(self, header: int) -> int:

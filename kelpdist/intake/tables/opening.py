@@ -1,4 +1,4 @@
-"""One entrance to the readers of tables."""
+"""Opens a table with the reader for its format."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path

@@ -90,7 +90,7 @@ class TableRecipe:
 
 
 def _empty_rows(table: Table) -> list[str]:
-    """Below one, the results no longer line up with the file."""
+    """A notice of skipped empty rows: below them, results do not line up with the file."""
     gaps = np.diff(table.row_numbers) - 1
     if not gaps.any():
         return []
@@ -99,7 +99,7 @@ def _empty_rows(table: Table) -> list[str]:
 
 
 class TableInputs:
-    """Categories are kept as numbers, and spread out a batch at a time."""
+    """Categories are kept as codes, and one-hot encoded a batch at a time."""
 
     is_slow = False
 

@@ -11,7 +11,7 @@ from kelpdist import checks
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import limits, text_normalization
-from kelpdist.intake.cells import Column, DecimalMark, Words
+from kelpdist.intake.cells import Column, DecimalMark, FactorizedTexts
 from kelpdist.intake.parallel import on_all_cores
 from kelpdist.intake.wording import quoted, some
 
@@ -96,12 +96,12 @@ def check_width(path: Path, width: int) -> None:
         )
 
 
-def _cells(series: Any) -> Array | Words:
+def _cells(series: Any) -> Array | FactorizedTexts:
     if series.dtype.kind in "iuf":
         if isinstance(series.dtype, np.dtype):
             return series.to_numpy()
         return series.to_numpy(np.float64, na_value=np.nan)
-    return Words.of(series)
+    return FactorizedTexts.of(series)
 
 
 def body_of(
@@ -114,7 +114,7 @@ def body_of(
         if filled.empty or not isinstance(text := filled.iloc[0], str):
             break
         is_note = len(filled) == 1 and (text == "```" or (frame.shape[1] > 2 and " " in text))
-        if not is_note and not _TOTAL.fullmatch(text_normalization.fold(text)):
+        if not is_note and not _TOTAL.fullmatch(text_normalization.normalize(text)):
             break
         is_known = text_normalization.label_key(text) in map(text_normalization.label_key, labels)
         if is_known or (frame[filled.index[0]] == text).sum() > 1:  # A label, then.

@@ -138,7 +138,7 @@ def _separator_of(lines: list[str]) -> str:
         return best
     cells = lines[-1].split() if lines else []
     are_numbers = (
-        2 * sum(number_parsing.numeral(cell) is not None for cell in cells) > len(cells) > 1
+        2 * sum(number_parsing.parse_number(cell) is not None for cell in cells) > len(cells) > 1
     )
     return " " if are_numbers and fit(" ") > 0.5 else best if fits.get(best) else ","
 

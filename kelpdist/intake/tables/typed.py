@@ -10,7 +10,7 @@ import numpy as np
 from kelpdist.errors import DataError
 from kelpdist.intake import formats, number_parsing, text_normalization
 from kelpdist.intake.cells import DecimalMark, text_of
-from kelpdist.intake.tables.header import find_top
+from kelpdist.intake.tables.header import find_header
 from kelpdist.intake.tables.table import Table, body_of, check_width
 from kelpdist.intake.wording import quoted, some
 
@@ -23,7 +23,7 @@ def read_workbook(path: Path, expected: Sequence[str], labels: Collection[str]) 
     name, rows, notes = _sheet_of(path, expected)
     check_width(path, len(rows[0]))
     head = [[text_of(cell) for cell in row] for row in rows[:_HEAD_ROWS]]
-    top = find_top(head, expected, labels)
+    top = find_header(head, expected, labels)
     notes += top.notes(path, head)
     body = [[None if _is_blank(cell) else cell for cell in row] for row in rows[top.first_row :]]
     frame = pd.DataFrame(body, columns=range(len(rows[0])), dtype=object)
