@@ -1,4 +1,9 @@
-"""Data sets, samplers and the loader. Each rank loads only the rows that it computes."""
+"""Data sets, batch samplers and the loader. Each rank loads only the rows that it computes.
+
+Batch sizes count the rows of all ranks together. The ``load_*`` functions return
+``(train_images, train_labels), (test_images, test_labels)``, ready to feed: the images are float32
+in [0, 1], and the labels are int64 of shape ``(N,)``.
+"""
 
 from kelpdist.data.cifar import load_cifar10, load_cifar100
 from kelpdist.data.datasets import ArrayDataset

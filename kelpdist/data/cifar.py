@@ -1,15 +1,10 @@
-"""CIFAR-10 and CIFAR-100 (Krizhevsky 2009), from their binary archives, which hold no code.
-
-Each loader returns ``(train_images, train_labels), (test_images, test_labels)``, ready to feed:
-images are float32 in [0, 1] of shape (N, 32, 32, 3), or (N, 3072) with ``flatten=True``, and
-labels are int64 of shape (N,).
-"""
+"""CIFAR-10 and CIFAR-100 (Krizhevsky 2009), from their binary archives, which hold no code."""
 
 import gzip
 import os
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -57,18 +52,45 @@ CIFAR100 = Archive(
 
 
 def load_cifar10(data_dir: Folder = None, *, flatten: bool = False) -> tuple[Split, Split]:
-    """50,000 training and 10,000 test photographs, in 10 classes.
+    """CIFAR-10: 50,000 training and 10,000 test photographs, in 10 classes.
 
-    The archive, or its unpacked folder, is looked for in ``data_dir``, ``$KELPDIST_DATA/cifar10``
-    and the user's cache. If it is in none, it is downloaded, to ``data_dir`` or else the cache.
+    They were collected by Alex Krizhevsky, Vinod Nair and Geoffrey Hinton. As floats, the images
+    take 737 MB in each process.
+
+    It reads ``cifar-10-binary.tar.gz``, the folder inside that archive, or its ``.bin`` files. They
+    come from the first folder that holds them, of ``data_dir/cifar10``, ``data_dir``,
+    ``$KELPDIST_DATA/cifar10`` and ``data/cifar10`` in the cache. If none does, the archive is
+    downloaded. The "python version" consists of pickles, which can run code, and is never read.
+
+    Args:
+        data_dir: The folder to search first, and to download into in place of the cache.
+        flatten: Whether the images have the shape ``(N, 3072)`` instead of ``(N, 32, 32, 3)``.
+
+    Returns:
+        ``(train_images, train_labels), (test_images, test_labels)``.
     """
     return ready_to_feed(read_bytes(CIFAR10, data_dir), flatten)
 
 
 def load_cifar100(
-    data_dir: Folder = None, *, flatten: bool = False, label_mode: str = "fine"
+    data_dir: Folder = None,
+    *,
+    flatten: bool = False,
+    label_mode: Literal["fine", "coarse"] = "fine",
 ) -> tuple[Split, Split]:
-    """As ``load_cifar10``, in 100 classes, or with ``label_mode="coarse"`` in their 20 groups."""
+    """CIFAR-100: 50,000 training and 10,000 test photographs, in 100 classes.
+
+    Its authors and size are those of CIFAR-10. ``cifar-100-binary.tar.gz`` is found and downloaded
+    as for ``load_cifar10``, with ``cifar100`` in place of ``cifar10`` in the folders' names.
+
+    Args:
+        data_dir: The folder to search first, and to download into in place of the cache.
+        flatten: Whether the images have the shape ``(N, 3072)`` instead of ``(N, 32, 32, 3)``.
+        label_mode: ``"fine"`` for the 100 classes, or ``"coarse"`` for their 20 groups.
+
+    Returns:
+        ``(train_images, train_labels), (test_images, test_labels)``.
+    """
     column = checks.one_of("label_mode", label_mode, {"fine": 1, "coarse": 0})
     return ready_to_feed(read_bytes(CIFAR100, data_dir, column), flatten)
 

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import xxhash
+from numpy.typing import ArrayLike
 
 from kelpdist import checks
 from kelpdist.errors import DataError
@@ -20,9 +21,15 @@ class Dataset(Protocol):
 
 
 class ArrayDataset:
-    """Arrays with one row an example. An example is the tuple of its rows, even of just one."""
+    """A data set of arrays with one row for each example.
 
-    def __init__(self, *arrays: Any) -> None:
+    An example is always a tuple, so a single array is read with ``for (xs,) in loader``.
+
+    Args:
+        *arrays: One or more arrays with the same number of rows.
+    """
+
+    def __init__(self, *arrays: ArrayLike) -> None:
         self.arrays = tuple(np.asarray(checks.unmasked(array)) for array in arrays)
         if len({array.shape[:1] for array in self.arrays}) != 1 or not self.arrays[0].ndim:
             raise DataError(
@@ -33,7 +40,7 @@ class ArrayDataset:
     def __len__(self) -> int:
         return len(self.arrays[0])
 
-    def __getitem__(self, index: Any) -> tuple[Any, ...]:
+    def __getitem__(self, index: int | slice | list[int] | Array) -> tuple[Any, ...]:
         return tuple(array[index] for array in self.arrays)
 
 

@@ -15,12 +15,22 @@ from kelpdist.graph.dtypes import Array
 
 
 class DataLoader:
-    """Iterates over batches. Each has ``batch_size`` rows in all, on any number of ranks.
+    """Iterates over the batches of a data set. Each rank loads only the rows that it computes.
 
-    A batch is nested as the data set's examples are, so ``for xs, ys in loader`` works for
-    examples ``(x, y)``. With ``shuffle``, each pass takes a new order. The last batch is short
-    unless ``drop_last`` leaves it out. ``batch_sampler``, any iterable of index lists, replaces
-    those three arguments.
+    A batch is nested as an example is: examples ``(x, y)`` give batches ``(xs, ys)``, and dicts
+    give dicts. Its fields are lazy arrays. Fed as it is, a field loads only this rank's rows.
+    ``len``, ``shape``, ``ndim`` and ``dtype`` keep it lazy, and any other use loads all rows.
+
+    Args:
+        dataset: Any object with ``__len__`` and ``__getitem__``, such as an ``ArrayDataset``, a
+            list or a PyTorch data set.
+        batch_size: The rows in a batch, on all ranks together; 1 if left out. The last batch may be
+            short: no row is padded in or dropped.
+        shuffle: Take a new order in each pass, which follows from ``kd.set_seed``.
+        batch_sampler: Any iterable of index lists, in place of ``batch_size``, ``shuffle`` and
+            ``drop_last``. Its ``__iter__`` is called once an epoch, and empty lists are skipped. A
+            generator lasts one pass, and a second pass is an error.
+        drop_last: Leave out a short last batch.
     """
 
     def __init__(
@@ -58,7 +68,7 @@ class DataLoader:
         self._taken = self._to_skip = 0
 
     def state_dict(self) -> dict[str, int]:
-        """The place in the data, for ``kd.Saver(state=...)``."""
+        """The place in the data (epoch, batch and shuffling seed), for ``kd.Saver(state=...)``."""
         state = {"epoch": self.epoch, "batch": self._taken or self._to_skip}
         if isinstance(self.batch_sampler, ShuffledBatchSampler):
             state["seed"] = self.batch_sampler.seed
@@ -68,6 +78,9 @@ class DataLoader:
         """Make the coming pass the rest of the one that was under way.
 
         A sampler is told the pass's number through ``set_epoch`` or ``epoch``, if it has either.
+
+        Args:
+            state: What ``state_dict`` returned.
         """
         self.epoch, self._taken, self._to_skip = state["epoch"], 0, state["batch"]
         sampler: Any = self.batch_sampler

@@ -1,9 +1,4 @@
-"""MNIST, Fashion-MNIST, and the sample of MNIST that ships with kelpdist.
-
-Each loader returns ``(train_images, train_labels), (test_images, test_labels)``, ready to feed:
-images are float32 in [0, 1] of shape (N, 784), or (N, 28, 28, 1) with ``flatten=False``, and
-labels are int64 of shape (N,).
-"""
+"""MNIST, Fashion-MNIST, and the sample of MNIST that ships with kelpdist."""
 
 import hashlib
 import os
@@ -65,21 +60,53 @@ FASHION_MNIST = Publication(
 
 
 def load_mnist(data_dir: Folder = None, *, flatten: bool = True) -> tuple[Split, Split]:
-    """60,000 training and 10,000 test digits.
+    """MNIST: 60,000 training and 10,000 test images of handwritten digits.
 
-    The files are looked for in ``data_dir``, ``$KELPDIST_DATA/mnist`` and the user's cache. If
-    they are in none of these, they are downloaded, to ``data_dir`` or else the cache.
+    It reads ``train-images-idx3-ubyte.gz``, ``train-labels-idx1-ubyte.gz``,
+    ``t10k-images-idx3-ubyte.gz`` and ``t10k-labels-idx1-ubyte.gz``; unpacked files will do. They
+    come from the first folder that holds all four, of ``data_dir/mnist``, ``data_dir``,
+    ``$KELPDIST_DATA/mnist`` and ``data/mnist`` in the cache. Fashion-MNIST uses the same file
+    names, so a folder that holds the other set's label files, as published, is passed over.
+
+    If no folder has them, the missing files are downloaded. A truncated or damaged file raises a
+    ``DataError`` that names it. Large gzipped files are unpacked once into ``unpacked/`` in the
+    cache, where ranks share them; that folder is safe to delete.
+
+    Args:
+        data_dir: The folder to search first, and to download into in place of the cache.
+        flatten: Whether the images have the shape ``(N, 784)`` instead of ``(N, 28, 28, 1)``.
+
+    Returns:
+        ``(train_images, train_labels), (test_images, test_labels)``.
     """
     return ready_to_feed(read_bytes(MNIST, data_dir), flatten)
 
 
 def load_fashion_mnist(data_dir: Folder = None, *, flatten: bool = True) -> tuple[Split, Split]:
-    """60,000 training and 10,000 test pictures of clothes, found as ``load_mnist`` finds its."""
+    """Fashion-MNIST: 60,000 training and 10,000 test images of clothes, in 10 classes.
+
+    The files are named, found and downloaded as for ``load_mnist``, with ``fashion-mnist`` in place
+    of ``mnist`` in the folders' names.
+
+    Args:
+        data_dir: The folder to search first, and to download into in place of the cache.
+        flatten: Whether the images have the shape ``(N, 784)`` instead of ``(N, 28, 28, 1)``.
+
+    Returns:
+        ``(train_images, train_labels), (test_images, test_labels)``.
+    """
     return ready_to_feed(read_bytes(FASHION_MNIST, data_dir), flatten)
 
 
 def load_mnist_sample(*, flatten: bool = True) -> tuple[Split, Split]:
-    """4,000 training and 1,000 test digits, from MNIST's training set. It needs no download."""
+    """4,000 training and 1,000 test digits from MNIST's training set, shipped in the package.
+
+    Args:
+        flatten: Whether the images have the shape ``(N, 784)`` instead of ``(N, 28, 28, 1)``.
+
+    Returns:
+        ``(train_images, train_labels), (test_images, test_labels)``.
+    """
     return ready_to_feed(read_sample_bytes(), flatten)
 
 

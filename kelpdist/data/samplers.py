@@ -1,11 +1,7 @@
-"""Batch samplers. Each pass over one is an epoch, whose order follows from the seed and its number.
-
-``source`` is a data set or its length. Without a ``seed``, one is derived from ``kd.set_seed``.
-"""
+"""Batch samplers. Each pass over one is an epoch, whose order follows from the seed and epoch."""
 
 import math
-from collections.abc import Callable, Iterator, Sized
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence, Sized
 
 import numpy as np
 
@@ -16,7 +12,16 @@ from kelpdist.graph.graph import get_default_graph
 
 
 class SequentialBatchSampler:
-    """Every example once, in order."""
+    """Index lists that cover every example once, in order. It is the base of the other samplers.
+
+    The attribute ``epoch`` is the number of the coming pass, and ``len`` counts the batches of that
+    pass. Set ``epoch`` to repeat or resume an order.
+
+    Args:
+        source: A data set, or its length.
+        batch_size: The rows in a batch, on all ranks together.
+        drop_last: Leave out a short last batch.
+    """
 
     def __init__(self, source: Sized | int, batch_size: int, *, drop_last: bool = False) -> None:
         if not isinstance(source, Sized):
@@ -28,13 +33,23 @@ class SequentialBatchSampler:
 
     @property
     def count(self) -> int:
-        """Asked anew each epoch, since a data set may grow."""
+        """The number of examples in an epoch. It is read anew each time, as a data set may grow."""
         return len(self._source)
 
     def order(self, epoch: int) -> Array:
+        """The indices of all of an epoch's examples, in the order in which they are batched.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
         return np.arange(self.count)
 
     def batch_size_at(self, epoch: int) -> int:
+        """The batch size of an epoch.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
         return self.batch_size
 
     def _starts(self, epoch: int) -> range:
@@ -56,7 +71,15 @@ class SequentialBatchSampler:
 
 
 class ShuffledBatchSampler(SequentialBatchSampler):
-    """Every example once, in a new order each epoch."""
+    """Index lists that cover every example once, in a new order each epoch.
+
+    Args:
+        source: A data set, or its length.
+        batch_size: The rows in a batch, on all ranks together.
+        drop_last: Leave out a short last batch.
+        seed: With the epoch's number, it fixes the order. By default it follows from
+            ``kd.set_seed``.
+    """
 
     def __init__(
         self,
@@ -72,6 +95,11 @@ class ShuffledBatchSampler(SequentialBatchSampler):
         self.seed = checks.whole_number("seed", seed, minimum=0)
 
     def generator(self, epoch: int) -> np.random.Generator:
+        """A random generator that depends only on the seed and the epoch.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
         return np.random.default_rng([self.seed, epoch])
 
     def order(self, epoch: int) -> Array:
@@ -79,11 +107,21 @@ class ShuffledBatchSampler(SequentialBatchSampler):
 
 
 class WeightedBatchSampler(ShuffledBatchSampler):
-    """``num_samples`` draws an epoch (one for each weight, by default), in proportion to weight."""
+    """Index lists of examples that are drawn at random, in proportion to their weights.
+
+    Args:
+        weights: One finite number for each example: none negative, and not all 0.
+        batch_size: The rows in a batch, on all ranks together.
+        num_samples: The draws in an epoch; by default as many as there are weights.
+        replacement: Whether an example can be drawn more than once in an epoch.
+        drop_last: Leave out a short last batch.
+        seed: With the epoch's number, it fixes the order. By default it follows from
+            ``kd.set_seed``.
+    """
 
     def __init__(
         self,
-        weights: Any,
+        weights: Sequence[float] | Array,
         batch_size: int,
         *,
         num_samples: int | None = None,
@@ -109,7 +147,7 @@ class WeightedBatchSampler(ShuffledBatchSampler):
                 f"Cannot draw {self.count} examples without replacement from the "
                 f"{np.count_nonzero(weights)} that have a weight. Lower num_samples."
             )
-        self.probabilities, self.replacement = weights / weights.sum(), replacement
+        self.probabilities, self.replacement = weights / np.sum(weights), replacement
 
     def order(self, epoch: int) -> Array:
         population = len(self.probabilities)
@@ -119,7 +157,19 @@ class WeightedBatchSampler(ShuffledBatchSampler):
 
 
 class DecayingBatchSampler(ShuffledBatchSampler):
-    """Every example once, in batches of ``ceil(batch_size * exp(-rate * epoch))``, from epoch 0."""
+    """Index lists that cover every example once, in batches that shrink from epoch to epoch.
+
+    Counting epochs from 0, a batch has ``ceil(batch_size * exp(-rate * epoch))`` rows.
+
+    Args:
+        source: A data set, or its length.
+        batch_size: The rows in a batch of epoch 0, on all ranks together.
+        rate: How fast the batches shrink, at least 0.
+        shuffle: Take a new order in each epoch.
+        drop_last: Leave out a short last batch.
+        seed: With the epoch's number, it fixes the order. By default it follows from
+            ``kd.set_seed``.
+    """
 
     def __init__(
         self,

@@ -1,13 +1,17 @@
-"""Activation functions, with Keras's names. All stay finite for large inputs, as do gradients."""
+"""Activation functions, with Keras's names.
+
+A layer's ``activation`` is the name of one of these functions, or any function of one tensor.
+Values and gradients stay finite for inputs as large as ±10,000, and a NaN stays a NaN.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from kelpdist import checks, ops
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Axes
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import sigmoid, softplus, tanh
 
 __all__ = [
@@ -34,14 +38,31 @@ __all__ = [
 ActivationLike: TypeAlias = str | Callable[[Tensor], Tensor] | None
 
 
-def linear(x: Any) -> Tensor:
+def linear(x: TensorLike) -> Tensor:
+    """``x`` unchanged, as a tensor.
+
+    Args:
+        x: A tensor of any shape.
+    """
     return ops.convert_to_tensor(x)
 
 
 def relu(
-    x: Any, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
+    x: TensorLike,
+    negative_slope: float = 0.0,
+    max_value: float | None = None,
+    threshold: float = 0.0,
 ) -> Tensor:
-    """``x`` above ``threshold``, a slope below it, and never more than ``max_value``."""
+    """The rectified linear unit, ``max(x, 0)`` by default.
+
+    In general it is ``x`` above ``threshold`` and ``negative_slope * (x - threshold)`` elsewhere.
+
+    Args:
+        x: A float tensor of any shape.
+        negative_slope: The slope below ``threshold``.
+        max_value: An upper limit on the result, or ``None`` for no limit.
+        threshold: The value above which ``x`` passes unchanged.
+    """
     x = ops.convert_to_tensor(x)
     if negative_slope or threshold:
         below = negative_slope * (x - threshold) if negative_slope else 0
@@ -51,56 +72,100 @@ def relu(
     return y if max_value is None else ops.where(y >= max_value, max_value, y)
 
 
-def relu6(x: Any) -> Tensor:
+def relu6(x: TensorLike) -> Tensor:
+    """``min(max(x, 0), 6)``.
+
+    Args:
+        x: A float tensor of any shape.
+    """
     return relu(x, max_value=6)
 
 
-def leaky_relu(x: Any, negative_slope: float = 0.2) -> Tensor:
+def leaky_relu(x: TensorLike, negative_slope: float = 0.2) -> Tensor:
+    """``x`` above 0 and ``negative_slope * x`` elsewhere.
+
+    Args:
+        x: A float tensor of any shape.
+        negative_slope: The slope below 0.
+    """
     return relu(x, negative_slope)
 
 
-def elu(x: Any, alpha: float = 1.0) -> Tensor:
-    """``x`` above 0 and ``alpha * (exp(x) - 1)`` below."""
+def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
+    """The exponential linear unit: ``x`` above 0 and ``alpha * (exp(x) - 1)`` elsewhere.
+
+    Args:
+        x: A float tensor of any shape.
+        alpha: The result tends to ``-alpha`` for very negative ``x``.
+    """
     x = ops.convert_to_tensor(x)
     # The branch that is not taken must stay finite too, or its gradient would be 0 * inf.
     return ops.where(x > 0, x, alpha * ops.expm1(ops.minimum(x, 0)))
 
 
-def selu(x: Any) -> Tensor:
-    """The self-normalizing ELU of Klambauer et al. (2017)."""
+def selu(x: TensorLike) -> Tensor:
+    """The self-normalizing ELU (Klambauer et al. 2017), about ``1.0507 * elu(x, 1.6733)``.
+
+    Args:
+        x: A float tensor of any shape.
+    """
     return 1.0507009873554805 * elu(x, 1.6732632423543772)
 
 
-def gelu(x: Any, approximate: bool = False) -> Tensor:
-    """``x`` times the normal distribution function of ``x``, or its approximation by tanh."""
+def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
+    """The Gaussian error linear unit, ``0.5 * x * (1 + erf(x / sqrt(2)))``.
+
+    Args:
+        x: A float tensor of any shape.
+        approximate: Use ``tanh(sqrt(2 / π) * (x + 0.044715 * x³))`` in place of the ``erf``.
+    """
     x = ops.convert_to_tensor(x)
     if approximate:
         return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
 
 
-def swish(x: Any, beta: Any = 1.0) -> Tensor:
-    """``x * sigmoid(beta * x)``."""
+def swish(x: TensorLike, beta: TensorLike = 1.0) -> Tensor:
+    """``x * sigmoid(beta * x)``.
+
+    Args:
+        x: A float tensor of any shape.
+        beta: A number, or a tensor that broadcasts against ``x``.
+    """
     x = ops.convert_to_tensor(x)
     return x * sigmoid(x * beta)
 
 
-def silu(x: Any) -> Tensor:
+def silu(x: TensorLike) -> Tensor:
+    """The sigmoid linear unit, ``x * sigmoid(x)``.
+
+    Args:
+        x: A float tensor of any shape.
+    """
     return swish(x)
 
 
-def mish(x: Any) -> Tensor:
-    """``x * tanh(softplus(x))``."""
+def mish(x: TensorLike) -> Tensor:
+    """``x * tanh(softplus(x))``.
+
+    Args:
+        x: A float tensor of any shape.
+    """
     x = ops.convert_to_tensor(x)
     return x * tanh(softplus(x))
 
 
-def softsign(x: Any) -> Tensor:
+def softsign(x: TensorLike) -> Tensor:
+    """``x / (1 + abs(x))``.
+
+    Args:
+        x: A float tensor of any shape.
+    """
     x = ops.convert_to_tensor(x)
     return x / (1 + abs(x))
 
 
-def below_maximum(logits: Any, axis: Axes = -1) -> Tensor:
+def below_maximum(logits: TensorLike, axis: Axes = -1) -> Tensor:
     """Logits shifted so that the largest is 0: the same softmax, with no overflow."""
     logits = ops.convert_to_tensor(logits)
     return logits - ops.stop_gradient(ops.reduce_max(logits, axis, keepdims=True))
@@ -115,13 +180,25 @@ softmax_p = Primitive(
 )
 
 
-def softmax(x: Any, axis: Axes = -1) -> Tensor:
+def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
+    """Probabilities from logits: ``exp(x) / sum(exp(x), axis)``, computed without overflow.
+
+    Args:
+        x: The logits.
+        axis: The axis or axes along which the result adds up to 1.
+    """
     x = ops.convert_to_tensor(x)
     weights = ops.exp(below_maximum(x, axis))
     return softmax_p(weights / ops.reduce_sum(weights, axis, keepdims=True), x, axis=axis)
 
 
-def log_softmax(x: Any, axis: Axes = -1) -> Tensor:
+def log_softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
+    """``log(softmax(x))``, computed so that it stays finite where the softmax rounds to 0.
+
+    Args:
+        x: The logits.
+        axis: The axis or axes of the softmax.
+    """
     shifted = below_maximum(x, axis)
     return shifted - ops.log(ops.reduce_sum(ops.exp(shifted), axis, keepdims=True))
 
@@ -132,7 +209,12 @@ _BY_NAME: dict[str, Callable[..., Tensor]] = {
 
 
 def get(identifier: ActivationLike) -> Callable[..., Tensor]:
-    """An activation from its name, or any function of one tensor as it is. ``None`` is linear."""
+    """The function that a layer's ``activation`` argument stands for.
+
+    Args:
+        identifier: The name of a function of this module, such as ``"relu"``; any function of one
+            tensor, which is returned as it is; or ``None`` for ``linear``.
+    """
     if callable(identifier):
         return identifier
     return checks.one_of("activation", "linear" if identifier is None else identifier, _BY_NAME)

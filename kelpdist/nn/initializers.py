@@ -1,4 +1,8 @@
-"""Initial values for weights, with Keras's names. They are drawn on the host, in float64."""
+"""Initial values for weights, with Keras's names.
+
+A layer's ``*_initializer`` is an initializer, its name (see ``get``), or any function of
+``(shape, dtype)``. Values are drawn on the host in float64, and then cast to the weight's type.
+"""
 
 import functools
 import math
@@ -6,10 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kelpdist import checks
 from kelpdist.graph import dtypes
-from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.dtypes import Array, DType, DTypeLike
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import TensorLike
@@ -40,12 +45,23 @@ _BLOCK = 2**15
 
 
 class Initializer:
-    """Without a ``seed``, each use draws other values, which follow from ``kd.set_seed``."""
+    """The base of all initializers. A subclass writes ``draw``.
+
+    Args:
+        seed: With a seed, each use gives the same values for the same shape. Without one, each use
+            draws other values, which follow from ``kd.set_seed``.
+    """
 
     def __init__(self, seed: int | None = None) -> None:
         self.seed = None if seed is None else checks.whole_number("seed", seed, minimum=0)
 
     def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
+        """The values for one weight.
+
+        Args:
+            generator: The seeded generator to take all random numbers from.
+            shape: The shape of the result.
+        """
         raise NotImplementedError
 
     def _check_shape(self, shape: Dims) -> None:
@@ -54,13 +70,28 @@ class Initializer:
     def _next_seed(self) -> int:
         return get_default_graph().random.draw("initial values") if self.seed is None else self.seed
 
-    def recipe(self, shape: Sequence[int], dtype: Any = "float32") -> Recipe:
+    def recipe(self, shape: Sequence[int], dtype: DTypeLike = "float32") -> Recipe:
+        """Fix the seed for one weight, and put off drawing until its values are needed.
+
+        Args:
+            shape: The weight's shape.
+            dtype: The weight's number type.
+
+        Returns:
+            A deferred initial value, which ``kd.Variable`` accepts.
+        """
         sizes, dtype = tuple(shape), dtypes.as_dtype(dtype)
         self._check_shape(sizes)
         seed = self._next_seed()
         return Recipe(sizes, dtype, lambda: _make(self, np.random.default_rng(seed), sizes, dtype))
 
-    def __call__(self, shape: Sequence[int], dtype: Any = "float32") -> Array:
+    def __call__(self, shape: Sequence[int], dtype: DTypeLike = "float32") -> Array:
+        """Draw an array.
+
+        Args:
+            shape: The array's shape.
+            dtype: The array's number type.
+        """
         return self.recipe(shape, dtype).make()
 
 
@@ -69,9 +100,13 @@ InitializerLike: TypeAlias = str | Initializer | type[Initializer] | Callable[..
 
 
 class Constant(Initializer):
-    """A number, or an array that broadcasts to the weight's shape."""
+    """The same values each time.
 
-    def __init__(self, value: Any = 0.0) -> None:
+    Args:
+        value: A number, or an array that broadcasts to the weight's shape.
+    """
+
+    def __init__(self, value: ArrayLike = 0.0) -> None:
         super().__init__(seed=0)  # It draws nothing, so it must not shift the weights that do.
         self.value = np.array(value)
 
@@ -83,17 +118,31 @@ class Constant(Initializer):
 
 
 class Zeros(Constant):
+    """All zeros."""
+
     def __init__(self) -> None:
         super().__init__(0)
 
 
 class Ones(Constant):
+    """All ones."""
+
     def __init__(self) -> None:
         super().__init__(1)
 
 
 class RandomUniform(Initializer):
-    def __init__(self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None):
+    """Values drawn uniformly from ``[minval, maxval)``.
+
+    Args:
+        minval: The lower limit, or an array of them that broadcasts to the weight's shape.
+        maxval: The upper limit, likewise.
+        seed: See ``Initializer``.
+    """
+
+    def __init__(
+        self, minval: float | Array = -0.05, maxval: float | Array = 0.05, seed: int | None = None
+    ) -> None:
         super().__init__(seed)
         self.minval, self.maxval = minval, maxval
 
@@ -102,7 +151,17 @@ class RandomUniform(Initializer):
 
 
 class RandomNormal(Initializer):
-    def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
+    """Values drawn from a normal distribution.
+
+    Args:
+        mean: The mean, or an array of means that broadcasts to the weight's shape.
+        stddev: The standard deviation.
+        seed: See ``Initializer``.
+    """
+
+    def __init__(
+        self, mean: float | Array = 0.0, stddev: float = 0.05, seed: int | None = None
+    ) -> None:
         super().__init__(seed)
         self.mean, self.stddev = mean, checks.non_negative("stddev", stddev)
 
@@ -111,7 +170,13 @@ class RandomNormal(Initializer):
 
 
 class TruncatedNormal(RandomNormal):
-    """Values further than two standard deviations from the mean are drawn again."""
+    """Normal values, of which those further than ``2 * stddev`` from the mean are drawn again.
+
+    Args:
+        mean: The mean, or an array of means that broadcasts to the weight's shape.
+        stddev: The standard deviation before truncation. That of the result is about 0.88 of it.
+        seed: See ``Initializer``.
+    """
 
     def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
         return self.mean + self.stddev * _within_two_sigma(generator, shape)
@@ -125,7 +190,18 @@ def _within_two_sigma(generator: np.random.Generator, shape: Dims) -> Array:
 
 
 class VarianceScaling(Initializer):
-    """Values of variance ``scale / n``, where ``n`` counts a unit's inputs, outputs or both."""
+    """Values with mean 0 and variance ``scale / n``, where ``n`` is the weight's fan.
+
+    For a weight of shape ``(*window, inputs, outputs)``, ``fan_in`` is ``prod(window) * inputs``
+    and ``fan_out`` is ``prod(window) * outputs``. For a vector, both are its length.
+
+    Args:
+        scale: A positive factor on the variance.
+        mode: What ``n`` is: ``"fan_in"``, ``"fan_out"``, or ``"fan_avg"`` for their mean.
+        distribution: ``"truncated_normal"``, ``"untruncated_normal"`` or ``"uniform"``. The first
+            is cut off at two standard deviations, and widened to keep the variance.
+        seed: See ``Initializer``.
+    """
 
     def __init__(
         self,
@@ -156,39 +232,80 @@ class VarianceScaling(Initializer):
 
 
 class GlorotUniform(VarianceScaling):
-    """Also known as Xavier's initialization."""
+    """Uniform values within ``±sqrt(6 / (fan_in + fan_out))``, also called Xavier uniform.
+
+    Args:
+        seed: See ``Initializer``.
+    """
 
     def __init__(self, seed: int | None = None) -> None:
         super().__init__(1, "fan_avg", "uniform", seed)
 
 
 class GlorotNormal(VarianceScaling):
+    """Truncated normal values of variance ``2 / (fan_in + fan_out)``.
+
+    Args:
+        seed: See ``Initializer``.
+    """
+
     def __init__(self, seed: int | None = None) -> None:
         super().__init__(1, "fan_avg", "truncated_normal", seed)
 
 
 class HeUniform(VarianceScaling):
+    """Uniform values within ``±sqrt(6 / fan_in)``, also called Kaiming uniform.
+
+    Args:
+        seed: See ``Initializer``.
+    """
+
     def __init__(self, seed: int | None = None) -> None:
         super().__init__(2, "fan_in", "uniform", seed)
 
 
 class HeNormal(VarianceScaling):
+    """Truncated normal values of variance ``2 / fan_in``.
+
+    Args:
+        seed: See ``Initializer``.
+    """
+
     def __init__(self, seed: int | None = None) -> None:
         super().__init__(2, "fan_in", "truncated_normal", seed)
 
 
 class LecunUniform(VarianceScaling):
+    """Uniform values within ``±sqrt(3 / fan_in)``.
+
+    Args:
+        seed: See ``Initializer``.
+    """
+
     def __init__(self, seed: int | None = None) -> None:
         super().__init__(1, "fan_in", "uniform", seed)
 
 
 class LecunNormal(VarianceScaling):
+    """Truncated normal values of variance ``1 / fan_in``.
+
+    Args:
+        seed: See ``Initializer``.
+    """
+
     def __init__(self, seed: int | None = None) -> None:
         super().__init__(1, "fan_in", "truncated_normal", seed)
 
 
 class Orthogonal(Initializer):
-    """A random matrix with orthonormal rows or columns, whichever are fewer, times ``gain``."""
+    """A random matrix with orthonormal rows or columns, whichever are fewer.
+
+    The weight's last axis gives the columns, and all its other axes together give the rows.
+
+    Args:
+        gain: A factor on the matrix.
+        seed: See ``Initializer``.
+    """
 
     def __init__(self, gain: float = 1.0, seed: int | None = None) -> None:
         super().__init__(seed)
@@ -242,7 +359,16 @@ _BY_NAME: dict[str, Callable[[], Initializer]] = {
 
 
 def get(identifier: InitializerLike) -> Callable[..., Any]:
-    """An initializer from its name, or any function of ``(shape, dtype)`` as it is."""
+    """The initializer that a layer's ``*_initializer`` argument stands for.
+
+    The names are ``"zeros"``, ``"ones"``, ``"random_uniform"`` (or ``"uniform"``),
+    ``"random_normal"``, ``"truncated_normal"``, ``"glorot_uniform"``, ``"glorot_normal"``,
+    ``"he_uniform"``, ``"he_normal"``, ``"lecun_uniform"``, ``"lecun_normal"`` and ``"orthogonal"``.
+
+    Args:
+        identifier: A name or a class, for an initializer with default arguments. An initializer,
+            or a function to be called as ``function(shape, dtype=dtype)``, is returned as it is.
+    """
     if isinstance(identifier, type):
         identifier = identifier()
     if callable(identifier):

@@ -1,23 +1,29 @@
 """Dropout and noise. A row gets the same draw whichever rank holds it."""
 
-from typing import Any
-
 from kelpdist import checks, ops
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.static import ShapeLike
 
 
 def dropout(
-    x: Any,
-    rate: Any,
+    x: TensorLike,
+    rate: float | Tensor,
     noise_shape: ShapeLike | None = None,
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Zero each element with probability ``rate``, and scale the rest to keep the mean.
+    """Zero each element with probability ``rate``, and divide the others by ``1 - rate``.
 
-    One draw is made for each element of ``noise_shape``, which broadcasts against ``x`` and in
-    which ``None`` stands for the size that ``x`` has there.
+    It drops elements in every run, whereas ``layers.Dropout`` does so only in training. A row gets
+    the same draw on any number of ranks.
+
+    Args:
+        x: A float tensor.
+        rate: A number in ``[0, 1)``, or a scalar tensor, which can be fed 0 for inference.
+        noise_shape: The shape of the random mask, which broadcasts against ``x``. ``None`` in it
+            stands for the size that ``x`` has there. By default each element has its own draw.
+        seed: The seed of the draws. Without one, they follow from ``kd.set_seed``.
+        name: The op's name.
     """
     x = ops.convert_to_tensor(x)
     if isinstance(rate, Tensor):

@@ -1,4 +1,9 @@
-"""Optimizers, with Keras's names, arguments and formulas."""
+"""Optimizers, with Keras's names, arguments and formulas.
+
+In the update rules, ``w`` is a weight, ``g`` its gradient after clipping, ``rate`` the step's
+learning rate, and ``t`` the step's number, from 1. All other state is kept for each element of
+``w``, and starts at 0 unless the rule says otherwise.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -28,7 +33,12 @@ OptimizerLike: TypeAlias = str | Optimizer
 
 
 def get(identifier: OptimizerLike) -> Optimizer:
-    """An optimizer as it is, or one with default settings from its name."""
+    """The optimizer that the ``optimizer`` argument of ``Model.compile`` stands for.
+
+    Args:
+        identifier: An optimizer, which is returned as it is; or the name of a class of this module,
+            in upper or lower case, such as ``"adam"``, for one with default arguments.
+    """
     if isinstance(identifier, Optimizer):
         return identifier
     name = identifier.lower() if isinstance(identifier, str) else identifier

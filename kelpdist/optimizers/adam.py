@@ -1,19 +1,43 @@
 """Adam (Kingma and Ba 2015) and its variants."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from kelpdist import checks, ops
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable
-from kelpdist.optimizers.optimizer import LearningRate, Optimizer, Updates
+from kelpdist.optimizers.optimizer import (
+    LearningRate,
+    Optimizer,
+    OptimizerOptions,
+    OptionsWithoutDecay,
+    Updates,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Adam(Optimizer):
-    """Steps of ``rate * sqrt(1 - β₂ᵗ) / (1 - β₁ᵗ) * m / (sqrt(v) + epsilon)``.
+    """Steps from moving averages of the gradient and its square (Kingma and Ba 2015).
 
-    ``m`` and ``v`` are moving averages of the gradient and its square. As in Keras, and unlike
-    in PyTorch, ``epsilon`` is added before the correction for their start from zero. With
-    ``amsgrad``, the largest ``v`` so far takes the place of ``v``.
+    ```text
+    m = beta_1 * m + (1 - beta_1) * g
+    v = beta_2 * v + (1 - beta_2) * g²
+    corrected = rate * sqrt(1 - beta_2 ** t) / (1 - beta_1 ** t)
+    w -= corrected * m / (sqrt(v) + epsilon)
+    ```
+
+    As in Keras, and unlike in PyTorch, ``epsilon`` is added before the bias correction.
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        beta_1: The decay of the gradient's moving average, in ``[0, 1)``.
+        beta_2: The decay of the squared gradient's moving average, in ``[0, 1)``.
+        epsilon: Keeps the divisor away from 0.
+        amsgrad: Divide by the root of the largest ``v`` so far.
+        **options: The keyword arguments of ``Optimizer``.
     """
 
     def __init__(
@@ -23,7 +47,7 @@ class Adam(Optimizer):
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
         amsgrad: bool = False,
-        **options: Any,
+        **options: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, **options)
         self.beta_1 = checks.fraction("beta_1", beta_1)
@@ -51,7 +75,17 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam with a ``weight_decay`` by default (Loshchilov and Hutter 2019)."""
+    """``Adam`` with decoupled weight decay by default (Loshchilov and Hutter 2019).
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        weight_decay: Each step also subtracts ``rate * weight_decay * w``.
+        beta_1: The decay of the gradient's moving average, in ``[0, 1)``.
+        beta_2: The decay of the squared gradient's moving average, in ``[0, 1)``.
+        epsilon: Keeps the divisor away from 0.
+        amsgrad: Divide by the root of the largest ``v`` so far.
+        **options: The other keyword arguments of ``Optimizer``.
+    """
 
     def __init__(
         self,
@@ -61,14 +95,26 @@ class AdamW(Adam):
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
         amsgrad: bool = False,
-        **options: Any,
+        **options: Unpack[OptionsWithoutDecay],
     ) -> None:
-        options["weight_decay"] = checks.non_negative("weight_decay", weight_decay)
-        super().__init__(learning_rate, beta_1, beta_2, epsilon, amsgrad, **options)
+        decay = checks.non_negative("weight_decay", weight_decay)
+        super().__init__(
+            learning_rate, beta_1, beta_2, epsilon, amsgrad, weight_decay=decay, **options
+        )
 
 
 class AMSGrad(Adam):
-    """``Adam(amsgrad=True)`` (Reddi et al. 2018)."""
+    """``Adam`` that divides by the root of the largest ``v`` so far (Reddi et al. 2018).
+
+    It is ``Adam(amsgrad=True)``.
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        beta_1: The decay of the gradient's moving average, in ``[0, 1)``.
+        beta_2: The decay of the squared gradient's moving average, in ``[0, 1)``.
+        epsilon: Keeps the divisor away from 0.
+        **options: The keyword arguments of ``Optimizer``.
+    """
 
     def __init__(
         self,
@@ -76,16 +122,34 @@ class AMSGrad(Adam):
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
-        **options: Any,
+        **options: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, beta_1, beta_2, epsilon, amsgrad=True, **options)
 
 
 class AdaBound(Adam):
-    """Adam with each element's rate held between bounds that close in on one (Luo et al. 2019).
+    """``Adam`` with each element's rate clipped to bounds that converge (Luo et al. 2019).
 
-    The bounds are ``final * (1 - 1 / (gamma * t + 1))`` and ``final * (1 + 1 / (gamma * t))``.
-    When the learning rate falls from its highest value so far, ``final`` falls in proportion.
+    With Adam's ``m``, ``v`` and bias-corrected rate:
+
+    ```text
+    final = final_learning_rate * rate / (the highest rate so far)
+    lower = final * (1 - 1 / (gamma * t + 1))
+    upper = final * (1 + 1 / (gamma * t))
+    w -= m * clip(corrected / (sqrt(v) + epsilon), lower, upper)
+    ```
+
+    So when the learning rate falls from its highest value, the bounds fall in proportion. The
+    factor ``1 / sqrt(t)`` of the paper's analysis is left out.
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        beta_1: The decay of the gradient's moving average, in ``[0, 1)``.
+        beta_2: The decay of the squared gradient's moving average, in ``[0, 1)``.
+        epsilon: Keeps the divisor away from 0.
+        final_learning_rate: The rate that both bounds tend to.
+        gamma: How fast the bounds close in.
+        **options: The keyword arguments of ``Optimizer``.
     """
 
     def __init__(
@@ -96,7 +160,7 @@ class AdaBound(Adam):
         epsilon: float = 1e-7,
         final_learning_rate: float = 0.1,
         gamma: float = 0.001,
-        **options: Any,
+        **options: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, beta_1, beta_2, epsilon, **options)
         self.final_learning_rate = checks.positive("final_learning_rate", final_learning_rate)
@@ -115,8 +179,29 @@ class AdaBound(Adam):
 
 
 class AMSBound(AdaBound):
-    """AdaBound's bounds on AMSGrad. It takes AdaBound's arguments."""
+    """``AdaBound`` that divides by the root of the largest ``v`` so far, as ``AMSGrad`` does.
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        beta_1: The decay of the gradient's moving average, in ``[0, 1)``.
+        beta_2: The decay of the squared gradient's moving average, in ``[0, 1)``.
+        epsilon: Keeps the divisor away from 0.
+        final_learning_rate: The rate that both bounds tend to.
+        gamma: How fast the bounds close in.
+        **options: The keyword arguments of ``Optimizer``.
+    """
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        final_learning_rate: float = 0.1,
+        gamma: float = 0.001,
+        **options: Unpack[OptimizerOptions],
+    ) -> None:
+        super().__init__(
+            learning_rate, beta_1, beta_2, epsilon, final_learning_rate, gamma, **options
+        )
         self.amsgrad = True

@@ -1,22 +1,41 @@
 """Rules that divide each element's step by the size of its past gradients."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from kelpdist import checks, ops
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable
-from kelpdist.optimizers.optimizer import LearningRate, Optimizer, Updates
+from kelpdist.optimizers.optimizer import LearningRate, Optimizer, OptimizerOptions, Updates
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Adagrad(Optimizer):
-    """Steps of ``rate * gradient / sqrt(Σ gradient² + epsilon)`` (Duchi et al. 2011)."""
+    """Steps that shrink with the sum of all squared gradients (Duchi et al. 2011).
+
+    ```text
+    accumulator += g²
+    w -= rate * g / sqrt(accumulator + epsilon)
+    ```
+
+    As in Keras, and unlike in PyTorch, ``epsilon`` is under the root.
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        initial_accumulator_value: What the accumulator starts at.
+        epsilon: Keeps the divisor away from 0.
+        **options: The keyword arguments of ``Optimizer``.
+    """
 
     def __init__(
         self,
         learning_rate: LearningRate = 0.001,
         initial_accumulator_value: float = 0.1,
         epsilon: float = 1e-7,
-        **options: Any,
+        **options: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, **options)
         self.initial_accumulator_value = checks.non_negative(
@@ -32,9 +51,22 @@ class Adagrad(Optimizer):
 
 
 class Adadelta(Optimizer):
-    """Steps of ``rate * gradient * RMS(past steps) / RMS(gradients)`` (Zeiler 2012).
+    """Steps scaled by the ratio of recent steps to recent gradients (Zeiler 2012).
+
+    ```text
+    v = rho * v + (1 - rho) * g²
+    delta = g * sqrt(u + epsilon) / sqrt(v + epsilon)
+    u = rho * u + (1 - rho) * delta²
+    w -= rate * delta
+    ```
 
     The default rate is Keras's. The paper's is 1.
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        rho: The decay of both moving averages, in ``[0, 1)``.
+        epsilon: Keeps the divisor away from 0, and sets the size of the first steps.
+        **options: The keyword arguments of ``Optimizer``.
     """
 
     def __init__(
@@ -42,7 +74,7 @@ class Adadelta(Optimizer):
         learning_rate: LearningRate = 0.001,
         rho: float = 0.95,
         epsilon: float = 1e-7,
-        **options: Any,
+        **options: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, **options)
         self.rho = checks.fraction("rho", rho)
@@ -57,10 +89,25 @@ class Adadelta(Optimizer):
 
 
 class RMSprop(Optimizer):
-    """Steps of ``rate * gradient / sqrt(v + epsilon)``, with ``v`` a moving average of gradient².
+    """Steps divided by the root of a moving average of the squared gradient.
 
-    If ``centered``, ``v`` is the moving variance. As in Keras, and unlike in PyTorch, ``epsilon``
-    is under the root, and ``momentum`` acts on steps that hold the rate already.
+    ```text
+    v = rho * v + (1 - rho) * g²
+    velocity = momentum * velocity + rate * g / sqrt(v + epsilon)
+    w -= velocity
+    ```
+
+    As in Keras, and unlike in PyTorch, ``epsilon`` is under the root and the rate is inside the
+    velocity.
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        rho: The decay of the moving averages, in ``[0, 1)``.
+        momentum: The decay of the velocity, in ``[0, 1)``. With 0, no velocity is kept.
+        epsilon: Keeps the divisor away from 0.
+        centered: Put the variance ``v - m²`` under the root in place of ``v``, where ``m`` is the
+            moving average of ``g``.
+        **options: The keyword arguments of ``Optimizer``.
     """
 
     _initial_v = 0.0
@@ -72,7 +119,7 @@ class RMSprop(Optimizer):
         momentum: float = 0.0,
         epsilon: float = 1e-7,
         centered: bool = False,
-        **options: Any,
+        **options: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, **options)
         self.rho, self.momentum = checks.fraction("rho", rho), checks.fraction("momentum", momentum)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from kelpdist.errors import ArgumentError, GraphError, ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.graph import Graph, name_scope
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.graph.traversal import topological
 from kelpdist.ops import Variable
 from kelpdist.ops.partitioned import PartitionedVariable, filled
@@ -23,18 +23,45 @@ from kelpdist.optimizers.clipping import Clipping
 from kelpdist.optimizers.lazy import rows_with_gradient, tables_behind
 
 # A number, a scalar tensor, or a schedule: a function of the number of steps taken so far.
-LearningRate: TypeAlias = float | Tensor | Callable[[Tensor], Tensor]
+LearningRate: TypeAlias = float | Tensor | Callable[[Tensor], TensorLike]
 Updates: TypeAlias = Mapping[Variable, Tensor]
 
 
-class Optimizer:
-    """The base of all update rules. A subclass writes ``update``, and asks for slots there.
+class OptionsWithoutDecay(TypedDict, total=False):
+    clipnorm: float | None
+    clipvalue: float | None
+    global_clipnorm: float | None
+    gradient_accumulation_steps: int | None
+    lazy: bool
+    name: str | None
 
-    Clipping sees the gradient of the whole batch, on any number of ranks. ``weight_decay`` takes
-    ``rate * weight_decay`` of a weight off it each step, apart from the gradient. With
-    ``gradient_accumulation_steps=n``, every n-th run takes a step, for the rows of all n runs.
-    If ``lazy``, a row of a looked-up table keeps its value and its state in each step in which
-    its gradient is zero, so that a step costs what its own rows cost.
+
+class OptimizerOptions(OptionsWithoutDecay, total=False):
+    """The keyword arguments that subclasses pass on to ``Optimizer``."""
+
+    weight_decay: float | None
+
+
+class Optimizer:
+    """The base of all optimizers, and the options that they share.
+
+    A subclass writes ``update``, and keeps its state in ``slot`` variables. Choose one way of
+    clipping at most. It acts on the gradient of the whole batch, after the ranks have added up
+    theirs. Keras's ``use_ema`` and ``loss_scale_factor`` are not supported.
+
+    Args:
+        learning_rate: A number, a scalar tensor, a schedule, or any function from the number of
+            steps taken so far (a tensor that starts at 0) to a rate.
+        weight_decay: Each step also subtracts ``rate * weight_decay * w`` from a weight ``w``. This
+            is decoupled from the gradient, as in AdamW.
+        clipnorm: Scale each gradient down to at most this Euclidean norm.
+        clipvalue: Limit each element of each gradient to ``±clipvalue``.
+        global_clipnorm: Scale all gradients by one factor, to at most this norm together.
+        gradient_accumulation_steps: With ``n``, every n-th run takes one step for the rows of the
+            last ``n`` runs, as if they were one batch.
+        lazy: A row of a looked-up table keeps its value and its state, and is not decayed, in each
+            step in which its gradient is zero. A step then costs only what its own rows cost.
+        name: The name scope of the optimizer's variables; by default the name of the class.
     """
 
     def __init__(
@@ -69,14 +96,27 @@ class Optimizer:
             self._accumulation = Accumulation(steps, self.slot, self._scalar) if steps > 1 else None
 
     def update(self, variable: Variable, gradient: Tensor, rate: Tensor, step: Tensor) -> Updates:
-        """The new values of ``variable`` and its slots.
+        """The update rule for one variable. Clipping and weight decay are applied around it.
 
-        ``rate`` and ``step``, which counts from 1, are float64 scalars.
+        Args:
+            variable: The variable to update.
+            gradient: Its gradient, after clipping.
+            rate: The learning rate, a float64 scalar.
+            step: The number of this step, from 1, a float64 scalar.
+
+        Returns:
+            A dict from ``variable`` and its slots to their new values.
         """
         raise NotImplementedError
 
     def slot(self, variable: Variable, name: str, initial: float = 0.0) -> Variable:
-        """State of this optimizer's own for ``variable``, in the same shape."""
+        """A variable of optimizer state in the shape and type of ``variable``, made on first use.
+
+        Args:
+            variable: The variable that the state belongs to.
+            name: Tells the slots of one variable apart, such as ``"momentum"``.
+            initial: The value that all its elements start with.
+        """
         if (variable, name) not in self._slots:
             shape, dtype, own_name = variable.dims, variable.dtype, f"{variable.name}/{name}"
             recipe = Recipe(shape, dtype, lambda: np.full(shape, initial, dtype))
@@ -97,18 +137,25 @@ class Optimizer:
 
     @property
     def weight_decay(self) -> float | None:
+        """The weight decay, or ``None`` if none was given."""
         return self._weight_decay
 
     @property
     def gradient_accumulation_steps(self) -> int | None:
+        """How many runs make one step, or ``None`` if each run takes a step."""
         return None if self._accumulation is None else self._accumulation.steps
 
     def exclude_from_weight_decay(
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
     ) -> None:
-        """Spare these variables, and those whose own name has a match of one of these patterns.
+        """Spare some variables from weight decay. Call it before ``minimize`` or ``fit``.
 
-        A variable's own name is the part after the last slash, such as ``bias``.
+        A second call replaces the first.
+
+        Args:
+            var_list: The variables to spare.
+            var_names: Regular expressions. A variable is spared if one of them is found in the part
+                of its name after the last slash, such as ``bias``.
         """
         if self._has_step:
             raise GraphError(
@@ -127,7 +174,10 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> Any:
-        """The rate as it was given, or last set. A number can be changed between any two steps."""
+        """The rate as it was given, or last set. ``lr`` is another name for it.
+
+        A number can be set between any two steps. A tensor or a schedule cannot be replaced.
+        """
         return self._rate if self._rate_variable is None else float(self._rate_variable.numpy())
 
     @learning_rate.setter
@@ -152,7 +202,7 @@ class Optimizer:
 
     @property
     def iterations(self) -> Variable:
-        """The number of steps taken so far."""
+        """The number of steps taken so far, as an int64 variable."""
         if self._iterations is None:
             with name_scope(self.name) as self._scope:
                 self._iterations = Variable(np.int64(0), trainable=False, name="iterations")
@@ -163,7 +213,7 @@ class Optimizer:
 
     @property
     def variables(self) -> list[Variable]:
-        """All of the optimizer's state."""
+        """All of the optimizer's state: step count, rate, slots and accumulated gradients."""
         scalars = (self._iterations, self._rate_variable, *self._scalars.values())
         return [*(each for each in scalars if each is not None), *self._slots.values()]
 
@@ -176,10 +226,19 @@ class Optimizer:
         global_step: Variable | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """An op that takes one step. Variables that the loss does not reach stay untouched.
+        """An op that takes one step: ``compute_gradients`` and then ``apply_gradients``.
 
-        To accumulate gradients, ``weight`` says how micro-batches combine: it is what a mean loss
-        divides by, or ``"sum"``, or a dict of these by the terms that the loss adds up.
+        A variable that the loss does not reach stays untouched, by weight decay too.
+
+        Args:
+            loss: The tensor to minimize.
+            var_list: The variables to train; by default all trainable ones behind the loss.
+            weight: How accumulated micro-batches combine: what a mean loss divides by, ``"sum"``
+                for a sum, or a dict of these by the terms that the loss adds up. With
+                ``gradient_accumulation_steps``, leaving it out is an error, and so is one that the
+                graph visibly contradicts, such as ``"sum"`` for a mean. Otherwise it is ignored.
+            global_step: A variable to which each step adds 1.
+            name: The op's name.
         """
         pairs = self.compute_gradients(loss, var_list, weight=weight)
         return self.apply_gradients(pairs, global_step=global_step, name=name)
@@ -191,10 +250,19 @@ class Optimizer:
         *,
         weight: Weights | None = None,
     ) -> list[tuple[Tensor | None, Variable]]:
-        """(gradient, variable) pairs; by default for the trainable variables behind the loss.
+        """The gradients of a loss, to read or change before ``apply_gradients``.
 
-        Accumulated gradients cover the runs since the last step and this one. Fetching them
-        changes nothing.
+        With gradient accumulation they cover the micro-batches since the last step, including the
+        one that is fed, so whatever is done to them acts on the whole. Fetching them changes
+        nothing.
+
+        Args:
+            loss: The tensor to minimize.
+            var_list: The variables to train; by default all trainable ones behind the loss.
+            weight: As for ``minimize``.
+
+        Returns:
+            ``(gradient, variable)`` pairs, with ``None`` where the loss has no gradient.
         """
         if not isinstance(loss, Tensor):
             raise ArgumentError(f"At {user_site()}: the loss must be a tensor, got {loss!r}.")
@@ -211,12 +279,19 @@ class Optimizer:
 
     def apply_gradients(
         self,
-        grads_and_vars: Iterable[tuple[Any, Variable]],
+        grads_and_vars: Iterable[tuple[TensorLike | None, Variable]],
         *,
         global_step: Variable | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """An op that takes one step with these gradients, and adds 1 to ``global_step``."""
+        """An op that takes one step with the given gradients.
+
+        Args:
+            grads_and_vars: ``(gradient, variable)`` pairs. A gradient of ``None`` is skipped. With
+                gradient accumulation, all must derive from one call of ``compute_gradients``.
+            global_step: A variable to which each step adds 1.
+            name: The op's name.
+        """
         given = _checked_pairs(grads_and_vars)
         with self._in_own_scope(next(iter(given)).graph):
             updates = self._updates(given)
@@ -261,19 +336,18 @@ class Optimizer:
         )
 
     def _current_rate(self) -> Tensor:
-        rate = self._rate if self._rate_variable is None else self._rate_variable
-        if callable(rate):
-            rate = rate(self.iterations)
+        given = self._rate if self._rate_variable is None else self._rate_variable
+        rate = given(self.iterations) if callable(given) else given
         return ops.ensure_shape(ops.cast(rate, dtypes.FLOAT64), ())
 
 
-def _checked_rate(rate: Any) -> LearningRate:
+def _checked_rate(rate: LearningRate) -> LearningRate:
     if isinstance(rate, Tensor) or callable(rate):
         return rate
     return checks.non_negative("learning_rate", rate)
 
 
-def _checked_pairs(pairs: Iterable[tuple[Any, Variable]]) -> dict[Variable, Tensor]:
+def _checked_pairs(pairs: Iterable[tuple[TensorLike | None, Variable]]) -> dict[Variable, Tensor]:
     given: dict[Variable, Tensor] = {}
     for gradient, variable in pairs:
         if not isinstance(variable, Variable):

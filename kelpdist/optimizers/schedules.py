@@ -1,14 +1,17 @@
-"""Learning rates that follow the step count, with Keras's names and arguments where it has them."""
+"""Learning rates that follow the step count, with Keras's names and arguments where it has them.
+
+Pass a schedule as an optimizer's ``learning_rate``. In the formulas, ``step`` is the number of
+steps taken so far, which starts at 0, and ``initial`` is ``initial_learning_rate``.
+"""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from kelpdist import checks, ops
 from kelpdist.errors import ArgumentError
 from kelpdist.graph import dtypes
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 
 # fmt: off
 __all__ = [
@@ -19,19 +22,29 @@ __all__ = [
 
 
 class LearningRateSchedule:
-    """Calling it with the number of steps taken so far gives the next step's rate, as a tensor.
+    """The base of all schedules. A subclass writes ``rate``, or ``__call__`` as in Keras.
 
-    A subclass writes ``rate``, or ``__call__`` as in Keras.
+    Args:
+        name: The schedule's name; by default that of the class.
     """
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name or type(self).__name__
 
-    def __call__(self, step: Any) -> Tensor:
+    def __call__(self, step: TensorLike) -> Tensor:
+        """The rate of the next step, as a float64 tensor.
+
+        Args:
+            step: The number of steps taken so far.
+        """
         return self.rate(ops.cast(step, dtypes.FLOAT64))
 
     def rate(self, step: Tensor) -> Tensor:
-        """``step`` is a float64 tensor, and so is the result."""
+        """The schedule's formula, which returns a float64 tensor.
+
+        Args:
+            step: The number of steps taken so far, as a float64 tensor.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define rate(self, step).")
 
 
@@ -45,7 +58,15 @@ class _Decay(LearningRateSchedule):
 
 
 class ExponentialDecay(_Decay):
-    """``initial * decay_rate ** (step / decay_steps)``, in whole periods if ``staircase``."""
+    """``initial * decay_rate ** (step / decay_steps)``.
+
+    Args:
+        initial_learning_rate: The rate at step 0.
+        decay_steps: The number of steps in one period.
+        decay_rate: The factor by which the rate changes in one period.
+        staircase: Round the exponent down, so that the rate changes only after whole periods.
+        name: The schedule's name.
+    """
 
     def __init__(
         self,
@@ -65,7 +86,14 @@ class ExponentialDecay(_Decay):
 
 
 class StepDecay(ExponentialDecay):
-    """The rate is multiplied by ``decay_rate`` after every ``decay_steps`` steps."""
+    """``initial * decay_rate ** floor(step / decay_steps)``.
+
+    Args:
+        initial_learning_rate: The rate at step 0.
+        decay_steps: The number of steps in one period.
+        decay_rate: The factor that is applied after each period.
+        name: The schedule's name.
+    """
 
     def __init__(
         self,
@@ -78,7 +106,13 @@ class StepDecay(ExponentialDecay):
 
 
 class PiecewiseConstantDecay(LearningRateSchedule):
-    """``values[i]`` up to and including step ``boundaries[i]``, and the last value after that."""
+    """``values[i]`` up to and including step ``boundaries[i]``, and the last value after that.
+
+    Args:
+        boundaries: Increasing step numbers.
+        values: The rates, one more than there are boundaries.
+        name: The schedule's name.
+    """
 
     def __init__(
         self, boundaries: Sequence[float], values: Sequence[float], name: str | None = None
@@ -102,9 +136,16 @@ class PiecewiseConstantDecay(LearningRateSchedule):
 
 
 class PolynomialDecay(_Decay):
-    """``end + (initial - end) * (1 - step / decay_steps) ** power``, and ``end`` after that.
+    """``end + (initial - end) * (1 - min(step / decay_steps, 1)) ** power``.
 
-    With ``cycle``, ``decay_steps`` grows to its first multiple that ``step`` has not passed.
+    Args:
+        initial_learning_rate: The rate at step 0.
+        decay_steps: The step at which the rate reaches ``end``.
+        end_learning_rate: The final rate, ``end``.
+        power: The exponent. 1 gives a straight line.
+        cycle: Instead of staying at ``end``, the rate jumps up and decays again: ``decay_steps``
+            grows to its first multiple that ``step`` has not passed.
+        name: The schedule's name.
     """
 
     def __init__(
@@ -128,7 +169,14 @@ class PolynomialDecay(_Decay):
 
 
 class LinearDecay(PolynomialDecay):
-    """A straight line to ``end_learning_rate``, which is reached after ``decay_steps`` steps."""
+    """A straight line, and then level: ``end + (initial - end) * max(1 - step / decay_steps, 0)``.
+
+    Args:
+        initial_learning_rate: The rate at step 0.
+        decay_steps: The step at which the rate reaches ``end``.
+        end_learning_rate: The final rate, ``end``.
+        name: The schedule's name.
+    """
 
     def __init__(
         self,
@@ -141,9 +189,20 @@ class LinearDecay(PolynomialDecay):
 
 
 class CosineDecay(_Decay):
-    """Half a cosine wave, from the initial rate down to ``alpha`` times as much.
+    """Half a cosine wave, from a peak down to ``alpha`` times as much, after an optional warm-up.
 
-    With a ``warmup_target``, the rate first climbs there in ``warmup_steps``, and decays from it.
+    ```text
+    done = min((step - warmup_steps) / decay_steps, 1)
+    rate = peak * (alpha + (1 - alpha) * (1 + cos(π * done)) / 2)
+    ```
+
+    Args:
+        initial_learning_rate: Where the warm-up starts; without a ``warmup_target``, the peak.
+        decay_steps: The length of the decay, not counting the warm-up.
+        alpha: The final rate, as a fraction of the peak.
+        name: The schedule's name.
+        warmup_target: The peak, to which the rate first climbs in a straight line.
+        warmup_steps: The length of that climb. It needs a ``warmup_target``.
     """
 
     def __init__(
@@ -174,14 +233,23 @@ class CosineDecay(_Decay):
 
 
 class WarmUp(LearningRateSchedule):
-    """A straight line up to the first rate of ``schedule``, which starts after ``warmup_steps``.
+    """A straight line up to the first rate of another schedule, which then starts at its step 0.
 
-    ``schedule`` is any schedule, or a number.
+    ```text
+    initial + (schedule(0) - initial) * step / warmup_steps    if step < warmup_steps
+    schedule(step - warmup_steps)                              after that
+    ```
+
+    Args:
+        schedule: A schedule, any function from a step to a rate, or a constant rate.
+        warmup_steps: The length of the warm-up.
+        initial_learning_rate: The rate at step 0.
+        name: The schedule's name.
     """
 
     def __init__(
         self,
-        schedule: float | Callable[[Tensor], Any],
+        schedule: float | Callable[[Tensor], TensorLike],
         warmup_steps: int,
         initial_learning_rate: float = 0.0,
         name: str | None = None,

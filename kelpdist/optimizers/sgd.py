@@ -1,22 +1,41 @@
 """Gradient descent, with and without momentum."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from kelpdist import checks, ops
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable
-from kelpdist.optimizers.optimizer import LearningRate, Optimizer, Updates
+from kelpdist.optimizers.optimizer import LearningRate, Optimizer, OptimizerOptions, Updates
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class SGD(Optimizer):
-    """``velocity = momentum * velocity - rate * gradient``, added to the weight, as in Keras."""
+    """Gradient descent, ``w -= rate * g``, with Keras's form of momentum.
+
+    ```text
+    velocity = momentum * velocity - rate * g
+    w += velocity
+    ```
+
+    The rate is inside the velocity. For PyTorch's form, use ``Momentum``.
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        momentum: The decay of the velocity, in ``[0, 1)``. With 0, no velocity is kept.
+        nesterov: Add ``momentum * velocity - rate * g`` to the weight instead.
+        **options: The keyword arguments of ``Optimizer``.
+    """
 
     def __init__(
         self,
         learning_rate: LearningRate = 0.01,
         momentum: float = 0.0,
         nesterov: bool = False,
-        **options: Any,
+        **options: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, **options)
         self.momentum, self.nesterov = checks.fraction("momentum", momentum), nesterov
@@ -32,9 +51,20 @@ class SGD(Optimizer):
 
 
 class Momentum(Optimizer):
-    """``total = momentum * total + gradient``, of which ``rate`` times is taken off the weight.
+    """Gradient descent with the momentum of PyTorch and TensorFlow 1.
 
-    This is the rule of TensorFlow 1 and PyTorch. It differs from ``SGD`` once the rate changes.
+    ```text
+    total = momentum * total + g
+    w -= rate * total
+    ```
+
+    The rate is applied last, so this differs from ``SGD`` once the rate changes.
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        momentum: The decay of ``total``, in ``[0, 1)``, or a scalar tensor.
+        nesterov: Subtract ``rate * (momentum * total + g)`` instead.
+        **options: The keyword arguments of ``Optimizer``.
     """
 
     def __init__(
@@ -42,7 +72,7 @@ class Momentum(Optimizer):
         learning_rate: LearningRate = 0.01,
         momentum: float | Tensor = 0.9,
         nesterov: bool = False,
-        **options: Any,
+        **options: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, **options)
         is_tensor = isinstance(momentum, Tensor)
@@ -57,9 +87,23 @@ class Momentum(Optimizer):
 
 
 class Nesterov(Momentum):
-    """``Momentum(nesterov=True)``."""
+    """Nesterov's momentum: ``Momentum(nesterov=True)``.
+
+    ```text
+    total = momentum * total + g
+    w -= rate * (momentum * total + g)
+    ```
+
+    Args:
+        learning_rate: A number, a scalar tensor or a schedule.
+        momentum: The decay of ``total``, in ``[0, 1)``, or a scalar tensor.
+        **options: The keyword arguments of ``Optimizer``.
+    """
 
     def __init__(
-        self, learning_rate: LearningRate = 0.01, momentum: float | Tensor = 0.9, **options: Any
+        self,
+        learning_rate: LearningRate = 0.01,
+        momentum: float | Tensor = 0.9,
+        **options: Unpack[OptimizerOptions],
     ) -> None:
         super().__init__(learning_rate, momentum, nesterov=True, **options)

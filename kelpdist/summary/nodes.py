@@ -14,7 +14,7 @@ from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.summary import values as encode
 
 _MERGE = "MergeSummary"
@@ -37,8 +37,13 @@ def summary_op(node: object) -> str | None:
     return finish.op if isinstance(finish, _Finish) else None
 
 
-def scalar(name: str, tensor: Any) -> Tensor:
-    """One number, for a curve. Its tag is ``name`` within the current name scope."""
+def scalar(name: str, tensor: TensorLike) -> Tensor:
+    """A summary of one number, for a curve. It is stored as float32; NaN and infinity are kept.
+
+    Args:
+        name: The tag, within the current name scope.
+        tensor: A tensor with one element.
+    """
 
     def finish(value: Array) -> bytes:
         encode.check_scalar(node.label, value.shape)
@@ -51,8 +56,15 @@ def scalar(name: str, tensor: Any) -> Tensor:
     return node
 
 
-def histogram(name: str, values: Any) -> Tensor:
-    """The distribution of all elements. NaN and infinity are left out, with a warning."""
+def histogram(name: str, values: TensorLike) -> Tensor:
+    """A summary of the distribution of a tensor's elements, in TensorFlow's buckets.
+
+    NaN and infinity are left out with one warning, where TensorFlow raises an error.
+
+    Args:
+        name: The tag, within the current name scope.
+        values: A tensor of any shape.
+    """
     warned = False
 
     def finish(array: Array) -> bytes:
@@ -72,12 +84,18 @@ def histogram(name: str, values: Any) -> Tensor:
     return node
 
 
-def image(name: str, tensor: Any, max_outputs: int = 3) -> Tensor:
-    """The first images of a (batch, height, width, channels) tensor with 1, 3 or 4 channels.
+def image(name: str, tensor: TensorLike, max_outputs: int = 3) -> Tensor:
+    """A summary of the first images of a batch.
 
-    uint8 is shown as it is. Otherwise each image is scaled so that its largest value is 255; or,
-    if it has negative values, so that zero is mid-grey. The tags are ``name/image/0`` and so on,
-    or ``name/image`` if ``max_outputs`` is 1.
+    uint8 values are shown as they are. Any other image is scaled on its own: if it has no negative
+    value, so that its largest is 255; otherwise so that zero is 128 and the largest magnitude lies
+    127 from it. A pixel with NaN or infinity is red, or white in a grey image.
+
+    Args:
+        name: The start of the tags, within the current name scope. They are ``name/image/0``,
+            ``name/image/1`` and so on, or ``name/image`` if ``max_outputs`` is 1.
+        tensor: Images of shape ``(batch, height, width, channels)``, with 1, 3 or 4 channels.
+        max_outputs: The largest number of images to keep.
     """
 
     # Cutting the batch here, and not in the graph, leaves the step split among the ranks.
@@ -97,7 +115,11 @@ def image(name: str, tensor: Any, max_outputs: int = 3) -> Tensor:
 
 
 def merge(inputs: Iterable[Tensor]) -> Tensor:
-    """One summary that holds the values of all of ``inputs``."""
+    """One summary that holds the values of several.
+
+    Args:
+        inputs: Summary nodes, merged ones included. No summary may occur twice.
+    """
     if isinstance(inputs, Tensor) or not isinstance(inputs, Iterable):
         raise ArgumentError(f"merge takes a list of summaries, got {inputs!r}.")
     inputs = list(inputs)
@@ -123,7 +145,7 @@ def _unmerged(summaries: Iterable[Tensor]) -> Iterator[Tensor]:
         yield from _unmerged(node.inputs) if summary_op(node) == _MERGE else [node]
 
 
-def _checked(name: str, value: Any) -> tuple[str, Tensor]:
+def _checked(name: str, value: TensorLike) -> tuple[str, Tensor]:
     if not isinstance(name, str) or not name.strip("/"):
         raise ArgumentError(f"A summary takes a name and then a tensor, but the name is {name!r}.")
     tensor = ops.convert_to_tensor(value)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kelpdist import comm
 from kelpdist.errors import ArgumentError, DTypeError
@@ -21,11 +22,22 @@ from kelpdist.summary.graph_view import graph_def
 from kelpdist.summary.library import tensorboardx
 
 
-class FileWriter:
-    """Writes summaries, and ``graph`` if given, to a new event file in the folder ``logdir``.
+class SummaryMessage(Protocol):
+    """A ``Summary`` of TensorFlow, TensorBoard or tensorboardX."""
 
-    On ranks other than 0 it checks its arguments and touches no file. It never communicates, so
-    rank 0 may use it alone. What was added is in the file, even if the writer is never closed.
+    def SerializeToString(self) -> bytes: ...
+
+
+class FileWriter:
+    """Writes summaries to a new event file, on rank 0.
+
+    Each event goes to the operating system at once, so a script that is killed or never closes its
+    writer loses none. On other ranks a writer checks its arguments and creates nothing. It never
+    communicates, so rank 0 may use it alone. The end of a ``with`` block closes it.
+
+    Args:
+        logdir: A local folder, which is made if it is missing.
+        graph: A graph to add at once, such as ``sess.graph``.
     """
 
     def __init__(self, logdir: str | os.PathLike[str], graph: Graph | None = None) -> None:
@@ -47,21 +59,40 @@ class FileWriter:
             self.add_graph(graph)
 
     def get_logdir(self) -> str:
+        """The folder, as it was given."""
         return self._logdir
 
-    def add_summary(self, summary: bytes, global_step: int | None = None) -> None:
-        """Add what a session returned for a summary node, or a ``Summary`` message."""
+    def add_summary(self, summary: bytes | SummaryMessage, global_step: int | None = None) -> None:
+        """Add a fetched summary.
+
+        Args:
+            summary: The bytes that a session returned for a summary node, or a ``Summary`` message.
+            global_step: The step to record it at; 0 if left out.
+        """
         self._write(_parsed(summary), _step(global_step))
 
-    def add_scalar(self, tag: str, value: Any, step: int | None = None) -> None:
-        """Add a plain number to the curve ``tag``."""
+    def add_scalar(self, tag: str, value: ArrayLike, step: int | None = None) -> None:
+        """Add a plain number to a curve.
+
+        Args:
+            tag: The curve's name.
+            value: A number, or an array with one element.
+            step: The step to record it at; 0 if left out.
+        """
         number, step = _numbers(tag, value), _step(step)
         values.check_scalar(repr(tag), number.shape)
         if self._file is not None:
             self._write(_parsed(values.scalar(tag, number)), step)
 
-    def add_image(self, tag: str, image: Any, step: int | None = None) -> None:
-        """Add a (height, width) or (height, width, channels) array, scaled as ``image`` scales."""
+    def add_image(self, tag: str, image: ArrayLike, step: int | None = None) -> None:
+        """Add one image from an array, scaled as ``kd.summary.image`` scales it.
+
+        Args:
+            tag: The image's name.
+            image: Of shape ``(height, width)``, or ``(height, width, channels)`` with 1, 3 or 4
+                channels.
+            step: The step to record it at; 0 if left out.
+        """
         pixels, step = _numbers(tag, image), _step(step)
         pixels = pixels[..., None] if pixels.ndim == 2 else pixels
         values.check_image(repr(tag), pixels.shape)
@@ -69,7 +100,12 @@ class FileWriter:
             self._write(_parsed(values.image(tag, pixels)), step)
 
     def add_graph(self, graph: Graph, global_step: int | None = None) -> None:
-        """Add the graph as it is now. TensorBoard shows the one that was added last."""
+        """Add a graph as it stands. Call it again after adding ops: TensorBoard shows the last.
+
+        Args:
+            graph: The graph, such as ``sess.graph``.
+            global_step: The step to record it at; 0 if left out.
+        """
         _check_graph(graph)
         step = _step(global_step)
         if self._file is not None:
@@ -135,7 +171,7 @@ def _step(step: Any) -> int:
         raise ArgumentError(f"The step must be a whole number, got {step!r:.60}.") from None
 
 
-def _numbers(tag: str, value: Any) -> Array:
+def _numbers(tag: str, value: ArrayLike) -> Array:
     if not isinstance(tag, str) or not tag:
         raise ArgumentError(f"A tag is a name, such as 'loss', got {tag!r:.60}.")
     _refuse_tensor(f"The value for {tag!r}", value)

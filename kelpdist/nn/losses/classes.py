@@ -1,38 +1,75 @@
 """Losses with Keras's names and arguments, for ``Model.compile``."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, get_args
 
 from kelpdist import checks, ops
 from kelpdist.errors import ShapeError
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.nn.activations import softmax_p
 from kelpdist.nn.losses import functions, weighting
 from kelpdist.ops.identity import identity_p
 
-_REDUCTIONS = ("mean_with_sample_weight", "sum_over_batch_size", "mean", "sum", "none")
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Reduction: TypeAlias = Literal[
+    "mean_with_sample_weight", "sum_over_batch_size", "mean", "sum", "none"
+]
 # Probabilities are kept this far from 0 and 1, as in Keras.
 _EPSILON = 1e-7
 
 
-class Loss:
-    """``call`` gives a value for each example, and calling the loss reduces them.
+class LossOptions(TypedDict, total=False):
+    reduction: Reduction | None
+    name: str | None
 
-    By default that is the mean, weighted by ``sample_weight`` and divided by the weights' sum.
-    ``"sum_over_batch_size"`` (or ``"mean"``) divides by the number of values instead.
+
+class Loss:
+    """The base of the loss classes. A subclass writes ``call``.
+
+    ``call`` gives unreduced values, and calling the loss weights them and reduces them over the
+    batch of all ranks. With values ``v`` and sample weights ``w``, the reductions are:
+
+    - ``"mean_with_sample_weight"``: ``sum(w * v) / sum(w)``, or 0 if ``sum(w)`` is 0.
+    - ``"sum_over_batch_size"`` or ``"mean"``: ``sum(w * v)`` divided by the number of values. This
+      is Keras's default.
+    - ``"sum"``: ``sum(w * v)``.
+    - ``"none"`` or ``None``: ``w * v``.
+
+    Args:
+        reduction: One of the above.
+        name: The name under which it is logged as a metric; by default that of the class.
     """
 
     def __init__(
-        self, *, reduction: str | None = "mean_with_sample_weight", name: str | None = None
+        self, *, reduction: Reduction | None = "mean_with_sample_weight", name: str | None = None
     ) -> None:
-        self.reduction = checks.among("reduction", reduction or "none", _REDUCTIONS)
+        self.reduction = checks.among("reduction", reduction or "none", get_args(Reduction))
         self.name = name or type(self).__name__
 
     def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+        """The unreduced loss: one value an example, or one a time step or pixel.
+
+        Args:
+            y_true: The targets.
+            y_pred: The predictions.
+        """
         raise NotImplementedError
 
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Tensor:
+    def __call__(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
+    ) -> Tensor:
+        """The weighted and reduced loss.
+
+        Args:
+            y_true: The targets.
+            y_pred: The predictions.
+            sample_weight: Numbers or a boolean mask, one a row or one for each value of ``call``.
+        """
         values = self.call(y_true, ops.convert_to_tensor(y_pred))
         if self.reduction != "none":
             return self.reduce(self.totals(values, sample_weight))
@@ -40,13 +77,24 @@ class Loss:
             return values
         return weighting.weighted(values, weighting.spread(sample_weight, values))
 
-    def totals(self, values: Tensor, sample_weight: Any) -> weighting.Totals:
+    def totals(self, values: Tensor, sample_weight: TensorLike | None) -> weighting.Totals:
+        """The numerator and the denominator of the mean, which add up exactly over batches.
+
+        Args:
+            values: What ``call`` returned.
+            sample_weight: As for calling the loss.
+        """
         totals = weighting.totals(values, sample_weight)
         if self.reduction == "mean_with_sample_weight":
             return totals
         return totals._replace(weight=ops.count(values, None, totals.value.dtype))
 
     def reduce(self, totals: weighting.Totals) -> Tensor:
+        """The loss as a scalar: the numerator for ``"sum"`` and ``"none"``, and else the mean.
+
+        Args:
+            totals: What ``totals`` returned.
+        """
         return totals.value if self.reduction in ("sum", "none") else totals.mean()
 
 
@@ -59,11 +107,11 @@ class FunctionLoss(Loss):
         super().__init__(**{"name": getattr(function, "__name__", "loss"), **options})
         self.function = function
 
-    def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+    def call(self, y_true: TensorLike, y_pred: Tensor) -> Tensor:
         return self.function(y_true, y_pred)
 
 
-def like_predictions(y_true: Any, y_pred: Tensor) -> tuple[Tensor, Tensor]:
+def like_predictions(y_true: TensorLike, y_pred: Tensor) -> tuple[Tensor, Tensor]:
     """Targets of shape (N,) go with predictions of shape (N, 1), and the other way round."""
     y_true = y_true if isinstance(y_true, Tensor) else ops.constant(y_true, y_pred.dtype)
     if y_true.ndim == y_pred.ndim - 1 and y_pred.sizes[-1] == 1:
@@ -78,21 +126,35 @@ def _per_example(values: Tensor) -> Tensor:
 
 
 class MeanSquaredError(Loss):
-    def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+    """The mean of ``(y_pred - y_true)²`` over the last axis. It takes the arguments of ``Loss``."""
+
+    def call(self, y_true: TensorLike, y_pred: Tensor) -> Tensor:
         return _per_example(functions.squared_error(*like_predictions(y_true, y_pred)))
 
 
 class MeanAbsoluteError(Loss):
-    def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+    """The mean of ``abs(y_pred - y_true)`` over the last axis.
+
+    It takes the arguments of ``Loss``.
+    """
+
+    def call(self, y_true: TensorLike, y_pred: Tensor) -> Tensor:
         return _per_example(functions.absolute_error(*like_predictions(y_true, y_pred)))
 
 
 class Huber(Loss):
-    def __init__(self, delta: float = 1.0, **options: Any) -> None:
+    """The mean of ``huber_error`` over the last axis.
+
+    Args:
+        delta: The error at which the loss turns from quadratic to linear.
+        **options: ``reduction`` and ``name``, as for ``Loss``.
+    """
+
+    def __init__(self, delta: float = 1.0, **options: Unpack[LossOptions]) -> None:
         super().__init__(**options)
         self.delta = checks.positive("delta", delta)
 
-    def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+    def call(self, y_true: TensorLike, y_pred: Tensor) -> Tensor:
         return _per_example(functions.huber_error(*like_predictions(y_true, y_pred), self.delta))
 
 
@@ -103,14 +165,27 @@ def _unnamed(x: Tensor) -> Tensor:
 
 
 class BinaryCrossentropy(Loss):
-    """Predictions are probabilities, unless ``from_logits``. A last sigmoid is seen through."""
+    """The mean of ``-y * log(p) - (1 - y) * log(1 - p)`` over the last axis.
 
-    def __init__(self, from_logits: bool = False, label_smoothing: float = 0.0, **options: Any):
+    ``y`` are labels from 0 to 1, and ``p`` the predicted probabilities.
+
+    Args:
+        from_logits: Whether ``y_pred`` holds logits instead of probabilities.
+        label_smoothing: With ``s`` in ``[0, 1)``, the labels become ``y * (1 - s) + s / 2``.
+        **options: ``reduction`` and ``name``, as for ``Loss``.
+    """
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        **options: Unpack[LossOptions],
+    ) -> None:
         super().__init__(**options)
         self.from_logits = from_logits
         self.label_smoothing = checks.fraction("label_smoothing", label_smoothing)
 
-    def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+    def call(self, y_true: TensorLike, y_pred: Tensor) -> Tensor:
         labels, _ = functions.matched(*like_predictions(y_true, y_pred))
         labels = labels * (1 - self.label_smoothing) + 0.5 * self.label_smoothing
         return _per_example(functions.sigmoid_cross_entropy(labels, self._logits(y_pred)))
@@ -134,14 +209,27 @@ def _class_logits(y_pred: Tensor, from_logits: bool) -> Tensor:
 
 
 class CategoricalCrossentropy(Loss):
-    """For one-hot labels. Predictions are probabilities, unless ``from_logits``."""
+    """``-sum(y * log(p))`` over the last axis, for one-hot or soft labels ``y``.
 
-    def __init__(self, from_logits: bool = False, label_smoothing: float = 0.0, **options: Any):
+    The labels and the predicted probabilities ``p`` both have the shape ``(..., classes)``.
+
+    Args:
+        from_logits: Whether ``y_pred`` holds logits instead of probabilities.
+        label_smoothing: With ``s`` in ``[0, 1)``, the labels become ``y * (1 - s) + s / classes``.
+        **options: ``reduction`` and ``name``, as for ``Loss``.
+    """
+
+    def __init__(
+        self,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        **options: Unpack[LossOptions],
+    ) -> None:
         super().__init__(**options)
         self.from_logits = from_logits
         self.label_smoothing = checks.fraction("label_smoothing", label_smoothing)
 
-    def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+    def call(self, y_true: TensorLike, y_pred: Tensor) -> Tensor:
         if y_pred.shape is not None and y_pred.shape[-1:] == (1,):
             raise ShapeError(
                 f"At {user_site()}: with one output there is one class, so this loss is always 0. "
@@ -163,13 +251,21 @@ class CategoricalCrossentropy(Loss):
 
 
 class SparseCategoricalCrossentropy(Loss):
-    """For labels that are class numbers. Predictions are probabilities, unless ``from_logits``."""
+    """``-log(p[y])``, for labels ``y`` that are class numbers.
 
-    def __init__(self, from_logits: bool = False, **options: Any) -> None:
+    The predicted probabilities ``p`` have the shape ``(..., classes)``, and the labels ``(...)`` or
+    ``(..., 1)``.
+
+    Args:
+        from_logits: Whether ``y_pred`` holds logits instead of probabilities.
+        **options: ``reduction`` and ``name``, as for ``Loss``.
+    """
+
+    def __init__(self, from_logits: bool = False, **options: Unpack[LossOptions]) -> None:
         super().__init__(**options)
         self.from_logits = from_logits
 
-    def call(self, y_true: Any, y_pred: Tensor) -> Tensor:
+    def call(self, y_true: TensorLike, y_pred: Tensor) -> Tensor:
         labels = ops.convert_to_tensor(y_true)
         if not functions.are_class_numbers(labels, y_pred):
             raise functions.not_class_numbers(labels, y_pred)
@@ -189,7 +285,16 @@ BY_NAME: dict[str, Callable[[], Loss]] = {
 
 
 def get(identifier: LossLike) -> Loss:
-    """A loss as it is, from its name, or from a function of ``(y_true, y_pred)``."""
+    """The loss that the ``loss`` argument of ``Model.compile`` stands for.
+
+    The names are ``"mse"`` (or ``"mean_squared_error"``), ``"mae"`` (or ``"mean_absolute_error"``),
+    ``"huber"``, ``"binary_crossentropy"``, ``"categorical_crossentropy"`` and
+    ``"sparse_categorical_crossentropy"``.
+
+    Args:
+        identifier: A loss, which is returned as it is; a name or a class, for a loss with default
+            arguments; or a function of ``(y_true, y_pred)``, which serves as ``Loss.call``.
+    """
     if isinstance(identifier, type):
         identifier = identifier()
     if isinstance(identifier, Loss):

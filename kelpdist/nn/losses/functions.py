@@ -1,16 +1,14 @@
 """Losses as plain functions. Each gives one value an example or element: reduce it as you like."""
 
-from typing import Any
-
 from kelpdist import checks, ops
 from kelpdist.errors import ShapeError
 from kelpdist.graph import shapes
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.nn import activations
 
 
-def matched(labels: Any, predictions: Any) -> tuple[Tensor, Tensor]:
+def matched(labels: TensorLike, predictions: TensorLike) -> tuple[Tensor, Tensor]:
     """Labels in the type and shape of the predictions.
 
     They never broadcast: (N,) against (N, 1) would give N × N errors and train without complaint.
@@ -47,28 +45,56 @@ def class_numbers(labels: Tensor, scores: Tensor) -> Tensor:
     return ops.squeeze(labels, -1) if known and labels.ndim == scores.ndim else labels
 
 
-def squared_error(labels: Any, predictions: Any) -> Tensor:
+def squared_error(labels: TensorLike, predictions: TensorLike) -> Tensor:
+    """``(predictions - labels)²``, element by element.
+
+    Args:
+        labels: The targets, in the shape of ``predictions``.
+        predictions: A float tensor.
+    """
     labels, predictions = matched(labels, predictions)
     return ops.square(predictions - labels, "squared_error")
 
 
-def absolute_error(labels: Any, predictions: Any) -> Tensor:
+def absolute_error(labels: TensorLike, predictions: TensorLike) -> Tensor:
+    """``abs(predictions - labels)``, element by element.
+
+    Args:
+        labels: The targets, in the shape of ``predictions``.
+        predictions: A float tensor.
+    """
     labels, predictions = matched(labels, predictions)
     return ops.abs(predictions - labels, "absolute_error")
 
 
-def huber_error(labels: Any, predictions: Any, delta: float = 1.0) -> Tensor:
-    """Half the squared error up to ``delta``, and a straight line from there on."""
+def huber_error(labels: TensorLike, predictions: TensorLike, delta: float = 1.0) -> Tensor:
+    """The Huber loss, element by element.
+
+    With ``e = abs(predictions - labels)``, it is ``e² / 2`` up to ``delta``, and
+    ``delta * (e - delta / 2)`` from there on.
+
+    Args:
+        labels: The targets, in the shape of ``predictions``.
+        predictions: A float tensor.
+        delta: The error at which the loss turns from quadratic to linear.
+    """
     error = absolute_error(labels, predictions)
     within = ops.minimum(error, checks.positive("delta", delta))
     return ops.multiply(within, error - 0.5 * within, "huber_error")
 
 
-def softmax_cross_entropy(labels: Any, logits: Any) -> Tensor:
-    """``-log(softmax(logits))`` of the right class, with the classes along the last axis.
+def softmax_cross_entropy(labels: TensorLike, logits: TensorLike) -> Tensor:
+    """``-sum(labels * log(softmax(logits)))`` over the last axis.
 
-    Labels are class numbers, one axis fewer than the logits; or distributions, such as one-hot
-    rows, of the logits' own shape. A class number out of range is an error.
+    For a class number, that is ``-log(softmax(logits)[label])``.
+
+    Args:
+        labels: Integer class numbers of shape ``(...)`` or ``(..., 1)``; or distributions, such as
+            one-hot rows, in the shape of ``logits``. A class number out of range is an error.
+        logits: Scores of shape ``(..., classes)``. A logit of ``-inf`` rules its class out.
+
+    Returns:
+        One loss a row, of shape ``(...)``.
     """
     logits = ops.convert_to_tensor(logits)
     given = ops.convert_to_tensor(labels)
@@ -84,8 +110,16 @@ def softmax_cross_entropy(labels: Any, logits: Any) -> Tensor:
     return ops.subtract(ops.log(ops.reduce_sum(ops.exp(shifted), -1)), chosen, "cross_entropy")
 
 
-def sigmoid_cross_entropy(labels: Any, logits: Any) -> Tensor:
-    """The cross-entropy of ``sigmoid(logits)`` against labels from 0 to 1, element by element."""
+def sigmoid_cross_entropy(labels: TensorLike, logits: TensorLike) -> Tensor:
+    """The binary cross-entropy, element by element.
+
+    With ``p = sigmoid(logits)``, it is ``-labels * log(p) - (1 - labels) * log(1 - p)``, computed
+    so that it stays finite for large logits.
+
+    Args:
+        labels: Targets from 0 to 1, in the shape of ``logits``.
+        logits: A float tensor.
+    """
     labels, logits = matched(labels, logits)
     terms = labels * ops.softplus(-logits), (1 - labels) * ops.softplus(logits)
     return ops.add(*terms, "cross_entropy")

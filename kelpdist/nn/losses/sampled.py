@@ -1,7 +1,6 @@
 """A softmax over a sample of the classes, for training with very many (Jean et al. 2015)."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,17 +9,17 @@ from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import shapes
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.nn.losses.functions import class_numbers
 from kelpdist.ops.gathering import as_positions
 from kelpdist.ops.sampling import log_uniform_classes
 
 
 def sampled_softmax_cross_entropy(
-    labels: Any,
-    inputs: Any,
-    weights: Any,
-    biases: Any = None,
+    labels: TensorLike,
+    inputs: TensorLike,
+    weights: TensorLike,
+    biases: TensorLike | None = None,
     *,
     num_sampled: int,
     remove_accidental_hits: bool = True,
@@ -28,9 +27,25 @@ def sampled_softmax_cross_entropy(
 ) -> Tensor:
     """For training: an estimate of ``softmax_cross_entropy(labels, inputs @ weights.T + biases)``.
 
-    ``weights`` has a row for each class, and the frequent classes should come first. Each run
-    draws ``num_sampled`` classes for the whole batch, and reads only their rows and the labels'.
-    With ``remove_accidental_hits``, a drawn class does not compete where it is the label.
+    This is TensorFlow's ``sampled_softmax_loss`` with its default sampler and one label an example.
+    Each run draws distinct classes for the whole batch, the same on any number of ranks, and reads
+    only their rows of ``weights`` and the labels' rows. Class ``c`` is drawn in proportion to
+    ``log((c + 2) / (c + 1))``, so number the classes from the most frequent. Each logit is lowered
+    by the logarithm of how often its class is expected in a sample.
+
+    The value is lower than the true loss, so evaluate with a full softmax.
+
+    Args:
+        labels: Class numbers of shape ``(...)`` or ``(..., 1)``.
+        inputs: Features of shape ``(..., width)``.
+        weights: The output table, of shape ``(classes, width)``.
+        biases: Of shape ``(classes,)``, or ``None``.
+        num_sampled: How many classes to draw in each run.
+        remove_accidental_hits: Whether a drawn class is left out in rows where it is the label.
+        seed: The seed of the draws. Without one, they follow from ``kd.set_seed``.
+
+    Returns:
+        One loss a row, of shape ``(...)``.
     """
     inputs, weights = ops.convert_together(inputs, weights)
     labels = class_numbers(as_positions(labels, "labels"), inputs)

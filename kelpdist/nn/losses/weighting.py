@@ -1,12 +1,12 @@
 """Sample weights and masks. Means divide by the weight of the whole batch, over all ranks."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kelpdist import ops
 from kelpdist.errors import ShapeError
 from kelpdist.graph import shapes
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 
 
 class Totals(NamedTuple):
@@ -19,7 +19,7 @@ class Totals(NamedTuple):
         return self.value / ops.where(ops.equal(self.weight, 0), 1, self.weight)
 
 
-def spread(weights: Any, values: Tensor) -> Tensor:
+def spread(weights: TensorLike, values: Tensor) -> Tensor:
     """Weights for the leading axes of ``values``, repeated along the rest."""
     weights = ops.cast(weights, values.dtype)
     if weights.ndim == values.ndim + 1 and weights.sizes[-1] == 1:
@@ -38,7 +38,7 @@ def weighted(values: Tensor, weights: Tensor) -> Tensor:
     return ops.where(ops.equal(weights, 0) & ~ops.is_finite(values), 0, values) * weights
 
 
-def totals(values: Any, weights: Any = None) -> Totals:
+def totals(values: TensorLike, weights: TensorLike | None = None) -> Totals:
     values = ops.convert_to_tensor(values)
     values = values if values.dtype.kind == "f" else ops.cast(values, "float32")
     if weights is None:
@@ -47,9 +47,15 @@ def totals(values: Any, weights: Any = None) -> Totals:
     return Totals(ops.reduce_sum(weighted(values, weights)), ops.reduce_sum(weights))
 
 
-def weighted_mean(values: Any, weights: Any = None, name: str | None = None) -> Tensor:
-    """``sum(weights * values) / sum(weights)``, or 0 if all weights are.
+def weighted_mean(
+    values: TensorLike, weights: TensorLike | None = None, name: str | None = None
+) -> Tensor:
+    """``sum(weights * values) / sum(weights)`` over the whole batch, or 0 if the weights sum to 0.
 
-    ``weights`` are numbers or a boolean mask, for the leading axes of ``values``.
+    Args:
+        values: A tensor of any shape.
+        weights: Numbers or a boolean mask for the leading axes of ``values``, such as one a row or
+            one a value. They are repeated along the other axes. ``None`` gives the plain mean.
+        name: The op's name.
     """
     return ops.named(totals(values, weights).mean(), name)
