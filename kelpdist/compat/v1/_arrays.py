@@ -9,9 +9,9 @@ from kelpdist import ops
 from kelpdist.compat.v1._arguments import either, known, refuse, unsupported
 from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.dtypes import FLOAT32, Array
+from kelpdist.graph.dtypes import FLOAT32, Array, DTypeLike
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 
 
 def filled(array: Array, shape: Any, verify_shape: bool) -> Array:
@@ -29,7 +29,7 @@ def filled(array: Array, shape: Any, verify_shape: bool) -> Array:
 
 def constant(
     value: Any,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     shape: Any = None,
     name: str | None = "Const",
     verify_shape: bool = False,
@@ -42,27 +42,31 @@ def constant(
 
 def convert_to_tensor(
     value: Any,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
-    preferred_dtype: Any = None,
-    dtype_hint: Any = None,
+    preferred_dtype: DTypeLike | None = None,
+    dtype_hint: DTypeLike | None = None,
 ) -> Tensor:
     refuse("convert_to_tensor", preferred_dtype=preferred_dtype, dtype_hint=dtype_hint)
     tensor = ops.convert_to_tensor(value, dtype)
     return tensor if tensor is value else ops.named(tensor, name)
 
 
-def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
+def placeholder(dtype: DTypeLike, shape: Any = None, name: str | None = None) -> Tensor:
     """A value that each run is fed. The ranks share out its rows if ``shape`` starts with None."""
     return ops.placeholder(dtype, shape, name or "Placeholder")
 
 
-def zeros(shape: Any, dtype: Any = FLOAT32, name: str | None = None, layout: Any = None) -> Tensor:
+def zeros(
+    shape: Any, dtype: DTypeLike = FLOAT32, name: str | None = None, layout: Any = None
+) -> Tensor:
     refuse("zeros", layout=layout)
     return ops.zeros(shape, dtype, name)
 
 
-def ones(shape: Any, dtype: Any = FLOAT32, name: str | None = None, layout: Any = None) -> Tensor:
+def ones(
+    shape: Any, dtype: DTypeLike = FLOAT32, name: str | None = None, layout: Any = None
+) -> Tensor:
     refuse("ones", layout=layout)
     return ops.ones(shape, dtype, name)
 
@@ -73,59 +77,71 @@ def fill(dims: Any, value: Any, name: str | None = None, layout: Any = None) -> 
 
 
 def zeros_like(
-    tensor: Any, dtype: Any = None, name: str | None = None, optimize: bool = True
+    tensor: TensorLike,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    optimize: bool = True,
 ) -> Tensor:
     return ops.zeros_like(tensor, dtype, name)
 
 
 def ones_like(
-    tensor: Any, dtype: Any = None, name: str | None = None, optimize: bool = True
+    tensor: TensorLike,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    optimize: bool = True,
 ) -> Tensor:
     return ops.ones_like(tensor, dtype, name)
 
 
 def range(
-    start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = "range"
+    start: Any,
+    limit: Any = None,
+    delta: Any = 1,
+    dtype: DTypeLike | None = None,
+    name: str | None = "range",
 ) -> Tensor:
     return ops.range(start, limit, delta, dtype, name)
 
 
-def div(x: Any, y: Any, name: str | None = None) -> Tensor:
+def div(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Python 2's ``x / y``: integers are rounded down."""
     x, y = ops.convert_together(x, y)
     return (ops.floordiv if x.dtype.kind in dtypes.INTEGERS else ops.divide)(x, y, name)
 
 
-def to_float(x: Any, name: str | None = "ToFloat") -> Tensor:
+def to_float(x: TensorLike, name: str | None = "ToFloat") -> Tensor:
     return ops.cast(x, FLOAT32, name)
 
 
-def to_double(x: Any, name: str | None = "ToDouble") -> Tensor:
+def to_double(x: TensorLike, name: str | None = "ToDouble") -> Tensor:
     return ops.cast(x, dtypes.FLOAT64, name)
 
 
-def to_int32(x: Any, name: str | None = "ToInt32") -> Tensor:
+def to_int32(x: TensorLike, name: str | None = "ToInt32") -> Tensor:
     return ops.cast(x, dtypes.INT32, name)
 
 
-def to_int64(x: Any, name: str | None = "ToInt64") -> Tensor:
+def to_int64(x: TensorLike, name: str | None = "ToInt64") -> Tensor:
     return ops.cast(x, dtypes.INT64, name)
 
 
-def shape(input: Any, name: str | None = None, out_type: Any = None) -> Tensor:
+def shape(input: TensorLike, name: str | None = None, out_type: DTypeLike | None = None) -> Tensor:
     return ops.shape(input, name, dtypes.INT32 if out_type is None else out_type)
 
 
-def size(input: Any, name: str | None = None, out_type: Any = None) -> Tensor:
+def size(input: TensorLike, name: str | None = None, out_type: DTypeLike | None = None) -> Tensor:
     return ops.size(input, name, dtypes.INT32 if out_type is None else out_type)
 
 
-def rank(input: Any, name: str | None = None) -> Tensor:
+def rank(input: TensorLike, name: str | None = None) -> Tensor:
     """The number of axes. The rank of this process is ``kelpdist.rank()``."""
     return ops.size(ops.shape(input), name)
 
 
-def expand_dims(input: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
+def expand_dims(
+    input: TensorLike, axis: Any = None, name: str | None = None, dim: Any = None
+) -> Tensor:
     axis = known("axis", either(axis=axis, dim=dim))
     if axis is None:
         raise ArgumentError(f"At {user_site()}: expand_dims needs an axis.")
@@ -133,28 +149,28 @@ def expand_dims(input: Any, axis: Any = None, name: str | None = None, dim: Any 
 
 
 def squeeze(
-    input: Any, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
+    input: TensorLike, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
 ) -> Tensor:
     axes = shapes.as_axes(either(axis=axis, squeeze_dims=squeeze_dims))
     return ops.squeeze(input, axes or None, name)
 
 
 def transpose(
-    a: Any, perm: Any = None, name: str | None = "transpose", conjugate: bool = False
+    a: TensorLike, perm: Any = None, name: str | None = "transpose", conjugate: bool = False
 ) -> Tensor:
     return ops.transpose(a, known("perm", perm), name)
 
 
-def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
+def reverse(tensor: TensorLike, axis: Any, name: str | None = None) -> Tensor:
     return ops.reverse(tensor, known("axis", axis), name)
 
 
 def pad(
-    tensor: Any,
+    tensor: TensorLike,
     paddings: Any,
     mode: str = "CONSTANT",
     name: str | None = None,
-    constant_values: Any = 0,
+    constant_values: TensorLike = 0,
 ) -> Tensor:
     return ops.pad(tensor, known("paddings", paddings), mode, name or "Pad", constant_values)
 
@@ -191,7 +207,7 @@ def split(
 
 def gather(
     params: Any,
-    indices: Any,
+    indices: TensorLike,
     validate_indices: Any = None,
     name: str | None = None,
     axis: Any = None,
@@ -201,12 +217,22 @@ def gather(
     return ops.gather(params, indices, axis=known("axis", axis) or 0, name=name)
 
 
-def where_v2(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
+def where_v2(
+    condition: TensorLike,
+    x: TensorLike | None = None,
+    y: TensorLike | None = None,
+    name: str | None = None,
+) -> Tensor:
     """``x`` where the condition holds and ``y`` elsewhere. All three broadcast."""
     return ops.where(condition, *_branches(x, y), name)
 
 
-def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
+def where(
+    condition: TensorLike,
+    x: TensorLike | None = None,
+    y: TensorLike | None = None,
+    name: str | None = None,
+) -> Tensor:
     """``x`` where the condition holds and ``y`` elsewhere. A vector condition chooses rows."""
     condition = ops.convert_to_tensor(condition)
     x, y = _branches(x, y)

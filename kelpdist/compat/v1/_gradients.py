@@ -6,7 +6,7 @@ from typing import Any
 from kelpdist import autodiff, checks, ops
 from kelpdist.compat.v1._arguments import known
 from kelpdist.compat.v1._state import state_of
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.arithmetic import add_n_p
 from kelpdist.ops.gathering import scatter_to_p
 from kelpdist.ops.identity import ensure_shape_p, identity_p
@@ -33,7 +33,9 @@ def gradients(
     return [ops.zeros_like(x) if g is None else g for g, x in zip(found, sources, strict=True)]
 
 
-def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Tensor:
+def clip_by_norm(
+    t: TensorLike, clip_norm: Any, axes: Any = None, name: str | None = None
+) -> Tensor:
     return _clipped_from(t, clipping.clip_by_norm(t, clip_norm, known("axes", axes), name))
 
 

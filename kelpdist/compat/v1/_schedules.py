@@ -7,7 +7,7 @@ from kelpdist import ops
 from kelpdist.compat.v1._arguments import known
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.optimizers import schedules
 
 
@@ -33,7 +33,7 @@ def exponential_decay(
 
 
 def piecewise_constant(
-    x: Any, boundaries: Sequence[Any], values: Sequence[Any], name: str | None = None
+    x: TensorLike, boundaries: Sequence[Any], values: Sequence[Any], name: str | None = None
 ) -> Tensor:
     """``values[i]`` while ``x`` is at most ``boundaries[i]``, and the last value after that."""
     if len(values) != len(boundaries) + 1:

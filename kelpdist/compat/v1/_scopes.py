@@ -16,7 +16,7 @@ from kelpdist.compat.v1._state import GraphKeys, add_to_collection, state_of
 from kelpdist.compat.v1._variables import Variable
 from kelpdist.errors import ArgumentError, GraphError, ShapeError
 from kelpdist.graph import dtypes, graph, shapes
-from kelpdist.graph.dtypes import DType
+from kelpdist.graph.dtypes import DType, DTypeLike
 from kelpdist.graph.sites import user_site
 
 
@@ -68,7 +68,7 @@ def variable_scope(
     partitioner: Any = None,
     custom_getter: Any = None,
     reuse: Any = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     use_resource: bool | None = None,
     constraint: Any = None,
     auxiliary_name_scope: bool = True,
@@ -138,7 +138,7 @@ def _unused_name(default_name: str) -> str:
 def get_variable(
     name: str,
     shape: Any = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     initializer: Any = None,
     regularizer: Any = None,
     trainable: bool | None = None,

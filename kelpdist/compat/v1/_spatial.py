@@ -8,19 +8,19 @@ from kelpdist import checks, ops
 from kelpdist.compat.v1._arguments import either, known, unsupported
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 
 
 def conv2d(
-    input: Any,
-    filter: Any = None,
+    input: TensorLike,
+    filter: TensorLike | None = None,
     strides: Any = None,
     padding: Any = None,
     use_cudnn_on_gpu: bool = True,
     data_format: str = "NHWC",
     dilations: Any = [1, 1, 1, 1],  # noqa: B006
     name: str | None = None,
-    filters: Any = None,
+    filters: TensorLike | None = None,
 ) -> Tensor:
     _channels_last(data_format)
     kernel = _required(filters=filters, filter=filter)
@@ -31,14 +31,14 @@ def conv2d(
 
 def conv2d_transpose(
     value: Any = None,
-    filter: Any = None,
+    filter: TensorLike | None = None,
     output_shape: Any = None,
     strides: Any = None,
     padding: Any = "SAME",
     data_format: str = "NHWC",
     name: str | None = None,
-    input: Any = None,
-    filters: Any = None,
+    input: TensorLike | None = None,
+    filters: TensorLike | None = None,
     dilations: Any = None,
 ) -> Tensor:
     _channels_last(data_format)
@@ -51,13 +51,13 @@ def conv2d_transpose(
 
 def conv1d(
     value: Any = None,
-    filters: Any = None,
+    filters: TensorLike | None = None,
     stride: Any = None,
     padding: Any = None,
     use_cudnn_on_gpu: bool | None = None,
     data_format: str | None = None,
     name: str | None = None,
-    input: Any = None,
+    input: TensorLike | None = None,
     dilations: Any = None,
 ) -> Tensor:
     _channels_last(data_format)
@@ -77,7 +77,7 @@ def max_pool(
     padding: Any,
     data_format: str = "NHWC",
     name: str | None = None,
-    input: Any = None,
+    input: TensorLike | None = None,
 ) -> Tensor:
     _channels_last(data_format)
     x = _required(input=input, value=value)
@@ -91,7 +91,7 @@ def avg_pool(
     padding: Any,
     data_format: str = "NHWC",
     name: str | None = None,
-    input: Any = None,
+    input: TensorLike | None = None,
 ) -> Tensor:
     _channels_last(data_format)
     x = _required(input=input, value=value)

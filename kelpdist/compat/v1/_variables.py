@@ -8,6 +8,7 @@ from kelpdist.compat.v1._arguments import refuse, unsupported
 from kelpdist.compat.v1._state import GraphKeys, add_to_collections, get_collection
 from kelpdist.errors import ArgumentError
 from kelpdist.graph import shapes
+from kelpdist.graph.dtypes import DTypeLike
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Runner, Tensor
 
@@ -26,7 +27,7 @@ class Variable(ops.Variable):
         caching_device: Any = None,
         name: str | None = None,
         variable_def: Any = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         expected_shape: Any = None,
         import_scope: Any = None,
         constraint: Any = None,

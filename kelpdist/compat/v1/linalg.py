@@ -7,8 +7,8 @@ from kelpdist import ops
 from kelpdist.compat.v1._arguments import either, known, missing_names, refuse, unsupported
 from kelpdist.compat.v1.nn import l2_normalize
 from kelpdist.graph import shapes
-from kelpdist.graph.dtypes import FLOAT32
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.dtypes import FLOAT32, DTypeLike
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import matrix_determinant as det
 from kelpdist.optimizers.clipping import global_norm
 
@@ -22,15 +22,15 @@ __getattr__ = missing_names(__name__)
 
 
 def matmul(
-    a: Any,
-    b: Any,
+    a: TensorLike,
+    b: TensorLike,
     transpose_a: bool = False,
     transpose_b: bool = False,
     adjoint_a: bool = False,
     adjoint_b: bool = False,
     a_is_sparse: bool = False,
     b_is_sparse: bool = False,
-    output_type: Any = None,
+    output_type: DTypeLike | None = None,
     grad_a: bool = False,
     grad_b: bool = False,
     name: str | None = None,
@@ -42,7 +42,7 @@ def matmul(
 
 
 def matrix_transpose(
-    a: Any, name: str | None = "matrix_transpose", conjugate: bool = False
+    a: TensorLike, name: str | None = "matrix_transpose", conjugate: bool = False
 ) -> Tensor:
     return ops.matrix_transpose(a, name)
 
@@ -50,7 +50,7 @@ def matrix_transpose(
 transpose = matrix_transpose
 
 
-def inv(input: Any, adjoint: bool = False, name: str | None = None) -> Tensor:
+def inv(input: TensorLike, adjoint: bool = False, name: str | None = None) -> Tensor:
     return ops.matrix_inverse(ops.matrix_transpose(input) if adjoint else input, name)
 
 
@@ -58,7 +58,7 @@ def eye(
     num_rows: Any,
     num_columns: Any = None,
     batch_shape: Any = None,
-    dtype: Any = FLOAT32,
+    dtype: DTypeLike = FLOAT32,
     name: str | None = None,
 ) -> Tensor:
     columns = num_rows if num_columns is None else num_columns
@@ -68,14 +68,14 @@ def eye(
     return ops.named(matrix, name)
 
 
-def trace(x: Any, name: str | None = None) -> Tensor:
+def trace(x: TensorLike, name: str | None = None) -> Tensor:
     x = ops.convert_to_tensor(x)
     diagonal = eye(ops.shape(x)[-2], ops.shape(x)[-1]) > 0
     return ops.reduce_sum(ops.where(diagonal, x, 0), (-2, -1), name=name)
 
 
 def norm(
-    tensor: Any,
+    tensor: TensorLike,
     ord: str | float = "euclidean",
     axis: Any = None,
     keepdims: bool | None = None,

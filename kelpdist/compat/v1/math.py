@@ -6,8 +6,8 @@ from typing import Any
 from kelpdist import ops
 from kelpdist.compat.v1._arguments import either, known, missing_names
 from kelpdist.compat.v1.nn import l2_normalize, log_softmax, softmax, softplus, softsign
-from kelpdist.graph.dtypes import INT64, INTEGERS
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.dtypes import INT64, INTEGERS, DTypeLike
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import (
     abs,
     acos,
@@ -79,26 +79,26 @@ floormod = mod
 truediv = divide
 
 
-def round(x: Any, name: str | None = None) -> Tensor:
+def round(x: TensorLike, name: str | None = None) -> Tensor:
     x = ops.convert_to_tensor(x)
     return x if x.dtype.kind in INTEGERS else ops.round(x, name)
 
 
-def is_inf(x: Any, name: str | None = None) -> Tensor:
+def is_inf(x: TensorLike, name: str | None = None) -> Tensor:
     return logical_not(is_finite(x) | is_nan(x), name)
 
 
-def logical_xor(x: Any, y: Any, name: str | None = "LogicalXor") -> Tensor:
+def logical_xor(x: TensorLike, y: TensorLike, name: str | None = "LogicalXor") -> Tensor:
     return logical_and(logical_or(x, y), ~logical_and(x, y), name)
 
 
-def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
+def log_sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
     return negative(softplus(negative(x)), name)
 
 
 def _with_old_spellings(reduction: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def reduce(
-        input_tensor: Any,
+        input_tensor: TensorLike,
         axis: Any = None,
         keepdims: bool | None = None,
         name: str | None = None,
@@ -125,35 +125,35 @@ reduce_sum = _with_old_spellings(ops.reduce_sum)
 
 
 def reduce_variance(
-    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+    input_tensor: TensorLike, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
     squares = squared_difference(input_tensor, reduce_mean(input_tensor, axis, keepdims=True))
     return reduce_mean(squares, axis, keepdims, name)
 
 
 def reduce_std(
-    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+    input_tensor: TensorLike, axis: Any = None, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
     return sqrt(reduce_variance(input_tensor, axis, keepdims), name)
 
 
 def argmax(
-    input: Any,
+    input: TensorLike,
     axis: Any = None,
     name: str | None = None,
     dimension: Any = None,
-    output_type: Any = INT64,
+    output_type: DTypeLike = INT64,
 ) -> Tensor:
     axis = known("axis", either(axis=axis, dimension=dimension))
     return ops.argmax(input, axis, name, output_type)
 
 
 def argmin(
-    input: Any,
+    input: TensorLike,
     axis: Any = None,
     name: str | None = None,
     dimension: Any = None,
-    output_type: Any = INT64,
+    output_type: DTypeLike = INT64,
 ) -> Tensor:
     axis = known("axis", either(axis=axis, dimension=dimension))
     return ops.argmin(input, axis, name, output_type)

@@ -9,7 +9,7 @@ from kelpdist.compat.v1._spatial import avg_pool, conv1d, conv2d, conv2d_transpo
 from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import shapes
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.nn import activations, losses, noise
 from kelpdist.nn.losses.functions import matched
 from kelpdist.ops import sigmoid, tanh
@@ -30,47 +30,51 @@ __getattr__ = missing_names(__name__)
 # Activations
 
 
-def relu(features: Any, name: str | None = None) -> Tensor:
+def relu(features: TensorLike, name: str | None = None) -> Tensor:
     return ops.relu(features, name)
 
 
-def relu6(features: Any, name: str | None = None) -> Tensor:
+def relu6(features: TensorLike, name: str | None = None) -> Tensor:
     return ops.named(activations.relu6(features), name)
 
 
-def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Tensor:
+def leaky_relu(features: TensorLike, alpha: Any = 0.2, name: str | None = None) -> Tensor:
     x = ops.convert_to_tensor(features)
     x = x if x.dtype.kind == "f" else ops.cast(x, "float32")
     return ops.where(x > 0, x, x * alpha, name)
 
 
-def elu(features: Any, name: str | None = None) -> Tensor:
+def elu(features: TensorLike, name: str | None = None) -> Tensor:
     return ops.named(activations.elu(features), name)
 
 
-def selu(features: Any, name: str | None = None) -> Tensor:
+def selu(features: TensorLike, name: str | None = None) -> Tensor:
     x = ops.convert_to_tensor(features)
     # At exactly 0, TensorFlow takes the slope of the positive side.
     return ops.where(ops.equal(x, 0), 1.0507009873554805 * x, activations.selu(x), name)
 
 
-def softplus(features: Any, name: str | None = None) -> Tensor:
+def softplus(features: TensorLike, name: str | None = None) -> Tensor:
     return ops.softplus(features, name)
 
 
-def softsign(features: Any, name: str | None = None) -> Tensor:
+def softsign(features: TensorLike, name: str | None = None) -> Tensor:
     return ops.named(activations.softsign(features), name)
 
 
-def swish(features: Any, beta: Any = 1.0) -> Tensor:
+def swish(features: TensorLike, beta: Any = 1.0) -> Tensor:
     return activations.swish(features, beta)
 
 
-def softmax(logits: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
+def softmax(
+    logits: TensorLike, axis: Any = None, name: str | None = None, dim: Any = None
+) -> Tensor:
     return ops.named(activations.softmax(logits, _class_axis(axis, dim)), name)
 
 
-def log_softmax(logits: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
+def log_softmax(
+    logits: TensorLike, axis: Any = None, name: str | None = None, dim: Any = None
+) -> Tensor:
     return ops.named(activations.log_softmax(logits, _class_axis(axis, dim)), name)
 
 
@@ -83,7 +87,7 @@ def _class_axis(axis: Any, dim: Any) -> int:
 
 
 def bias_add(
-    value: Any, bias: Any, data_format: str | None = None, name: str | None = None
+    value: Any, bias: TensorLike, data_format: str | None = None, name: str | None = None
 ) -> Tensor:
     """Add a vector along the last axis, or along the second if ``data_format`` starts with NC."""
     value, bias = ops.convert_together(value, bias)
@@ -96,13 +100,15 @@ def bias_add(
     return ops.add(value, bias, name or "BiasAdd")
 
 
-def xw_plus_b(x: Any, weights: Any, biases: Any, name: str | None = None) -> Tensor:
+def xw_plus_b(
+    x: TensorLike, weights: TensorLike, biases: TensorLike, name: str | None = None
+) -> Tensor:
     return bias_add(ops.matmul(x, weights), biases, name=name)
 
 
 def embedding_lookup(
     params: Any,
-    ids: Any,
+    ids: TensorLike,
     partition_strategy: str = "mod",
     name: str | None = None,
     validate_indices: bool = True,
@@ -121,7 +127,7 @@ def embedding_lookup(
 
 
 def dropout(
-    x: Any,
+    x: TensorLike,
     keep_prob: Any = None,
     noise_shape: Any = None,
     seed: int | None = None,
@@ -139,7 +145,7 @@ def dropout(
 
 
 def moments(
-    x: Any,
+    x: TensorLike,
     axes: Any,
     shift: Any = None,
     name: str | None = None,
@@ -156,12 +162,12 @@ def moments(
 
 
 def batch_normalization(
-    x: Any,
-    mean: Any,
-    variance: Any,
-    offset: Any,
-    scale: Any,
-    variance_epsilon: Any,
+    x: TensorLike,
+    mean: TensorLike,
+    variance: TensorLike,
+    offset: TensorLike,
+    scale: TensorLike,
+    variance_epsilon: TensorLike,
     name: str | None = None,
 ) -> Tensor:
     x, variance = ops.convert_together(x, variance)
@@ -171,7 +177,11 @@ def batch_normalization(
 
 
 def l2_normalize(
-    x: Any, axis: Any = None, epsilon: float = 1e-12, name: str | None = None, dim: Any = None
+    x: TensorLike,
+    axis: Any = None,
+    epsilon: float = 1e-12,
+    name: str | None = None,
+    dim: Any = None,
 ) -> Tensor:
     total = ops.reduce_sum(ops.square(x), known("axis", either(axis=axis, dim=dim)), keepdims=True)
     return ops.multiply(x, ops.rsqrt(ops.maximum(total, epsilon)), name)
@@ -180,12 +190,16 @@ def l2_normalize(
 # Losses
 
 
-def l2_loss(t: Any, name: str | None = None) -> Tensor:
+def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:
     return ops.multiply(ops.reduce_sum(ops.square(t)), 0.5, name)
 
 
 def softmax_cross_entropy_with_logits_v2(
-    labels: Any, logits: Any, axis: Any = None, name: str | None = None, dim: Any = None
+    labels: TensorLike,
+    logits: TensorLike,
+    axis: Any = None,
+    name: str | None = None,
+    dim: Any = None,
 ) -> Tensor:
     """The labels are distributions over the classes, and get a gradient too."""
     labels, logits = matched(*_both(labels, logits))
@@ -197,7 +211,11 @@ def softmax_cross_entropy_with_logits_v2(
 
 
 def softmax_cross_entropy_with_logits(
-    labels: Any = None, logits: Any = None, dim: Any = -1, name: str | None = None, axis: Any = None
+    labels: TensorLike | None = None,
+    logits: TensorLike | None = None,
+    dim: Any = -1,
+    name: str | None = None,
+    axis: Any = None,
 ) -> Tensor:
     """The labels are distributions over the classes, and get no gradient."""
     labels, logits = matched(*_both(labels, logits))
@@ -208,7 +226,7 @@ def softmax_cross_entropy_with_logits(
 
 
 def sparse_softmax_cross_entropy_with_logits(
-    labels: Any = None, logits: Any = None, name: str | None = None
+    labels: TensorLike | None = None, logits: TensorLike | None = None, name: str | None = None
 ) -> Tensor:
     """The labels are class numbers."""
     labels, logits = _both(labels, logits)
@@ -223,7 +241,7 @@ def sparse_softmax_cross_entropy_with_logits(
 
 
 def sigmoid_cross_entropy_with_logits(
-    labels: Any = None, logits: Any = None, name: str | None = None
+    labels: TensorLike | None = None, logits: TensorLike | None = None, name: str | None = None
 ) -> Tensor:
     return ops.named(losses.sigmoid_cross_entropy(*_both(labels, logits)), name)
 

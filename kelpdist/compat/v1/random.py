@@ -4,9 +4,9 @@ from typing import Any
 
 from kelpdist import checks, ops
 from kelpdist.compat.v1._arguments import as_seed, missing_names
-from kelpdist.graph.dtypes import FLOAT32
+from kelpdist.graph.dtypes import FLOAT32, DTypeLike
 from kelpdist.graph.graph import get_default_graph
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 
 __all__ = ["normal", "set_random_seed", "truncated_normal", "uniform"]
 __getattr__ = missing_names(__name__)
@@ -21,9 +21,9 @@ def set_random_seed(seed: int | None) -> None:
 
 def normal(
     shape: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = FLOAT32,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = FLOAT32,
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
@@ -32,9 +32,9 @@ def normal(
 
 def truncated_normal(
     shape: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = FLOAT32,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: DTypeLike = FLOAT32,
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
@@ -43,9 +43,9 @@ def truncated_normal(
 
 def uniform(
     shape: Any,
-    minval: Any = 0,
-    maxval: Any = None,
-    dtype: Any = FLOAT32,
+    minval: TensorLike = 0,
+    maxval: TensorLike | None = None,
+    dtype: DTypeLike = FLOAT32,
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:

@@ -8,13 +8,15 @@ from kelpdist import ops, summary
 from kelpdist.compat.v1._arguments import missing_names, refuse
 from kelpdist.compat.v1._state import GraphKeys, add_to_collections, get_collection
 from kelpdist.graph.graph import Graph, name_scope
-from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.tensor import Tensor, TensorLike
 
 __all__ = ["FileWriter", "histogram", "image", "merge", "merge_all", "scalar"]
 __getattr__ = missing_names(__name__)
 
 
-def scalar(name: str, tensor: Any, collections: Any = None, family: str | None = None) -> Tensor:
+def scalar(
+    name: str, tensor: TensorLike, collections: Any = None, family: str | None = None
+) -> Tensor:
     return _filed(lambda tag: summary.scalar(tag, tensor), name, collections, family)
 
 
@@ -23,7 +25,11 @@ def histogram(name: str, values: Any, collections: Any = None, family: str | Non
 
 
 def image(
-    name: str, tensor: Any, max_outputs: int = 3, collections: Any = None, family: str | None = None
+    name: str,
+    tensor: TensorLike,
+    max_outputs: int = 3,
+    collections: Any = None,
+    family: str | None = None,
 ) -> Tensor:
     return _filed(lambda tag: summary.image(tag, tensor, max_outputs), name, collections, family)
 
