@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.workloads import WORKLOADS, Array
 from kelpdist.backends.opencl import clblast, devices, tuning
 from kelpdist.backends.opencl.device import Device, open_once
-from kelpdist.backends.opencl.memory import PlanMemory, Pool
+from kelpdist.backends.opencl.memory import PlanMemory, Workspace
 from kelpdist.compiler.plan import Call
 from kelpdist.errors import DeviceError
 
@@ -20,11 +20,12 @@ _BURST_SECONDS = 0.05
 def _both(a: Array, b: Array, device: Device) -> list[Callable[[], None]]:
     """Ours and CLBlast's. Each queues one product of matrices on the device, and waits for it."""
     plan = tuning.products_plan([(a, b)])
-    ours = tuning.warmed_up(plan, Pool(device), tuning.tuning_for(device)._replace(clblast=False))
-    (step,), pool = plan.phases[0].steps, Pool(device)
+    own_kernel = tuning.tuning_for(device)._replace(clblast=False)
+    ours = tuning.warmed_up(plan, Workspace(device), own_kernel)
+    (step,), workspace = plan.phases[0].steps, Workspace(device)
     assert isinstance(step, Call)
-    memory = PlanMemory(pool, plan.arena_bytes, step.inputs)
-    product = clblast.LibraryProduct(step, pool)
+    memory = PlanMemory(workspace, plan.arena_bytes, step.inputs)
+    product = clblast.LibraryProduct(step, workspace)
 
     def theirs() -> None:
         product.enqueue(memory)

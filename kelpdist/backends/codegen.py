@@ -2,9 +2,10 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kelpdist.compiler.plan import Instruction
 from kelpdist.graph.dtypes import DType
 from kelpdist.graph.shapes import Dims
 from kelpdist.ops.reductions import value_range
@@ -21,6 +22,16 @@ def c_type(dtype: DType) -> str:
     return {"float32": "float", "float64": "double", "bool": "uint8_t"}.get(
         dtype.name, f"{dtype.name}_t"
     )
+
+
+def c_expression(instruction: Instruction, names: Sequence[str]) -> str:
+    assert instruction.primitive.expression is not None
+    return instruction.primitive.expression.format(*names, type=c_type(instruction.dtype))
+
+
+def column_indices(strides: Sequence[int]) -> tuple[str, ...]:
+    """Each operand's index in the innermost loop. With strides 0 and 1 built in, it vectorizes."""
+    return tuple({0: "0", 1: "column"}.get(s, f"column * across{k}") for k, s in enumerate(strides))
 
 
 def limit(dtype: DType, highest: bool) -> str:

@@ -3,12 +3,9 @@
 import functools
 import math
 
-from kelpdist.backends.codegen import c_type
+from kelpdist.backends.codegen import c_expression, c_type, column_indices
 from kelpdist.backends.native.launch import Launch, kernel_file
 from kelpdist.compiler.plan import Formula, Map, RowMap, loops
-
-# How an operand moves along the innermost loop. Each choice is compiled in, so that it vectorizes.
-_SAME, _NEXT, _STRIDED = "0", "column", "column * across{k}"
 
 
 def launch_map(step: Map, addresses: list[int]) -> Launch:
@@ -19,8 +16,7 @@ def launch_map(step: Map, addresses: list[int]) -> Launch:
     for k, start in enumerate(addresses):
         arguments += [start, downs[k], acrosses[k]]
         arguments += [strides[k] for _, strides in planes]
-    moves = tuple({0: _SAME, 1: _NEXT}.get(across, _STRIDED) for across in acrosses)
-    return Launch(_source(step.formula, moves), arguments)
+    return Launch(_source(step.formula, column_indices(acrosses)), arguments)
 
 
 def has_plain_rows(step: RowMap) -> bool:
@@ -39,12 +35,11 @@ def launch_row_map(step: RowMap, addresses: list[int]) -> Launch:
     arguments = [ids.size, columns, starts.pop(len(operands)), 0]
     for view, start, across in zip((*operands, *step.outputs), starts, acrosses, strict=True):
         arguments += [start, view.strides[0], across]
-    moves = tuple({0: _SAME, 1: _NEXT}.get(across, _STRIDED) for across in acrosses)
-    return Launch(_source(step.formula, moves, step.tables), arguments)
+    return Launch(_source(step.formula, column_indices(acrosses), step.tables), arguments)
 
 
 @functools.lru_cache(maxsize=4096)
-def _source(formula: Formula, moves: tuple[str, ...], tables: tuple[bool, ...] = ()) -> str:
+def _source(formula: Formula, indices: tuple[str, ...], tables: tuple[bool, ...] = ()) -> str:
     count = len(formula.inputs)
     types = [c_type(dtype) for dtype in formula.inputs]
     types += [c_type(instruction.dtype) for instruction in formula.instructions]
@@ -54,24 +49,23 @@ def _source(formula: Formula, moves: tuple[str, ...], tables: tuple[bool, ...] =
     per_plane: list[str] = []
     per_row: list[str] = []
     per_element: list[str] = []
-    for k, (ctype, move) in enumerate(zip(operand_types, moves, strict=True)):
+    for k, (ctype, index) in enumerate(zip(operand_types, indices, strict=True)):
         per_plane.append(f"{ctype} *plane{k} = PLANE({ctype}, args + 3, {k}, plane);")
         per_plane.append(f"const word down{k} = DOWN(args + 3, {k});")
-        if move == _STRIDED:
+        if "across" in index:
             per_plane.append(f"const word across{k} = ACROSS(args + 3, {k});")
         is_table = bool(tables) and tables[k]
         per_row.append(f"{ctype} *row{k} = plane{k} + {'id' if is_table else 'row'} * down{k};")
         if is_table and k < count:
             per_row.append(f"prefetch_row(plane{k} + ahead * down{k}, columns * sizeof *row{k});")
         if k < count:
-            load = f"{ctype} v{k} = row{k}[{move.format(k=k)}];"
-            (per_row if move == _SAME else per_element).append(load)
-    for value, (primitive, operands, _, _) in enumerate(formula.instructions, count):
-        assert primitive.expression is not None
-        text = primitive.expression.format(*(f"v{at}" for at in operands), type=types[value])
+            load = f"{ctype} v{k} = row{k}[{index}];"
+            (per_row if index == "0" else per_element).append(load)
+    for value, instruction in enumerate(formula.instructions, count):
+        text = c_expression(instruction, [f"v{at}" for at in instruction.operands])
         per_element.append(f"const {types[value]} v{value} = {text};")
     for k, value in enumerate(formula.outputs, count):
-        per_element.append(f"row{k}[{moves[k].format(k=k)}] = v{value};")
+        per_element.append(f"row{k}[{indices[k]}] = v{value};")
 
     source = kernel_file("map_rows.c" if tables else "map.c")
     for marker, lines, indent in (

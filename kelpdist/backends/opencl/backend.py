@@ -6,10 +6,10 @@ import numpy as np
 
 from kelpdist.backends.host import processor
 from kelpdist.backends.interface import Blocking, Neighbours, Program
-from kelpdist.backends.opencl import wide
+from kelpdist.backends.opencl import double_float
 from kelpdist.backends.opencl.device import open_once
 from kelpdist.backends.opencl.devices import DeviceInfo
-from kelpdist.backends.opencl.memory import Pool
+from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.replay import Replay
 from kelpdist.backends.opencl.tuning import tuning_for
 from kelpdist.compiler.plan import Plan
@@ -21,7 +21,7 @@ class OpenCLBackend:
     def __init__(self, info: DeviceInfo) -> None:
         self.name = f"opencl:{info.number}"
         self._device = open_once(info)
-        self._pool = Pool(self._device)
+        self._workspace = Workspace(self._device)
 
     def arithmetic(self) -> str:
         info = self._device.info
@@ -32,9 +32,11 @@ class OpenCLBackend:
 
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         if not self._device.info.float64:
-            wide.refuse_float64_model(plan, self._device.info)
+            double_float.refuse_float64_model(plan, self._device.info)
         with self._device.explaining("Loading a step"):
-            return Replay(plan, self._pool, functools.partial(tuning_for, self._device)).program()
+            return Replay(
+                plan, self._workspace, functools.partial(tuning_for, self._device)
+            ).program()
 
     def release(self) -> None:
-        self._pool = Pool(self._device)
+        self._workspace = Workspace(self._device)

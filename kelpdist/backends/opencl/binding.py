@@ -20,10 +20,10 @@ _MOST_OWN_ARGUMENTS = 32
 
 
 class BoundLaunches:
-    """All launches of a plan. Their offsets and sizes are rows of one table on the device."""
+    """All launches of a plan. Their offsets and sizes lie in one argument buffer on the device."""
 
     def __init__(self, launches: Sequence[Launch], memory: PlanMemory) -> None:
-        self._memory, device = memory, memory.pool.device
+        self._memory, device = memory, memory.workspace.device
         shared = [self._arguments(launch) for launch in launches]
         groups = [launch.group or device.style.group for launch in launches]
         sources = [
@@ -32,31 +32,31 @@ class BoundLaunches:
         ]
         built = device.toolchain.kernels(sources)
 
-        table: list[int] = []
-        # For each launch: where its row starts, and the arguments of `enqueue_nd_range_kernel`.
-        self.rows: list[int] = []
+        words: list[int] = []
+        # For each launch: where its words start, and the arguments of `enqueue_nd_range_kernel`.
+        self.starts: list[int] = []
         self.enqueues: list[tuple[Any, ...] | None] = []
         self._kernels: list[tuple[cl.Kernel, int, list[View]]] = []
         for launch, (views, _), group, (program, name) in zip(
             launches, shared, groups, built, strict=True
         ):
-            self.rows.append(len(table))
+            self.starts.append(len(words))
             if not launch.items:
                 self.enqueues.append(None)
                 continue
             kernel = cl.Kernel(program, name)
-            _require_room(kernel, group, device.info)
-            self._kernels.append((kernel, len(table), views))
+            _require_group_size(kernel, group, device.info)
+            self._kernels.append((kernel, len(words), views))
             size = ceiling(launch.items, group) * group
             self.enqueues.append((device.queue, kernel, (size,), (group,)))
-            table += [*map(memory.offset, launch.operands), *launch.sizes]
-        self._table = device.holding(np.array(table, np.int64), "This step's sizes")
+            words += [*map(memory.offset, launch.operands), *launch.sizes]
+        self._words = device.holding(np.array(words, np.int64), "This step's sizes")
         self.failed = device.holding(np.array([NO_FAILURE], np.int32), "This step's state")
 
     def set_arguments(self) -> None:
-        for kernel, row, views in self._kernels:
+        for kernel, start, views in self._kernels:
             buffers = (self._memory.block(view).buffer for view in views)
-            fixed: list[Any] = [self._table.buffer, np.int32(row), self.failed.buffer]
+            fixed: list[Any] = [self._words.buffer, np.int32(start), self.failed.buffer]
             for position, argument in enumerate([*fixed, *buffers]):
                 kernel.set_arg(position, argument)
 
@@ -69,7 +69,7 @@ class BoundLaunches:
         return list(views.values()), tuple(map(list(views).index, blocks))
 
 
-def _require_room(kernel: cl.Kernel, group: int, info: DeviceInfo) -> None:
+def _require_group_size(kernel: cl.Kernel, group: int, info: DeviceInfo) -> None:
     """A kernel with many registers has a limit of its own, below the device's.
 
     The driver would say so only at the launch, when some variables may have changed already.
@@ -84,11 +84,11 @@ def _require_room(kernel: cl.Kernel, group: int, info: DeviceInfo) -> None:
 
 @functools.cache
 def _entry(slots: tuple[int, ...], group: int, shared_bytes: int, checks: bool) -> str:
-    operands = (f"(__global void *)(buffer{slot} + row[{k}])" for k, slot in enumerate(slots))
+    operands = (f"(__global void *)(buffer{slot} + own[{k}])" for k, slot in enumerate(slots))
     source = kernel_file("entry.cl")
     for marker, text in {
         "BUFFERS": ", ".join(f"__global char *buffer{slot}" for slot in range(max(slots) + 1)),
-        "ARGUMENTS": ", ".join([f"row + {len(slots)}", *operands]),
+        "ARGUMENTS": ", ".join([f"own + {len(slots)}", *operands]),
         "GROUP": group,
         "SHARED_BYTES": shared_bytes,
         "CHECKS": int(checks),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ctypes import byref, c_float, c_size_t, c_void_p
 from typing import Any
 
-from kelpdist.backends.opencl.memory import PlanMemory, Pool
+from kelpdist.backends.opencl.memory import PlanMemory, Workspace
 from kelpdist.compiler.plan import Call, View
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import FLOAT32
@@ -34,22 +34,28 @@ def suits(step: Call) -> bool:
 
 
 class LibraryProduct:
-    """One float32 product of two matrices. Its working memory is the pool's, not the library's."""
+    """One float32 product of two matrices. Its temporary buffer comes from the workspace."""
 
-    def __init__(self, step: Call, pool: Pool) -> None:
-        self._views, self._pool, device = [*step.inputs, *step.outputs], pool, pool.device
+    def __init__(self, step: Call, workspace: Workspace) -> None:
+        self._views, self._workspace, device = (
+            [*step.inputs, *step.outputs],
+            workspace,
+            workspace.device,
+        )
         self._library: Any = library()
         self._queue = c_void_p(device.queue.int_ptr)
         a, _, c = self._views
-        (a_turned, a_pitch), (b_turned, b_pitch), (_, c_pitch) = map(_as_matrix, self._views)
+        (a_transposed, a_pitch), (b_transposed, b_pitch), (_, c_pitch) = map(
+            _as_matrix, self._views
+        )
         self._pitches = a_pitch, b_pitch, c_pitch
-        self._form = [_ROW_MAJOR, _AS_STORED + a_turned, _AS_STORED + b_turned]
+        self._form = [_ROW_MAJOR, _AS_STORED + a_transposed, _AS_STORED + b_transposed]
         self._sides = [c_size_t(side) for side in (*c.shape, a.shape[1])]
         # An offset other than 0 asks for the most that it can need.
         places = (c_size_t(word) for pitch in self._pitches for word in (1, pitch))
         nbytes = c_size_t()
         self._call("CLBlastSGemmTempBufferSize", [*places, byref(self._queue), byref(nbytes)])
-        pool.workspace(nbytes.value)
+        workspace.library_scratch(nbytes.value)
 
     def enqueue(self, memory: PlanMemory) -> None:
         a, b, c = (
@@ -60,13 +66,15 @@ class LibraryProduct:
             )
             for view, pitch in zip(self._views, self._pitches, strict=True)
         )
-        workspace = c_void_p(self._pool.workspace().buffer.int_ptr)
-        arguments = [c_float(1), *a, *b, c_float(0), *c, byref(self._queue), None, workspace]
+        scratch = c_void_p(self._workspace.library_scratch().buffer.int_ptr)
+        arguments = [c_float(1), *a, *b, c_float(0), *c, byref(self._queue), None, scratch]
         self._call("CLBlastSgemmWithTempBuffer", arguments)
 
     def _call(self, name: str, arguments: Sequence[Any]) -> None:
         if status := getattr(self._library, name)(*self._form, *self._sides, *arguments):
-            raise DeviceError(f"{name} failed with status {status} on {self._pool.device.info}.")
+            raise DeviceError(
+                f"{name} failed with status {status} on {self._workspace.device.info}."
+            )
 
 
 def _as_matrix(view: View) -> tuple[bool, int]:

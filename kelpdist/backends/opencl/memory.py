@@ -13,13 +13,13 @@ from kelpdist.memory.storage import ALIGNMENT
 from kelpdist.ops import Variable
 
 
-class Pool:
-    """Nothing outlives a step in these, so all programs share them, however many there are."""
+class Workspace:
+    """Buffers whose contents do not outlive a step, so that all programs can share them."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
         self._arena: Block | None = None
-        self._workspace: Block | None = None
+        self._library_scratch: Block | None = None
         self._staging: Array = np.empty(0, np.uint8)
         self._buckets: dict[tuple[int, int], Block] = {}
         # Counts the arenas. Programs that were bound to an earlier one bind again.
@@ -33,11 +33,13 @@ class Pool:
             self._arena = self.device.allocate(nbytes, "This step's working memory")
         return self._arena
 
-    def workspace(self, nbytes: int = 0) -> Block:
+    def library_scratch(self, nbytes: int = 0) -> Block:
         """For a library that wants a whole buffer to itself."""
-        if self._workspace is None or self._workspace.nbytes < nbytes:
-            self._workspace = self.device.allocate(nbytes, "A matrix product's working memory")
-        return self._workspace
+        if self._library_scratch is None or self._library_scratch.nbytes < nbytes:
+            self._library_scratch = self.device.allocate(
+                nbytes, "A matrix product's working memory"
+            )
+        return self._library_scratch
 
     def staging(self, nbytes: int) -> Array:
         if self._staging.size <= nbytes:
@@ -56,8 +58,8 @@ class Pool:
 class PlanMemory:
     """One plan's arena is followed by its scratch memory. Its constants share one buffer."""
 
-    def __init__(self, pool: Pool, arena_bytes: int, views: Iterable[View]) -> None:
-        self.pool, device = pool, pool.device
+    def __init__(self, workspace: Workspace, arena_bytes: int, views: Iterable[View]) -> None:
+        self.workspace, device = workspace, workspace.device
         self._scratch_start = self._arena_bytes = padded(arena_bytes)
         self._mirrors: dict[Buffer, Block] = {}
         self._constant_starts: dict[Buffer, int] = {}
@@ -79,12 +81,12 @@ class PlanMemory:
         self.reserve()
 
     def reserve(self) -> None:
-        self.pool.arena(self._arena_bytes)
+        self.workspace.arena(self._arena_bytes)
 
     def block(self, view: View) -> Block:
         """Do not keep the arena's: it is replaced when another plan needs a larger one."""
         if view.buffer.owner is None:
-            return self.pool.arena()
+            return self.workspace.arena()
         return self._mirrors.get(view.buffer, self._constants)
 
     def start(self, buffer: Buffer) -> int:

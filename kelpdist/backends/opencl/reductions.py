@@ -5,12 +5,12 @@ from kelpdist.backends.opencl.launch import Launch, Style, scratch, template
 from kelpdist.compiler.plan import Call
 from kelpdist.graph.dtypes import FLOAT64, DType
 
-# For each: the macro that combines two totals, and the function that does so for wide ones.
+# For each: the macro that combines two totals, and the function that does so for double-floats.
 _COMBINE = {
-    "reduce_sum": ("SUM", "wide_add"),
-    "reduce_prod": ("PRODUCT", "wide_multiply"),
-    "reduce_max": ("LARGER", "wide_maximum"),
-    "reduce_min": ("SMALLER", "wide_minimum"),
+    "reduce_sum": ("SUM", "df_add"),
+    "reduce_prod": ("PRODUCT", "df_multiply"),
+    "reduce_max": ("LARGER", "df_maximum"),
+    "reduce_min": ("SMALLER", "df_minimum"),
 }
 NAMES = tuple(_COMBINE)
 
@@ -28,11 +28,11 @@ def accumulator(name: str, dtype: DType, style: Style) -> dict[str, str]:
     if total != "double" or style.float64:
         combine, widen, narrow = _COMBINE[name][0], f"({total})", f"({element})"
     else:
-        total, start, combine = "wide", f"widen({start})", _COMBINE[name][1]
+        total, start, combine = "dfloat", f"df_from_float({start})", _COMBINE[name][1]
         if dtype == FLOAT64:
-            element, widen, narrow = "ulong", "wide_load", "wide_store"
+            element, widen, narrow = "ulong", "df_load", "df_store"
         else:
-            widen, narrow = "widen", "wide_rounded"
+            widen, narrow = "df_from_float", "df_to_float"
     macros = {"T": element, "TOTAL": total, "START": start, "COMBINE": combine}
     return macros | {"WIDEN": widen, "NARROW": narrow}
 

@@ -13,7 +13,7 @@ from kelpdist.backends.interface import Program, residency_of
 from kelpdist.backends.opencl.binding import NO_FAILURE, BoundLaunches
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH
-from kelpdist.backends.opencl.memory import PlanMemory, Pool
+from kelpdist.backends.opencl.memory import PlanMemory, Workspace
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.backends.opencl.transfers import Transfers, buckets_of
 from kelpdist.backends.opencl.work import Work, launches_in, with_compact_results, work_of
@@ -27,28 +27,28 @@ _Command: TypeAlias = tuple[Any, ...] | Callable[[], None]
 
 
 class Replay:
-    def __init__(self, plan: Plan, pool: Pool, tuning: Callable[[], Tuning]) -> None:
+    def __init__(self, plan: Plan, workspace: Workspace, tuning: Callable[[], Tuning]) -> None:
         plan = with_compact_results(plan)
-        self._plan, self._pool, self._device = plan, pool, pool.device
-        self._work = [work_of(phase, pool, tuning) for phase in plan.phases]
+        self._plan, self._workspace, self._device = plan, workspace, workspace.device
+        self._work = [work_of(phase, workspace, tuning) for phase in plan.phases]
         steps = [step for phase in plan.phases for step in phase.steps]
         pairs = list(zip(steps, itertools.chain(*self._work), strict=True))
         launches = [(step, each) for step, work in pairs for each in launches_in(work)]
 
         views = [*plan.results, *(view for step in steps for view in (*step.inputs, *step.outputs))]
         views += [view for _, launch in launches for view in launch.operands]
-        self._memory = PlanMemory(pool, plan.arena_bytes, views)
+        self._memory = PlanMemory(workspace, plan.arena_bytes, views)
         self._bound = BoundLaunches([launch for _, launch in launches], self._memory)
         self._checked = {
-            row: step
-            for row, (step, launch) in zip(self._bound.rows, launches, strict=True)
+            start: step
+            for start, (step, launch) in zip(self._bound.starts, launches, strict=True)
             if launch.checks and launch.items
         }
         self._residency = residency_of(plan, self._device)
         self._generation: int | None = None
 
-        status = View.dense(SCRATCH, INT32, (1,))  # Only its twin on the host is used.
-        messages = [exchange.message for phase in plan.phases for exchange in phase.collectives]
+        status = View.dense(SCRATCH, INT32, (1,))  # Only its copy on the host is used.
+        messages = [collective.message for phase in plan.phases for collective in phase.collectives]
         feeds = [feed.view for feed in plan.feeds]
         self._transfers = Transfers(self._memory, [status, *feeds, *messages, *plan.results])
         self._status = self._transfers.array(status)
@@ -65,7 +65,7 @@ class Replay:
                 commands += [self._transfers.download(view) for view in results if view.size]
             checks = any(each.checks for how in work for each in launches_in(how))
             phases.append(functools.partial(self._run, _in_bursts(commands), checks))
-            incoming = [exchange.message for exchange in phase.collectives]
+            incoming = [collective.message for collective in phase.collectives]
         return Program(
             feeds=[array(feed.view) for feed in plan.feeds],
             phases=phases,
@@ -78,7 +78,7 @@ class Replay:
     ) -> Iterator[_Command]:
         after: defaultdict[int, list[_Command]] = defaultdict(list)
         numbers = itertools.count()
-        for message in (exchange.message for exchange in phase.collectives):
+        for message in (collective.message for collective in phase.collectives):
             buckets = buckets_of(message, phase.steps)
             for span, ready in buckets:
                 if len(buckets) > 1 and ready < len(work) - 1:
@@ -99,10 +99,10 @@ class Replay:
 
     def _run(self, actions: Sequence[Callable[[], None]], checks: bool) -> None:
         try:
-            if self._generation != self._pool.generation:
+            if self._generation != self._workspace.generation:
                 self._memory.reserve()
                 self._bound.set_arguments()
-                self._generation = self._pool.generation
+                self._generation = self._workspace.generation
             if self._residency.is_stale:
                 self._residency.renew()
             try:
@@ -119,10 +119,10 @@ class Replay:
             event = cl.enqueue_copy(queue, self._status, failed, is_blocking=False)
             self._transfers.pending.append(event)
         self._transfers.wait()
-        if checks and (row := int(self._status[0])) != NO_FAILURE:
+        if checks and (start := int(self._status[0])) != NO_FAILURE:
             self._bound.failed.upload(np.array([NO_FAILURE], np.int32))
-            # A kernel only says that it met bad input. Its numpy twin says what was wrong.
-            self._with_numpy(self._checked[row])
+            # A kernel only reports that its input was bad. Rerun by numpy, the step says why.
+            self._with_numpy(self._checked[start])
             raise DeviceError("A kernel refused input that numpy accepts. Please report this.")
 
     def _on_host(self, step: Step) -> None:

@@ -48,7 +48,7 @@ class Toolchain:
             header("integer_pow.h"),
             header("threefry.h"),
             header("float_math.h") if style.in_loops else "",
-            "" if info.float64 else kernel_file("wide.h"),
+            "" if info.float64 else kernel_file("double_float.h"),
         ]
 
     def _program(self, text: str) -> cl.Program:

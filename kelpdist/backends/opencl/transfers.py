@@ -22,7 +22,7 @@ class Bucket(NamedTuple):
 
 
 def buckets_of(message: View, steps: Sequence[Step]) -> list[Bucket]:
-    """The parts of a message that these steps write. In a gather, that is one rank's row."""
+    """The parts of a message that these steps write. In an all-gather, that is one rank's row."""
     written = [
         (view.extent, number)
         for number, step in enumerate(steps)
@@ -41,19 +41,19 @@ def buckets_of(message: View, steps: Sequence[Step]) -> list[Bucket]:
 
 
 class Transfers:
-    """Gives each of some views a twin in pinned memory, and makes the commands that copy them.
+    """Gives each view a staging copy in pinned memory, and makes the commands that copy it.
 
     No command waits. Each leaves its event in ``pending``, as dropping one would wait for it.
     """
 
     def __init__(self, memory: PlanMemory, views: Sequence[View]) -> None:
-        self._memory, self._device = memory, memory.pool.device
+        self._memory, self._device = memory, memory.workspace.device
         self._starts: dict[View, int] = {}
         length = 0
         for view in dict.fromkeys(views):
             self._starts[view] = length - view.extent.start
             length += padded(len(view.extent))
-        self._staging = memory.pool.staging(length)
+        self._staging = memory.workspace.staging(length)
         self.pending: list[cl.Event] = []
         self._aside: list[cl.Event] = []
 
@@ -81,7 +81,7 @@ class Transfers:
         """
         host, offset = self._ends(view, span)
         queue, side, block = self._device.queue, self._device.side_queue, self._memory.block
-        bucket, aside = self._memory.pool.bucket(number, BUCKET_BYTES), self._aside
+        bucket, aside = self._memory.workspace.bucket(number, BUCKET_BYTES), self._aside
 
         def run() -> None:
             source, own = block(view).buffer, bucket.buffer

@@ -18,7 +18,7 @@ from kelpdist.backends.opencl import clblast
 from kelpdist.backends.opencl.device import Device
 from kelpdist.backends.opencl.devices import cache_folder
 from kelpdist.backends.opencl.launch import kernel_file
-from kelpdist.backends.opencl.memory import Pool
+from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.products import Tuning, tiles_for
 from kelpdist.backends.opencl.replay import Replay
 from kelpdist.compiler.plan import Plan
@@ -73,11 +73,11 @@ def _load(path: Path, candidates: Sequence[Tuning]) -> Tuning | None:
 
 
 def _fastest(device: Device, candidates: Sequence[Tuning]) -> Tuning:
-    plan, pool = products_plan(layer_products(*_LAYERS[device.info.kind])), Pool(device)
+    plan, workspace = products_plan(layer_products(*_LAYERS[device.info.kind])), Workspace(device)
     runs: dict[Tuning, Callable[[], None]] = {}
     for candidate in candidates:
         try:
-            run = warmed_up(plan, pool, candidate)
+            run = warmed_up(plan, workspace, candidate)
         except DeviceError:  # Such as a tile that needs more registers than the device has.
             if not runs and candidate is candidates[-1]:
                 raise
@@ -92,10 +92,10 @@ def _fastest(device: Device, candidates: Sequence[Tuning]) -> Tuning:
     return next(each for each in runs if seconds[each] <= _MARGIN * min(seconds.values()))
 
 
-def warmed_up(plan: Plan, pool: Pool, tuning: Tuning) -> Callable[[], None]:
+def warmed_up(plan: Plan, workspace: Workspace, tuning: Tuning) -> Callable[[], None]:
     """A function that runs the plan, and has done so once."""
-    with pool.device.explaining("Tuning"):
-        (run,) = Replay(plan, pool, lambda: tuning).program().phases
+    with workspace.device.explaining("Tuning"):
+        (run,) = Replay(plan, workspace, lambda: tuning).program().phases
     run()
     return run
 

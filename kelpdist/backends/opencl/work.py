@@ -9,7 +9,7 @@ from kelpdist.backends.opencl.calls import launch_call
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH, Launch
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
-from kelpdist.backends.opencl.memory import Pool
+from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.compiler.plan import Buffer, Call, Formula, Map, Phase, Plan, RowMap, View
 from kelpdist.compiler.scheduling.arena import padded
@@ -22,9 +22,9 @@ def launches_in(work: Work) -> list[Launch]:
     return [each for each in work or () if isinstance(each, Launch)]
 
 
-def work_of(phase: Phase, pool: Pool, tuning: Callable[[], Tuning]) -> list[Work]:
+def work_of(phase: Phase, workspace: Workspace, tuning: Callable[[], Tuning]) -> list[Work]:
     """``tuning`` may have to measure, so only products ask for it."""
-    style = pool.device.style
+    style = workspace.device.style
     checked: list[View] = []
     found: list[Work] = []
     for step in phase.steps:
@@ -37,23 +37,24 @@ def work_of(phase: Phase, pool: Pool, tuning: Callable[[], Tuning]) -> list[Work
             found.append(launches := launch_call(step, style))
             checked += step.inputs if any(each.checks for each in launches or ()) else []
         elif tuning().clblast and clblast.suits(step):
-            found.append(_through_library(step, pool, checked))
+            found.append(_through_library(step, workspace, checked))
         else:
             found.append(products.launch_product(step, style, tuning().tile))
     return found
 
 
-def _through_library(step: Call, pool: Pool, checked: list[View]) -> Work:
+def _through_library(step: Call, workspace: Workspace, checked: list[View]) -> Work:
     """CLBlast runs on after a failed check, and must leave the bad input for the host to see.
 
-    Our own kernel cannot stand in: it rounds otherwise, and each rank's arena has its own layout.
+    Our kernel cannot stand in where the result would overwrite that input: it rounds differently,
+    and each rank's arena has its own layout, so ranks would disagree.
     """
     (result,) = step.outputs
     if _is_apart(result, checked):
-        return [LibraryProduct(step, pool)]
+        return [LibraryProduct(step, workspace)]
     aside = View.dense(SCRATCH, result.dtype, result.shape)
-    product = LibraryProduct(Call(step.node, step.inputs, [aside]), pool)
-    return [product, launch_copy(aside, result, pool.device.style)]
+    product = LibraryProduct(Call(step.node, step.inputs, [aside]), workspace)
+    return [product, launch_copy(aside, result, workspace.device.style)]
 
 
 def _is_apart(view: View, others: list[View]) -> bool:

@@ -13,7 +13,7 @@ from kelpdist import console
 from kelpdist.backends import open_device
 from kelpdist.backends.opencl import devices, maps, toolchain, tuning
 from kelpdist.backends.opencl.device import Device
-from kelpdist.backends.opencl.memory import Pool
+from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.products import Tile, tiles_for
 from kelpdist.comm.threads import run_on_threads
 from kelpdist.errors import DeviceError
@@ -102,9 +102,9 @@ def test_discarded_graphs_make_room(monkeypatch):
 
 
 def test_pinned_memory_grows_no_further_than_the_driver_allows(opencl):
-    pool = Pool(Device(replace(opencl, largest_buffer=2**20)))
-    pool.staging(700_000)
-    assert 800_000 < pool.staging(800_000).size <= 2**20
+    workspace = Workspace(Device(replace(opencl, largest_buffer=2**20)))
+    workspace.staging(700_000)
+    assert 800_000 < workspace.staging(800_000).size <= 2**20
 
 
 def test_a_kernel_with_too_large_a_group_is_refused_before_anything_runs(monkeypatch):

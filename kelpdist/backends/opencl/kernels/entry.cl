@@ -1,10 +1,11 @@
-/* Calls a kernel, whose row of the table starts at `at`: each operand's offset, then the sizes.
+/* Calls a kernel, whose words in the argument buffer start at `at`: each operand's offset, then the
+ * sizes.
  *
- * `failed` holds the row of the first check that met bad input. After that no kernel runs, so the
+ * `failed` holds the `at` of the first check that met bad input. After that no kernel runs, so the
  * variables keep their values, and the host finds the bad input as it was. */
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
-KERNEL_entry(Words table, int at, __global int *failed, BUFFERS) {
-    Words row = table + at;
+KERNEL_entry(Words words, int at, __global int *failed, BUFFERS) {
+    Words own = words + at;
 #if CHECKS
     if (KERNEL(ARGUMENTS)) atomic_min(failed, at);
 #elif SHARED_BYTES

@@ -1,5 +1,5 @@
-/* Along the middle axis of [outer, length, inner], the first element that none BEATS, or the
- * first NaN. */
+/* Argmax and argmin: along the middle axis of [outer, length, inner], the position of the first
+ * element that no other BEATS, or of the first NaN. */
 INLINE void KERNEL(Words args, __global const T *x, __global long *result) {
     const word length = args[1], inner = args[2];
     const Share share = my_share(args[0], inner);

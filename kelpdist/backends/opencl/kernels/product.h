@@ -1,6 +1,6 @@
 /* C = A B for each of some planes, where A is m by k and B is k by n.
  *
- * In a convolution, A is a matrix of patches that is never stored (an implicit product), and the
+ * In a convolution, A is a matrix of patches that is never stored (an implicit GEMM), and the
  * planes are the groups. FORM says which of features, images and weights C is.
  *
  * Every kernel sums k in order within spans of SPAN, and then the spans in order. So an element's

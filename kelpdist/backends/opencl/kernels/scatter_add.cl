@@ -1,7 +1,7 @@
 /* table[o, indices[i], :] += rows[o, i, :], for a table of [outer, length, inner].
  *
- * The table's rows are dealt out to `shards` owners, a power of two. Each goes through all indices
- * and adds its own, so there is no atomic, and the order of every sum is numpy's. */
+ * The table's rows are assigned cyclically to `shards` owners, a power of two. Each goes through
+ * all indices and adds its own, so there is no atomic, and the order of every sum is numpy's. */
 INLINE void KERNEL(Words args, __global const T *rows, __global const long *indices,
                    __global T *table) {
     const word outer = args[0], length = args[1], inner = args[2], count = args[3];

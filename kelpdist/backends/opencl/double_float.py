@@ -1,7 +1,7 @@
-"""Float32 models on devices without float64.
+"""Double-float arithmetic, for float32 models on devices without float64.
 
-Rates, step counts, sums and batch statistics are float64 in any model. There they are computed as
-pairs of floats (kernels/wide.h), which is too slow and too rough to pass for a float64 model.
+Rates, step counts, sums and batch statistics are float64 in any model. Such a device computes them
+as pairs of floats (kernels/double_float.h), which is too slow and too rough for a float64 model.
 """
 
 from collections.abc import Sequence
@@ -22,22 +22,22 @@ _CALLS = {"reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "gather", "pi
 
 
 def expression(instruction: Instruction, names: Sequence[str], types: Sequence[str]) -> str:
-    """The text of an instruction whose result or some of whose operands are ``wide``."""
+    """The text of an instruction whose result or some of whose operands are ``dfloat``."""
     name, text = instruction.primitive.name, instruction.primitive.expression
     assert text is not None
     if name in _IN_FULL:
-        return f"wide_{name}({', '.join(names)})"
+        return f"df_{name}({', '.join(names)})"
     if name in _COMPARISONS:
-        return text.format(f"wide_compare({', '.join(names)})", "0")
+        return text.format(f"df_compare({', '.join(names)})", "0")
     if name in ("where", "commit"):
         return text.format(*names)
-    if name == "cast" and types[0] not in ("wide", "float"):
-        return f"wide_from_long({names[0]})"
+    if name == "cast" and types[0] not in ("dfloat", "float"):
+        return f"df_from_long({names[0]})"
     if name == "cast" and instruction.dtype.kind != "f":
-        return f"({c_type(instruction.dtype)})wide_to_long({names[0]})"
-    floats = (f"{x}.x" if kind == "wide" else x for x, kind in zip(names, types, strict=True))
+        return f"({c_type(instruction.dtype)})df_to_long({names[0]})"
+    floats = (f"{x}.x" if kind == "dfloat" else x for x, kind in zip(names, types, strict=True))
     text = text.format(*floats, type="float")
-    return f"widen({text})" if instruction.dtype == FLOAT64 else text
+    return f"df_from_float({text})" if instruction.dtype == FLOAT64 else text
 
 
 def refuse_float64_model(plan: Plan, info: DeviceInfo) -> None:
