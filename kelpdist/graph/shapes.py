@@ -10,6 +10,7 @@ from kelpdist.graph.sites import user_site
 
 Shape: TypeAlias = tuple[int | None, ...]
 Dims: TypeAlias = tuple[int, ...]
+# One axis, several, or None for all. A negative axis counts from the end.
 Axes: TypeAlias = int | Sequence[int] | None
 
 

@@ -189,5 +189,6 @@ class Tensor:
     __or__, __ror__ = _binary("logical_or"), _reflected("logical_or")
 
 
-# What an op takes as an operand: a tensor, or whatever converts to one.
+# An operand: a tensor, a number, an array, or a list of these. An op's operands share one type:
+# numbers and arrays adopt that of the tensors, and `kd.cast` converts a tensor.
 TensorLike: TypeAlias = Tensor | ArrayLike | Sequence["TensorLike"]

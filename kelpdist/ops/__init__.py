@@ -1,13 +1,7 @@
 """The ops. Each adds a node to the graph and returns its tensor; a session computes the values.
 
-They have TensorFlow 1's names. Elementwise ops broadcast as in numpy, and a negative axis counts
-from the end. An op's ``name`` is numbered if it is taken.
-
-An operand (``TensorLike``) is a tensor, a number, an array or a list of these. The operands of an
-op share one type: numbers and arrays adopt that of the tensors, and ``cast`` converts a tensor.
-
-A shape (``ShapeLike``) is a list of integers and scalar tensors, or an integer vector such as
-``shape(x)``. Tensors in it must follow from constants, other shapes and fed integers.
+There is one file a family. The ops have TensorFlow 1's names, and the elementwise ones broadcast
+as in numpy.
 """
 
 from kelpdist.graph.tensor import OPERATORS

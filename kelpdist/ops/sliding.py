@@ -17,9 +17,11 @@ from kelpdist.graph.sites import user_site
 Margins: TypeAlias = tuple[tuple[int, int], ...]
 Padding: TypeAlias = str | Margins
 
-# The same as users give them, and their sizes for the height and the width.
+# A pair (before, after) for each axis.
 MarginsLike: TypeAlias = Sequence[Sequence[int]] | Array
+# "SAME", "VALID", or [[top, bottom], [left, right]].
 PaddingLike: TypeAlias = str | MarginsLike
+# One number for both axes of an image, (height, width), or [1, height, width, 1].
 PairLike: TypeAlias = int | Sequence[int] | Array
 
 BY_IMAGE: Labels = ("image", None, None, None)

@@ -16,7 +16,8 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 from kelpdist.ops.sources import common_dtype, convert_to_tensor
 
-# A shape as users give it. A `None` in it is refused with advice.
+# A list of integers and scalar tensors, or a vector such as `kd.shape(x)`. Tensors in it must
+# follow from constants, other shapes and fed integers. A size of `None` is an error.
 ShapeLike: TypeAlias = Tensor | Sequence[int | Tensor | None] | Array | int
 # One integer for each axis, any of which may be a scalar tensor.
 IntsLike: TypeAlias = Tensor | Sequence[int | Tensor] | Array
