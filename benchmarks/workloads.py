@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,6 +15,8 @@ Random = np.random.Generator
 
 # Epsilon is meant as in Keras: it is added before the correction for the start from zero.
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7
+NORM_EPSILON = 1e-5  # Of layer and batch normalization.
+BLOCKS, HEADS = 4, 4  # Of `gpt`.
 BATCHES = 32
 
 
@@ -30,11 +32,17 @@ class Workload:
     summed_loss: bool = False  # Whether the loss is a sum over the rows, and not their mean.
     one_process: bool = False
     dropout: float = 0.0  # Its rate. It is left out while losses are compared.
+    gammas: Collection[int] = ()  # Which of the weights are the scales of a normalization.
+    strides: Sequence[int] = ()  # Of a ResNet's blocks.
+    bfloat16: bool = False  # Whether PyTorch also runs it under autocast.
 
     def weights(self) -> list[Array]:
         """Glorot's uniform values, for biases too: zeros would hide one that is left out."""
         random = np.random.default_rng(0)
-        return [(2 * _uniform(random, *shape) - 1) * _glorot(shape) for shape in self.shapes]
+        weights = [(2 * _uniform(random, *shape) - 1) * _glorot(shape) for shape in self.shapes]
+        for index in self.gammas:
+            weights[index] = 1 + weights[index] / 4
+        return weights
 
     def batches(self, count: int = BATCHES) -> list[Batch]:
         random = np.random.default_rng(1)
@@ -118,8 +126,88 @@ def embedding(scale: float, batch_size: int | None, table_rows: int = 1_000_000)
     return Workload("embedding", rows, shapes, draw, "sgd", 4.0)
 
 
+def gpt(scale: float, batch_size: int | None) -> Workload:
+    """A decoder with learned positions and pre-norm blocks: causal attention, then GELU.
+
+    One kernel gives a block's queries, keys and values, side by side.
+    """
+    rows, steps, symbols = batch_size or 16, 128, 65
+    width = HEADS * _scaled(256 // HEADS, scale)
+
+    def draw(random: Random) -> Batch:
+        text = (symbols ** random.random((rows, steps + 1))).astype(np.int64) - 1  # As in `lstm`.
+        return text[:, :-1].copy(), text[:, 1:].copy()
+
+    shapes: list[tuple[int, ...]] = [(symbols, width), (steps, width)]
+    attention = _dense_shapes([width, 3 * width]) + _dense_shapes([width, width])
+    network, gammas = _dense_shapes([width, 4 * width, width]), []
+    for after_norm in [*[attention, network] * BLOCKS, _dense_shapes([width, symbols])]:
+        gammas.append(len(shapes))
+        shapes += [(width,), (width,), *after_norm]
+    kernels = sum(math.prod(shape) for shape in shapes[2:] if len(shape) == 2)
+    # Attention has two products, and needs them only for the pairs that the mask lets through.
+    pairs = steps * (steps + 1) // 2
+    flops = 3 * 2 * rows * (steps * kernels + BLOCKS * 2 * pairs * width)
+    return Workload("gpt", rows, shapes, draw, "adam", 0.0001, flops, gammas=gammas, bfloat16=True)
+
+
+def resnet(scale: float, batch_size: int | None) -> Workload:
+    """ResNet-20."""
+    widths = [_scaled(width, scale) for width in (16, 32, 64)]
+    return _resnet("resnet", batch_size or 128, widths, depth=3, rate=3e-5)
+
+
+def resnet18(scale: float, batch_size: int | None) -> Workload:
+    """ResNet-18 for small images: its stem is one 3x3 convolution, with no pooling."""
+    widths = [_scaled(width, scale) for width in (64, 128, 256, 512)]
+    return _resnet("resnet18", batch_size or 32, widths, depth=2, rate=5e-6)
+
+
+def _resnet(name: str, rows: int, widths: Sequence[int], depth: int, rate: float) -> Workload:
+    """A stem, a stage of ``depth`` basic blocks for each width, average pooling and a dense layer.
+
+    Each convolution is padded evenly, has no bias, and is followed by batch normalization. A block
+    of stride 2 has a 1x1 convolution on its shortcut, whose weights come after its other two's.
+
+    The ``rate`` has to be low: where rounding flips a ReLU, it flips the signs of small gradients,
+    and Adam's first steps move every weight by the whole rate.
+    """
+
+    def draw(random: Random) -> Batch:
+        images, labels = _uniform(random, rows, 32, 32, 3), random.integers(10, size=rows)
+        # A tint for each class, so that the loss falls and the check sees the updates.
+        tints = np.stack([labels % 2, labels // 2 % 2, labels // 4], axis=1).astype(np.float32)
+        return images + tints[:, None, None] / 4, labels
+
+    side, inputs, strides = 32, widths[0], []
+    convolutions = [((3, 3, 3, inputs), side)]  # The kernel's shape, and the side of the result.
+    for stage, block in itertools.product(range(len(widths)), range(depth)):
+        width, stride = widths[stage], 2 if stage > 0 and block == 0 else 1
+        side //= stride
+        convolutions += [((3, 3, inputs, width), side), ((3, 3, width, width), side)]
+        if stride > 1:
+            convolutions.append(((1, 1, inputs, width), side))
+        inputs = width
+        strides.append(stride)
+    shapes = [shape for kernel, _ in convolutions for shape in (kernel, kernel[3:], kernel[3:])]
+    products = [2 * rows * side**2 * math.prod(kernel) for kernel, side in convolutions]
+    return Workload(
+        name,
+        rows,
+        [*shapes, *_dense_shapes([inputs, 10])],
+        draw,
+        "adam",
+        rate,
+        3 * (sum(products) + 2 * rows * inputs * 10) - products[0],  # The images need no gradient.
+        gammas=range(1, len(shapes), 3),
+        strides=strides,
+        bfloat16=True,
+    )
+
+
 WORKLOADS: dict[str, Callable[[float, int | None], Workload]] = {
-    define.__name__: define for define in (tiny, autoencoder, mlp, cnn, lstm, embedding)
+    define.__name__: define
+    for define in (tiny, autoencoder, mlp, cnn, lstm, embedding, gpt, resnet, resnet18)
 }
 
 

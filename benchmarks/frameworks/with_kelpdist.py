@@ -1,12 +1,24 @@
 """The workloads in kelpdist, through its public names and with its defaults."""
 
+import itertools
 import os
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 import kelpdist as kd
 from benchmarks.errors import RaceError
 from benchmarks.frameworks import Seat, Trainer
-from benchmarks.workloads import BETA_1, BETA_2, EPSILON, Batch, Workload
+from benchmarks.workloads import (
+    BETA_1,
+    BETA_2,
+    BLOCKS,
+    EPSILON,
+    HEADS,
+    NORM_EPSILON,
+    Batch,
+    Workload,
+)
 
 # The placeholders, with a training flag last if there is dropout; and the loss.
 Model = tuple[list[kd.Tensor], kd.Tensor]
@@ -73,6 +85,62 @@ def embedding(workload: Workload, partitioned: bool = False, given: bool = True)
     return [x, y], kd.reduce_mean(kd.losses.softmax_cross_entropy(labels=y, logits=logits))
 
 
+def gpt(workload: Workload) -> Model:
+    weights = iter(workload.weights())
+    (symbols, width), (steps, _) = workload.shapes[:2]
+    tokens, y = kd.placeholder("int64", [None, steps]), kd.placeholder("int64", [None, steps])
+
+    def apply(layer: kd.layers.Layer, x: kd.Tensor) -> kd.Tensor:
+        """The layer takes as many of the next weights as it has."""
+        x = layer(x)
+        layer.set_weights(list(itertools.islice(weights, len(layer.weights))))
+        return x
+
+    def normalize(x: kd.Tensor) -> kd.Tensor:
+        return apply(kd.layers.LayerNormalization(epsilon=NORM_EPSILON), x)
+
+    def attend(x: kd.Tensor) -> kd.Tensor:
+        layer = kd.layers.MultiHeadAttention(HEADS, width // HEADS)
+        x = layer(x, x, use_causal_mask=True)
+        kernel, bias, *output = itertools.islice(weights, 4)
+        thirds = zip(np.split(kernel, 3, axis=1), np.split(bias, 3), strict=True)
+        values = zip([*itertools.chain(*thirds), *output], layer.get_weights(), strict=True)
+        layer.set_weights([new.reshape(old.shape) for new, old in values])
+        return x
+
+    x = apply(kd.layers.Embedding(symbols, width), tokens) + kd.Variable(next(weights))
+    for _ in range(BLOCKS):
+        x = x + attend(normalize(x))
+        hidden = apply(kd.layers.Dense(4 * width, "gelu"), normalize(x))
+        x = x + apply(kd.layers.Dense(width), hidden)
+    logits = apply(kd.layers.Dense(symbols), normalize(x))
+    return [tokens, y], kd.reduce_mean(kd.losses.softmax_cross_entropy(labels=y, logits=logits))
+
+
+def resnet(workload: Workload) -> Model:
+    images, y = kd.placeholder("float32", [None, 32, 32, 3]), kd.placeholder("int64", [None])
+    weights, relu = iter(workload.weights()), kd.activations.relu
+
+    def convolve(x: kd.Tensor, stride: int = 1) -> kd.Tensor:
+        kernel, gamma, beta = itertools.islice(weights, 3)
+        # With a stride, "same" would pad one side only, which PyTorch's convolution cannot do.
+        margins = (len(kernel) // 2,) * 2
+        x = kd.conv2d(x, kd.Variable(kernel), stride, [margins, margins])
+        norm = kd.layers.BatchNormalization(epsilon=NORM_EPSILON)
+        x = norm(x, training=True)
+        norm.set_weights([gamma, beta, *norm.get_weights()[2:]])
+        return x
+
+    x = relu(convolve(images))
+    for stride in workload.strides:
+        residual = convolve(relu(convolve(x, stride)))
+        x = relu(residual + (convolve(x, stride) if stride > 1 else x))
+    dense = kd.layers.Dense(10)
+    logits = dense(kd.layers.GlobalAveragePooling2D()(x))
+    dense.set_weights(list(weights))
+    return [images, y], kd.reduce_mean(kd.losses.softmax_cross_entropy(labels=y, logits=logits))
+
+
 MODELS: dict[str, Callable[[Workload], Model]] = {
     "tiny": tiny,
     "autoencoder": autoencoder,
@@ -80,6 +148,9 @@ MODELS: dict[str, Callable[[Workload], Model]] = {
     "cnn": cnn,
     "lstm": lstm,
     "embedding": embedding,
+    "gpt": gpt,
+    "resnet": resnet,
+    "resnet18": resnet,
 }
 
 
@@ -96,7 +167,12 @@ def build(workload: Workload, seat: Seat) -> Trainer:
     if kd.size() != seat.ranks:
         raise RaceError(f"Started {seat.ranks} ranks, but the job has {kd.size()}.")
     is_partitioned = seat.variant == "partitioned"
-    inputs, loss = embedding(workload, True) if is_partitioned else MODELS[workload.name](workload)
+    model = embedding(workload, True) if is_partitioned else MODELS[workload.name](workload)
+    return trainer_of(model, workload, "opencl" if seat.variant == "opencl" else None)
+
+
+def trainer_of(model: Model, workload: Workload, device: str | None = None) -> Trainer:
+    inputs, loss = model
     optimizer = (
         kd.optimizers.Adam(workload.learning_rate, BETA_1, BETA_2, EPSILON)
         if workload.optimizer == "adam"
@@ -104,8 +180,7 @@ def build(workload: Workload, seat: Seat) -> Trainer:
     )
     fetches = [optimizer.minimize(loss), loss]
     # Never "auto", which would race a GPU against the peers' processors.
-    device = "opencl" if seat.variant == "opencl" else os.environ.get("KELPDIST_DEVICE") or "cpu"
-    session = kd.Session(device=device, strict=True)
+    session = kd.Session(device=device or os.environ.get("KELPDIST_DEVICE") or "cpu", strict=True)
 
     def step(batch: Batch, training: bool = True) -> float:
         values = (*batch, training) if workload.dropout else batch

@@ -1,120 +1,22 @@
-"""The workloads in PyTorch: eager, compiled, or as one rank of DistributedDataParallel."""
+"""A step in PyTorch: eager, compiled, in bfloat16, or as one rank of DistributedDataParallel."""
 
 import atexit
 import itertools
 import math
 import os
 import sys
+import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from torch import Tensor, distributed, nn
-from torch.nn import functional
 
 from benchmarks.frameworks import Seat, Step, Trainer
-from benchmarks.workloads import BETA_1, BETA_2, EPSILON, Array, Batch, Workload
-
-
-class Tiny(nn.Module):
-    def __init__(self, workload: Workload) -> None:
-        super().__init__()
-        self.a, self.b = map(_parameter, workload.weights())
-
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return functional.mse_loss(torch.addmm(self.b, self.a, x), y)
-
-
-class Autoencoder(nn.Module):
-    def __init__(self, workload: Workload) -> None:
-        super().__init__()
-        encode, decode = _linear_layers(workload.weights())
-        self.net = nn.Sequential(encode, nn.Softplus(), decode)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return 0.5 * functional.mse_loss(self.net(x), x, reduction="sum")
-
-
-class Mlp(nn.Module):
-    def __init__(self, workload: Workload) -> None:
-        super().__init__()
-        first, second, last = _linear_layers(workload.weights())
-        self.net = nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True), last)
-
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return functional.cross_entropy(self.net(x), y)
-
-
-class Cnn(nn.Module):
-    def __init__(self, workload: Workload) -> None:
-        super().__init__()
-        weights, self.features = workload.weights(), nn.Sequential()
-        for kernel, bias in (weights[:2], weights[2:4]):
-            layer = nn.Conv2d(kernel.shape[2], kernel.shape[3], 5, padding=2)
-            layer.weight, layer.bias = _parameter(kernel.transpose(3, 2, 0, 1)), _parameter(bias)
-            self.features.extend([layer, nn.ReLU(inplace=True), nn.MaxPool2d(2)])
-        self.features.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        hidden, last = _linear_layers(weights[4:])
-        self.head = nn.Sequential(hidden, nn.ReLU(inplace=True), nn.Dropout(workload.dropout), last)
-
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        # The channels are last in memory throughout, so neither permutation copies.
-        features = self.features(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        return functional.cross_entropy(self.head(features.flatten(1)), y)
-
-
-class Lstm(nn.Module):
-    def __init__(self, workload: Workload) -> None:
-        super().__init__()
-        table, *inner, kernel, bias = workload.weights()
-        self.table, (self.dense,) = _parameter(table), _linear_layers([kernel, bias])
-        self.lstm = nn.LSTM(table.shape[1], table.shape[1], num_layers=2, batch_first=True)
-        for layer, arrays in enumerate([inner[:3], inner[3:]]):
-            for name, array in zip(("weight_ih", "weight_hh", "bias_ih"), arrays, strict=True):
-                setattr(self.lstm, f"{name}_l{layer}", _parameter(array.T))
-            # The others have one bias. Training a second one would double its steps.
-            getattr(self.lstm, f"bias_hh_l{layer}").requires_grad_(False).zero_()
-
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        hidden, _ = self.lstm(functional.embedding(x, self.table))
-        return functional.cross_entropy(self.dense(hidden.flatten(0, 1)), y.flatten())
-
-
-class Embedding(nn.Module):
-    def __init__(self, workload: Workload) -> None:
-        super().__init__()
-        table, *dense = workload.weights()
-        self.bag = nn.EmbeddingBag(
-            len(table), table.shape[1], sparse=True, _weight=_parameter(table)
-        )
-        (self.dense,) = _linear_layers(dense)
-
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return functional.cross_entropy(self.dense(self.bag(x)), y)
-
-
-# A model's forward pass goes from the batch to the loss.
-MODELS: dict[str, Callable[[Workload], nn.Module]] = {
-    "tiny": Tiny,
-    "autoencoder": Autoencoder,
-    "mlp": Mlp,
-    "cnn": Cnn,
-    "lstm": Lstm,
-    "embedding": Embedding,
-}
-
-
-def _parameter(array: Array) -> nn.Parameter:
-    return nn.Parameter(torch.tensor(array).contiguous())
-
-
-def _linear_layers(weights: list[Array]) -> list[nn.Linear]:
-    layers = []
-    for kernel, bias in zip(weights[::2], weights[1::2], strict=True):
-        layer = nn.Linear(kernel.shape[0], kernel.shape[1])
-        layer.weight, layer.bias = _parameter(kernel.T), _parameter(bias)
-        layers.append(layer)
-    return layers
+from benchmarks.frameworks.torch_batch_norm import global_statistics
+from benchmarks.frameworks.torch_models import MODELS
+from benchmarks.workloads import BETA_1, BETA_2, EPSILON, Batch, Workload
 
 
 def build(workload: Workload, seat: Seat) -> Trainer:
@@ -130,19 +32,22 @@ def build(workload: Workload, seat: Seat) -> Trainer:
         step = _distributed_step(model, optimizer, workload, seat)
     elif gpu is not None:
         step = _local_step(lambda *batch: model(*(x.to(gpu) for x in batch)), optimizer)
+    elif seat.variant == "bfloat16":
+        step = _local_step(torch.autocast("cpu", torch.bfloat16)(model.forward), optimizer)
     else:
         step = _local_step(torch.compile(model) if seat.variant == "compile" else model, optimizer)
     numbers = itertools.count(1)
 
-    def step_with_keras_epsilon(batch: Batch) -> float:
+    def comparable_step(batch: Batch) -> float:
         # PyTorch adds epsilon after the correction. This value makes the two formulas one.
         optimizer.param_groups[0]["eps"] = EPSILON / math.sqrt(1 - BETA_2 ** next(numbers))
         model.train(not workload.dropout)
-        loss = step(batch)
+        with global_statistics(model) if seat.variant == "ddp" else nullcontext():
+            loss = step(batch)
         model.train()
         return loss
 
-    checked_step = step_with_keras_epsilon if workload.optimizer == "adam" else None
+    checked_step = comparable_step if workload.optimizer == "adam" else None
     return Trainer(step, {"torch": str(torch.__version__)}, checked_step)
 
 
@@ -167,13 +72,18 @@ def _local_step(model: Callable[..., Tensor], optimizer: torch.optim.Optimizer) 
 def _distributed_step(
     model: nn.Module, optimizer: torch.optim.Optimizer, workload: Workload, seat: Seat
 ) -> Step:
-    """It returns this rank's part of the loss, which spares DDP a second allreduce."""
+    """It returns this rank's part of the loss, which spares DDP a second all-reduce."""
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     os.environ["GLOO_SOCKET_IFNAME"] = seat.interface or loopback
     store = Path(seat.folder, "store").as_uri()
     distributed.init_process_group("gloo", store, rank=seat.rank, world_size=seat.ranks)
     atexit.register(distributed.destroy_process_group)
-    replica = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    # Training never reads the moving averages, so a broadcast of them would only cost time.
+    # The option's successor, `forward_sync_buffers`, is missing from older releases.
+    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+    replica = nn.parallel.DistributedDataParallel(
+        model, broadcast_buffers=False, gradient_as_bucket_view=True
+    )
     start, stop = (workload.batch_size * rank // seat.ranks for rank in (seat.rank, seat.rank + 1))
     part = 1.0 if workload.summed_loss else (stop - start) / workload.batch_size
     # DDP averages the ranks' gradients, where the parts of the loss are to be added up.
