@@ -60,7 +60,7 @@ def gradients(
         for node in reversed(order):
             if node not in varying or not (terms[node] or node in read):
                 continue
-            with derived_from(node, bound=False), name_scope(f"{scope}{node.name}_grad/"):
+            with derived_from(node, specialized=False), name_scope(f"{scope}{node.name}_grad/"):
                 if node in read:
                     for operand, term in _through_loop(node, read.pop(node), varying):
                         terms[operand].append(_shaped_as(operand, term))

@@ -1,4 +1,4 @@
-"""Back ends run plans. They know nothing of graphs, sessions or ranks."""
+"""Back ends run plans. Collectives and sessions are the runtime's business, not theirs."""
 
 import os
 import re

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kelpdist.backends.interface import Blocking, Neighbours, Program, residency_of
+from kelpdist.backends.interface import Neighbours, Program, residency_of
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Buffer, Plan, Step, View
+from kelpdist.compiler.target import Tiling
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array
 from kelpdist.memory.storage import HOST, Residency, aligned_bytes
@@ -52,7 +53,7 @@ class HostBackend:
     """Nothing outlives a step in the arena, so all programs share one, however many there are."""
 
     name: str
-    blocking: Blocking | None = None
+    tiling: Tiling | None = None
 
     def __init__(self) -> None:
         self._arena = aligned_bytes(0)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from kelpdist.compiler.plan import Plan, SimpleStep, View
+from kelpdist.compiler.plan import Plan, View
+from kelpdist.compiler.target import Tiling
 from kelpdist.graph.dtypes import Array
 from kelpdist.memory.storage import Residency, Storage
 from kelpdist.ops import Variable
@@ -14,7 +15,7 @@ from kelpdist.ops import Variable
 class Program:
     """A plan, ready to be replayed. Each list follows the plan's own order.
 
-    The runtime fills ``feeds``, calls each phase and exchanges its ``messages``, and then copies
+    The runtime fills ``feeds``, calls each phase and sends its ``messages``, and then copies
     ``results``. All of these are host arrays, so a device's phases include their own transfers.
     """
 
@@ -24,25 +25,18 @@ class Program:
     results: Sequence[Array]
 
 
-class Blocking(NamedTuple):
-    """How a back end wants its plans cut into blocks: for how many threads, and which steps."""
-
-    threads: int
-    allows: Callable[[SimpleStep], bool]
-
-
 class Neighbours(NamedTuple):
     """What a plan needs that shares memory with the other ranks of its machine."""
 
     arena: Array
-    stuck_in_update: Array  # One word, for a meeting amid the commits to set when it gives up.
+    stuck_in_update: Array  # One word, which a barrier amid the commits sets if it times out.
     # Calls its argument again and again until that succeeds, or the job's time-out has passed.
     wait_until: Callable[[Callable[[], bool]], None]
 
 
 class Backend(Protocol):
     name: str
-    blocking: Blocking | None
+    tiling: Tiling | None
 
     def arithmetic(self) -> str:
         """Equal on two ranks only if the same plan on the same values gives the same bits."""
@@ -55,13 +49,13 @@ class Backend(Protocol):
 
 
 def residency_of(plan: Plan, place: Hashable) -> Residency:
-    """What a program must hold while it runs this plan at this place."""
+    """The variables that this plan reads and writes, which must be current at this place."""
 
     def storages(views: Iterable[View]) -> list[Storage]:
         owners = (view.buffer.owner for view in views if view.size)
         return [owner.storage for owner in owners if isinstance(owner, Variable)]
 
-    steps = [step for phase in plan.phases for step in phase.steps]
+    steps = plan.steps
     read = [*plan.results, *(view for step in steps for view in step.inputs)]
     written = [view for step in steps for view in step.outputs]
     shared = storages(view for view in written if view.buffer.shared)

@@ -81,7 +81,7 @@ class Saver:
         if global_step is not None:
             text += f"-{_step_number(sess, global_step)}"
         variables = self._variables(sess.graph)
-        with partitions.collected(variables.values()):
+        with partitions.gathered(variables.values()):
             if sess._comm.rank == 0:
                 state = {name: each.state_dict() for name, each in self._state.items()}
                 taken = snapshot.take(sess.graph, variables, state)

@@ -15,7 +15,7 @@ from kelpdist.runtime.distributed import partitions, rendezvous
 
 
 def save(path: PathLike, weights: Sequence[Variable]) -> None:
-    with partitions.collected(weights):
+    with partitions.gathered(weights):
         if comm.position().rank == 0:
             arrays = {weight.name: weight.numpy() for weight in weights}
             archive.write(path, Archive(arrays, {"weights": list(arrays)}))

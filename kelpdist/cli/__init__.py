@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from kelpdist.cli import doctor, encode, evaluate, export, launch, predict, train, verify
+from kelpdist.cli import doctor, encode, evaluate, explain, export, launch, predict, train, verify
 from kelpdist.cli.parsing import Parser, UsageError
 from kelpdist.errors import KelpError
 from kelpdist.runtime.faults import shutdown
@@ -27,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     encode.declare(commands.add_parser("encode", help="write each row's code as CSV"))
     export.declare(commands.add_parser("export", help="write a trained model as an ONNX file"))
     verify.declare(commands.add_parser("verify", help="compare a job on 1 rank and on N"))
+    explain.declare(commands.add_parser("explain", help="print the plan of a job's training step"))
     launch.declare(commands.add_parser("launch", help="run a command on many ranks and hosts"))
     doctor.declare(commands.add_parser("doctor", help="check the MPI, BLAS, compiler and devices"))
     return run(parser, arguments)

@@ -62,7 +62,7 @@ def position() -> Position:
 
 
 def rank() -> int:
-    """This process's number in the job, from 0."""
+    """This process's number in the job, from 0. Under a launcher, the first call starts MPI."""
     return world().rank
 
 

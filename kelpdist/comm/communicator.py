@@ -52,29 +52,24 @@ class Communicator:
         self.neighbours_cores = [allowed_cores()]
         self.meter = Meter()
         self.one_thread = OneThread()
-        # How many runs that change variables the ranks have made together.
-        self.steps = 0
-        # The call that this rank is in, for when others are late. `None` waits for any time.
-        self.doing: Callable[[], str] | None = None
-        # Why this rank would like to stop, and why any rank did at the latest step; or 0.
-        self.stop_wish = self.agreed_stop = 0
-        # The same for saving, where that needs all ranks.
-        self.save_wish = self.agreed_save = False
-        self.stuck_in_update = np.zeros(1, np.int64)  # See `graph.pages.Sharers`.
+        # Describes this rank's call, for the watchdog. With `None`, it waits without a time-out.
+        self.describe_call: Callable[[], str] | None = None
+        self.stuck_in_update = np.zeros(1, np.int64)  # See `memory.pages.Sharers`.
 
     def all_reduce(self, message: Array) -> None:
         """Leave the same bits on every rank: the sum of all ranks' vectors."""
 
     def start_all_reduce(self, message: Array) -> None:
-        """Like ``all_sum``, but the result is there only after ``finish_sums``."""
+        """Like ``all_reduce``, but the result is there only after ``finish_all_reduces``."""
         self.all_reduce(message)
 
     def start_hierarchical_all_reduce(self, rows: Array) -> None:
         """For a matrix in memory that a machine's ranks share, in which each wrote its own row.
 
-        Once all of them are through ``finish_sums``, the first row is the sum over the whole job.
-        The ranks of one local rank are a lane, and each lane adds up a slice. So the value crosses
-        the network once a machine, and the smallest machine decides how many lanes there are.
+        Each local rank adds up one slice of the rows (a reduce-scatter), and all-reduces it with
+        its lane: the ranks of the same local rank on the other machines. So the value crosses the
+        network once a machine. The smallest machine decides how many lanes there are. Once all
+        ranks are through ``finish_all_reduces``, the first row is the sum over the whole job.
         """
         self._machine_barrier()
         is_in_lane = self.local_rank < self._lanes
@@ -97,7 +92,7 @@ class Communicator:
         """The message is empty on a rank that belongs to no lane."""
 
     def progress_all_reduces(self) -> None:
-        """Move the sums that were started along, without waiting."""
+        """Move the all-reduces that were started along, without waiting."""
 
     def finish_all_reduces(self) -> None:
         pass
@@ -118,7 +113,7 @@ class Communicator:
         """Send ``outgoing[r]`` to rank r, and fill ``incoming[r]`` with what that sends here."""
         incoming[0][...] = outgoing[0]
 
-    def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
+    def all_gather_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         """Every rank's header, end to end, or ``TimeoutError``.
 
         Headers travel apart from all other messages, so a rank that fails in the middle of a
@@ -131,11 +126,11 @@ class Communicator:
         while not done():
             pass
 
-    def excuse(self, ranks: Sequence[int]) -> None:
-        """These ranks are in a call of their own, so they are not late."""
+    def expect_call_alone(self, ranks: Sequence[int]) -> None:
+        """Tell the watchdog that these ranks make a call alone, so that they are not late."""
 
-    def back_from_own_call(self, companions: Sequence[int]) -> None:
-        """End the excuse of this rank, which made the call along with ``companions``."""
+    def end_call_alone(self, companions: Sequence[int]) -> None:
+        """Tell the watchdogs that the call of this rank and its ``companions`` has ended."""
 
     @property
     def interrupted(self) -> bool:

@@ -1,4 +1,4 @@
-"""Sums over the ranks that send large float32 values as bfloat16, for slow networks."""
+"""An all-reduce that sends large float32 values as bfloat16, for slow networks."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,9 @@ import numpy as np
 from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.dtypes import Array
 
-# Smaller values, such as the loss, metrics and most biases, would save little and stay exact.
-SMALLEST_COMPRESSED = 4096
-
 
 class CompressedAllReduce:
-    """MPI cannot add bfloat16, so each rank adds one slice in float32 and shares the result.
+    """MPI cannot add bfloat16, so this is an all-to-all, a sum in float32, and an all-gather.
 
     bfloat16 has float32's range, so a gradient needs no scaling. All ranks end with the same bits.
     """

@@ -11,7 +11,7 @@ import numpy as np
 from kelpdist.comm import launcher
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.cores import allowed_cores
-from kelpdist.comm.watchdog import Note, Watchdog
+from kelpdist.comm.watchdog import Notice, Watchdog
 from kelpdist.errors import ArgumentError, RankError
 from kelpdist.graph.dtypes import Array
 
@@ -61,18 +61,18 @@ def _refuse_a_foreign_launcher(mpi: Any) -> None:
         raise _mismatch(mpi, "the launcher is Open MPI's")
 
 
-class _Post:
+class _Mailbox:
     def __init__(self, mpi: Any, comm: Any) -> None:
         self._comm, self._status = comm, mpi.Status()
 
-    def send(self, note: Note, ranks: Iterable[int]) -> None:
+    def send(self, notice: Notice, ranks: Iterable[int]) -> None:
         for rank in ranks:
-            self._comm.Isend(b"", rank, tag=note).Free()
+            self._comm.Isend(b"", rank, tag=notice).Free()
 
-    def received(self) -> Iterator[tuple[Note, int]]:
+    def received(self) -> Iterator[tuple[Notice, int]]:
         while message := self._comm.Improbe(status=self._status):
             message.Recv(bytearray())
-            yield Note(self._status.tag), self._status.source
+            yield Notice(self._status.tag), self._status.source
 
 
 class MPICommunicator(Communicator):
@@ -95,7 +95,7 @@ class MPICommunicator(Communicator):
             # Copies, so that our messages can never be taken for the user's.
             self._data, self._headers = ranks.Dup(), ranks.Dup()
             self.rank, self.size = ranks.rank, ranks.size
-            self._watchdog = Watchdog(_Post(mpi, ranks.Dup()), self.rank, self.size)
+            self._watchdog = Watchdog(_Mailbox(mpi, ranks.Dup()), self.rank, self.size)
             self._machine = machine = self._data.Split_type(mpi.COMM_TYPE_SHARED)
             self.local_rank = machine.rank
             self.neighbours_cores = machine.allgather(allowed_cores())
@@ -163,7 +163,7 @@ class MPICommunicator(Communicator):
             requests += [self._data.Isend(x, target) for x in _chunks(_bytes(outgoing[target]))]
         self._wait(requests)
 
-    def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
+    def all_gather_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         headers = bytearray(len(header) * self.size)
         self._wait([self._headers.Iallgather(header, headers)], timeout, "waiting")
         return bytes(headers)
@@ -181,15 +181,15 @@ class MPICommunicator(Communicator):
             self._mpi.COMM_WORLD.Abort(status)
         os._exit(status)
 
-    def excuse(self, ranks: Sequence[int]) -> None:
-        self._watchdog.excuse(ranks)
+    def expect_call_alone(self, ranks: Sequence[int]) -> None:
+        self._watchdog.expect_call_alone(ranks)
 
-    def back_from_own_call(self, companions: Sequence[int]) -> None:
-        self._watchdog.back_from_own_call(companions)
+    def end_call_alone(self, companions: Sequence[int]) -> None:
+        self._watchdog.end_call_alone(companions)
 
     def wait_until(self, done: Callable[[], bool]) -> None:
         self._unfinished, start = done, time.monotonic()
-        watching = self._watchdog.waiting(self.doing)
+        watching = self._watchdog.waiting(self.describe_call)
         while not done():
             next(watching)
         self._unfinished = None
@@ -208,7 +208,7 @@ class MPICommunicator(Communicator):
                 continue
             if timeout is not None and waited > timeout:
                 raise TimeoutError
-            next(watching := watching or self._watchdog.waiting(self.doing))
+            next(watching := watching or self._watchdog.waiting(self.describe_call))
             time.sleep(min(waited / 200, _LONGEST_NAP_SECONDS))
         self._unfinished = None
         self.meter.add(activity, start, time.monotonic())

@@ -70,7 +70,7 @@ class ThreadCommunicator(Communicator):
             if self._barrier.broken:
                 raise threading.BrokenBarrierError
 
-    def exchange_headers(self, header: bytes, timeout: float | None = None) -> bytes:
+    def all_gather_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         return b"".join(self._everyones(header))
 
 

@@ -1,4 +1,4 @@
-"""Notices that this rank has waited too long, and finds out for which other ranks."""
+"""The watchdog: notices that this rank has waited too long, and finds out for which ranks."""
 
 import enum
 import math
@@ -14,7 +14,7 @@ from kelpdist.errors import ArgumentError, RankError
 
 DEFAULT_TIMEOUT_SECONDS = 1800.0
 LATE_AFTER_SECONDS = 60.0
-_ROLL_CALL_SECONDS = 1.0
+_PING_SECONDS = 1.0
 # Of the waiting ranks, one reports the time-out. The rest give it this long to end the job.
 _DEFERENCE_SECONDS = 10.0
 
@@ -22,9 +22,12 @@ _timeout: float | None = None
 
 
 def set_timeout(seconds: float | None) -> None:
-    """End the job if ranks wait this long for another; with ``None`` or 0, never.
+    """End the job if ranks wait this long for another.
 
-    The default is what ``KELPDIST_TIMEOUT`` says, or else 30 minutes.
+    Args:
+        seconds: The longest wait, or ``None`` or 0 for no limit. Without this call it is what
+            ``KELPDIST_TIMEOUT`` says, or else 30 minutes. Late ranks are named after a minute, or
+            after half the time-out if that is sooner.
     """
     global _timeout
     _timeout = checks.non_negative("The time-out", seconds or 0) or math.inf
@@ -51,96 +54,97 @@ def name_ranks(ranks: Sequence[int]) -> str:
     return f"rank{'s' * (len(ranks) > 1)} {shown}"
 
 
-class Note(enum.IntEnum):
-    WHO_IS_WAITING = 1
-    I_AM_WAITING = 2
-    BACK_FROM_OWN_CALL = 3
+class Notice(enum.IntEnum):
+    PING = 1
+    PONG = 2
+    CALL_ALONE_ENDED = 3
 
 
-class Post(Protocol):
-    """Short notes between two ranks. Neither sending nor receiving ever blocks."""
+class Mailbox(Protocol):
+    """Empty point-to-point messages between two ranks. Neither side ever blocks."""
 
-    def send(self, note: Note, ranks: Iterable[int]) -> None: ...
+    def send(self, notice: Notice, ranks: Iterable[int]) -> None: ...
 
-    def received(self) -> Iterator[tuple[Note, int]]: ...
+    def received(self) -> Iterator[tuple[Notice, int]]: ...
 
 
 class Watchdog:
-    """A collective does not tell who is missing, so a rank that has waited long calls the roll."""
+    """A collective does not tell who is missing, so a rank that has waited long pings each peer."""
 
-    def __init__(self, post: Post, rank: int, size: int) -> None:
-        self._post, self._rank = post, rank
+    def __init__(self, mailbox: Mailbox, rank: int, size: int) -> None:
+        self._mailbox, self._rank = mailbox, rank
         self._others = [other for other in range(size) if other != rank]
-        self._in_own_call: Counter[int] = Counter()
-        self._callers: set[int] = set()
+        self._calls_alone: Counter[int] = Counter()
+        self._pingers: set[int] = set()
         self._present: set[int] = set()
 
-    def excuse(self, ranks: Iterable[int]) -> None:
-        """These ranks make a call of their own, and are not late until they say it has ended."""
-        self._in_own_call.update(ranks)
-        self._read_notes(answer=False)
+    def expect_call_alone(self, ranks: Iterable[int]) -> None:
+        """These ranks make a call alone, and are not late until they say it has ended."""
+        self._calls_alone.update(ranks)
+        self._read_mailbox(answer=False)
 
-    def back_from_own_call(self, companions: Iterable[int]) -> None:
-        self._post.send(Note.BACK_FROM_OWN_CALL, set(self._others).difference(companions))
+    def end_call_alone(self, companions: Iterable[int]) -> None:
+        self._mailbox.send(Notice.CALL_ALONE_ENDED, set(self._others).difference(companions))
 
-    def _read_notes(self, answer: bool = True) -> None:
-        for note, sender in self._post.received():
-            if note == Note.BACK_FROM_OWN_CALL:
-                self._in_own_call[sender] -= 1
+    def _read_mailbox(self, answer: bool = True) -> None:
+        for notice, sender in self._mailbox.received():
+            if notice == Notice.CALL_ALONE_ENDED:
+                self._calls_alone[sender] -= 1
                 continue
             self._present.add(sender)
-            if note == Note.WHO_IS_WAITING and answer:
-                self._callers.add(sender)
-                self._post.send(Note.I_AM_WAITING, [sender])
+            if notice == Notice.PING and answer:
+                self._pingers.add(sender)
+                self._mailbox.send(Notice.PONG, [sender])
 
-    def waiting(self, doing: Callable[[], str] | None) -> Iterator[None]:
-        """Advance this between naps. With nothing being done, it only answers others' calls."""
-        self._read_notes(answer=False)  # What is there by now was meant for an earlier wait.
-        self._callers.clear()
+    def waiting(self, describe_call: Callable[[], str] | None) -> Iterator[None]:
+        """Advance this between polls. Without a call to describe, it only answers pings."""
+        self._read_mailbox(answer=False)  # What is there by now was meant for an earlier wait.
+        self._pingers.clear()
         since, reported = time.monotonic(), False
         while True:
             yield
-            self._read_notes()
-            if doing is None or any(count > 0 for count in self._in_own_call.values()):
+            self._read_mailbox()
+            if describe_call is None or any(count > 0 for count in self._calls_alone.values()):
                 since = time.monotonic()
                 continue
             waited = time.monotonic() - since
             if waited > timeout():
-                yield from self._give_up(doing, waited)
+                yield from self._give_up(describe_call, waited)
             elif waited > late_after() and not reported:
                 reported = True
-                if not self._callers:
-                    yield from self._call_the_roll()
-                    if min(self._callers) == self._rank:
-                        self._warn(self._absence(doing, waited))
+                if not self._pingers:
+                    yield from self._ping_all()
+                    if min(self._pingers) == self._rank:
+                        self._warn(self._absence(describe_call, waited))
 
-    def _call_the_roll(self) -> Iterator[None]:
+    def _ping_all(self) -> Iterator[None]:
         self._present.clear()
-        self._callers.add(self._rank)
-        self._post.send(Note.WHO_IS_WAITING, self._others)
-        yield from self._listen(_ROLL_CALL_SECONDS)
+        self._pingers.add(self._rank)
+        self._mailbox.send(Notice.PING, self._others)
+        yield from self._listen(_PING_SECONDS)
 
     def _listen(self, seconds: float) -> Iterator[None]:
         until = time.monotonic() + seconds
         while time.monotonic() < until:
             yield
-            self._read_notes()
+            self._read_mailbox()
 
-    def _give_up(self, doing: Callable[[], str], waited: float) -> Iterator[None]:
-        if min(self._callers, default=self._rank) != self._rank:
+    def _give_up(self, describe_call: Callable[[], str], waited: float) -> Iterator[None]:
+        if min(self._pingers, default=self._rank) != self._rank:
             yield from self._listen(_DEFERENCE_SECONDS)
-        # No second call: by now a connection may have died, and MPICH crashes on sending to one.
-        if self._rank not in self._callers:
-            yield from self._call_the_roll()
+        # No second ping: by now a connection may have died, and MPICH crashes on sending to one.
+        if self._rank not in self._pingers:
+            yield from self._ping_all()
         raise RankError(
-            f"{self._absence(doing, waited)} That is past the time-out, so the job ends. If such "
-            "waits are normal here, raise it with kd.set_timeout, KELPDIST_TIMEOUT or --timeout."
+            f"{self._absence(describe_call, waited)} That is past the time-out, so the job ends. "
+            "If such waits are normal here, raise it with kd.set_timeout, KELPDIST_TIMEOUT or "
+            "--timeout."
         )
 
-    def _absence(self, doing: Callable[[], str], waited: float) -> str:
+    def _absence(self, describe_call: Callable[[], str], waited: float) -> str:
         missing = [rank for rank in self._others if rank not in self._present]
         who = name_ranks(missing) if missing else "a message, though every rank answers,"
-        return f"Rank {self._rank} has waited {waited:.0f} s for {who} {doing()}."
+        return f"Rank {self._rank} has waited {waited:.0f} s for {who} {describe_call()}."
 
     def _warn(self, absence: str) -> None:
         end = "" if timeout() == math.inf else f" The job ends after {timeout():g} s."

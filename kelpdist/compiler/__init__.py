@@ -1,1 +1,1 @@
-"""From a graph to the plan of one step: bind, simplify, place, fuse, schedule."""
+"""From a graph and the shapes of its feeds to one rank's plan. Start reading at ``pipeline``."""

@@ -3,20 +3,25 @@
 from collections.abc import Collection, Sequence
 
 from kelpdist import ops
-from kelpdist.compiler.simplify import simplify
-from kelpdist.compiler.specialize import Computation
+from kelpdist.compiler.computation import Computation
 from kelpdist.errors import FeedError, GraphError
 from kelpdist.graph.primitive import derived_from, is_constant
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import rewrite, topological
+from kelpdist.graph.traversal import rewrite
 from kelpdist.ops.averages import observed_p
 
 
-def with_averages(
+def update_moving_averages(
     step: Computation, calls: Sequence[Tensor], fed: Collection[Tensor]
 ) -> Computation:
-    """``step`` is simplified, so what is left of ``calls`` in it is what it really computes."""
-    left = {n.attrs["call"]: n for n in topological(step.outputs) if n.primitive is observed_p}
+    """Add an update for each of the ``calls`` of ``track_average`` that ``step`` computes.
+
+    ``step`` must be simplified, so that calls in untaken branches are gone. If none is left, it is
+    returned as it is.
+    """
+    left = {n.attrs["call"]: n for n in step.nodes if n.primitive is observed_p}
+    if not left:
+        return step
     averages: dict[ops.Variable, Tensor] = {}
     for call in calls:
         if call.name not in left:
@@ -45,4 +50,4 @@ def with_averages(
             return node.primitive(*operands, **node.attrs) if operands else node
 
     whole = Computation(step.results, {**step.updates, **averages})
-    return simplify(whole.with_outputs(rewrite(whole.outputs, unmarked, {}))) if left else step
+    return whole.with_outputs(rewrite(whole.outputs, unmarked, {}))

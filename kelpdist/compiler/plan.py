@@ -1,11 +1,15 @@
-"""The plan of one step on one rank: all that a back end needs to know, and no more."""
+"""The plan of one training or inference step on one rank, which is what a back end runs.
+
+A plan is a list of phases. A phase is a list of steps, which need no other rank, followed by
+collectives. Steps read and write strided views of buffers.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from kelpdist.graph.dtypes import DType
@@ -26,7 +30,7 @@ class Buffer:
     owner: Tensor | None = None
     arena_offset: int = 0
     shared: bool = False
-    overwrites: Buffer | None = None  # It may take the place of this one, which it outlives.
+    overwrites: Buffer | None = None  # A dead operand whose memory this result may reuse.
 
 
 @dataclass(frozen=True)
@@ -38,15 +42,27 @@ class View:
     shape: Dims
     strides: Dims
     offset: int = 0
+    name: str = field(default="", compare=False)  # Of the value that it holds, for printing.
 
     @classmethod
-    def dense(cls, buffer: Buffer, dtype: DType, shape: Dims, offset: int = 0) -> View:
+    def dense(
+        cls, buffer: Buffer, dtype: DType, shape: Dims, offset: int = 0, name: str = ""
+    ) -> View:
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(buffer, dtype, shape, strides, offset)
+        return cls(buffer, dtype, shape, strides, offset, name)
+
+    @classmethod
+    def fresh(cls, dtype: DType, shape: Dims, name: str = "") -> View:
+        """A dense view of a new buffer."""
+        return cls.dense(Buffer(math.prod(shape) * dtype.itemsize), dtype, shape, name=name)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     @functools.cached_property
     def extent(self) -> range:
@@ -121,9 +137,10 @@ class Formula(NamedTuple):
 
 @dataclass(frozen=True)
 class Map:
-    """A formula applied to each element of views that have one shape and any strides.
+    """A fused elementwise loop: a formula applied to each element of views of one shape.
 
-    An output may be the very same view as an input, so read an element before writing it.
+    The views may have any strides. An output may be the very same view as an input, so a kernel
+    must read an element before it writes it.
     """
 
     formula: Formula
@@ -156,16 +173,16 @@ class RowMap:
 
 @dataclass(frozen=True)
 class SplitReduction:
-    """A reduction's ``node`` over the first axis, in two stages.
+    """A reduction over the first axis, in two stages.
 
-    Within ``Blocks`` it takes rows into the running totals of their task, which are a row of its
-    output. The one that ``closes`` reduces those to the result.
+    The first runs inside a ``BlockLoop``. It adds each block into the running totals of its task,
+    which are one row of its output. The final stage reduces those rows to the result.
     """
 
     node: Tensor
     inputs: Sequence[View]
     outputs: Sequence[View]
-    closes: bool = False
+    is_final: bool = False
 
 
 SimpleStep: TypeAlias = Map | Call | RowMap | SplitReduction
@@ -179,7 +196,7 @@ def on_views(step: SimpleStep, views: Sequence[View]) -> SimpleStep:
 class Move(NamedTuple):
     """How many bytes further on a view lies for each further block, task or thread.
 
-    "later" counts 1 for all but the first block of a task.
+    "later" counts 0 for the first block of a task, and 1 for its others.
     """
 
     by: Literal["block", "task", "thread", "later"]
@@ -187,36 +204,37 @@ class Move(NamedTuple):
 
 
 class LoopStep(NamedTuple):
-    """A step on the first block; the same at the last block's length; and how its views move."""
+    """One step of a ``BlockLoop``, with its views on the first block, and a move for each."""
 
     step: SimpleStep
-    short: SimpleStep
+    short: SimpleStep  # The same at the length of the last block, which may be shorter.
     moves: Sequence[Move]
 
 
 @dataclass(frozen=True)
 class BlockLoop:
-    """Takes each of ``count`` blocks of rows through all links. A task is a run of blocks.
+    """A tile group: it takes each of ``count`` blocks of rows through all steps of its ``body``.
 
-    Tasks may run in any order and at once. The inputs and outputs are the links' on all rows,
-    without the values that only pass between links, for which each thread has ``room``.
+    A task is a run of consecutive blocks. Tasks may run in any order, and at the same time. The
+    inputs and outputs are those of the body on all rows. They leave out the values that only the
+    body reads, of which each thread holds one block in ``scratch``.
     """
 
-    links: Sequence[LoopStep]
+    body: Sequence[LoopStep]
     count: int
     tasks: int
     inputs: Sequence[View]
     outputs: Sequence[View]
-    room: View
-    mine: range  # This rank's tasks: all, unless ranks share the outputs.
+    scratch: View
+    own_tasks: range  # This rank's tasks: all of them, except in a sharded update.
 
     def in_order(self) -> Iterator[SimpleStep]:
-        """The links' steps for one block after another, as the first thread would take them."""
+        """The body's steps for one block after another, as the first thread would take them."""
         for block in range(self.count):
-            for link in self.links:
-                step = link.step if block + 1 < self.count else link.short
+            for each in self.body:
+                step = each.step if block + 1 < self.count else each.short
                 views = [*step.inputs, *step.outputs]
-                for at, (view, move) in enumerate(zip(views, link.moves, strict=True)):
+                for at, (view, move) in enumerate(zip(views, each.moves, strict=True)):
                     shift = block * move.nbytes // view.dtype.itemsize * (move.by == "block")
                     views[at] = replace(view, offset=view.offset + shift)
                 yield on_views(step, views)
@@ -228,48 +246,52 @@ class Barrier:
 
     ranks: int
     outputs: Sequence[View]
-    amid_commits: bool = False
+    amid_commits: bool = False  # Whether some variables have changed by this point.
     inputs: Sequence[View] = ()
 
 
-# Only a back end that asks for blocks meets a fold, blocks or a meeting.
+# Only a back end that asks for tiling gets a SplitReduction, a BlockLoop or a Barrier.
 Step: TypeAlias = SimpleStep | BlockLoop | Barrier
 
 
 def simple(steps: Sequence[Step]) -> list[SimpleStep]:
-    """The steps of a plan that has not been cut into blocks."""
+    """The steps of a plan that has not been tiled."""
     found = [step for step in steps if isinstance(step, SimpleStep)]
     assert len(found) == len(steps)
     return found
 
 
-class Parcel(NamedTuple):
-    """The operands and the result of a ``trade``, all within one message."""
+class Transfer(NamedTuple):
+    """The operands and the result of one all-to-all, which all lie in the same message."""
 
     counts: View
-    outbox: View
-    inbox: View
+    send: View
+    receive: View
 
 
 @dataclass(frozen=True)
 class Collective:
-    """One packed message, exchanged in place.
+    """One packed message, which is sent and overwritten in place. By its ``kind``, it is:
 
-    A "sum" is a vector. A "gather" has a row of bytes for each rank, of which a rank fills its
-    own. The last element of the vector or row is spare, for the runtime to signal a failure.
-    A "trade" is bytes that hold ``parcels``, of which only the rows in use travel.
-    A "start" sets one part of a later sum on its way, and waits for nothing.
-    A "pool" is a start for a matrix with a row for each rank of the machine, in memory that they
-    share. The sum of all ranks' rows ends up in its first.
+    all_reduce          a vector. Its last element is spare, for the runtime to signal a failure.
+    all_gather          a row of bytes for each rank, which fills its own. The last byte is spare.
+    all_to_all          bytes that hold ``transfers``. Only the rows in use travel.
+    start_all_reduce    one part of a later all_reduce, which leaves now. Nothing waits for it.
+    start_hierarchical  the same for one of its ``shared_parts``. The sum ends up in the first row.
     """
 
-    kind: Literal["sum", "gather", "trade", "start", "pool"]
+    kind: Literal[
+        "all_reduce", "all_gather", "all_to_all", "start_all_reduce", "start_hierarchical"
+    ]
     message: View
-    # The values in a sum, each a dense stretch of the message.
+    # The values in the message. Those of an all_reduce are dense stretches of it.
     parts: Sequence[View] = ()
-    parcels: Sequence[Parcel] = ()
+    transfers: Sequence[Transfer] = ()
     started: Sequence[View] = ()  # The parts that are on their way already.
-    pooled: Sequence[View] = ()  # The matrices of the values that were taken out of it.
+    compressed: Sequence[View] = ()  # The parts that travel as bfloat16.
+    # The values that were taken out of the message: each is a matrix in shared memory, with a row
+    # for each rank of the machine.
+    shared_parts: Sequence[View] = ()
 
 
 @dataclass(frozen=True)
@@ -288,12 +310,24 @@ class Feed:
     view: View
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Plan:
-    """Only the last steps of the last phase write to variables, and those cannot fail."""
+    """Only the last steps of the last phase, the commits, write to variables. They cannot fail."""
 
     feeds: Sequence[Feed]
     phases: Sequence[Phase]
     results: Sequence[View]
-    arena_bytes: int
-    shared_bytes: int = 0
+    arena_bytes: int = 0
+    shared_bytes: int = 0  # Of the arena that the ranks of a machine share.
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for phase in self.phases for step in phase.steps]
+
+    @property
+    def collectives(self) -> list[Collective]:
+        return [collective for phase in self.phases for collective in phase.collectives]
+
+    def __repr__(self) -> str:
+        """``printing.as_text`` shows all of it."""
+        return f"<Plan of {len(self.steps)} steps and {len(self.collectives)} collectives>"

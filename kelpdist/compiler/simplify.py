@@ -1,4 +1,4 @@
-"""Simplify: fold constants, drop work that changes nothing, and compute each value once.
+"""Constant folding, algebraic simplification and common-subexpression elimination.
 
 Every rule keeps NaN and infinity as they are, which is why ``x * 0`` is left alone.
 """
@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Hashable
 
 from kelpdist import ops
-from kelpdist.compiler.specialize import Computation
+from kelpdist.compiler.computation import Computation
 from kelpdist.graph.primitive import compute, constant_p, derived_from, is_constant, rebuilt
 from kelpdist.graph.shapes import with_size
 from kelpdist.graph.tensor import Tensor

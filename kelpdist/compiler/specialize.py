@@ -1,57 +1,24 @@
-"""Bind: rebuild what a run needs with every size known, in the primitives that back ends have."""
+"""Rebuilds the part of the graph that a run needs, with every size known.
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+Rebuilding a node also lowers it, so only primitives that back ends have are left, and recurrent
+loops are unrolled.
+"""
 
-from kelpdist import ops
+from collections.abc import Collection, Mapping
+
+from kelpdist.compiler.computation import Computation, input_p
 from kelpdist.errors import ShapeError
 from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.primitive import Primitive, constant_p, derived_from
+from kelpdist.graph.primitive import constant_p, derived_from
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite, topological
 from kelpdist.ops.random import random_key_p, stream_offset
 from kelpdist.ops.sources import batch_axis_of
-from kelpdist.ops.static import shape_p
-
-# A value that each step is handed. Its `source` is the fed tensor, or None for the random key.
-input_p = Primitive("input", shape=lambda shape, **_: shape, dtype=lambda dtype, **_: dtype)
 
 
-@dataclass(frozen=True)
-class Computation:
-    """What one step returns, and the new values of the variables that it changes."""
-
-    results: Sequence[Tensor]
-    updates: Mapping[ops.Variable, Tensor]
-    # Whether one rank alone may fail after the last collective. All then meet before they commit.
-    may_fail_late: bool = False
-
-    @property
-    def outputs(self) -> list[Tensor]:
-        return [*self.updates.values(), *self.results]
-
-    def with_outputs(self, outputs: Sequence[Tensor]) -> "Computation":
-        count = len(self.updates)
-        updates = dict(zip(self.updates, outputs[:count], strict=True))
-        return replace(self, results=outputs[count:], updates=updates)
-
-
-def static_feeds(nodes: Sequence[Tensor], fed: Collection[Tensor]) -> set[Tensor]:
-    """The fed tensors whose values are part of a plan: flags, and whatever decides a shape."""
-    decisive: set[Tensor] = set()
-    for node in reversed(nodes):
-        if node in fed:
-            continue
-        if node in decisive and node.primitive is not shape_p:
-            decisive.update(node.inputs)
-        elif node.primitive.static_from is not None:
-            decisive.update(node.inputs[node.primitive.static_from :])
-    return {x for x in fed if x in decisive or (x.dtype == dtypes.BOOL and x.shape in ((), None))}
-
-
-def bind(
+def specialize(
     computation: Computation, shapes: Mapping[Tensor, Dims], values: Mapping[Tensor, Array]
 ) -> Computation:
     """Specialize to the feeds' ``shapes``, and to the ``values`` of static feeds and constants."""

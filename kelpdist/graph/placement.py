@@ -1,7 +1,11 @@
-"""How a value is spread over the ranks, and the rules by which primitives keep it so."""
+"""Placements say how a value is spread over the ranks, in the terms of PyTorch's DTensor.
+
+A primitive's sharding rule says how it runs when an operand is sharded.
+"""
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -19,11 +23,11 @@ def chunk_of(rows: int, rank: int, size: int) -> range:
 
 @dataclass(frozen=True)
 class Shard:
-    """A value of which this rank holds the rows ``mine``.
+    """The placement of a value of which this rank holds the rows ``mine``.
 
     The length of ``axis`` is ``outer * rows * inner``, and only the middle factor is cut. That
     tells ``[B, T] -> [B*T]`` (inner T) from ``[T, B] -> [T*B]`` (outer T), whose rows interleave.
-    The rows of a partitioned table are not cut but ``dealt``: each rank holds every n-th.
+    The rows of a partitioned table are ``cyclic``: each of n ranks holds every n-th.
     """
 
     axis: int
@@ -33,6 +37,12 @@ class Shard:
     inner: int = 1
     cyclic: bool = False
 
+    def __str__(self) -> str:
+        factors = (self.outer, f"[{self.rows}]", self.inner)
+        details = [" x ".join(str(each) for each in factors if each != 1)]
+        details *= self.outer > 1 or self.inner > 1
+        return f"Shard({', '.join([str(self.axis), *details, *['cyclic'] * self.cyclic])})"
+
     def local(self, shape: Dims) -> Dims:
         return with_size(shape, self.axis, self.outer * len(self.mine) * self.inner)
 
@@ -41,12 +51,24 @@ class Shard:
         return with_size(shape, self.axis, self.outer, rows, self.inner)
 
 
+class Unsharded(enum.Enum):
+    REPLICATE = "Replicate"  # Every rank holds the whole value.
+    PARTIAL = "Partial"  # The value is the sum of what the ranks hold.
+
+    def __str__(self) -> str:
+        return self.value
+
+
+REPLICATE, PARTIAL = Unsharded.REPLICATE, Unsharded.PARTIAL
+Placement: TypeAlias = Shard | Unsharded
+
+
 @dataclass(frozen=True)
 class Sharding:
     """How one node runs on a rank's rows alone.
 
-    An operand whose entry is ``None`` is needed whole. A ``result`` of ``None`` means that the
-    rows were reduced away: the ranks' results are then summed, or stacked and given to ``merge``.
+    An operand whose entry is ``None`` must be replicated. A ``result`` of ``None`` means that the
+    rows were reduced away: the result is then Partial, or else gathered and given to ``merge``.
     """
 
     operands: tuple[Shard | None, ...]
@@ -56,7 +78,7 @@ class Sharding:
 
 
 RESULT = -1
-# Given how one operand (or the RESULT) is split, how must the rest be? `None`: it cannot be done.
+# Given how one operand (or the RESULT) is sharded, how must the rest be? `None`: it cannot be done.
 ShardingRule: TypeAlias = Callable[[Tensor, int, Shard], Sharding | None]
 Labels: TypeAlias = Sequence[Hashable | None]
 
@@ -65,7 +87,7 @@ def by_labels(
     labels: Callable[[Tensor], tuple[Sequence[Labels], Labels]],
     merge: Callable[[Tensor], Tensor] | None = None,
 ) -> ShardingRule:
-    """Make a split rule from an einsum-like label for each axis of the operands and the result.
+    """Make a sharding rule from an einsum-like label for each axis of the operands and the result.
 
     Axes with one label are cut together. A label that the result lacks is reduced over, and an
     axis labelled ``None`` cannot be cut.

@@ -36,7 +36,7 @@ class Primitive:
     """An op and its rules. Calling it adds a node to the graph.
 
     ``shape`` and ``dtype`` take the operand tensors and the attributes. They run when the graph
-    is built, and again with every size known when it is bound to feeds. By then a node must
+    is built, and again when it is specialized to the feeds' sizes. By then a node must
     ``lower`` to others or be one that can ``compute``. An attribute called ``shape`` is always
     the shape of the result.
     """
@@ -47,15 +47,16 @@ class Primitive:
     gradient: GradientRule | None = None
     # The numpy implementation, from operand arrays and attributes: the oracle for all back ends.
     compute: Callable[..., Any] | None = None
-    # Rewrites a bound node in terms of simpler ones, or returns None to keep it.
+    # Rewrites a specialized node in terms of simpler ones, or returns None to keep it.
     lower: Callable[[Tensor], Tensor | None] | None = None
-    # Operands from this position on are integers that decide a shape. Binding evaluates them.
+    # Operands from this position on are integers that decide a shape. Specializing evaluates them.
     static_from: int | None = None
     # For elementwise ops, C and OpenCL text with operands {0}, {1}, ... and the result's {type}.
     expression: str | None = None
-    # Without a split rule the op runs whole on every rank, which is right but no faster.
+    # Without a sharding rule the op runs whole on every rank, which is right but no faster.
     sharding: ShardingRule | None = None
-    # "jointly", like a sum; or in one operand at a time, like a product, at these positions.
+    # Whether a Partial may pass through: "jointly" for an op that is linear in all operands
+    # together, like a sum; or the positions in which it is linear one at a time, like a product.
     linear: Literal["jointly"] | tuple[int, ...] = ()
     # For ops that only look at their operand's memory in another way.
     view: ViewRule | None = None
@@ -68,8 +69,8 @@ class Primitive:
 
     def __call__(self, *inputs: Tensor, name: str | None = None, **attrs: Any) -> Tensor:
         origin = _origin.get()
-        if origin is not None and origin.bound:
-            return self._bind(inputs, attrs, origin.node)
+        if origin is not None and origin.specialized:
+            return self._specialize(inputs, attrs, origin.node)
         # Constants are made on the fly, so only the other operands tell which graph is meant.
         graph = next((each.graph for each in inputs if not is_constant(each)), get_default_graph())
         site = origin.node.site if origin else user_site()
@@ -81,7 +82,9 @@ class Primitive:
         graph.tensors[node.name] = node
         return node
 
-    def _bind(self, inputs: tuple[Tensor, ...], attrs: dict[str, Any], origin: Tensor) -> Tensor:
+    def _specialize(
+        self, inputs: tuple[Tensor, ...], attrs: dict[str, Any], origin: Tensor
+    ) -> Tensor:
         if self.static_from is not None:
             static = map(_folded, inputs[self.static_from :])
             inputs = (*inputs[: self.static_from], *static)
@@ -115,7 +118,7 @@ def is_constant(node: Tensor) -> bool:
 
 
 def with_operands(node: Tensor, operands: tuple[Tensor, ...]) -> Tensor:
-    """A bound node's op on other operands of the same shapes and types. No rule runs again."""
+    """A specialized node's op on operands of the same shapes and types. No rule runs again."""
     return Tensor(
         node.primitive,
         operands,
@@ -129,7 +132,7 @@ def with_operands(node: Tensor, operands: tuple[Tensor, ...]) -> Tensor:
 
 
 def rebuilt(node: Tensor, operands: Sequence[Tensor]) -> Tensor:
-    """A bound node's op on other operands. Most keep their shapes, which spares running rules."""
+    """A specialized node's op on other operands. Where shapes stay, no rule needs to run."""
     op = node.primitive
     if op.expression is not None or op.view is not None:
         pairs = zip(operands, node.inputs, strict=True)
@@ -144,7 +147,7 @@ def located(error: KelpError, node: Tensor) -> KelpError:
 
 
 def compute(node: Tensor, operands: Sequence[Array]) -> Array:
-    """Run a bound node's numpy implementation."""
+    """Run a specialized node's numpy implementation."""
     if node.primitive.compute is None:
         raise GraphError(f"{node.label} has no value before the step runs.")
     try:
@@ -155,7 +158,7 @@ def compute(node: Tensor, operands: Sequence[Array]) -> Array:
 
 
 def evaluate(output: Tensor) -> Array:
-    """The value of a bound node that depends on constants alone."""
+    """The value of a specialized node that depends on constants alone."""
     values: dict[Tensor, Array] = {}
     for node in topological([output]):
         values[node] = compute(node, [values[operand] for operand in node.inputs])
@@ -174,19 +177,20 @@ def _folded(operand: Tensor) -> Tensor:
 
 class _Origin(NamedTuple):
     node: Tensor
-    bound: bool
+    specialized: bool
 
 
 _origin: ContextVar[_Origin | None] = ContextVar("origin", default=None)
 
 
 @contextmanager
-def derived_from(node: Tensor, *, bound: bool = True) -> Iterator[None]:
+def derived_from(node: Tensor, *, specialized: bool = True) -> Iterator[None]:
     """Build nodes on behalf of ``node``, so that messages about them point to its line.
 
-    Bound nodes have known sizes, are lowered as they are made, and stay out of the user's graph.
+    Specialized nodes have known sizes, are lowered as they are made, and stay out of the user's
+    graph.
     """
-    token = _origin.set(_Origin(node, bound))
+    token = _origin.set(_Origin(node, specialized))
     try:
         yield
     finally:

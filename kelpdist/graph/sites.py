@@ -13,6 +13,10 @@ class Site(NamedTuple):
     file: str
     line: int
 
+    @property
+    def is_in_kelpdist(self) -> bool:
+        return self.file.startswith(_PACKAGE)
+
     def __str__(self) -> str:
         return f"{os.path.basename(self.file)}:{self.line}"
 

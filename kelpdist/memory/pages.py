@@ -43,13 +43,13 @@ class Pages:
         self._ask_for_huge_pages(shared=False)
 
     def share(self, descriptor: int, sharers: Sharers | None, token: int) -> None:
-        """Show this file from now on."""
+        """Map this file over the pages."""
         self.sharers, self.token = sharers, token
         self._replace(mmap.MAP_SHARED, descriptor)
         self._ask_for_huge_pages(shared=True)
 
-    def keep_to_itself(self, contents: Array) -> None:
-        """Take pages of its own, and fill them from a dense array that lies elsewhere."""
+    def make_private(self, contents: Array) -> None:
+        """Map private pages, and fill them from a dense array that lies elsewhere."""
         source = contents.reshape(-1).view(np.uint8)
         try:
             self._replace(mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)

@@ -62,7 +62,7 @@ class Storage:
 
     def write(self, value: Array) -> None:
         if self.pages and self.pages.sharers:
-            self.pages.keep_to_itself(np.array(value, self.array.dtype, order="C"))
+            self.pages.make_private(np.array(value, self.array.dtype, order="C"))
         else:
             self.array[...] = value
         self._set_current({HOST})
@@ -79,7 +79,7 @@ class Storage:
         """
         self._refuse_if_torn()
         if alone and not shared and self.pages and self.pages.sharers:
-            self.pages.keep_to_itself(self.array.copy())
+            self.pages.make_private(self.array.copy())
         current = {place, *self._current}
         if place not in self._current:
             if HOST not in self._current:
@@ -110,9 +110,9 @@ class Storage:
 
 
 class Residency:
-    """A program's hold on its variables at one place. It lapses when one of them moves.
+    """Keeps a program's variables current at one place. It goes stale when one of them moves.
 
-    So a step looks at one flag, however many variables it has, and calls ``renew`` if it is set.
+    So a step looks at one flag, however many variables it has, and calls ``renew`` if that is set.
     """
 
     def __init__(
@@ -137,6 +137,10 @@ class Residency:
 
 def has_pages(shape: Dims) -> bool:
     return math.prod(shape) >= SMALLEST_PAGED
+
+
+def padded(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
 def aligned_bytes(count: int) -> Array:

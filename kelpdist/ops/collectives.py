@@ -1,6 +1,6 @@
-"""The three ways in which ranks exchange values inside a step. Only placement makes these nodes.
+"""The three collectives inside a step. Only SPMD partitioning makes these nodes.
 
-A node's ``ticket`` is the same on every rank, and decides its place in a packed message.
+A node's ``channel`` is the same on every rank, and decides its position in a packed message.
 """
 
 from kelpdist.graph.primitive import Primitive
@@ -12,7 +12,7 @@ all_gather_p = Primitive("all_gather", shape=lambda x, size, channel: (size, *x.
 # Sends `counts[r]` of the rows to rank r, one piece after another; or if there is just one count,
 # that many to all. The result is what arrives, in rank order. Integers are padded with -1.
 all_to_all_p = Primitive(
-    "all_to_all", shape=lambda rows, counts, room, channel: (room, *rows.sizes[1:])
+    "all_to_all", shape=lambda rows, counts, capacity, channel: (capacity, *rows.sizes[1:])
 )
 
 COLLECTIVES = (all_reduce_p, all_gather_p, all_to_all_p)

@@ -191,7 +191,7 @@ def _boundary(results: Sequence[Tensor | None], inside: set[Tensor]) -> list[Ten
 
 def _copied(results: Sequence[Tensor | None], done: dict[Tensor, Tensor]) -> list[Tensor | None]:
     def again(node: Tensor, operands: list[Tensor]) -> Tensor:
-        with derived_from(node, bound=False):
+        with derived_from(node, specialized=False):
             return node.primitive(*operands, **node.attrs)
 
     rewrite([each for each in results if each is not None], again, done)

@@ -71,7 +71,12 @@ def _dtype_rule(accepts: str, result: DType | None) -> Callable[..., DType]:
 
 def _describe(function: Callable[..., Tensor], name: str, doc: str, accepts: str) -> None:
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"{doc or name}, element by element. Takes {dtypes.KIND_NAMES[accepts]}."
+    operands = f"x: A tensor of {dtypes.KIND_NAMES[accepts]}."
+    if "y" in function.__annotations__:
+        operands += "\n    y: One of the same type. The two broadcast against each other."
+    function.__doc__ = (
+        f"{doc or name}, element by element.\n\nArgs:\n    {operands}\n    name: The result's name."
+    )
 
 
 def unary(

@@ -1,6 +1,6 @@
-"""A variable whose rows are dealt out to the ranks: rank r of n holds the rows r, r + n, ...
+"""A variable whose rows are spread cyclically: rank r of n holds the rows r, r + n, ...
 
-Dealing, unlike cutting into blocks, keeps the load even where the frequent ids are the low ones.
+Unlike contiguous blocks, that keeps the load even where the frequent ids are the low ones.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ class RowRecipe(Recipe):
 
 
 class GivenRows(RowRecipe):
-    """An initial value that is there already. Once it is dealt out, only rank 0 keeps it."""
+    """An initial value that is there already. Once it is scattered, only rank 0 keeps it."""
 
     def __init__(self, array: Array) -> None:
         super().__init__(array.shape, array.dtype, 0, lambda _, rows: self.array[rows])
@@ -43,8 +43,8 @@ def filled(shape: Dims, dtype: DType, value: float) -> RowRecipe:
     return RowRecipe(shape, dtype, 0, make_rows)
 
 
-class Keeper(Protocol):
-    """The runtime's side of a variable that has been dealt out."""
+class Shards(Protocol):
+    """The runtime's side of a variable that has been scattered."""
 
     def read(self) -> Array: ...
 
@@ -55,56 +55,56 @@ class Keeper(Protocol):
 class PartitionedVariable(Variable):
     """Until several ranks first run it together, it is a variable like any other."""
 
-    __slots__ = ("_part", "keeper", "recipe")
+    __slots__ = ("_parts", "recipe", "shards")
 
     def __init__(self, recipe: RowRecipe, trainable: bool = True, *, name: str | None = None):
         super().__init__(recipe, trainable, name=name)
         self.attrs = {"partitioned": True}  # So that ranks which disagree on this find out.
         self.recipe = recipe
-        self.keeper: Keeper | None = None
-        self._part: Variable | None = None
+        self.shards: Shards | None = None
+        self._parts: dict[tuple[int, int], Variable] = {}
 
     def part(self, rank: int, size: int) -> Variable:
         """What stands for this rank's rows in its plans. It belongs to no user's graph."""
-        if self._part is None:
+        if (rank, size) not in self._parts:
             shape, dtype = (len(range(rank, self.dims[0], size)), *self.dims[1:]), self.dtype
             with Graph().as_default():
                 zeros = Recipe(shape, dtype, lambda: np.broadcast_to(np.zeros((), dtype), shape))
-                self._part = Variable(zeros, name=self.name)
-        return self._part
+                self._parts[rank, size] = Variable(zeros, name=self.name)
+        return self._parts[rank, size]
 
-    def hand_over(self, keeper: Keeper) -> None:
-        keeper.write(None if self._storage is None else self._storage.read())
-        self.keeper, self._storage = keeper, None
+    def hand_over(self, shards: Shards) -> None:
+        shards.write(None if self._storage is None else self._storage.read())
+        self.shards, self._storage = shards, None
 
     @property
     def storage(self) -> Storage:
-        if self.keeper is not None:
+        if self.shards is not None:
             raise self.out_of_reach("use it")
         return super().storage
 
-    def out_of_reach(self, wish: str) -> RankError:
+    def out_of_reach(self, action: str) -> RankError:
         return RankError(
-            f"{self.label} is partitioned over the ranks, so they can only {wish} together. Make "
+            f"{self.label} is partitioned over the ranks, so they can only {action} together. Make "
             "this call on every rank, and not under `if kd.rank() == 0:`."
         )
 
     def numpy(self) -> Array:
-        """A copy of the whole table. Once it is dealt out, all ranks must ask together."""
-        if self.keeper is not None:
-            return self.keeper.read()
+        """A copy of the whole table. Once it is scattered, all ranks must ask together."""
+        if self.shards is not None:
+            return self.shards.read()
         return self._initial() if self._storage is None else self._storage.read()
 
     def set_value(self, value: Any) -> None:
-        if self.keeper is None:
+        if self.shards is None:
             super().set_value(value)
         else:
-            self.keeper.write(self.checked(value))
+            self.shards.write(self.checked(value))
             self.replica_id = 0
 
     def reset(self) -> None:
-        if self.keeper is None:
+        if self.shards is None:
             super().reset()
         else:
-            self.keeper.write(None)
+            self.shards.write(None)
             self.replica_id = 0

@@ -1,1 +1,1 @@
-"""The session, and all that it does around a plan: feeds, fetches, and keeping ranks in step."""
+"""Sessions. The runtime caches the compiler's plans, allocates their memory and runs them."""

@@ -1,6 +1,8 @@
-"""Compiles requests into executables, and remembers the recent ones."""
+"""Asks the compiler for plans, loads them on the device, and keeps the recent ones."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,17 +10,14 @@ from kelpdist import console
 from kelpdist.backends.host import HostBackend
 from kelpdist.backends.interface import Backend
 from kelpdist.comm.communicator import Communicator
-from kelpdist.compiler.collectives.overlap import overlapped
-from kelpdist.compiler.scheduling.scheduler import schedule
-from kelpdist.compiler.specialize import Computation, input_p
-from kelpdist.compiler.spmd.partitioning import place
-from kelpdist.compiler.tiling.row_blocks import in_blocks
+from kelpdist.compiler import pipeline
+from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.target import Target
 from kelpdist.errors import PlacementError
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import topological
 from kelpdist.runtime.distributed import partitions
-from kelpdist.runtime.distributed.shared_state import Sharing
+from kelpdist.runtime.distributed.shared_state import SharedState
 from kelpdist.runtime.executable import Executable
 from kelpdist.runtime.faults import drift
 from kelpdist.runtime.faults.common_errors import together
@@ -27,102 +26,107 @@ from kelpdist.runtime.lru import RecentlyUsed
 from kelpdist.runtime.request import Request
 
 MAX_PLANS = 64
-UNREADY = 1
+
+
+class SetUp(NamedTuple):
+    """Ranks can start a step at once if all are set up, and in the same shared arena."""
+
+    is_done: bool
+    arena: int = 0  # The token of that arena, or 0 if the plan shares no memory.
+
+
+_NOT_SET_UP, _SHARES_NOTHING = SetUp(False), SetUp(True)
 
 
 class Specialization:
-    """A request bound to the shapes of its feeds, and compiled on demand."""
+    """A request with the shapes of its feeds, and the executables that it has needed so far."""
 
-    def __init__(self, request: Request, computation: Computation) -> None:
-        self.request, self.computation = request, computation
-        inputs = (node for node in topological(computation.outputs) if node.primitive is input_p)
-        draws = any(node.attrs["source"] is None for node in inputs)
+    def __init__(self, request: Request, step: Computation) -> None:
+        self.request, self.step = request, step
         # Runs that update nothing draw from a stream of their own, so they leave training's alone.
-        self.stream = ("training" if computation.updates else "sampling") if draws else None
+        self.stream = ("training" if step.updates else "sampling") if step.is_random else None
         self.drift_period = drift.period_for(request.variables)
-        self.alone: Executable | None = None
-        self.together: dict[bool, Executable] = {}
+        self.alone: Executable | None = None  # For this rank by itself, on the whole batch.
+        self.distributed: dict[bool, Executable] = {}  # By whether the ranks are alike.
 
     @property
-    def readiness(self) -> int:
-        """``UNREADY``, or else a number that is equal on ranks that can step together at once."""
-        token = 0 if self.together else UNREADY
-        for executable in self.together.values():
-            if commons := executable.commons:
-                token = commons.arena.token + 1 if commons.is_settled else UNREADY
-        return token
+    def set_up(self) -> SetUp:
+        state = _SHARES_NOTHING if self.distributed else _NOT_SET_UP
+        for executable in self.distributed.values():
+            if shared := executable.shared:
+                state = SetUp(True, shared.arena.token) if shared.is_mapped else _NOT_SET_UP
+        return state
 
 
-class Planner:
-    def __init__(
-        self, backend: Backend, comm: Communicator, strict: bool, halved: bool = False
-    ) -> None:
+class PlanCache:
+    def __init__(self, backend: Backend, comm: Communicator, strict: bool, compress: bool) -> None:
         self._backend, self._comm, self._strict = backend, comm, strict
-        self._halved = halved
-        self._sharing = Sharing(comm)
-        self.plans: RecentlyUsed[Specialization] = RecentlyUsed(MAX_PLANS)
+        self._compress = compress
+        self._shared_state = SharedState(comm)
+        self.entries: RecentlyUsed[Specialization] = RecentlyUsed(MAX_PLANS)
         self._warned_of: set[Site] = set()
 
-    def specialize(self, request: Request, values: Sequence[Value]) -> Specialization:
+    def look_up(self, request: Request, values: Sequence[Value]) -> Specialization:
         key: list[Hashable] = [request]
         for value in values:  # On this hot path a loop is faster than a comprehension.
             key.append(value.shape)
         for at in request.static:
             key.append(np.asarray(values[at]).tobytes())
         signature = tuple(key)
-        return self.plans.get(signature) or self.plans.put(
-            signature, Specialization(request, request.specialize(values))
+        return self.entries.get(signature) or self.entries.put(
+            signature, Specialization(request, request.step_for(values))
         )
 
-    def alone(self, bound: Specialization) -> Executable:
-        if bound.alone is None:
-            bound.alone = self._compile(bound, Communicator(), alike=True)
-        return bound.alone
+    def target(self, rank: int, machines: Sequence[int]) -> Target:
+        """What this session's device and options allow, for one rank of a job on ``machines``."""
+        target = Target(rank, machines, tiling=self._backend.tiling, compresses=self._compress)
+        has_neighbours = len(set(machines)) < len(machines)
+        return replace(
+            target,
+            shares_memory=has_neighbours and self._shared_state.is_allowed,
+            # Within one machine an all-reduce is work for the cores, so nothing could hide it.
+            overlaps=target.spans_machines and isinstance(self._backend, HostBackend),
+        )
 
-    def set_up_together(self, bound: Specialization, alike: bool) -> None:
-        """All ranks must call this if any of them is not ready."""
-        executable = together(self._comm, lambda: self._for_all_ranks(bound, alike))
-        if not self._sharing.settle(executable.commons):
-            self._forget_other_arenas(bound)
-            together(self._comm, lambda: self._for_all_ranks(bound, alike))
+    def alone(self, entry: Specialization) -> Executable:
+        if entry.alone is None:
+            entry.alone = self._load(entry, Communicator(), alike=True)
+        return entry.alone
 
-    def _forget_other_arenas(self, current: Specialization) -> None:
-        for bound in [current, *self.plans.values()]:
-            commons = bound.together[True].commons if True in bound.together else None
-            if commons and commons.arena is not self._sharing.arena:
-                del bound.together[True]
+    def set_up_distributed(self, entry: Specialization, alike: bool) -> None:
+        """A collective call: all ranks must make it if any of them is not set up."""
+        executable = together(self._comm, lambda: self._distributed(entry, alike))
+        if not self._shared_state.map_on_all_ranks(executable.shared):
+            self._forget_other_arenas(entry)
+            together(self._comm, lambda: self._distributed(entry, alike))
 
     def release(self) -> None:
-        self.plans.clear()
-        self._sharing.arena = None
+        self.entries.clear()
+        self._shared_state.arena = None
 
-    def _for_all_ranks(self, bound: Specialization, alike: bool) -> Executable:
-        if alike not in bound.together:
-            partitions.refuse_other_ranks(bound.request.variables, self._comm)
+    def _distributed(self, entry: Specialization, alike: bool) -> Executable:
+        if alike not in entry.distributed:
+            partitions.refuse_other_ranks(entry.request.variables, self._comm)
             try:
-                bound.together[alike] = self._compile(bound, self._comm, alike)
+                entry.distributed[alike] = self._load(entry, self._comm, alike)
             finally:
-                self._forget_other_arenas(bound)
-        return bound.together[alike]
+                self._forget_other_arenas(entry)
+        return entry.distributed[alike]
 
-    def _compile(self, bound: Specialization, comm: Communicator, alike: bool) -> Executable:
-        placed, unsplittable = place(bound.computation, comm.rank, comm.size, alike)
-        for node in unsplittable:
+    def _forget_other_arenas(self, current: Specialization) -> None:
+        for entry in [current, *self.entries.values()]:
+            shared = entry.distributed[True].shared if True in entry.distributed else None
+            if shared and shared.arena is not self._shared_state.arena:
+                del entry.distributed[True]
+
+    def _load(self, entry: Specialization, comm: Communicator, alike: bool) -> Executable:
+        target = replace(self.target(comm.rank, comm.machines), alike=alike)
+        plan, placements = pipeline.compile_step(entry.step, target)
+        for node in placements.unsplittable:
             self._report_unsplittable(node)
-        plan, commons = schedule(placed, comm.rank), None
-        halved = self._halved and bool(bound.computation.updates)
-        if blocking := self._backend.blocking:
-            may_share = comm is self._comm and alike and not halved and bool(placed.updates)
-            variables = bound.request.variables
-            if may_share and (shared := self._sharing.plan(plan, blocking, variables)):
-                plan, commons = shared
-            else:
-                plan = in_blocks(plan, *blocking)
-        # Within one machine an exchange is work for the cores, so nothing could hide it.
-        if comm.spans_machines and alike and not halved and isinstance(self._backend, HostBackend):
-            plan = overlapped(plan)
-        program = self._backend.load(plan, commons.neighbours if commons else None)
-        return Executable(plan, program, bound.request.slots, comm, halved, commons)
+        shared = self._shared_state.memory_for(plan) if plan.shared_bytes else None
+        program = self._backend.load(plan, shared.neighbours if shared else None)
+        return Executable(plan, program, entry.request.slots, comm, shared)
 
     def _report_unsplittable(self, node: Tensor) -> None:
         problem = f"{node.label} needs rows that other ranks hold, so it cannot be split"

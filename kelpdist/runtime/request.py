@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from kelpdist.compiler.moving_averages import with_averages
-from kelpdist.compiler.simplify import simplify
-from kelpdist.compiler.specialize import Computation, bind, static_feeds
+from kelpdist.compiler import pipeline
+from kelpdist.compiler.computation import Computation, static_feeds
 from kelpdist.errors import FeedError, GraphError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph
@@ -60,15 +59,17 @@ class Request:
         self._ops = [at for at, fetch in enumerate(self.fetches) if fetch.dtype == NO_ARRAY]
         self._computation = Computation(results, _updates(inner, fed))
 
-    def specialize(self, values: Sequence[feeds.Value]) -> Computation:
+    def step_for(
+        self, values: Sequence[feeds.Value], observe: pipeline.Observer = pipeline.ignore
+    ) -> Computation:
+        """The step on the whole batch, for feeds of these shapes."""
         shapes, known = {}, dict(self.constants)
         for slot, value in zip(self.slots, values, strict=True):
             feeds.check_shape(slot.target, value.shape)
             shapes[slot.target] = value.shape
             if slot.static:
                 known[slot.target] = feeds.whole(slot.target, value).copy()
-        step = simplify(bind(self._computation, shapes, known))
-        return with_averages(step, self._tracked, shapes) if self._tracked else step
+        return pipeline.specialize_step(self._computation, shapes, known, self._tracked, observe)
 
     def deliver(self, arrays: list[Any]) -> list[Any]:
         """The value of each fetch, from the arrays that the step returned."""

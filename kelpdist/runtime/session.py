@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from kelpdist import checks, nesting
 from kelpdist.backends import open_device
@@ -13,24 +13,31 @@ from kelpdist.comm import adopt, chosen_world, world
 from kelpdist.errors import ArgumentError, FeedError, GraphError
 from kelpdist.graph.graph import Graph, get_default_graph
 from kelpdist.graph.tensor import Tensor, default_session
-from kelpdist.runtime import feeds
+from kelpdist.runtime import explaining, feeds
 from kelpdist.runtime.distributed.runner import DistributedRunner
 from kelpdist.runtime.lru import RecentlyUsed
-from kelpdist.runtime.plan_cache import MAX_PLANS, Planner
+from kelpdist.runtime.plan_cache import MAX_PLANS, PlanCache
 from kelpdist.runtime.request import Request, not_a_tensor
 
-TRANSPORTS = ("exact", "bfloat16")
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+Transport: TypeAlias = Literal["exact", "bfloat16"]
+TRANSPORTS: tuple[str, ...] = get_args(Transport)
 _NO_FEEDS: Mapping[Any, Any] = {}
 
 
 class Session:
     """Runs parts of a graph. Under mpirun it shares out each batch among the ranks by itself.
 
-    ``device`` is ``"cpu"``, ``"opencl"``, ``"opencl:K"``, ``"numpy"`` (the slow, plain reference)
-    or ``"auto"``, whose meaning ``KELPDIST_DEVICE`` can set. With ``strict``, an op that cannot be
-    split among the ranks is an error instead of a warning. ``comm`` is an mpi4py communicator to
-    use in place of all ranks. ``transport="bfloat16"`` halves the bytes that large float32
-    gradients take between ranks; the result then depends a little on their number.
+    Args:
+        graph: The graph to run; by default, the default graph.
+        device: ``"cpu"``, ``"opencl"``, ``"opencl:K"``, ``"numpy"`` (the slow, plain reference) or
+            ``"auto"``, which takes a GPU if there is one, or what ``KELPDIST_DEVICE`` names.
+        strict: Make an op that cannot be split among the ranks an error instead of a warning.
+        comm: An mpi4py communicator to use in place of all ranks.
+        transport: ``"bfloat16"`` halves the bytes that large float32 gradients take between
+            ranks. The result then depends a little on their number.
     """
 
     def __init__(
@@ -39,22 +46,22 @@ class Session:
         *,
         device: str = "auto",
         strict: bool = False,
-        comm: Any = None,
-        transport: str = "exact",
+        comm: Intracomm | None = None,
+        transport: Transport = "exact",
     ) -> None:
         if graph is not None and not isinstance(graph, Graph):
             raise ArgumentError(f"Expected a Graph, got {graph!r}. Name a device with device=.")
         self.graph = graph or get_default_graph()
-        halved = checks.among("transport", transport, TRANSPORTS) == "bfloat16"
+        compress = checks.among("transport", transport, TRANSPORTS) == "bfloat16"
         self._comm = world() if comm is None else adopt(comm)
         self._backend = open_device(device)
-        self._planner = Planner(self._backend, self._comm, strict, halved)
+        self._plans = PlanCache(self._backend, self._comm, strict, compress)
         self._requests: RecentlyUsed[Request] = RecentlyUsed(MAX_PLANS)
-        self._joint: DistributedRunner | None = None
+        self._distributed: DistributedRunner | None = None
         self._lock: AbstractContextManager[Any] = threading.RLock()
         if self._comm.size > 1:
-            self._joint = DistributedRunner(
-                self._comm, self._planner, self._backend.arithmetic(), transport
+            self._distributed = DistributedRunner(
+                self._comm, self._plans, self._backend.arithmetic(), transport
             )
             self._lock = self._comm.one_thread
         self._defaults = ExitStack()
@@ -71,6 +78,10 @@ class Session:
         Feed the whole batch. Every rank gets the values for the whole batch, in arrays of its
         own; an op gives ``None``. Reads see the variables as they were before the run, and
         assignments take effect at its end, all or none.
+
+        Args:
+            fetches: What to compute. A tensor may also be given by its name.
+            feed_dict: A value for each placeholder that the fetches need, or for any other tensor.
         """
         if feed_dict is None:
             feed_dict = _NO_FEEDS
@@ -89,7 +100,42 @@ class Session:
             results = self._run(self._request(nesting.leaves(fetches), feed_dict), feed_dict)
             return nesting.rebuild(fetches, iter(results))
 
-    def _request(self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any]) -> Request:
+    def explain(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        ranks: int | None = None,
+        *,
+        hosts: int | None = None,
+        rank: int = 0,
+        passes: bool = False,
+    ) -> str:
+        """Describe the step that ``run`` would make, without running it and without MPI.
+
+        The text lists the ops with their shapes, placements and lines; the fused kernels; the
+        collectives with their bytes; the peak memory; and what cannot be split, with the reason.
+        It assumes that all ranks have this session's device, and room for shared memory.
+
+        Args:
+            fetches: As for ``run``.
+            feed_dict: As for ``run``, with the whole batch. Only the shapes matter, apart from
+                flags and integers that decide a shape.
+            ranks: How many ranks to plan for; by default, those of this session.
+            hosts: Over how many machines they are spread evenly; by default, one if ``ranks`` is
+                given.
+            rank: Whose plan to show.
+            passes: Instead of that report, show the program after each pass of the compiler.
+        """
+        machines = explaining.machines_for(ranks, hosts, self._comm)
+        feed_dict = _NO_FEEDS if feed_dict is None else feed_dict
+        with self._lock:
+            request = self._request(nesting.leaves(fetches), feed_dict, keep=False)
+            target = self._plans.target(explaining.checked_rank(rank, machines), machines)
+            return explaining.explain(request, feed_dict, target, self.device, passes)
+
+    def _request(
+        self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any], keep: bool = True
+    ) -> Request:
         if self._closed:
             raise GraphError("This session is closed. Make a new one: variables keep their values.")
         if not isinstance(feed_dict, Mapping):
@@ -98,21 +144,20 @@ class Session:
             if not isinstance(fetch, (Tensor, str)):
                 raise not_a_tensor(fetch, "fetch")
         key = (*fetches, ..., *feed_dict)
-        return self._requests.get(key) or self._requests.put(
-            key, Request(self.graph, fetches, list(feed_dict))
-        )
+        request = self._requests.get(key) or Request(self.graph, fetches, list(feed_dict))
+        return self._requests.put(key, request) if keep else request
 
     def _run(self, request: Request, feed_dict: Mapping[Any, Any]) -> list[Any]:
         random = self.graph.random
-        if self._joint is not None:
-            arrays = self._joint.run(request, feed_dict, random)
+        if self._distributed is not None:
+            arrays = self._distributed.run(request, feed_dict, random)
         else:
             values = feeds.convert_all(request.slots, feed_dict, self._comm)
-            bound = self._planner.specialize(request, values)
-            key = random.peek(bound.stream) if bound.stream else 0
-            arrays = (bound.alone or self._planner.alone(bound)).run(values, key)
-            if bound.stream:
-                random.counters[bound.stream] += 1
+            entry = self._plans.look_up(request, values)
+            key = random.peek(entry.stream) if entry.stream else 0
+            arrays = (entry.alone or self._plans.alone(entry)).run(values, key)
+            if entry.stream:
+                random.counters[entry.stream] += 1
             for variable in request.resets:
                 variable.reset()
         return request.deliver(arrays)
@@ -132,7 +177,7 @@ class Session:
         with self._lock:
             self._closed = True
             self._requests.clear()
-            self._planner.release()
+            self._plans.release()
             self._backend.release()
 
     def __enter__(self) -> Session:

@@ -127,7 +127,7 @@ class _Float64Copy:
         return rewrite(tensors, self._again, self.done)
 
     def _again(self, node: Tensor, operands: list[Tensor]) -> Tensor:
-        with derived_from(node, bound=False):
+        with derived_from(node, specialized=False):
             if isinstance(node, ops.Variable):
                 return ops.constant(value := self._widened(node.numpy()), value.dtype)
             if node.primitive is assign_p:

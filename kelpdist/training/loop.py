@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from kelpdist import checks, comm, console
 from kelpdist.errors import ArgumentError, CheckpointError, DataError, NonFiniteError
+from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.training import stopping
 from kelpdist.training.batches import Batch, Batches
-from kelpdist.training.callbacks import Callback, Checkpoint
+from kelpdist.training.callbacks import Callback
 from kelpdist.training.runner import Runner
 from kelpdist.training.steps import Tally
 
@@ -60,8 +61,9 @@ class Loop:
     def run(self) -> None:
         self.model.stop_training = False
         logs: dict[str, float] = {}
-        world, can_save = comm.world(), any(isinstance(c, Checkpoint) for c in self.callbacks)
-        with self.cleanups, stopping.on_signals(world, can_save):
+        world, can_save = comm.world(), any(each._saves_on_stop for each in self.callbacks)
+        counting = job_state(world).steps_counted_by(lambda: self.step)
+        with self.cleanups, counting, stopping.on_signals(world, can_save):
             for callback in self.callbacks:
                 callback._attach(self)
             self._tell("on_train_begin", logs)
@@ -115,7 +117,6 @@ class Loop:
             start = time.monotonic()
 
     def _train(self, batch: Batch) -> None:
-        comm.world().steps = self.step
         try:
             self.runner.train(batch, self.tally)
         except NonFiniteError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -297,6 +298,29 @@ class Model(Layer):
             Arrays with the rows in order, nested as the model's outputs are.
         """
         return prediction.predict(self._runner, self.name, x, batch_size)
+
+    def explain(
+        self,
+        x: Arrays,
+        y: Arrays | None = None,
+        ranks: int | None = None,
+        *,
+        hosts: int | None = None,
+        rank: int = 0,
+        passes: bool = False,
+    ) -> str:
+        """Describe a training step on one batch, as ``Session.explain`` does. It trains nothing.
+
+        Args:
+            x: The inputs of one whole batch.
+            y: Its targets.
+            ranks: How many ranks to plan for; by default, those of the job.
+            hosts: Over how many machines they are spread evenly.
+            rank: Whose plan to show.
+            passes: Instead of the report, show the program after each pass of the compiler.
+        """
+        batch = Batches(Batch(x, y), sys.maxsize).peek()
+        return self._runner.explain(batch, ranks=ranks, hosts=hosts, rank=rank, passes=passes)
 
     def save(self, path: PathLike) -> None:
         """Write the weights and the graph to one safetensors file, for ``kd.load_model``.

@@ -56,7 +56,7 @@ class Network:
         def again(node: Tensor, operands: list[Tensor]) -> Tensor:
             if operands == list(node.inputs) and node.primitive is not random_key_p:
                 return node
-            with derived_from(node, bound=False):
+            with derived_from(node, specialized=False):
                 return node.primitive(*operands, name=node.name, **node.attrs)
 
         rewrite(self.tracked, again, done)

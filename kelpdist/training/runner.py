@@ -146,13 +146,18 @@ class Runner:
 
     def train(self, batch: Batch, tally: Tally) -> None:
         steps, feeds = self.prepare(batch, training=True)
-        fetches = [steps.update, steps.guard, *steps.totals]
+        fetches = steps.training_fetches
         if self._changed_since_compile():
             with self._as_compiled():
                 fetched = self.session.run(fetches, feeds)
         else:
             fetched = self.session.run(fetches, feeds)
         tally.add(steps, fetched[2:])
+
+    def explain(self, batch: Batch, **options: Any) -> str:
+        steps, feeds = self.prepare(batch, training=True)
+        with self._as_compiled():
+            return self.session.explain(steps.training_fetches, feeds, **options)
 
     def evaluate(self, batches: Batches) -> Tally:
         tally = Tally()

@@ -57,7 +57,7 @@ def placeholder_for(array: Any, floats: DType, name: str, shape: Shape | None = 
 
 
 class Steps:
-    """Runs ``[update, guard, *totals]`` to train, and ``totals`` alone to evaluate."""
+    """Runs ``training_fetches`` to train, and ``totals`` alone to evaluate."""
 
     def __init__(
         self, network: Network, objective: Objective, penalties: Sequence[Tensor], batch: Batch
@@ -83,6 +83,10 @@ class Steps:
         self.update: Tensor | None = None
         self.guard: Tensor | None = None
         self._form = _form_of(targets + weights)
+
+    @property
+    def training_fetches(self) -> list[Tensor | None]:
+        return [self.update, self.guard, *self.totals]
 
     def gradients(self, optimizer: Optimizer, variables: Sequence[ops.Variable]) -> list[Any]:
         """The (gradient, variable) pairs for ``apply_gradients``."""

@@ -1,4 +1,7 @@
-"""Stopping on a signal or at a time limit. A wish travels in the next header, so all stop alike."""
+"""Stopping on a signal or at a time limit.
+
+A stop request travels in the next header, so all ranks stop after the same step.
+"""
 
 import signal
 import threading
@@ -9,6 +12,7 @@ from typing import Any
 from kelpdist import console
 from kelpdist.comm.communicator import Communicator
 from kelpdist.runtime.distributed import rendezvous
+from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.runtime.faults import shutdown
 
 # EX_TEMPFAIL of sysexits.h: nothing is wrong, and the same command should be run again.
@@ -18,23 +22,24 @@ _TIME_IS_UP = int(signal.SIGALRM)
 
 @contextmanager
 def on_signals(world: Communicator, can_save: bool) -> Iterator[None]:
-    """Turn signals into wishes. Ctrl-C is one on several ranks even with nothing to save to.
+    """Turn signals into stop requests. On several ranks Ctrl-C is one even with nowhere to save.
 
-    Raised at once, it would find some ranks in the middle of an exchange that can never end.
+    Raised at once, it would leave some ranks in the middle of a collective that can never end.
     """
+    job = job_state(world)
 
-    def wish(number: int, frame: Any) -> None:
-        if number == world.stop_wish == signal.SIGINT:
+    def request_stop(number: int, frame: Any) -> None:
+        if number == job.stop_request == signal.SIGINT:
             raise KeyboardInterrupt  # A second Ctrl-C does not wait for the step to end.
-        world.stop_wish = number
+        job.stop_request = number
 
     caught = [signal.SIGTERM, signal.SIGUSR1] if can_save else []
     has_own_handler = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
     if can_save or (world.size > 1 and not has_own_handler):
         caught.append(signal.SIGINT)
     is_main = threading.current_thread() is threading.main_thread()
-    world.stop_wish = world.agreed_stop = 0
-    before = {number: signal.signal(number, wish) for number in caught if is_main}
+    job.stop_request = job.agreed_stop = 0
+    before = {number: signal.signal(number, request_stop) for number in caught if is_main}
     try:
         yield
     except Paused:
@@ -42,22 +47,23 @@ def on_signals(world: Communicator, can_save: bool) -> Iterator[None]:
         before.pop(signal.SIGUSR1, None)
         raise
     finally:
-        world.stop_wish = world.agreed_stop = 0
+        job.stop_request = job.agreed_stop = 0
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 def agreed(world: Communicator, time_is_up: bool = False) -> int:
     """Why all ranks are to stop after the step that they have just made, or 0."""
-    if time_is_up and not world.stop_wish:
-        world.stop_wish = _TIME_IS_UP
-    return world.agreed_stop if world.size > 1 else world.stop_wish
+    job = job_state(world)
+    if time_is_up and not job.stop_request:
+        job.stop_request = _TIME_IS_UP
+    return job.agreed_stop if world.size > 1 else job.stop_request
 
 
 def unanswered_signal(world: Communicator) -> int:
     """One that came too late to stop the training. It must still stop the program."""
-    wishes = rendezvous.all_gather_object(world, "the end of fit", world.stop_wish)
-    return max((wish for wish in wishes if wish != _TIME_IS_UP), default=0)
+    requests = rendezvous.all_gather_object(world, "the end of fit", job_state(world).stop_request)
+    return max((each for each in requests if each != _TIME_IS_UP), default=0)
 
 
 class Paused(SystemExit):

@@ -8,7 +8,7 @@ import pytest
 import kelpdist as kd
 from kelpdist import layers
 from kelpdist.compiler.plan import Map
-from tests.support.plans import calls_of, collectives_of, plan_of, steps_of
+from tests.support.plans import calls_of, collectives_of, plan_of
 from tests.support.ranks import assert_close
 
 
@@ -21,14 +21,14 @@ def training_plan(kind, length, size=1, masked=False):
 
 
 def formulas_of(plan):
-    return [step.formula for step in steps_of(plan) if isinstance(step, Map)]
+    return [step.formula for step in plan.steps if isinstance(step, Map)]
 
 
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("kind", [layers.SimpleRNN, layers.LSTM, layers.GRU])
 def test_a_step_has_one_message_and_one_product_each_way_for_a_time_step(kind, masked):
     plan = training_plan(kind, 9, size=2, masked=masked)
-    assert collectives_of(plan) == ["sum"]
+    assert collectives_of(plan) == ["all_reduce"]
     # Besides: the inputs' projection and the two kernels' gradients, less the first state's.
     assert len(calls_of(plan, "matmul")) == 2 * 9 + 3 - 1
 
@@ -43,7 +43,7 @@ def test_time_steps_share_their_loops_and_copy_little():
     short, long = (training_plan(layers.LSTM, length) for length in (6, 200))
     assert set(formulas_of(long)) == set(formulas_of(short))
     # A product and a loop each way, and a copy of the state for the recurrent kernel's gradient.
-    assert len(steps_of(long)) - len(steps_of(short)) == 5 * (200 - 6)
+    assert len(long.steps) - len(short.steps) == 5 * (200 - 6)
 
 
 def test_the_graph_holds_one_node_for_each_loop():
@@ -57,7 +57,7 @@ def test_the_gradients_of_slices_are_joined_and_not_added():
     x = kd.placeholder("float32", [None, 30, 3])
     (gradient,) = kd.gradients([kd.sin(x[:, step]) for step in range(30)], x)
     plan = plan_of([gradient], {x: np.ones((4, 30, 3))})
-    assert sum(view.size for step in steps_of(plan) for view in step.outputs) == 4 * 30 * 3
+    assert sum(view.size for step in plan.steps for view in step.outputs) == 4 * 30 * 3
 
 
 def test_values_that_are_computed_into_a_concat_serve_other_readers_too(device):

@@ -43,8 +43,8 @@ def test_each_layer_costs_one_collective_each_way(count, fed, shape):
 
     model = Classifier(between)
     feeds = model.feeds(16) | {flag: True}
-    assert collectives_of(plan_of(model.step, feeds, size=3)) == ["sum"] * (1 + 2 * count)
-    assert collectives_of(plan_of([model.loss], feeds, size=3)) == ["sum"] * (1 + count)
+    assert collectives_of(plan_of(model.step, feeds, size=3)) == ["all_reduce"] * (1 + 2 * count)
+    assert collectives_of(plan_of([model.loss], feeds, size=3)) == ["all_reduce"] * (1 + count)
 
 
 @pytest.mark.parametrize("frozen", [False, True])
@@ -52,7 +52,7 @@ def test_inference_computes_no_statistics_even_under_a_gradient(frozen):
     flag, layer = kd.placeholder("bool", []), layers.BatchNormalization(trainable=not frozen)
     model = Classifier(lambda x: layer(x, training=flag))
     plan = plan_of(model.step, model.feeds(16) | {flag: frozen}, size=2)
-    assert collectives_of(plan) == ["sum"]
+    assert collectives_of(plan) == ["all_reduce"]
     assert {call.node.dtype.name for call in calls_of(plan, "reduce_sum")} == {"float32"}
 
 

@@ -33,7 +33,7 @@ def run(fetches, feeds):
 
 def updates_of(fetch, feeds):
     request = Request(kd.get_default_graph(), [fetch], list(feeds))
-    return request.specialize([np.asarray(feeds[slot.key]) for slot in request.slots]).updates
+    return request.step_for([np.asarray(feeds[slot.key]) for slot in request.slots]).updates
 
 
 def fit(model, rows=A):

@@ -168,7 +168,7 @@ def test_a_training_step_computes_no_needless_convolution():
     plan = plans.plan_of([step], {x: np.ones((4, 6, 6, 1))}, size=2)
     names = ("convolve", "convolve_to_kernel", "convolve_to_images", "matmul")
     assert [len(plans.calls_of(plan, name)) for name in names] == [2, 2, 1, 3]
-    assert plans.exchanges_of(plan) == ["sum"]
+    assert plans.collectives_of(plan) == ["all_reduce"]
 
 
 KERNEL = np.ones((3, 3, 2, 3), "float32")

@@ -9,7 +9,7 @@ from kelpdist.compiler.plan import Map
 from tests.cases import optimizers as table
 from tests.optimizers import oracle
 from tests.optimizers.problem import Problem, changes, ten_steps, values
-from tests.support.plans import plan_of, steps_of
+from tests.support.plans import plan_of
 from tests.support.ranks import assert_close, assert_ranks_agree
 
 BY_NAME = {rule.name: rule for rule in table.RULES}
@@ -119,7 +119,7 @@ def test_an_update_is_one_loop_a_variable(rule, size, micro_batches):
     optimizer = rule.make(optimizers, weight_decay=0.1, gradient_accumulation_steps=micro_batches)
     train = optimizer.minimize(kd.reduce_mean(errors), weight=problem.rows)
     feeds = dict(zip((problem.x, problem.y), table.batches()[0], strict=True))
-    steps = steps_of(plan_of([train], feeds, 0, size))
+    steps = plan_of([train], feeds, 0, size).steps
     for weight in weights:
         slots = {slot for slot in optimizer.variables if slot.shape == weight.shape}
         (update,) = (s for s in steps if {weight, *slots} & {v.buffer.owner for v in s.outputs})

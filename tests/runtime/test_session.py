@@ -116,7 +116,7 @@ def test_plans_are_bounded():
     total, sess = kd.reduce_sum(x), kd.Session(device="numpy")
     for rows in range(2 * MAX_PLANS):
         assert sess.run(total, {x: np.ones(rows)}) == rows
-    assert len(sess._planner.plans) == MAX_PLANS
+    assert len(sess._plans.entries) == MAX_PLANS
 
 
 @pytest.mark.parametrize(

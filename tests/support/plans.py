@@ -3,35 +3,30 @@
 import numpy as np
 
 import kelpdist as kd
+from kelpdist.compiler.pipeline import compile_step
 from kelpdist.compiler.plan import Call
-from kelpdist.compiler.scheduling.scheduler import schedule
-from kelpdist.compiler.spmd.partitioning import place
+from kelpdist.compiler.target import Target
 from kelpdist.runtime.request import Request
 
 
 def plan_of(fetches, feeds, rank=0, size=1, alike=True):
     request = Request(kd.get_default_graph(), fetches, list(feeds))
     values = [np.asarray(feeds[slot.key], slot.target.dtype) for slot in request.slots]
-    placed, _ = place(request.specialize(values), rank, size, alike)
-    return schedule(placed, rank)
+    return compile_step(request.step_for(values), Target(rank, [0] * size, alike)).plan
 
 
 def last_plan_of(session):
     """The plan as the device ran it."""
-    *_, bound = session._planner.plans._entries.values()
-    return (bound.alone or bound.together[True]).plan
-
-
-def steps_of(plan):
-    return [step for phase in plan.phases for step in phase.steps]
+    *_, entry = session._plans.entries._entries.values()
+    return (entry.alone or entry.distributed[True]).plan
 
 
 def calls_of(plan, name):
-    return [s for s in steps_of(plan) if isinstance(s, Call) and s.node.primitive.name == name]
+    return [s for s in plan.steps if isinstance(s, Call) and s.node.primitive.name == name]
 
 
 def collectives_of(plan):
-    return [exchange.kind for phase in plan.phases for exchange in phase.collectives]
+    return [collective.kind for collective in plan.collectives]
 
 
 class Classifier:

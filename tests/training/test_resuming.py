@@ -8,6 +8,7 @@ import pytest
 import kelpdist as kd
 from kelpdist import callbacks, comm, errors, layers
 from kelpdist.comm.threads import run_on_threads
+from kelpdist.runtime.distributed.job_state import job_state
 from tests.support.ranks import assert_identical, assert_ranks_agree
 
 X = np.random.default_rng(0).normal(size=(30, 3))
@@ -190,7 +191,7 @@ def test_weights_that_overflow_are_not_saved(tmp_path):
 def test_a_signal_at_the_very_end_still_stops_the_program(tmp_path):
     class Late(callbacks.Callback):
         def on_train_end(self, logs):
-            comm.world().stop_wish = signal.SIGTERM
+            job_state(comm.world()).stop_request = signal.SIGTERM
 
     with pytest.raises(SystemExit) as stop:
         new_model().fit(X, X[:, 0], verbose=0, callbacks=[callbacks.Checkpoint(tmp_path), Late()])

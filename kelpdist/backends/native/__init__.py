@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from kelpdist import console
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
-from kelpdist.backends.interface import Backend, Blocking
+from kelpdist.backends.interface import Backend
 from kelpdist.backends.native.command_buffer import (
     CommandBuffer,
     LoopLaunch,
@@ -22,6 +22,7 @@ from kelpdist.backends.native.workspace import Workspace
 from kelpdist.backends.numpy import NumpyBackend, with_numpy
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Barrier, BlockLoop, SplitReduction, Step
+from kelpdist.compiler.target import Tiling
 from kelpdist.errors import DeviceError
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -46,7 +47,7 @@ class NativeBackend(HostBackend):
         self._replay, pool, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
         self._pool = ThreadPool(pool(None), thread_count())
         self._workspace = Workspace(self._pool)
-        self.blocking = Blocking(self._pool.threads, runs_in_blocks)
+        self.tiling = Tiling(self._pool.threads, runs_in_blocks)
 
     def arithmetic(self) -> str:
         # Which compiler does not matter: the flags leave it no freedom in rounding.

@@ -50,7 +50,7 @@ def _reduction(step: Call, addresses: list[int]) -> Launch:
 def launch_split_reduction(step: SplitReduction, addresses: list[int]) -> Launch:
     (terms,), (result,) = step.inputs, step.outputs
     rows = terms.shape[0]
-    if step.closes:
+    if step.is_final:
         arguments = [rows, terms.strides[0], result.size, _CLOSE]
     else:
         arguments = [1, rows, terms.size // rows, Moving(_OPEN, Move("later", 1))]

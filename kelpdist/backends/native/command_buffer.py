@@ -63,9 +63,9 @@ def launch_of(step: Step, memory: HostMemory, workspace: Workspace) -> Launch | 
         return Launch(template("barrier"), [*addresses(step), step.ranks, timeout, stuck])
     if isinstance(step, BlockLoop):
         arguments = [*workspace.pool, step.count, step.tasks]
-        arguments += [len(step.mine), step.mine.start, step.mine.step]
-        full = [on_a_block(link.step, link.moves) for link in step.links]
-        last = [on_a_block(link.short, link.moves) for link in step.links]
+        arguments += [len(step.own_tasks), step.own_tasks.start, step.own_tasks.step]
+        full = [on_a_block(link.step, link.moves) for link in step.body]
+        last = [on_a_block(link.short, link.moves) for link in step.body]
         return LoopLaunch(Launch(template("block_loop"), arguments), full, last)
     return _simple(step, addresses(step), workspace)
 

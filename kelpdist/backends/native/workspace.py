@@ -3,9 +3,8 @@
 import itertools
 
 from kelpdist.backends.native.launch import ThreadPool, address
-from kelpdist.compiler.scheduling.arena import padded
 from kelpdist.graph.dtypes import Array
-from kelpdist.memory.storage import aligned_bytes
+from kelpdist.memory.storage import aligned_bytes, padded
 
 
 class Workspace:

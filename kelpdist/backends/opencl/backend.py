@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from kelpdist.backends.host import processor
-from kelpdist.backends.interface import Blocking, Neighbours, Program
+from kelpdist.backends.interface import Neighbours, Program
 from kelpdist.backends.opencl import double_float
 from kelpdist.backends.opencl.device import open_once
 from kelpdist.backends.opencl.devices import DeviceInfo
@@ -13,10 +13,11 @@ from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.replay import Replay
 from kelpdist.backends.opencl.tuning import tuning_for
 from kelpdist.compiler.plan import Plan
+from kelpdist.compiler.target import Tiling
 
 
 class OpenCLBackend:
-    blocking: Blocking | None = None
+    tiling: Tiling | None = None
 
     def __init__(self, info: DeviceInfo) -> None:
         self.name = f"opencl:{info.number}"

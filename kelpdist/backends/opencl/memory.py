@@ -7,9 +7,8 @@ import numpy as np
 from kelpdist.backends.opencl.device import Block, Device
 from kelpdist.backends.opencl.launch import SCRATCH
 from kelpdist.compiler.plan import Buffer, View
-from kelpdist.compiler.scheduling.arena import padded
 from kelpdist.graph.dtypes import Array
-from kelpdist.memory.storage import ALIGNMENT
+from kelpdist.memory.storage import ALIGNMENT, padded
 from kelpdist.ops import Variable
 
 

@@ -48,7 +48,7 @@ class Replay:
         self._generation: int | None = None
 
         status = View.dense(SCRATCH, INT32, (1,))  # Only its copy on the host is used.
-        messages = [collective.message for phase in plan.phases for collective in phase.collectives]
+        messages = [collective.message for collective in plan.collectives]
         feeds = [feed.view for feed in plan.feeds]
         self._transfers = Transfers(self._memory, [status, *feeds, *messages, *plan.results])
         self._status = self._transfers.array(status)

@@ -7,8 +7,8 @@ import pyopencl as cl
 
 from kelpdist.backends.opencl.memory import PlanMemory, as_array
 from kelpdist.compiler.plan import Step, View
-from kelpdist.compiler.scheduling.arena import padded
 from kelpdist.graph.dtypes import Array
+from kelpdist.memory.storage import padded
 
 # Large enough to use the bus well, and small enough that the last one is soon done.
 BUCKET_BYTES = 4 * 2**20

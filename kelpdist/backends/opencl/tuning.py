@@ -21,9 +21,10 @@ from kelpdist.backends.opencl.launch import kernel_file
 from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.products import Tuning, tiles_for
 from kelpdist.backends.opencl.replay import Replay
+from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.pipeline import compile_step
 from kelpdist.compiler.plan import Plan
-from kelpdist.compiler.scheduling.scheduler import schedule
-from kelpdist.compiler.specialize import Computation
+from kelpdist.compiler.target import Target
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph
@@ -115,4 +116,4 @@ def products_plan(pairs: Sequence[tuple[Array, Array]]) -> Plan:
 
     with Graph().as_default(), derived_from(ops.constant(0)):
         products = [operand(a) @ operand(b) for a, b in pairs]
-        return replace(schedule(Computation(products, {}), rank=0), results=[])
+        return replace(compile_step(Computation(products, {}), Target()).plan, results=[])

@@ -12,7 +12,7 @@ from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_ma
 from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.compiler.plan import Buffer, Call, Formula, Map, Phase, Plan, RowMap, View
-from kelpdist.compiler.scheduling.arena import padded
+from kelpdist.memory.storage import padded
 
 # `None` is a call that has no kernel, and so runs on the host.
 Work: TypeAlias = Sequence[Launch | LibraryProduct] | None

@@ -1,7 +1,7 @@
-"""Sends large gradients as soon as they are complete, while the backward pass goes on.
+"""Overlaps the all-reduce with the backward pass, as the gradient buckets of PyTorch's DDP do.
 
-MPI moves a message only while it is called, so the rest of the phase is cut into short pieces,
-between which the runtime polls.
+A large gradient leaves as soon as it is complete. MPI moves a message only while it is called, so
+the rest of the phase is cut into short pieces, between which the runtime polls.
 """
 
 import itertools
@@ -15,20 +15,19 @@ from kelpdist.compiler.scheduling.read_write_sets import any_touches
 SMALLEST_BUCKET_BYTES = 2**20
 
 
-def overlapped(plan: Plan) -> Plan:
+def overlap_all_reduce(plan: Plan) -> Plan:
     return replace(plan, phases=[piece for phase in plan.phases for piece in _pieces(phase)])
 
 
 def _pieces(phase: Phase) -> Iterator[Phase]:
-    # Only the first exchange, so that every bucket has arrived before any other can fail the step.
+    # Only the first collective, so that all buckets have arrived before another can fail the step.
     first = next(iter(phase.collectives), None)
-    parts = first.parts if first is not None and first.kind == "sum" else ()
+    parts = first.parts if first is not None and first.kind == "all_reduce" else ()
     # All ranks must start in one order, whatever their schedules. The last layer's is ready first.
-    buckets = [p for p in reversed(parts) if p.size * p.dtype.itemsize >= SMALLEST_BUCKET_BYTES]
-    pools = list(reversed(first.pooled)) if first is not None else []
-    starts = [Collective("pool", each) for each in pools] + [
-        Collective("start", x) for x in buckets
-    ]
+    buckets = [p for p in reversed(parts) if p.nbytes >= SMALLEST_BUCKET_BYTES]
+    shared = list(reversed(first.shared_parts)) if first is not None else []
+    starts = [Collective("start_hierarchical", each) for each in shared]
+    starts += [Collective("start_all_reduce", each) for each in buckets]
     if first is None or not starts:
         yield phase
         return

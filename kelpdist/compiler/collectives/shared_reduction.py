@@ -1,9 +1,16 @@
-"""Gradients meet in a machine's shared memory, and are never copied into a message."""
+"""Reduces large gradients through a machine's shared memory, without copying them into a message.
+
+Each rank writes its gradient into its own row of a shared matrix. On one machine the plan adds the
+rows just before the update, and ``sharded_update`` gives each rank a slice of that work, which
+makes it a reduce-scatter. Between machines the runtime adds them, as the first stage of a
+hierarchical all-reduce.
+"""
 
 import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from kelpdist.compiler.collectives import overlap
 from kelpdist.compiler.plan import (
     Buffer,
     Collective,
@@ -15,41 +22,44 @@ from kelpdist.compiler.plan import (
     View,
     simple,
 )
-from kelpdist.compiler.scheduling.arena import padded
 from kelpdist.compiler.scheduling.read_write_sets import any_touches, with_views
+from kelpdist.compiler.target import Target
+from kelpdist.compiler.tiling import tile_groups
+from kelpdist.graph.dtypes import FLOAT32
 from kelpdist.graph.primitive import PRIMITIVES
+from kelpdist.memory.storage import padded
 
 # More streams than this at once are too many for a processor to fetch ahead.
 _ROWS_A_LOOP = 8
 
 
-def pooled(plan: Plan, rank: int, ranks: int, smallest: int, spans_machines: bool) -> Plan:
-    """Take the large values out of the last sums: each rank writes its own where all can read it.
-
-    On one machine, the plan then adds them up just before they are needed. Among several machines
-    the runtime does, since each rank's slice of the sum has to cross the network.
-    """
+def reduce_in_shared_memory(plan: Plan, target: Target) -> Plan:
+    """Take the large values out of the last all-reduces."""
     if len(plan.phases) == 1:
         return plan
+    rank, ranks, spans_machines = target.local_rank, target.local_size, target.spans_machines
+    smallest = tile_groups.SMALLEST_CUT
+    if spans_machines:  # There, each such value is a message of its own.
+        smallest = overlap.SMALLEST_BUCKET_BYTES // FLOAT32.itemsize
     *earlier, before, last = plan.phases
     collectives, results = list(before.collectives), plan.results
     writers, readers = simple(before.steps), simple(last.steps)
-    for at, exchange in enumerate(collectives[:1] if spans_machines else collectives):
-        if exchange.kind != "sum":
+    for at, collective in enumerate(collectives[:1] if spans_machines else collectives):
+        if collective.kind != "all_reduce":
             continue
-        collectives[at], places = _without_large_parts(exchange, ranks, smallest)
+        collectives[at], places = _without_large_parts(collective, ranks, smallest)
         written = [_row(x, rank) if x.buffer.shared else x for x in places]
         read = [_row(x, 0) if x.buffer.shared else x for x in places]
-        for number, (part, place) in enumerate(zip(exchange.parts, places, strict=True)):
+        for number, (part, place) in enumerate(zip(collective.parts, places, strict=True)):
             if spans_machines or not place.buffer.shared:
                 continue
             needing = [n for n, step in enumerate(readers) if any_touches(step.inputs, part)]
             if len(needing) == 1 and not any_touches(results, part):
                 # So that it can pass from the addition to the update without being stored.
-                read[number] = replace(read[number], buffer=Buffer(part.size * part.dtype.itemsize))
+                read[number] = replace(read[number], buffer=Buffer(part.nbytes))
             start = min(needing, default=0)
             readers[start:start] = _adding(place, read[number])
-        to_written, to_read = _mover(exchange.parts, written), _mover(exchange.parts, read)
+        to_written, to_read = _mover(collective.parts, written), _mover(collective.parts, read)
         writers = [with_views(x, to_written) for x in writers]
         readers = [with_views(x, to_read) for x in readers]
         results = list(map(to_read, results))
@@ -63,22 +73,23 @@ def _without_large_parts(
     """The shorter message; and for each part its place in that, or its matrix in shared memory."""
     dtype, rest, places = whole.message.dtype, Buffer(0), []
     for part in whole.parts:
-        nbytes = padded(part.size * dtype.itemsize)
+        nbytes = padded(part.nbytes)
         if part.size >= smallest:
             strides = nbytes // dtype.itemsize, 1
             matrix = Buffer(ranks * nbytes, shared=True)
-            places.append(View(matrix, dtype, (ranks, part.size), strides))
+            places.append(View(matrix, dtype, (ranks, part.size), strides, name=part.name))
         else:
-            places.append(View.dense(rest, dtype, part.shape, rest.nbytes // dtype.itemsize))
+            places.append(replace(part, buffer=rest, offset=rest.nbytes // dtype.itemsize))
             rest.nbytes += nbytes
     rest.nbytes += dtype.itemsize
     message = View.dense(rest, dtype, (rest.nbytes // dtype.itemsize,))
     parts, matrices = ([x for x in places if x.buffer.shared == flag] for flag in (False, True))
-    return Collective("sum", message, parts, pooled=matrices), places
+    return Collective("all_reduce", message, parts, shared_parts=matrices), places
 
 
 def _row(matrix: View, row: int) -> View:
-    return View.dense(matrix.buffer, matrix.dtype, matrix.shape[1:], row * matrix.strides[0])
+    offset = row * matrix.strides[0]
+    return View.dense(matrix.buffer, matrix.dtype, matrix.shape[1:], offset, matrix.name)
 
 
 def _mover(parts: Sequence[View], places: Sequence[View]) -> Callable[[View], View]:

@@ -3,34 +3,33 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-from kelpdist.compiler.plan import BlockLoop, Buffer, Feed, Phase, View
-from kelpdist.memory.storage import ALIGNMENT
-
-
-def padded(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+from kelpdist.compiler.plan import BlockLoop, Buffer, Plan, View
+from kelpdist.memory.storage import padded
 
 
-def lay_out_arena(feeds: Sequence[Feed], phases: Sequence[Phase], results: Sequence[View]) -> int:
-    """Set each buffer's offset, and return the size of the arena."""
-    moments: list[Sequence[View]] = [[feed.view for feed in feeds]]
-    for phase in phases:
+def allocate_arena(plan: Plan) -> Plan:
+    """Set the offset of each buffer, in place, and the plan's ``arena_bytes``."""
+    moments: list[Sequence[View]] = [[feed.view for feed in plan.feeds]]
+    for phase in plan.phases:
         for step in phase.steps:
-            room = [step.room] if isinstance(step, BlockLoop) else []
-            moments.append([*step.inputs, *step.outputs, *room])
-        moments.append([exchange.message for exchange in phase.collectives])
-    moments.append(results)
+            scratch = [step.scratch] if isinstance(step, BlockLoop) else []
+            moments.append([*step.inputs, *step.outputs, *scratch])
+        moments.append([each.message for each in phase.collectives])
+    moments.append(plan.results)
 
     first: dict[Buffer, int] = {}
     last: dict[Buffer, int] = {}
-    homes: dict[Buffer, Buffer] = {}
+    allocations: dict[Buffer, Buffer] = {}
     for moment, views in enumerate(moments):
         for buffer in (view.buffer for view in views):
             if buffer.owner is None and buffer.nbytes and not buffer.shared:
-                home = homes[buffer] = homes.get(buffer.overwrites or buffer, buffer)
-                first.setdefault(home, moment)
-                last[home] = moment
+                allocation = allocations[buffer] = allocations.get(
+                    buffer.overwrites or buffer, buffer
+                )
+                first.setdefault(allocation, moment)
+                last[allocation] = moment
     born, dying = defaultdict(list), defaultdict(list)
     for buffer in first:
         born[first[buffer]].append(buffer)
@@ -42,9 +41,9 @@ def lay_out_arena(feeds: Sequence[Feed], phases: Sequence[Phase], results: Seque
             buffer.arena_offset = arena.take(padded(buffer.nbytes))
         for buffer in dying[moment]:
             arena.give_back(buffer.arena_offset, padded(buffer.nbytes))
-    for buffer, home in homes.items():
-        buffer.arena_offset = home.arena_offset
-    return arena.size
+    for buffer, allocation in allocations.items():
+        buffer.arena_offset = allocation.arena_offset
+    return replace(plan, arena_bytes=arena.size)
 
 
 class _Arena:

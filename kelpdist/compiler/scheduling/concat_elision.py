@@ -1,4 +1,4 @@
-"""Finds the values that can be computed straight into the concat that takes them, with no copy."""
+"""Concat elision: finds the values that can be computed straight into a concat's result."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Fuse: gather a rank's nodes into loops over memory, and its collectives into packed messages.
+"""Fuses elementwise ops into loops, and collectives that are ready together into one message.
 
 Both put each node as late as it can go. That lets the loss travel with the gradients, and it
 makes all of an optimizer's arithmetic for a variable one loop.
@@ -8,14 +8,19 @@ import heapq
 import operator
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from kelpdist.graph.primitive import with_operands
+import numpy as np
+
+from kelpdist.compiler.computation import Computation
+from kelpdist.graph.primitive import derived_from, with_operands
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, rewrite, topological
 from kelpdist.ops.collectives import COLLECTIVES
+from kelpdist.ops.elementwise import elementwise
 from kelpdist.ops.logic import cast_p
+from kelpdist.ops.rows import put_rows_p
 
 # Either one node, or elementwise nodes of one shape in an order that they can be computed in.
 Group: TypeAlias = list[Tensor]
@@ -23,6 +28,9 @@ Consumers: TypeAlias = Mapping[Tensor, Sequence[Tensor]]
 
 # Beyond this a loop runs out of registers, and the C compiler out of patience.
 MAX_FUSED_NODES = 96
+
+# Writes a variable's new value into the variable. It fuses with the loop that computes the value.
+commit_p = elementwise("commit", np.copy, "{0}", dtype=lambda x: x.dtype)
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,22 @@ class Round:
     collectives: list[Tensor]
 
 
-def widening_late(outputs: Sequence[Tensor]) -> list[Tensor]:
+@dataclass(frozen=True)
+class Fused:
+    """A rank's computation as groups of nodes in running order, which have no memory yet."""
+
+    rounds: list[Round]
+    results: Sequence[Tensor]
+    commits: dict[Tensor, Tensor]  # The variable that each commit node writes.
+    row_ids: dict[Tensor, Tensor]  # For the commits that write only some rows, their ids.
+    may_fail_late: bool
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [*self.commits, *self.results, *self.row_ids.values()]
+
+
+def widen_late(local: Computation) -> Computation:
     """Give each loop its own cast to a wider type, so that only the narrow value is stored."""
 
     def widens(x: Tensor) -> bool:
@@ -45,11 +68,21 @@ def widening_late(outputs: Sequence[Tensor]) -> list[Tensor]:
         ]
         return node if all(map(operator.is_, own, node.inputs)) else with_operands(node, tuple(own))
 
-    return rewrite(outputs, rule, {})
+    return local.with_outputs(rewrite(local.outputs, rule, {}))
 
 
-def fuse(outputs: Sequence[Tensor], commits: Collection[Tensor]) -> list[Round]:
-    """Order the work. The groups that hold ``commits`` come last of all."""
+def fuse(local: Computation) -> Fused:
+    fused = Fused([], local.results, {}, {}, local.may_fail_late)
+    for variable, value in local.updates.items():
+        value, *ids = value.inputs if value.primitive is put_rows_p else [value]
+        with derived_from(variable):
+            fused.commits[commit := commit_p(value)] = variable
+        fused.row_ids.update((commit, each) for each in ids)
+    return replace(fused, rounds=_rounds(fused.outputs, fused.commits))
+
+
+def _rounds(outputs: Sequence[Tensor], commits: Collection[Tensor]) -> list[Round]:
+    """The groups that hold ``commits`` come last of all."""
     order = [node for node in topological(outputs) if node.inputs]
     consumers = consumers_of(order)
 

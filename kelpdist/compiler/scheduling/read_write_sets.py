@@ -1,4 +1,4 @@
-"""Which memory a step touches, and so which steps must stay in order."""
+"""Which memory a step reads and writes, and so which steps must stay in order."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -51,7 +51,7 @@ def first_commit(steps: Iterable[Step]) -> int:
 def outside_steps(plan: Plan) -> Iterator[View]:
     """The views that the runtime itself fills or reads."""
     yield from (feed.view for feed in plan.feeds)
-    yield from (exchange.message for phase in plan.phases for exchange in phase.collectives)
+    yield from (collective.message for collective in plan.collectives)
     yield from plan.results
 
 
@@ -65,7 +65,7 @@ class ReadWriteSet:
         for view, writes in accesses(step):
             self._touched[view.buffer].append((view.extent, writes))
 
-    def clashes_with(self, step: Step) -> bool:
+    def conflicts_with(self, step: Step) -> bool:
         """Whether it matters if ``step`` runs before or after these steps."""
         return any(
             (writes or written) and overlap(view.extent, theirs)

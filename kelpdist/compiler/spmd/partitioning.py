@@ -1,19 +1,32 @@
-"""Place: turn the computation of a whole batch into that of one rank, with its collectives."""
+"""SPMD partitioning: turns the computation of the whole batch into that of one rank.
+
+Each value is built in the placement that its reader needs. Where that is not the value's own, it
+is redistributed:
+
+    Partial   -> Replicate   all-reduce
+    Shard     -> Replicate   all-gather
+    Replicate -> Shard       compute, or cut out, this rank's rows; nothing is sent
+"""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable, Container, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from kelpdist import ops
-from kelpdist.compiler.specialize import Computation, input_p
-from kelpdist.compiler.spmd.propagation import PARTIAL, REPLICATE, Placement, Placements, propagate
+from kelpdist.compiler.computation import Computation, input_p
+from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.spmd.sparse.analysis import cyclic, has_large_bags, may_fail_at_an_owner
 from kelpdist.compiler.spmd.sparse.routing import Router, Term
-from kelpdist.compiler.spmd.sparse.rowwise import keep_to_rows
-from kelpdist.graph.placement import RESULT, Shard, Sharding, chunk_of
+from kelpdist.graph.placement import (
+    PARTIAL,
+    REPLICATE,
+    RESULT,
+    Placement,
+    Shard,
+    Sharding,
+)
 from kelpdist.graph.primitive import derived_from, rebuilt
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
@@ -22,86 +35,42 @@ from kelpdist.ops.broadcasting import broadcast_p
 from kelpdist.ops.collectives import all_gather_p, all_reduce_p
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reshaping import reshape_p
-from kelpdist.ops.rows import put_rows_p
 from kelpdist.ops.windows import narrow, widen
 
-# A global value in a certain layout, and how to make this rank's part of it from other such.
+# A value of the whole batch, in a certain placement.
 Demand: TypeAlias = tuple[Tensor, Placement]
-Recipe: TypeAlias = tuple[list[Demand], Callable[..., Tensor]]
+# What must be built first, and the function that builds this rank's part of a value from that.
+Builder: TypeAlias = tuple[list[Demand], Callable[..., Tensor]]
 
 
-def place(
-    computation: Computation, rank: int, size: int, alike: bool = True
-) -> tuple[Computation, list[Tensor]]:
-    """This rank's computation, and the ops that could not be split.
-
-    Its outputs are whole, but for the new values of partitioned variables.
-    Ranks that are not ``alike`` round differently. One of them then owns each slice of an output
-    and shares it, where otherwise all would compute it.
-    """
-    placements = propagate(computation, rank, size)
-    partitioner = _Partitioner(placements, rank, size)
-    if alike:
-        return partitioner.finish(computation, partitioner.whole), list(placements.unsplittable)
-
-    # Of a row-wise update it is the new rows that are shared, so first find out which those are.
-    trial = place(computation, rank, size)[0].updates if placements.by_rows else {}
-    row_wise = [v for v in computation.updates if v in trial and trial[v].primitive is put_rows_p]
-    placed = partitioner.finish(computation, partitioner.from_owners, row_wise)
-    updates = dict(placed.updates)
-    for variable in row_wise:
-        with derived_from(new := updates[variable]):
-            updates[variable] = put_rows_p(*map(partitioner.shared, new.inputs), **new.attrs)
-    return replace(placed, updates=updates), list(placements.unsplittable)
+def partition(step: Computation, placements: Placements) -> Computation:
+    """All outputs are replicated, except for the new values of partitioned variables."""
+    return Partitioner(placements).local_computation(step)
 
 
-class _Partitioner:
-    def __init__(self, placements: Placements, rank: int, size: int) -> None:
-        self.placements, self.rank, self.size = placements, rank, size
+class Partitioner:
+    def __init__(self, placements: Placements) -> None:
+        self.placements, self.rank, self.size = placements, placements.rank, placements.size
         self.made: dict[Demand, Tensor] = {}
         self.channels = itertools.count()
-        self.router = Router(rank, size, self.channels)
-        self.from_all: dict[Tensor, Tensor] = {}
+        self.router = Router(self.rank, self.size, self.channels)
 
-    def finish(
-        self,
-        computation: Computation,
-        output: Callable[[Tensor], Tensor],
-        unshared: Container[Tensor] = (),
-    ) -> Computation:
+    def local_computation(self, step: Computation) -> Computation:
         updates = {}
-        for variable, new in computation.updates.items():
+        for variable, new in step.updates.items():
             if isinstance(variable, PartitionedVariable) and self.size > 1:
                 mine = cyclic(variable, self.rank, self.size)
                 updates[variable.part(self.rank, self.size)] = self.make((new, mine))
             else:
-                updates[variable] = self.whole(new) if variable in unshared else output(new)
-        results = [output(result) for result in computation.results]
-        has_parts = any(isinstance(each, PartitionedVariable) for each in computation.updates)
+                updates[variable] = self.output(new, variable)
+        results = [self.output(result) for result in step.results]
+        has_parts = any(isinstance(each, PartitionedVariable) for each in step.updates)
         late = has_parts and may_fail_at_an_owner(self.placements.shardings)
-        placed = Computation(results, updates, may_fail_late=late)
-        return keep_to_rows(placed) if self.placements.by_rows else placed
+        return Computation(results, updates, may_fail_late=late)
 
-    def shared(self, local: Tensor) -> Tensor:
-        """Like ``from_owners``, for a value that each rank has already computed in full."""
-        if local not in self.from_all:
-            rows = local.dims[0]
-            shard = Shard(0, rows, chunk_of(rows, self.rank, self.size))
-            mine = narrow(local, 0, shard.mine.start, len(shard.mine))
-            self.from_all[local] = self._gather_rows(mine, shard, local.dims)
-        return self.from_all[local]
-
-    def whole(self, node: Tensor) -> Tensor:
+    def output(self, node: Tensor, variable: Tensor | None = None) -> Tensor:
+        """A result, or the new value of ``variable``."""
         return self.make((node, REPLICATE))
-
-    def from_owners(self, node: Tensor) -> Tensor:
-        if self.placements.of[node] is not REPLICATE:
-            return self.whole(node)  # It comes straight out of a collective.
-        with derived_from(node):
-            if node.ndim and node.dims[0] >= self.size:
-                shard = Shard(0, node.dims[0], chunk_of(node.dims[0], self.rank, self.size))
-                return self._gather_rows(self.make((node, shard)), shard, node.dims)
-            return self._all_gather(self.whole(node))[0]
 
     def make(self, wanted: Demand) -> Tensor:
         stack = [wanted]
@@ -110,7 +79,7 @@ class _Partitioner:
             if demand in self.made:
                 stack.pop()
                 continue
-            needs, build = self._recipe(*demand)
+            needs, build = self._builder(*demand)
             if missing := [need for need in needs if need not in self.made]:
                 stack.extend(reversed(missing))
                 continue
@@ -118,17 +87,19 @@ class _Partitioner:
                 self.made[demand] = build(*(self.made[need] for need in needs))
         return self.made[wanted]
 
-    def _recipe(self, node: Tensor, wanted: Placement) -> Recipe:
+    def _builder(self, node: Tensor, wanted: Placement) -> Builder:
         natural = self.placements.of[node]
         if wanted == natural:
             return self._compute(node, natural)
         if isinstance(wanted, Shard):
-            return self._own_rows(node, wanted)
+            return self._replicate_to_shard(node, wanted)
         if isinstance(natural, Shard):
-            return [(node, natural)], lambda rows: self._gather_rows(rows, natural, node.dims)
-        return [(node, PARTIAL)], self._all_reduce
+            return [(node, natural)], lambda rows: self._shard_to_replicate(
+                rows, natural, node.dims
+            )
+        return [(node, PARTIAL)], self._partial_to_replicate
 
-    def _compute(self, node: Tensor, placement: Placement) -> Recipe:
+    def _compute(self, node: Tensor, placement: Placement) -> Builder:
         if node.primitive is input_p and isinstance(placement, Shard):
             attrs = node.attrs | {"shape": placement.local(node.dims), "rows": placement.mine}
             return [], lambda: input_p(name=None, **attrs)
@@ -136,12 +107,12 @@ class _Partitioner:
             return [], lambda: node.part(self.rank, self.size)
         if not node.inputs:
             return [], lambda: node
-        if node in self.placements.served:
-            return self._from_table_owners(node)
+        if node in self.placements.remote_lookups:
+            return self._remote_lookup(node)
         if node in self.placements.by_rows:
             return self._add_up_rows(node, self.placements.by_rows[node])
         if sharding := self.placements.shardings.get(node):
-            return self._on_rows(node, sharding)
+            return self._compute_sharded(node, sharding)
         if placement is REPLICATE and node.primitive is add_n_p:
             return self._add_partials_first(node)
         needs = [
@@ -149,7 +120,7 @@ class _Partitioner:
         ]
         return needs, lambda *operands: _apply(node, operands, node.attrs)
 
-    def _on_rows(self, node: Tensor, sharding: Sharding) -> Recipe:
+    def _compute_sharded(self, node: Tensor, sharding: Sharding) -> Builder:
         attrs = node.attrs | dict(sharding.local_attrs)
         if "shape" in attrs and sharding.result:
             attrs["shape"] = sharding.result.local(node.dims)
@@ -163,7 +134,7 @@ class _Partitioner:
         pairs = zip(node.inputs, sharding.operands, strict=True)
         return [(x, shard or REPLICATE) for x, shard in pairs], build
 
-    def _from_table_owners(self, node: Tensor) -> Recipe:
+    def _remote_lookup(self, node: Tensor) -> Builder:
         needs = [(x, self.placements.of[x]) for x in node.inputs]
         table, ids = node.inputs
         if not isinstance(needs[1][1], Shard):
@@ -173,28 +144,28 @@ class _Partitioner:
             part, mine, table.dims[0], total, source=(needs[1],)
         )
 
-    def _add_up_rows(self, node: Tensor, scatters: Sequence[Tensor]) -> Recipe:
+    def _add_up_rows(self, node: Tensor, scatters: Sequence[Tensor]) -> Builder:
         shardings, needs = self.placements.shardings, list[Demand]()
         is_replicated = self.placements.of[node] is REPLICATE
-        # For these, all ranks get all ids and a row for each bag.
+        # Where look-ups are pooled in large bags, it is cheaper to all-gather one row a bag.
         bagged = [x for x in scatters if is_replicated and has_large_bags(x)]
-        shard = [x for x in scatters if x in shardings and x not in bagged]
-        others = [x for x in scatters if x not in shard]
-        for x in shard:
+        sharded = [x for x in scatters if x in shardings and x not in bagged]
+        others = [x for x in scatters if x not in sharded]
+        for x in sharded:
             needs += [
                 (y, s or REPLICATE) for y, s in zip(x.inputs, shardings[x].operands, strict=True)
             ]
-        source, total = tuple(needs[1::2]), sum(math.prod(x.inputs[1].dims) for x in shard)
+        source, total = tuple(needs[1::2]), sum(math.prod(x.inputs[1].dims) for x in sharded)
         for x in others:
             rows, ids = x.inputs
             needs += [(rows.inputs[0] if x in bagged else rows, REPLICATE), (ids, REPLICATE)]
 
         def build(*operands: Tensor) -> Tensor:
             terms = list(map(Term, operands[::2], operands[1::2]))
-            own = terms[: len(shard)]
+            own = terms[: len(sharded)]
             common = [
                 Term(broadcast_p(rows, shape=x.inputs[0].dims), ids)
-                for x, (rows, ids) in zip(others, terms[len(shard) :], strict=True)
+                for x, (rows, ids) in zip(others, terms[len(sharded) :], strict=True)
             ]
             if is_replicated:
                 return self.router.add_up(own, common, node.dims, total)
@@ -202,21 +173,21 @@ class _Partitioner:
 
         return needs, build
 
-    def _add_partials_first(self, node: Tensor) -> Recipe:
+    def _add_partials_first(self, node: Tensor) -> Builder:
         partial = [x for x in node.inputs if self.placements.is_private_partial(x)]
         others = [x for x in node.inputs if not self.placements.is_private_partial(x)]
 
         def build(*terms: Tensor) -> Tensor:
-            reduced = [self._all_reduce(_total(terms[: len(partial)]))] if partial else []
+            reduced = [self._partial_to_replicate(_total(terms[: len(partial)]))] if partial else []
             return _total((*reduced, *terms[len(partial) :]))
 
         return [*((x, PARTIAL) for x in partial), *((x, REPLICATE) for x in others)], build
 
-    def _own_rows(self, node: Tensor, shard: Shard) -> Recipe:
-        """This rank's rows of a value that is not split by nature, such as a dropout mask.
+    def _replicate_to_shard(self, node: Tensor, shard: Shard) -> Builder:
+        """This rank's rows of a replicated value, such as a dropout mask.
 
-        Only ops that give the same bits on part of their operands are run that way; after a
-        matrix product, a comparison with the whole value's maximum could fail.
+        Only ops that give the same bits on a part of their operands are computed for these rows
+        alone. A matrix product may not, and comparing it with the whole value's maximum would fail.
         """
         primitive = node.primitive
         exact = primitive.expression is not None or primitive.view is not None
@@ -226,7 +197,7 @@ class _Partitioner:
         if exact and independent and primitive.sharding:
             sharding = primitive.sharding(node, RESULT, shard)
             if sharding and sharding.result == shard:
-                return self._on_rows(node, sharding)
+                return self._compute_sharded(node, sharding)
 
         def take_rows(whole: Tensor) -> Tensor:
             unfolded = reshape_p(whole, shape=shard.unfolded(node.dims, shard.rows))
@@ -237,7 +208,7 @@ class _Partitioner:
 
         return [(node, REPLICATE)], take_rows
 
-    def _gather_rows(self, local: Tensor, shard: Shard, shape: Dims) -> Tensor:
+    def _shard_to_replicate(self, local: Tensor, shard: Shard, shape: Dims) -> Tensor:
         ahead = math.prod(shape[: shard.axis]) * shard.outer
         behind = math.prod(shape[shard.axis + 1 :]) * shard.inner
         each, extra = divmod(shard.rows, self.size)
@@ -251,7 +222,7 @@ class _Partitioner:
         rows = [ops.merge_axes(ops.transpose(block, (1, 0, 2, 3)), 1, 3) for block in blocks]
         return reshape_p(ops.concat(rows, 1), shape=shape)
 
-    def _all_reduce(self, partial: Tensor) -> Tensor:
+    def _partial_to_replicate(self, partial: Tensor) -> Tensor:
         return all_reduce_p(partial, channel=next(self.channels))
 
     def _all_gather(self, local: Tensor) -> Tensor:

@@ -1,14 +1,13 @@
-"""Decides how each value of a step is spread over the ranks. ``place`` then builds on that.
+"""Sharding propagation, as in GSPMD: gives each value of a step its placement.
 
-Only global shapes enter these decisions, so all ranks reach the same ones.
+A fed batch is sharded by its rows, and each op's sharding rule carries that forward. Only global
+shapes enter these decisions, so all ranks reach the same ones.
 """
 
-import enum
 import math
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
-from kelpdist.compiler.specialize import Computation, input_p
+from kelpdist.compiler.computation import Computation, input_p
 from kelpdist.compiler.spmd.sparse.analysis import (
     behind_partitioned,
     cyclic,
@@ -17,33 +16,27 @@ from kelpdist.compiler.spmd.sparse.analysis import (
     is_sum,
     rows_are_cheaper,
 )
-from kelpdist.graph.placement import Shard, Sharding, chunk_of
+from kelpdist.graph.placement import PARTIAL, REPLICATE, Placement, Shard, Sharding, chunk_of
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, topological
 from kelpdist.ops.arithmetic import add_n_p
 from kelpdist.ops.partitioned import PartitionedVariable
 
 
-class Unsplit(enum.Enum):
-    REPLICATE = "every rank holds the value"
-    PARTIAL = "the value is the sum of what the ranks hold"
-
-
-REPLICATE, PARTIAL = Unsplit.REPLICATE, Unsplit.PARTIAL
-Placement: TypeAlias = Shard | Unsplit
-
-
 @dataclass
 class Placements:
+    rank: int
+    size: int
     of: dict[Tensor, Placement] = field(default_factory=dict)
-    # How the nodes that have a split operand run on one rank's rows.
+    # How the nodes that have a sharded operand run on one rank's rows.
     shardings: dict[Tensor, Sharding] = field(default_factory=dict)
-    # The nodes that have a split operand, not an empty one, and yet must run whole; in order.
-    unsplittable: dict[Tensor, None] = field(default_factory=dict)
-    # The partial sums that only one node reads, which may therefore take them unreduced.
+    # The nodes whose sharded operands must be gathered, so that every rank computes them whole;
+    # and the reason for each.
+    unsplittable: dict[Tensor, str] = field(default_factory=dict)
+    # The values that only one node reads, which may therefore take a Partial unreduced.
     private: set[Tensor] = field(default_factory=set)
-    # The look-ups whose rows come from the ranks that own them.
-    served: set[Tensor] = field(default_factory=set)
+    # The look-ups in partitioned tables, whose rows come from the ranks that own them.
+    remote_lookups: set[Tensor] = field(default_factory=set)
     # The sums of scatters that are added up as ids and rows, and those scatters.
     by_rows: dict[Tensor, list[Tensor]] = field(default_factory=dict)
 
@@ -58,7 +51,7 @@ def propagate(computation: Computation, rank: int, size: int) -> Placements:
     order = topological(outputs)
     consumers = consumers_of(order)
     placements = Placements(
-        private={n for n in order if len(consumers[n]) == 1}.difference(outputs)
+        rank, size, private={n for n in order if len(consumers[n]) == 1}.difference(outputs)
     )
     for node in order:
         if is_scatter(node):
@@ -76,9 +69,9 @@ def propagate(computation: Computation, rank: int, size: int) -> Placements:
         elif is_lookup(node) and placements.of[node.inputs[0]] == cyclic(
             node.inputs[0], rank, size
         ):
-            placements.of[node] = _of_served(node, placements)
+            placements.of[node] = _of_remote_lookup(node, placements)
         elif any(isinstance(placements.of[operand], Shard) for operand in node.inputs):
-            placements.of[node] = _with_split_operand(node, placements)
+            placements.of[node] = _with_sharded_operand(node, placements)
         else:
             placements.of[node] = PARTIAL if _can_stay_partial(node, placements) else REPLICATE
 
@@ -123,8 +116,8 @@ def _send_whole_tables(node: Tensor, placements: Placements) -> None:
             placements.of[x] = PARTIAL if x in placements.shardings else REPLICATE
 
 
-def _of_served(node: Tensor, placements: Placements) -> Placement:
-    placements.served.add(node)
+def _of_remote_lookup(node: Tensor, placements: Placements) -> Placement:
+    placements.remote_lookups.add(node)
     shard = placements.of[node.inputs[1]]
     # The axes of the ids come first in the result.
     return shard if isinstance(shard, Shard) else REPLICATE
@@ -137,16 +130,29 @@ def _of_input(node: Tensor, rank: int, size: int) -> Placement:
     return Shard(axis, node.dims[axis], chunk_of(node.dims[axis], rank, size))
 
 
-def _with_split_operand(node: Tensor, placements: Placements) -> Placement:
+def _with_sharded_operand(node: Tensor, placements: Placements) -> Placement:
     shards = {at: s for at, x in enumerate(node.inputs) if isinstance(s := placements.of[x], Shard)}
     rule = node.primitive.sharding
     sharding = rule(node, *next(iter(shards.items()))) if rule else None
     if sharding is None or any(sharding.operands[at] != shard for at, shard in shards.items()):
         if any(math.prod(node.inputs[at].dims) for at in shards):
-            placements.unsplittable[node] = None
+            placements.unsplittable[node] = _obstacle(node, shards, sharding)
         return REPLICATE
     placements.shardings[node] = sharding
     return sharding.result or (REPLICATE if sharding.merge else PARTIAL)
+
+
+def _obstacle(node: Tensor, shards: dict[int, Shard], sharding: Sharding | None) -> str:
+    name, (position, shard) = node.primitive.name, next(iter(shards.items()))
+    if node.primitive.sharding is None:
+        return f"{name} has no sharding rule"
+    if sharding is None:
+        return f"{name} needs all of axis {shard.axis} of operand {position}, which is {shard}"
+    other = next(at for at in shards if sharding.operands[at] != shards[at])
+    return (
+        f"with operand {position} as {shard}, {name} needs operand {other} as "
+        f"{sharding.operands[other] or REPLICATE}, but that is {shards[other]}"
+    )
 
 
 def _can_stay_partial(node: Tensor, placements: Placements) -> bool:
@@ -157,7 +163,7 @@ def _can_stay_partial(node: Tensor, placements: Placements) -> bool:
     if math.prod(node.dims) > sum(math.prod(x.dims) for x in partial.values()):
         return False
     if node.primitive.linear == "jointly":
-        # A whole operand, such as a weight penalty, would be counted once for each rank.
+        # A replicated operand, such as a weight penalty, would be counted once for each rank.
         return len(partial) == len(node.inputs)
     return len(partial) == 1 and next(iter(partial)) in node.primitive.linear
 

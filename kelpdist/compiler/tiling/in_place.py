@@ -1,4 +1,4 @@
-"""Lets a chain write a result over an operand that dies in it, while that is still in the cache.
+"""Lets a tile group write a result over an operand that dies in it, which is still in the cache.
 
 Writing anywhere else would first fetch the old contents from memory.
 """
@@ -16,13 +16,13 @@ class InPlace:
     def __init__(self, uses: Counter[Buffer]) -> None:
         self._uses, self._seen = uses, Counter[Buffer]()
 
-    def passes(self, work: SimpleStep | TileGroup) -> None:
-        steps = [link.step for link in work.links] if isinstance(work, TileGroup) else [work]
+    def visit(self, work: SimpleStep | TileGroup) -> None:
+        steps = [member.step for member in work.members] if isinstance(work, TileGroup) else [work]
         new = {view.buffer for step in steps for view in step.outputs}.difference(self._seen)
         self._seen.update(view.buffer for step in steps for view, _ in accesses(step))
         for buffer in new:
             buffer.overwrites = None
-        # After a failure numpy runs the chain again, and must come upon the same bad index.
+        # After a failure numpy runs the group again, and must come upon the same bad index.
         if not isinstance(work, TileGroup) or _computes_own_indices(steps):
             return
         ending = {x: None for x in work.uses if self._seen[x] == self._uses[x]}
@@ -34,15 +34,15 @@ class InPlace:
 
 
 def _may_replace(
-    result: Buffer, operand: Buffer, chain: TileGroup, steps: list[SimpleStep]
+    result: Buffer, operand: Buffer, group: TileGroup, steps: list[SimpleStep]
 ) -> bool:
-    uses = [*chain.uses[result], *chain.uses[operand]]
+    uses = [*group.uses[result], *group.uses[operand]]
     if (
         result.nbytes != operand.nbytes
         or any(each.owner is not None or each.shared for each in (result, operand))
         or any(use.view.dtype.kind != "f" for use in uses)
-        or not all(use.view.size * use.view.dtype.itemsize == result.nbytes for use in uses)
-        or not keep_to_their_rows(uses, chain.rows)
+        or not all(use.view.nbytes == result.nbytes for use in uses)
+        or not keep_to_their_rows(uses, group.rows)
     ):
         return False
     first_write = min(at for at, step in enumerate(steps) if _views(result, step))
@@ -57,7 +57,7 @@ def _may_replace(
 
 
 def _computes_own_indices(steps: list[SimpleStep]) -> bool:
-    """Whether integers that a step checks follow from floats within the chain."""
+    """Whether integers that a step checks follow from floats within the group."""
     from_floats = set[Buffer]()
     for step in steps:
         reached = [x for x in step.inputs if x.dtype.kind == "f" or x.buffer in from_floats]

@@ -1,6 +1,6 @@
-"""Runs each chain block by block, so that threads can share it and it stays in their caches.
+"""Turns each tile group into a loop over blocks of rows, which fit the cache and feed the threads.
 
-A value that only its own chain reads then never exists whole: each thread has one block of it.
+A value that only its own group reads then never exists whole: each thread has one block of it.
 """
 
 import math
@@ -22,7 +22,7 @@ from kelpdist.compiler.plan import (
     View,
     simple,
 )
-from kelpdist.compiler.scheduling.arena import lay_out_arena, padded
+from kelpdist.compiler.scheduling.arena import allocate_arena
 from kelpdist.compiler.scheduling.read_write_sets import (
     accesses,
     first_commit,
@@ -30,11 +30,13 @@ from kelpdist.compiler.scheduling.read_write_sets import (
     outside_steps,
     with_views,
 )
+from kelpdist.compiler.target import Tiling
 from kelpdist.compiler.tiling import step_rows
 from kelpdist.compiler.tiling.in_place import InPlace
-from kelpdist.compiler.tiling.step_rows import Rows
+from kelpdist.compiler.tiling.step_rows import StepRows
 from kelpdist.compiler.tiling.tile_groups import TileGroup, keep_to_their_rows, tile_groups
 from kelpdist.graph.dtypes import BYTE, FLOAT64
+from kelpdist.memory.storage import padded
 from kelpdist.ops.reductions import sum_p
 from kelpdist.ops.rows import sum_rows_p
 
@@ -43,27 +45,30 @@ BLOCK_BYTES = 2**17
 MOST_TASKS = 256
 
 
-def in_blocks(plan: Plan, threads: int, has_kernel: Callable[[SimpleStep], bool]) -> Plan:
+def tile(plan: Plan, tiling: Tiling) -> Plan:
     """Blocks and tasks follow from sizes alone, so the number of threads changes no result."""
+    threads, has_kernel = tiling
     uses = Counter(view.buffer for view in outside_steps(plan))
-    uses.update(v.buffer for phase in plan.phases for s in phase.steps for v, _ in accesses(s))
+    uses.update(v.buffer for step in plan.steps for v, _ in accesses(step))
 
     in_place = InPlace(uses)
 
     def rewritten(steps: Sequence[Step]) -> Iterator[Step]:
         for part in _before_and_with_commits(simple(steps), has_kernel):
             for each in tile_groups(part, has_kernel):
-                in_place.passes(each)
-                yield from _cut(each, uses, threads) if isinstance(each, TileGroup) else [each]
+                in_place.visit(each)
+                yield from (
+                    _block_loop(each, uses, threads) if isinstance(each, TileGroup) else [each]
+                )
 
     phases = [Phase(list(rewritten(phase.steps)), phase.collectives) for phase in plan.phases]
-    return replace(plan, phases=phases, arena_bytes=lay_out_arena(plan.feeds, phases, plan.results))
+    return replace(plan, phases=phases)
 
 
 def _before_and_with_commits(
     steps: list[SimpleStep], has_kernel: Callable[[SimpleStep], bool]
 ) -> tuple[list[SimpleStep], list[SimpleStep]]:
-    """No chain joins the two parts, or a step that fails could slip behind a commit.
+    """No group joins the two parts, or a step that fails could slip behind a commit.
 
     The second also gets the safe steps that only lead up to it, such as the sums of gradients.
     """
@@ -90,44 +95,44 @@ def _prepares_an_update(step: SimpleStep) -> bool:
     return any(view.buffer.shared for view in step.inputs)
 
 
-def _cut(chain: TileGroup, uses: Counter[Buffer], threads: int) -> list[Step]:
-    """The chain's step, and those that finish its folds."""
-    rows = chain.rows
-    block = _block_length(rows, chain.row_bytes())
+def _block_loop(group: TileGroup, uses: Counter[Buffer], threads: int) -> list[Step]:
+    """The group's loop, and the final stages of its split reductions."""
+    rows = group.rows
+    block = _block_length(rows, group.row_bytes())
     count = math.ceil(rows / block)
-    terms = [link.count for link in chain.links if isinstance(link.step, SplitReduction)]
+    terms = [member.count for member in group.members if isinstance(member.step, SplitReduction)]
     tasks = _power_of_two(min([MOST_TASKS, *(max(2, n // step_rows.TERMS_A_TOTAL) for n in terms)]))
     tasks = min(tasks, count)
 
-    links, closing = [], []
-    for link in chain.links:
-        if isinstance(link.step, SplitReduction):
-            link, close = _with_totals(link, link.step, tasks)
-            closing.append(close)
-        links.append(link)
+    members, final_stages = [], []
+    for member in group.members:
+        if isinstance(member.step, SplitReduction):
+            member, final = _with_totals(member, member.step, tasks)
+            final_stages.append(final)
+        members.append(member)
 
-    passing = _Passing(chain, uses, block, threads)
-    finished = []
-    for link in links:
-        own = link.count // rows
-        full, short = link.first(block * own), link.first((rows - (count - 1) * block) * own)
+    temporaries = _Temporaries(group, uses, block, threads)
+    body = []
+    for member in members:
+        own = member.count // rows
+        full, short = member.first(block * own), member.first((rows - (count - 1) * block) * own)
         moves = []
-        for (view, _), is_cut in zip(accesses(link.step), link.cut, strict=True):
-            if view.buffer in passing:
-                moves.append(Move("thread", passing.bytes_a_thread))
+        for (view, _), is_cut in zip(accesses(member.step), member.cut, strict=True):
+            if view.buffer in temporaries:
+                moves.append(Move("thread", temporaries.bytes_a_thread))
             elif is_cut:
                 moves.append(Move("block", block * own * view.strides[0] * view.dtype.itemsize))
-            elif isinstance(link.step, SplitReduction):
+            elif isinstance(member.step, SplitReduction):
                 moves.append(Move("task", view.strides[0] * view.dtype.itemsize))
             else:
                 moves.append(Move("block", 0))
-        finished.append(LoopStep(with_views(full, passing), with_views(short, passing), moves))
+        body.append(LoopStep(with_views(full, temporaries), with_views(short, temporaries), moves))
 
-    inputs = [x for link in links for x in link.step.inputs if x.buffer not in passing]
-    outputs = [x for link in links for x in link.step.outputs if x.buffer not in passing]
+    inputs = [x for member in members for x in member.step.inputs if x.buffer not in temporaries]
+    outputs = [x for member in members for x in member.step.outputs if x.buffer not in temporaries]
     return [
-        BlockLoop(finished, count, tasks, inputs, outputs, passing.room, range(tasks)),
-        *closing,
+        BlockLoop(body, count, tasks, inputs, outputs, temporaries.scratch, range(tasks)),
+        *final_stages,
     ]
 
 
@@ -144,34 +149,39 @@ def _power_of_two(limit: int) -> int:
     return 1 << (limit.bit_length() - 1)
 
 
-def _with_totals(link: Rows, fold: SplitReduction, tasks: int) -> tuple[Rows, SplitReduction]:
-    (result,) = fold.outputs
-    dtype = FLOAT64 if fold.node.primitive is sum_p and result.dtype.kind == "f" else result.dtype
+def _with_totals(
+    member: StepRows, reduction: SplitReduction, tasks: int
+) -> tuple[StepRows, SplitReduction]:
+    (result,) = reduction.outputs
+    dtype = (
+        FLOAT64 if reduction.node.primitive is sum_p and result.dtype.kind == "f" else result.dtype
+    )
     row = padded(result.size * dtype.itemsize)
     totals = View(Buffer(tasks * row), dtype, (tasks, result.size), (row // dtype.itemsize, 1))
-    close = SplitReduction(fold.node, [totals], [result], closes=True)
-    return replace(link, step=replace(fold, outputs=[totals])), close
+    totals = replace(totals, name=result.name)
+    final = SplitReduction(reduction.node, [totals], [result], is_final=True)
+    return replace(member, step=replace(reduction, outputs=[totals])), final
 
 
-class _Passing:
-    """The values that pass within a chain, and their places in the first thread's room."""
+class _Temporaries:
+    """The values that only one group uses, and their places in the first thread's scratch."""
 
-    def __init__(self, chain: TileGroup, uses: Counter[Buffer], block: int, threads: int) -> None:
+    def __init__(self, group: TileGroup, uses: Counter[Buffer], block: int, threads: int) -> None:
         blocks: dict[Buffer, Buffer] = {}
         starts: dict[Buffer, int] = {}
-        for buffer, group in chain.uses.items():
-            is_private = buffer.owner is None and not buffer.shared and uses[buffer] == len(group)
-            if is_private and keep_to_their_rows(group, chain.rows):
-                blocks[buffer] = Buffer(block * group[0].pitch(chain.rows))
-                starts[buffer] = hull(access.first_row(chain.rows) for access in group).start
+        for buffer, own in group.uses.items():
+            is_private = buffer.owner is None and not buffer.shared and uses[buffer] == len(own)
+            if is_private and keep_to_their_rows(own, group.rows):
+                blocks[buffer] = Buffer(block * own[0].pitch(group.rows))
+                starts[buffer] = hull(access.first_row(group.rows) for access in own).start
 
         def on_blocks(view: View) -> View:
             return replace(view, buffer=blocks.get(view.buffer, _ELSEWHERE))
 
-        steps = [with_views(link.step, on_blocks) for link in chain.links]
-        self.bytes_a_thread = lay_out_arena([], [Phase(steps, [])], [])
+        steps = [with_views(member.step, on_blocks) for member in group.members]
+        self.bytes_a_thread = allocate_arena(Plan([], [Phase(steps, [])], [])).arena_bytes
         size = threads * self.bytes_a_thread
-        self.room = View.dense(Buffer(size), BYTE, (size,))
+        self.scratch = View.dense(Buffer(size), BYTE, (size,))
         self._shifts = {each: blocks[each].arena_offset - starts[each] for each in blocks}
 
     def __contains__(self, buffer: Buffer) -> bool:
@@ -181,7 +191,7 @@ class _Passing:
         if view.buffer not in self:
             return view
         shift = self._shifts[view.buffer] // view.dtype.itemsize
-        return replace(view, buffer=self.room.buffer, offset=view.offset + shift)
+        return replace(view, buffer=self.scratch.buffer, offset=view.offset + shift)
 
 
 _ELSEWHERE = Buffer(0)

@@ -1,6 +1,6 @@
 """Finds the rows of a step: the pieces that it can compute one by one, in any order.
 
-For a call, the rule that shares its rows among ranks also says how to cut it into blocks.
+For a call, the primitive's sharding rule also says how to cut it into blocks.
 """
 
 import itertools
@@ -22,12 +22,12 @@ from kelpdist.graph.placement import RESULT, Shard
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.reductions import max_p, min_p, sum_p
 
-# Each task of a fold has totals of its own, which must be few beside the terms.
+# Each task of a split reduction has totals of its own, so it needs this many terms to pay off.
 TERMS_A_TOTAL = 32
 
 
 @dataclass(frozen=True)
-class Rows:
+class StepRows:
     """A step whose views have ``count`` rows along their first axis, if ``cut`` says so."""
 
     step: SimpleStep
@@ -42,12 +42,12 @@ class Rows:
         return on_views(step, views)
 
 
-def rows_of(step: SimpleStep) -> Rows | None:
+def rows_of(step: SimpleStep) -> StepRows | None:
     views = [*step.inputs, *step.outputs]
     if isinstance(step, RowMap):
         cut = [not is_table for is_table in step.tables]
         cut.insert(len(step.inputs) - 1, True)
-        return Rows(step, step.inputs[-1].size, cut)
+        return StepRows(step, step.inputs[-1].size, cut)
     if isinstance(step, Map):
         found = [loop for loop in loops(views) if loop[0] > 1]
         if not found:
@@ -55,24 +55,24 @@ def rows_of(step: SimpleStep) -> Rows | None:
         shape, strides = zip(*found, strict=True)
         pairs = zip(views, zip(*strides, strict=True), strict=True)
         merged = [replace(view, shape=shape, strides=own) for view, own in pairs]
-        return Rows(on_views(step, merged), shape[0], [True] * len(views))
+        return StepRows(on_views(step, merged), shape[0], [True] * len(views))
     return _rows_of_call(step, views) if isinstance(step, Call) else None
 
 
-def _rows_of_call(step: Call, views: list[View]) -> Rows | None:
+def _rows_of_call(step: Call, views: list[View]) -> StepRows | None:
     node = step.node
     if node.primitive in (sum_p, max_p, min_p) and node.attrs["axes"][0] == 0:
         terms = _merged(views[0], len(node.attrs["axes"]))
         if terms.shape[0] < TERMS_A_TOTAL:
             return None
-        return Rows(SplitReduction(node, [terms], step.outputs), terms.shape[0], [True, False])
+        return StepRows(SplitReduction(node, [terms], step.outputs), terms.shape[0], [True, False])
     cuts = (_cut_operands(node, axis) for axis in range(node.ndim))
     if (cut := next(cuts, None)) is None:
         return None
     axes = 1 + sum(1 for _ in itertools.takewhile(lambda other: other == cut, cuts))
     cut.append(True)
     views = [_merged(x, axes) if is_cut else x for x, is_cut in zip(views, cut, strict=True)]
-    return Rows(on_views(step, views), views[-1].shape[0], cut)
+    return StepRows(on_views(step, views), views[-1].shape[0], cut)
 
 
 def _cut_operands(node: Tensor, axis: int) -> list[bool] | None:
@@ -85,6 +85,6 @@ def _cut_operands(node: Tensor, axis: int) -> list[bool] | None:
 
 
 def _merged(view: View, axes: int) -> View:
-    """A dense view with its leading axes as one. Ones keep the numbers of the others."""
+    """A dense view with its leading axes merged. Axes of size 1 keep the later axes' numbers."""
     shape = (math.prod(view.shape[:axes]), *[1] * (axes - 1), *view.shape[axes:])
-    return View.dense(view.buffer, view.dtype, shape, view.offset)
+    return View.dense(view.buffer, view.dtype, shape, view.offset, view.name)

@@ -1,6 +1,7 @@
-"""Finds runs of steps that can take their rows through all of them, one block at a time.
+"""Finds tile groups: runs of steps in which no row needs another row.
 
-A softmax with its cross-entropy is such a chain, and so are a bias, an activation and pooling.
+A group can take one block of rows through all its steps before it starts on the next. A softmax
+with its cross-entropy is one, and so are a bias, an activation and pooling.
 """
 
 import math
@@ -10,28 +11,28 @@ from typing import NamedTuple
 
 from kelpdist.compiler.plan import Buffer, Call, RowMap, SimpleStep, View
 from kelpdist.compiler.scheduling.read_write_sets import ReadWriteSet, accesses, hull, overlap
-from kelpdist.compiler.tiling.step_rows import Rows, rows_of
+from kelpdist.compiler.tiling.step_rows import StepRows, rows_of
 
 # A step with fewer elements stays in the cache anyway, and is over before a thread could help.
 SMALLEST_CUT = 2**14
-# A chain does not grow at the price of rows that are too large for the cache, or too few to share.
+# A group does not grow at the price of rows that are too large for the cache, or too few to share.
 LARGEST_ROW_BYTES = 2**19
 FEWEST_ROWS = 8
-# How far ahead a chain looks for its steps. A large one is worth a long search: a loss, say, is
+# How far ahead a group looks for its steps. A large one is worth a long search: a loss, say, is
 # due only after the whole backward pass.
 _SHORTEST_REACH = 32
 _ELEMENTS_A_STEP_OF_REACH = 2**11
 
 
 class Access(NamedTuple):
-    """A view of one of a chain's steps, which has ``rows`` of its own; or 0 if it is used whole."""
+    """A view of one of a group's steps, which has ``rows`` of its own; or 0 if it is used whole."""
 
     view: View
     writes: bool
     rows: int
 
     def pitch(self, rows: int) -> int:
-        """The bytes from one row to the next, in a chain of so many."""
+        """The bytes from one row to the next, in a group of so many rows."""
         if not self.rows:
             return 0
         return self.rows // rows * self.view.strides[0] * self.view.dtype.itemsize
@@ -40,32 +41,32 @@ class Access(NamedTuple):
         return (self.view[(slice(self.rows // rows),)] if self.rows else self.view).extent
 
 
-def keep_to_their_rows(group: Sequence[Access], rows: int) -> bool:
+def keep_to_their_rows(uses: Sequence[Access], rows: int) -> bool:
     """Whether no row of one of these views meets another row of any."""
-    pitch, *others = {access.pitch(rows) for access in group}
-    return not others and len(hull(access.first_row(rows) for access in group)) <= pitch
+    pitch, *others = {access.pitch(rows) for access in uses}
+    return not others and len(hull(access.first_row(rows) for access in uses)) <= pitch
 
 
 class TileGroup:
-    def __init__(self, first: Rows) -> None:
-        self.links: list[Rows] = []
+    def __init__(self, first: StepRows) -> None:
+        self.members: list[StepRows] = []
         self.rows = first.count
         self.uses: defaultdict[Buffer, list[Access]] = defaultdict(list)
-        self.footprint = ReadWriteSet()
+        self.touched = ReadWriteSet()
         self.add(first)
 
-    def add(self, link: Rows) -> None:
-        self.links.append(link)
-        self.rows = math.gcd(self.rows, link.count)
-        self.footprint.add(link.step)
-        for access in _accesses_of(link):
+    def add(self, member: StepRows) -> None:
+        self.members.append(member)
+        self.rows = math.gcd(self.rows, member.count)
+        self.touched.add(member.step)
+        for access in _accesses_of(member):
             self.uses[access.view.buffer].append(access)
 
     def row_bytes(self) -> int:
-        """How much memory one row of the whole chain touches."""
-        steps = (link.step for link in self.links)
+        """How much memory one row of the whole group touches."""
+        steps = (member.step for member in self.members)
         tables = (x for step in steps if isinstance(step, RowMap) for x in step.outputs)
-        own = sum(max(self._bytes(each) for each in group) for group in self.uses.values())
+        own = sum(max(self._bytes(each) for each in uses) for uses in self.uses.values())
         return own + sum(len(table[(slice(1),)].extent) for table in tables)
 
     def _bytes(self, access: Access) -> int:
@@ -73,14 +74,14 @@ class TileGroup:
         touched = (size for size, stride in zip(view.shape, view.strides, strict=True) if stride)
         return math.prod(touched) * view.dtype.itemsize // self.rows * bool(access.pitch(self.rows))
 
-    def takes(self, link: Rows) -> bool:
-        rows = math.gcd(self.rows, link.count)
+    def takes(self, member: StepRows) -> bool:
+        rows = math.gcd(self.rows, member.count)
         if rows < self.rows and (
             rows < FEWEST_ROWS or self.row_bytes() * (self.rows // rows) > LARGEST_ROW_BYTES
         ):
             return False
         shares_rows = False
-        for new in _accesses_of(link):
+        for new in _accesses_of(member):
             for old in self.uses.get(new.view.buffer, ()):
                 if overlap(new.view.extent, old.view.extent):
                     if keep_to_their_rows([old, new], rows):
@@ -90,17 +91,17 @@ class TileGroup:
         return shares_rows
 
 
-def _accesses_of(link: Rows) -> list[Access]:
-    pairs = zip(accesses(link.step), link.cut, strict=True)
-    return [Access(view, writes, link.count * is_cut) for (view, writes), is_cut in pairs]
+def _accesses_of(member: StepRows) -> list[Access]:
+    pairs = zip(accesses(member.step), member.cut, strict=True)
+    return [Access(view, writes, member.count * is_cut) for (view, writes), is_cut in pairs]
 
 
 def tile_groups(
     steps: Sequence[SimpleStep], has_kernel: Callable[[SimpleStep], bool]
 ) -> Iterator[SimpleStep | TileGroup]:
-    """The same work in an order that is as good. Only steps that have a kernel join chains."""
+    """The same work, reordered where that is safe. Only steps that have a kernel join groups."""
 
-    def cut(step: SimpleStep) -> Rows | None:
+    def cut(step: SimpleStep) -> StepRows | None:
         return rows_of(step) if has_kernel(step) else None
 
     waiting = deque(steps)
@@ -109,21 +110,21 @@ def tile_groups(
         if _size(step) < SMALLEST_CUT or (first := cut(step)) is None or first.count < 2:
             yield step
             continue
-        chain, later, put_off = TileGroup(first), list[SimpleStep](), ReadWriteSet()
+        group, later, postponed = TileGroup(first), list[SimpleStep](), ReadWriteSet()
         reach = max(_SHORTEST_REACH, _size(step) // _ELEMENTS_A_STEP_OF_REACH)
         for _ in range(min(reach, len(waiting))):
             step = waiting.popleft()
-            if not put_off.clashes_with(step):
-                if (link := cut(step)) and chain.takes(link):
-                    chain.add(link)
+            if not postponed.conflicts_with(step):
+                if (member := cut(step)) and group.takes(member):
+                    group.add(member)
                     continue
-                if _size(step) < SMALLEST_CUT and not chain.footprint.clashes_with(step):
+                if _size(step) < SMALLEST_CUT and not group.touched.conflicts_with(step):
                     yield step
                     continue
             later.append(step)
-            put_off.add(step)
+            postponed.add(step)
         waiting.extendleft(reversed(later))
-        yield chain
+        yield group
 
 
 def _size(step: SimpleStep) -> int:

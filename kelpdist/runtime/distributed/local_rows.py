@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kelpdist import checks
 from kelpdist.comm.communicator import Communicator
@@ -22,15 +23,18 @@ from kelpdist.runtime.feeds import LocalRows, OwnRows
 from kelpdist.runtime.request import Slot
 
 
-def local(rows: Any) -> LocalRows:
+def local(rows: ArrayLike) -> LocalRows:
     """Feed rows that only this rank holds. The batch is all ranks' rows, in rank order.
 
-    Parts may differ in length, and may be empty. Every rank must make the run.
+    Every rank must make the run.
+
+    Args:
+        rows: This rank's part of the batch. Parts may differ in length, and may be empty.
     """
     return LocalRows(np.asarray(checks.unmasked(rows)))
 
 
-def share_out(
+def redistribute(
     comm: Communicator, slots: Sequence[Slot], feed_dict: Mapping[Any, Any]
 ) -> dict[Any, Any]:
     """The feed dict with local rows moved to where a whole batch's rows would be."""

@@ -1,4 +1,4 @@
-"""Deals a partitioned variable out to the ranks, and collects it again."""
+"""Scatters a partitioned variable's rows to the ranks, and gathers them again."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,15 +14,15 @@ from kelpdist.runtime.distributed import rendezvous
 from kelpdist.runtime.faults.common_errors import together
 
 
-class Dealer:
-    """A new value waits on rank 0, whose word counts, until the ranks next meet."""
+class RowShards:
+    """A value that is set waits on rank 0 until the ranks' next call together scatters it."""
 
     def __init__(self, variable: PartitionedVariable, comm: Communicator) -> None:
         self.comm, self._variable = comm, variable
         self._part = variable.part(comm.rank, comm.size)
         self._is_written = False
         self._written: Array | None = None
-        self._collected: Array | None = None
+        self._gathered: Array | None = None
         if comm.rank and isinstance(variable.recipe, GivenRows):
             variable.recipe.array = np.empty(0)
 
@@ -32,7 +32,7 @@ class Dealer:
         self._is_written = True
         self._written = None if value is None or self.comm.rank else value.copy()
 
-    def deal(self) -> None:
+    def scatter(self) -> None:
         comm, recipe = self.comm, self._variable.recipe
         mine = [self._is_written, self._written is None, recipe.seed]
         is_written, is_initial, seed = comm.all_gather_object(mine)[0]
@@ -49,22 +49,22 @@ class Dealer:
         self._is_written, self._written = False, None
 
     def read(self) -> Array:
-        if self._collected is not None:
-            return self._collected
+        if self._gathered is not None:
+            return self._gathered
         with _all_ranks(self._variable, self.comm, "read it"):
-            return self._collect(range(self.comm.size))
+            return self._gather(range(self.comm.size))
 
     @contextmanager
     def on_rank_zero(self) -> Iterator[None]:
-        whole = self._collect([0])
-        self._collected = None if self.comm.rank else whole
+        whole = self._gather([0])
+        self._gathered = None if self.comm.rank else whole
         try:
             yield
         finally:
-            self._collected = None
+            self._gathered = None
 
-    def _collect(self, receivers: Sequence[int]) -> Array:
-        self.deal()
+    def _gather(self, receivers: Sequence[int]) -> Array:
+        self.scatter()
         comm, part = self.comm, self._part.numpy()
         length = self._variable.dims[0] if comm.rank in receivers else 0
         whole = np.empty((length, *part.shape[1:]), part.dtype)
@@ -81,15 +81,15 @@ class Dealer:
 
 def align(variable: PartitionedVariable, comm: Communicator) -> None:
     """Give each rank its rows of the value that rank 0 holds for the variable."""
-    if variable.keeper is None:
-        variable.hand_over(Dealer(variable, comm))
-    assert isinstance(variable.keeper, Dealer)
-    variable.keeper.deal()
+    if variable.shards is None:
+        variable.hand_over(RowShards(variable, comm))
+    assert isinstance(variable.shards, RowShards)
+    variable.shards.scatter()
 
 
 def refuse_other_ranks(variables: Iterable[Variable], comm: Communicator) -> None:
-    for variable, dealer in _dealt(variables):
-        if dealer.comm is not comm:
+    for variable, shards in _scattered(variables):
+        if shards.comm is not comm:
             raise RankError(
                 f"{variable.label} is partitioned over the ranks of another communicator. Use "
                 "that one, or carry the weights over to a new model with get_weights."
@@ -102,30 +102,30 @@ def refuse_alone(variables: Iterable[Variable]) -> None:
             raise variable.out_of_reach("compute with it")
 
 
-def any_dealt(variables: Iterable[Variable]) -> bool:
-    return bool(_dealt(variables))
+def any_scattered(variables: Iterable[Variable]) -> bool:
+    return bool(_scattered(variables))
 
 
 @contextmanager
-def collected(variables: Iterable[Variable]) -> Iterator[None]:
-    """Within this, rank 0 can read the variables alone. If any is dealt out, all must enter it."""
+def gathered(variables: Iterable[Variable]) -> Iterator[None]:
+    """Within this, rank 0 can read the variables alone. If any is scattered, all must enter it."""
     with ExitStack() as stack:
-        for variable, dealer in _dealt(variables):
-            with _all_ranks(variable, dealer.comm, "save it"):
-                stack.enter_context(dealer.on_rank_zero())
+        for variable, shards in _scattered(variables):
+            with _all_ranks(variable, shards.comm, "save it"):
+                stack.enter_context(shards.on_rank_zero())
         yield
 
 
-def _dealt(variables: Iterable[Variable]) -> list[tuple[PartitionedVariable, Dealer]]:
+def _scattered(variables: Iterable[Variable]) -> list[tuple[PartitionedVariable, RowShards]]:
     partitioned = (v for v in dict.fromkeys(variables) if isinstance(v, PartitionedVariable))
-    return [(v, v.keeper) for v in partitioned if isinstance(v.keeper, Dealer)]
+    return [(v, v.shards) for v in partitioned if isinstance(v.shards, RowShards)]
 
 
 @contextmanager
-def _all_ranks(variable: PartitionedVariable, comm: Communicator, wish: str) -> Iterator[None]:
+def _all_ranks(variable: PartitionedVariable, comm: Communicator, action: str) -> Iterator[None]:
     purpose = f"collecting a partitioned table of the shape {variable.dims}"
     # As a read, a call that some ranks leave out comes back at once, while those wait.
     with rendezvous.call(comm, purpose, rendezvous.Kind.READ) as ranks:
         if ranks is not comm:
-            raise variable.out_of_reach(wish)
+            raise variable.out_of_reach(action)
         yield

@@ -1,7 +1,7 @@
-"""Keeps the ranks in step. Each call that communicates opens with one exchange of small headers.
+"""The rendezvous that keeps ranks in step: each call that communicates first all-gathers a header.
 
-If the headers show different calls, ranks whose call changes nothing make it alone while the rest
-wait, which is what lets ``if kd.rank() == 0:`` stand around an evaluation.
+If the headers show different calls, the ranks whose call changes nothing make it alone while the
+rest wait. That is what lets ``if kd.rank() == 0:`` stand around an evaluation.
 """
 
 import enum
@@ -21,6 +21,7 @@ from kelpdist.comm.watchdog import name_ranks
 from kelpdist.errors import RankError
 from kelpdist.graph.randomness import derive_key
 from kelpdist.graph.sites import user_site
+from kelpdist.runtime.distributed.job_state import job_state
 
 
 class Kind(enum.IntEnum):
@@ -32,21 +33,23 @@ class Kind(enum.IntEnum):
 
 
 class Header(NamedTuple):
-    """The fields between the kind and the random key are hashes."""
-
     kind: int
+    # Hashes of what the rank is about to run, and on what.
     structure: int = 0
     stack: int = 0
     feeds: int = 0
     constants: int = 0
     variables: int = 0
     arithmetic: int = 0
-    key: int = 0
-    wishes: int = 0  # To save, in the lowest bit; and above that, why to stop.
-    readiness: int = 0  # Whether its plan is set up, which takes all ranks; and in which memory.
+    key: int = 0  # Of the run's random ops.
+    stop_request: int = 0  # See `JobState`.
+    save_request: int = False
+    is_set_up: int = False  # See `plan_cache.SetUp`.
+    arena: int = 0
 
 
 _LAYOUT = struct.Struct(f"<{len(Header._fields)}Q")
+HEADER_BYTES = _LAYOUT.size
 
 
 class OtherRankFailed(SystemExit):
@@ -56,22 +59,24 @@ class OtherRankFailed(SystemExit):
         super().__init__(1)
 
 
-def exchange(comm: Communicator, mine: Header, timeout: float | None = None) -> list[Header]:
+def all_gather_headers(
+    comm: Communicator, mine: Header, timeout: float | None = None
+) -> list[Header]:
     """Every rank's header; or, in the usual case that they are all equal, just one."""
     packed = _LAYOUT.pack(*mine)
-    everyones = comm.exchange_headers(packed, timeout)
+    everyones = comm.all_gather_headers(packed, timeout)
     if everyones == packed * comm.size:
         return [mine]
     return [Header(*fields) for fields in _LAYOUT.iter_unpack(everyones)]
 
 
 class Alone(NamedTuple):
-    """The ranks that make a call while the others wait. Each must call ``back_from_own_call``."""
+    """The ranks that make a call while the others wait. Each must call ``end_call_alone``."""
 
     ranks: list[int]
 
 
-def meet(comm: Communicator, mine: Header, describe: Callable[[], str]) -> list[Header] | Alone:
+def join(comm: Communicator, mine: Header, describe: Callable[[], str]) -> list[Header] | Alone:
     """Wait until all ranks make this call and return their headers, or else go alone."""
     if comm.interrupted:
         raise RankError(
@@ -80,9 +85,11 @@ def meet(comm: Communicator, mine: Header, describe: Callable[[], str]) -> list[
         )
     leaving = mine.kind == Kind.LEAVE
     # A rank that has finished waits as long as the others need, just as a shell would.
-    comm.doing = None if leaving else lambda: f"at step {comm.steps + 1}, in {describe()}"
+    comm.describe_call = (
+        None if leaving else lambda: f"at step {job_state(comm).current_step}, in {describe()}"
+    )
     while True:
-        headers = exchange(comm, mine)
+        headers = all_gather_headers(comm, mine)
         if len(headers) == 1 or all_done(headers) or _one_call(headers):
             return headers
         if any(header.kind == Kind.FAIL for header in headers):
@@ -91,7 +98,7 @@ def meet(comm: Communicator, mine: Header, describe: Callable[[], str]) -> list[
         elif alone := _first_to_go_alone(headers):
             if comm.rank in alone:
                 return Alone(alone)
-            comm.excuse(alone)
+            comm.expect_call_alone(alone)
         else:
             error = _disagreement(comm.all_gather_object(describe()), headers)
             if not leaving:
@@ -162,12 +169,12 @@ def call(comm: Communicator, purpose: str, kind: Kind = Kind.UPDATE) -> Iterator
         return
     with comm.one_thread:
         header = Header(kind, derive_key(purpose), call_stack())
-        met = meet(comm, header, lambda: f"{purpose} at {user_site()}")
+        joined = join(comm, header, lambda: f"{purpose} at {user_site()}")
         try:
-            yield Communicator() if isinstance(met, Alone) else comm
+            yield Communicator() if isinstance(joined, Alone) else comm
         finally:
-            if isinstance(met, Alone):
-                comm.back_from_own_call(met.ranks)
+            if isinstance(joined, Alone):
+                comm.end_call_alone(joined.ranks)
 
 
 def all_gather_object(comm: Communicator, purpose: str, value: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""One run on several ranks: meet the others, settle what differs, and step together."""
+"""One run on several ranks: the rendezvous, then settling what differs, then the step itself."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,23 +9,25 @@ from kelpdist.graph.randomness import RandomState, derive_key
 from kelpdist.graph.sites import user_site
 from kelpdist.runtime import feeds
 from kelpdist.runtime.distributed import local_rows, partitions, rendezvous, replicas
+from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.runtime.distributed.rendezvous import Alone, Header, Kind
 from kelpdist.runtime.faults import drift
 from kelpdist.runtime.faults.common_errors import common_error
 from kelpdist.runtime.feeds import LocalRows, Value
-from kelpdist.runtime.plan_cache import UNREADY, Planner, Specialization
+from kelpdist.runtime.plan_cache import PlanCache, Specialization
 from kelpdist.runtime.request import Request
 
-_DECIDE_THE_PLAN = "readiness", "constants", "feeds"
+_DECIDE_THE_PLAN = "is_set_up", "arena", "constants", "feeds"
 
 
 class DistributedRunner:
     def __init__(
-        self, world: Communicator, planner: Planner, arithmetic: str, transport: str
+        self, world: Communicator, plans: PlanCache, arithmetic: str, transport: str
     ) -> None:
-        self._world, self._planner, self._arithmetic = world, planner, derive_key(arithmetic)
+        self._world, self._plans, self._arithmetic = world, plans, derive_key(arithmetic)
         # Ranks with different transports would send different messages: these are different calls.
         self._transport = 0 if transport == "exact" else derive_key(transport)
+        self._job = job_state(world)
         self._warned_of_feeds = False
 
     def run(self, request: Request, feed_dict: Mapping[Any, Any], random: RandomState) -> list[Any]:
@@ -33,20 +35,20 @@ class DistributedRunner:
         structure = request.structure ^ self._transport
         has_local_rows = LocalRows in [type(feed_dict[slot.key]) for slot in request.slots]
         if has_local_rows:
-            feed_dict = local_rows.share_out(world, request.slots, feed_dict)
+            feed_dict = local_rows.redistribute(world, request.slots, feed_dict)
         try:
             values = feeds.convert_all(request.slots, feed_dict, world)
-            bound = self._planner.specialize(request, values)
+            entry = self._plans.look_up(request, values)
             digest = feeds.digest(values)
         except Exception as error:
             # Perhaps only this rank's rows are bad. The others must raise too, or they would wait.
-            met = self._meet(request, Header(Kind.RAISE, structure, stack))
-            if isinstance(met, Alone):
-                world.back_from_own_call(met.ranks)
+            joined = self._join(request, Header(Kind.RAISE, structure, stack))
+            if isinstance(joined, Alone):
+                world.end_call_alone(joined.ranks)
                 raise
             raise common_error(world, error)  # noqa: B904 (on the first rank it is the same error)
 
-        needs_all = bound.computation.updates or request.resets or has_local_rows
+        needs_all = entry.step.updates or request.resets or has_local_rows
         header = Header(
             Kind.UPDATE if needs_all else Kind.READ,
             structure,
@@ -55,57 +57,58 @@ class DistributedRunner:
             request.constants_digest,
             replicas.variables_digest(request.variables),
             self._arithmetic,
-            random.peek(bound.stream) if bound.stream else 0,
-            world.stop_wish << 1 | world.save_wish,
-            bound.readiness,
+            random.peek(entry.stream) if entry.stream else 0,
+            self._job.stop_request,
+            self._job.save_request,
+            *entry.set_up,
         )
-        met = self._meet(request, header)
-        if isinstance(met, Alone):
-            arrays = self._run_alone(bound, values, header.key, met)
+        joined = self._join(request, header)
+        if isinstance(joined, Alone):
+            arrays = self._run_alone(entry, values, header.key, joined)
         else:
-            bound = self._align(bound, feed_dict, values, met)
-            arrays = self._run_together(bound, values, met)
-        if bound.stream:
-            random.counters[bound.stream] += 1
+            entry = self._align(entry, feed_dict, values, joined)
+            arrays = self._run_distributed(entry, values, joined)
+        if entry.stream:
+            random.counters[entry.stream] += 1
         return arrays
 
-    def _meet(self, request: Request, header: Header) -> list[Header] | Alone:
-        return rendezvous.meet(
+    def _join(self, request: Request, header: Header) -> list[Header] | Alone:
+        return rendezvous.join(
             self._world, header, lambda: f"{request.describe()} at {user_site()}"
         )
 
     def _run_alone(
-        self, bound: Specialization, values: list[Value], key: int, alone: Alone
+        self, entry: Specialization, values: list[Value], key: int, alone: Alone
     ) -> list[Any]:
         try:
-            partitions.refuse_alone(bound.request.variables)
-            pairs = zip(bound.request.slots, values, strict=True)
+            partitions.refuse_alone(entry.request.variables)
+            pairs = zip(entry.request.slots, values, strict=True)
             whole = [feeds.whole(slot.target, value) for slot, value in pairs]
-            return self._planner.alone(bound).run(whole, key)
+            return self._plans.alone(entry).run(whole, key)
         finally:
-            self._world.back_from_own_call(alone.ranks)
+            self._world.end_call_alone(alone.ranks)
 
-    def _run_together(
-        self, bound: Specialization, values: list[Value], headers: list[Header]
+    def _run_distributed(
+        self, entry: Specialization, values: list[Value], headers: list[Header]
     ) -> list[Any]:
-        world, request = self._world, bound.request
-        world.agreed_stop = max([header.wishes for header in headers]) >> 1
-        world.agreed_save = bool(headers[0].wishes & 1)
+        world, job, request = self._world, self._job, entry.request
+        job.agreed_stop = max([header.stop_request for header in headers])
+        job.agreed_save = bool(headers[0].save_request)
         alike = _are_alike(headers)
         # Taking over rank 0's constants or feeds may call for a new plan, and taking over its
         # variables ends their sharing.
         if (
-            headers[0].readiness == UNREADY
+            not headers[0].is_set_up
             or (len(headers) > 1 and any(_differ(headers, x) for x in _DECIDE_THE_PLAN))
-            or (_variables_differ(headers) and bound.readiness == UNREADY)
+            or (_variables_differ(headers) and not entry.set_up.is_done)
         ):
-            self._planner.set_up_together(bound, alike)
-        executable = bound.together[alike]
+            self._plans.set_up_distributed(entry, alike)
+        executable = entry.distributed[alike]
         arrays = executable.run(values, headers[0].key)
-        if bound.computation.updates:
-            world.steps += 1
-            if world.steps % bound.drift_period == 0:
-                drift.check(world, request.variables)
+        if entry.step.updates:
+            if (job.updates + 1) % entry.drift_period == 0:
+                drift.check(world, request.variables, job.current_step)
+            job.updates += 1
         if request.resets:
             for variable in request.resets:
                 variable.reset()
@@ -114,22 +117,22 @@ class DistributedRunner:
 
     def _align(
         self,
-        bound: Specialization,
+        entry: Specialization,
         feed_dict: Mapping[Any, Any],
         values: list[Value],
         headers: list[Header],
     ) -> Specialization:
         """Take over rank 0's variables, constants and feeds, where they differ."""
-        request, world, all_equal = bound.request, self._world, len(headers) == 1
+        request, world, all_equal = entry.request, self._world, len(headers) == 1
         if not all_equal and any(header.kind == Kind.RAISE for header in headers):
             raise common_error(world, None)
         if _variables_differ(headers):
             replicas.align_variables(world, request.variables)
         if all_equal:
-            return bound
+            return entry
         if _differ(headers, "constants"):
             replicas.align_constants(world, request)
-            self._planner.plans.clear()
+            self._plans.entries.clear()
         if _differ(headers, "feeds"):
             given = [feed_dict[slot.key] for slot in request.slots]
             replaced = replicas.align_feeds(world, request.slots, given, values)
@@ -138,7 +141,7 @@ class DistributedRunner:
                 replicas.warn_of_ignored_data(
                     f"fed different values for {replaced[0].target.label}"
                 )
-        return self._planner.specialize(request, values)
+        return self._plans.look_up(request, values)
 
 
 def _are_alike(headers: list[Header]) -> bool:

@@ -1,42 +1,39 @@
-"""Decides which plans keep one copy a machine, and has the ranks share the memory for it."""
+"""Maps the shared memory that a plan with a sharded update needs, or finds that it cannot.
+
+The ranks of a machine then hold one arena and one copy of each large variable between them.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from kelpdist import console
-from kelpdist.backends.interface import Blocking, Neighbours, residency_of
+from kelpdist.backends.interface import Neighbours, residency_of
 from kelpdist.comm import shared_memory
 from kelpdist.comm.communicator import Communicator
-from kelpdist.compiler.collectives import overlap
-from kelpdist.compiler.collectives.sharded_update import outline, shared_out
-from kelpdist.compiler.collectives.shared_reduction import pooled
-from kelpdist.compiler.plan import Plan
-from kelpdist.compiler.tiling import tile_groups
-from kelpdist.compiler.tiling.row_blocks import in_blocks
-from kelpdist.graph.dtypes import FLOAT32
+from kelpdist.compiler.plan import BlockLoop, Plan, Step
 from kelpdist.graph.randomness import derive_key
 from kelpdist.memory.pages import Pages
 from kelpdist.memory.storage import HOST
-from kelpdist.ops import Variable
-from kelpdist.ops.partitioned import PartitionedVariable
+from kelpdist.runtime.distributed.job_state import job_state
 
-# Sharing a variable anew costs what sharing saves in so many steps. A few times in a row will pass.
+# A rank that sets a variable takes a private copy, and sharing that again costs about as much as
+# sharing saves in this many steps. If that keeps happening sooner, the ranks stop sharing.
 _STEPS_THAT_PAY = 50
-_MOST_VAIN_TRIES = 4
+_MOST_EARLY_REMAPS = 4
 
 
-class Commons:
-    """The memory that one plan shares: an arena, and the variables that it changes in slices."""
+class SharedMemory:
+    """What one plan shares: an arena, and the variables that it changes in slices."""
 
     def __init__(self, comm: Communicator, plan: Plan, arena: Pages) -> None:
         self._comm, self.arena = comm, arena
-        self.outline = derive_key(outline(plan), arena.nbytes)
+        self.outline = derive_key(_outline(plan), arena.nbytes)
         self.storages = list(residency_of(plan, HOST).shared)
         self.pages = [arena, *(each.pages for each in self.storages if each.pages)]
         self.neighbours = Neighbours(arena.array, comm.stuck_in_update, comm.wait_until)
 
     @property
-    def is_settled(self) -> bool:
+    def is_mapped(self) -> bool:
         """A rank that changes a variable by itself takes a copy of its own."""
         return all([each.sharers is self._comm for each in self.pages])  # noqa: C419 (faster)
 
@@ -46,57 +43,47 @@ class _Report(NamedTuple):
 
     outline: int
     tokens: Sequence[int]
-    is_in_vain: bool
+    remaps_too_often: bool
 
 
-class Sharing:
+class SharedState:
+    """One session's shared arena, and whether its plans may share memory at all."""
+
     def __init__(self, comm: Communicator) -> None:
         self._comm = comm
         self._has_neighbours = len(set(comm.machines)) < comm.size
-        self._is_wanted = self._has_neighbours
-        # Nothing outlives a step in it, so one serves all plans. Those of an outgrown one are void.
+        self.is_allowed = True
+        # No value outlives a step in it, so one serves all plans. When it has to grow, the plans
+        # that use the old one are dropped.
         self.arena: Pages | None = None
-        self._vain_tries, self._shared_at_step = 0, 0
+        self._early_remaps, self._mapped_at_update = 0, 0
 
-    def plan(
-        self, plan: Plan, blocking: Blocking, variables: Sequence[Variable]
-    ) -> tuple[Plan, Commons] | None:
-        """``None`` if each rank is to keep its own copy."""
-        comm = self._comm
-        # With a partitioned variable, the ranks do different work after the last exchange too.
-        if not self._is_wanted or any(isinstance(x, PartitionedVariable) for x in variables):
-            return None
-        position = comm.local_rank, comm.machines.count(comm.machines[comm.rank])
-        smallest = tile_groups.SMALLEST_CUT
-        if comm.spans_machines:  # There, each pool is a message of its own.
-            smallest = overlap.SMALLEST_BUCKET_BYTES // FLOAT32.itemsize
-        cut = in_blocks(pooled(plan, *position, smallest, comm.spans_machines), *blocking)
-        if (shared := shared_out(cut, *position)) is None:
-            return None
+    def memory_for(self, plan: Plan) -> SharedMemory:
+        """It is still this rank's own until ``map_on_all_ranks``."""
         if self.arena is None:
-            self.arena = Pages(shared.shared_bytes)
-        elif self.arena.array.size < shared.shared_bytes:
-            self.arena = Pages(shared.shared_bytes * 5 // 4)
-        return shared, Commons(comm, shared, self.arena)
+            self.arena = Pages(plan.shared_bytes)
+        elif self.arena.array.size < plan.shared_bytes:
+            self.arena = Pages(plan.shared_bytes * 5 // 4)
+        return SharedMemory(self._comm, plan, self.arena)
 
-    def settle(self, commons: Commons | None) -> bool:
-        """A collective. False if the ranks must make new plans, which will then share nothing."""
+    def map_on_all_ranks(self, shared: SharedMemory | None) -> bool:
+        """A collective call. If it is false, the ranks must make new plans, which share nothing."""
         comm = self._comm
         if not self._has_neighbours:
             return True
-        told = comm.all_gather_object(commons and self._report(commons))
+        told = comm.all_gather_object(shared and self._report(shared))
         if not any(told):
             return True
         reports = [_Report(*each) for each in told if each]
-        if commons is None or not all(told) or not _agree(reports, comm.machines):
+        if shared is None or not all(told) or not _agree(reports, comm.machines):
             return self._give_up("their plans differ")
-        if any(report.is_in_vain for report in reports):
+        if any(report.remaps_too_often for report in reports):
             return self._give_up("they are so often changed by other means than such steps")
 
         tokens = zip(*(report.tokens for report in reports), strict=True)
-        pairs = zip(commons.pages, map(set, tokens), strict=True)
+        pairs = zip(shared.pages, map(set, tokens), strict=True)
         apart = [pages for pages, known_as in pairs if 0 in known_as or len(known_as) > 1]
-        for storage in commons.storages:
+        for storage in shared.storages:
             storage.bring_to(HOST, alone=True, shared=True)
             storage.invalidate_residencies()  # Whoever changes it alone must take a copy first.
         if problem := shared_memory.share(comm, apart):
@@ -104,17 +91,17 @@ class Sharing:
             return self._give_up(f"they cannot use {problem}", fix)
         return True
 
-    def _report(self, commons: Commons) -> _Report:
-        comm = self._comm
-        tokens = [pages.token if pages.sharers is comm else 0 for pages in commons.pages]
-        if any(pages.token and pages.sharers is not comm for pages in commons.pages):
-            is_soon = comm.steps - self._shared_at_step < _STEPS_THAT_PAY
-            self._vain_tries = self._vain_tries + 1 if is_soon else 0
-            self._shared_at_step = comm.steps
-        return _Report(commons.outline, tokens, self._vain_tries > _MOST_VAIN_TRIES)
+    def _report(self, shared: SharedMemory) -> _Report:
+        comm, updates = self._comm, job_state(self._comm).updates
+        tokens = [pages.token if pages.sharers is comm else 0 for pages in shared.pages]
+        if any(pages.token and pages.sharers is not comm for pages in shared.pages):
+            is_soon = updates - self._mapped_at_update < _STEPS_THAT_PAY
+            self._early_remaps = self._early_remaps + 1 if is_soon else 0
+            self._mapped_at_update = updates
+        return _Report(shared.outline, tokens, self._early_remaps > _MOST_EARLY_REMAPS)
 
     def _give_up(self, reason: str, fix: str = "") -> bool:
-        self._is_wanted, self.arena = False, None
+        self.is_allowed, self.arena = False, None
         console.notice_once(
             f"The ranks of a machine each keep a copy of the variables, since {reason}. The result "
             f"is the same, but steps are slower. {fix}".rstrip()
@@ -126,3 +113,18 @@ def _agree(reports: Sequence[_Report], machines: Sequence[int]) -> bool:
     pairs = zip(reports, (reports[leader] for leader in machines), strict=True)
     same_variables = len({len(report.tokens) for report in reports}) == 1
     return same_variables and all(mine.outline == leaders.outline for mine, leaders in pairs)
+
+
+def _outline(plan: Plan) -> str:
+    """What ranks that share memory must agree on: who writes what in it, and the barriers."""
+
+    def described(step: Step) -> object:
+        if not isinstance(step, BlockLoop):
+            return None
+        views = [x for x in (*step.inputs, *step.outputs) if x.buffer.shared]
+        places = [(x.buffer.arena_offset, x.offset, x.shape, x.strides) for x in views]
+        return step.count, step.tasks, places
+
+    steps = plan.phases[-1].steps
+    shared = (s for s in steps if any(view.buffer.shared for view in s.outputs))
+    return repr([plan.shared_bytes, *map(described, shared)])

@@ -27,7 +27,7 @@ def _is_held_once(variable: Variable, comm: Communicator) -> bool:
     return pages is not None and pages.sharers is comm
 
 
-def check(comm: Communicator, variables: Sequence[Variable]) -> None:
+def check(comm: Communicator, variables: Sequence[Variable], step: int) -> None:
     variables = [each for each in variables if not isinstance(each, PartitionedVariable)]
     if not comm.spans_machines:
         variables = [each for each in variables if not _is_held_once(each, comm)]
@@ -39,7 +39,7 @@ def check(comm: Communicator, variables: Sequence[Variable]) -> None:
         if count < comm.size:
             odd = [rank for rank, digest in enumerate(digests) if digest != usual]
             raise RankError(
-                f"After step {comm.steps}, {variable.label} on {name_ranks(odd)} differs from the "
+                f"After step {step}, {variable.label} on {name_ranks(odd)} differs from the "
                 "other ranks' copy. Replicas drift through faulty memory, or native code that "
                 "writes where it should not. Check that machine, and resume from a checkpoint."
             )

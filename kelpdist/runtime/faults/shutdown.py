@@ -1,4 +1,4 @@
-"""How a rank leaves a job, or fails in it, without the others' waiting for it forever."""
+"""Shutdown: how a rank leaves a job, or fails in it, so that the others never wait forever."""
 
 import atexit
 import faulthandler
@@ -108,7 +108,7 @@ def _leave(group: Communicator, how: str) -> None:
             time.sleep(_GRACE_SECONDS * (group.rank > 0))  # Rank 0 may be saving.
             group.abort()
         if not group.closed:
-            rendezvous.meet(group, Header(Kind.LEAVE), lambda: how)
+            rendezvous.join(group, Header(Kind.LEAVE), lambda: how)
     except KeyboardInterrupt:
         group.abort(INTERRUPTED)
 
@@ -156,14 +156,14 @@ def _tell_the_others(
 ) -> None:
     # After a plain exit the others may only be slower in getting there, as rank 0 is if it saves.
     patience = None if is_plain_exit else _GRACE_SECONDS + delay
-    world.doing = (lambda: f"to end, after sys.exit({status})") if is_plain_exit else None
+    world.describe_call = (lambda: f"to end, after sys.exit({status})") if is_plain_exit else None
     shown = others_worked = False
     try:
         if world.interrupted or world.closed:
             time.sleep(delay)
             raise TimeoutError
         while True:
-            headers = rendezvous.exchange(world, Header(Kind.FAIL), patience)
+            headers = rendezvous.all_gather_headers(world, Header(Kind.FAIL), patience)
             done = rendezvous.all_done(headers)
             failed = [at for at, header in enumerate(headers) if header.kind == Kind.FAIL]
             if not shown and failed[0] == world.rank and not (done and is_plain_exit):

@@ -18,6 +18,7 @@ from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.errors import CheckpointError, NonFiniteError
 from kelpdist.ops import Variable
 from kelpdist.runtime.distributed import partitions, rendezvous
+from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.training import stopping
 from kelpdist.training.callbacks.base import Callback, Logs
 
@@ -29,11 +30,25 @@ _SHARE_OF_TIME = 0.002
 class Checkpoint(Callback):
     """Saves all of the training's state in ``directory``, and resumes from there if it can.
 
-    It saves every ``every_seconds``, every ``every`` steps, and after each epoch; without
-    ``every``, short epochs are passed over so that saving stays cheap. On SIGTERM, SIGUSR1 or
-    Ctrl-C, or after ``time_limit`` seconds, all ranks finish one and the same step, save, and exit.
-    A resumed run whose ``settings`` differ from the saved ones is refused.
+    It saves after each epoch, and at the intervals below. On SIGTERM, SIGUSR1 or Ctrl-C, or at the
+    time limit, all ranks finish one and the same step, save, and exit.
+
+    A checkpoint holds the weights, the optimizer's state, the random counters, the place in the
+    epoch, the logs so far and the callbacks' state. Weights that are not finite are never saved.
+    Resuming is refused with another model, optimizer, first learning rate, batch size or number
+    of rows.
+
+    Args:
+        directory: The folder for the checkpoints. Only one job at a time can train in it.
+        every: Also save every so many steps. Without it, very short epochs are passed over, so
+            that saving stays cheap.
+        every_seconds: Also save when this much time has passed since the last save.
+        max_to_keep: How many checkpoints to keep. ``None`` or 0 keeps all.
+        time_limit: Stop this many seconds after the callback was made, with exit status 75.
+        settings: Values of your own that decide the result. Resuming with others is refused.
     """
+
+    _saves_on_stop = True
 
     def __init__(
         self,
@@ -126,26 +141,29 @@ class Checkpoint(Callback):
             console.notice(f"Resuming after step {loop.step}, in epoch {loop.epoch + 1}.")
 
     def _at_rest(self) -> None:
-        loop, now = self._loop, time.monotonic()
+        loop, job, now = self._loop, job_state(self._world), time.monotonic()
         reason = stopping.agreed(self._world, time_is_up=now >= self._deadline)
-        is_due = self._every and (not loop.batch or loop.step % self._every == 0)
-        is_due = is_due or (not loop.batch and (loop.is_finished or self._can_afford_it(now)))
-        world, is_late = self._world, now - self._saved_at >= self._seconds
+        is_late = now - self._saved_at >= self._seconds
         # Rank 0 saves alone and by its own clock; but if it needs the others, a step later.
-        if is_late and partitions.any_dealt(self.model.weights):
-            world.save_wish, is_late = True, False
-        if reason or is_due or is_late or world.agreed_save:
-            with partitions.collected(v for each in self._variables().values() for v in each):
+        if is_late and partitions.any_scattered(self.model.weights):
+            job.save_request, is_late = True, False
+        if reason or self._is_due(now) or is_late or job.agreed_save:
+            with partitions.gathered(v for each in self._variables().values() for v in each):
                 self._save()
             self._saved_at = time.monotonic()
             self._affordable_at = self._saved_at + (self._saved_at - now) / _SHARE_OF_TIME
-            world.save_wish = world.agreed_save = False
+            job.save_request = job.agreed_save = False
         if reason and not loop.is_finished:
             raise stopping.paused(reason, loop.step)
 
-    def _can_afford_it(self, now: float) -> bool:
-        """A save that needs all ranks cannot go by one's clock, so it is made after each epoch."""
-        return now >= self._affordable_at or partitions.any_dealt(self.model.weights)
+    def _is_due(self, now: float) -> bool:
+        loop = self._loop
+        if loop.batch:
+            return self._every is not None and loop.step % self._every == 0
+        if self._every or loop.is_finished or now >= self._affordable_at:
+            return True
+        # A save that needs all ranks cannot go by one's clock, so it is made after each epoch.
+        return partitions.any_scattered(self.model.weights)
 
     def _save(self) -> None:
         if self._world.rank != 0:

@@ -13,7 +13,7 @@ from kelpdist.backends.native.maps import launch_map
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain, library_text
 from kelpdist.compiler.plan import Map
 from tests.support import jobs
-from tests.support.plans import Classifier, plan_of, steps_of
+from tests.support.plans import Classifier, plan_of
 
 ANSWER = "word KERNEL(const word *args) { return 42; }"
 
@@ -90,7 +90,7 @@ def test_the_loops_of_a_training_step_vectorize(tmp_path):
     net = Classifier(lambda x: kd.dropout(x + kd.random_normal(kd.shape(x)), 0.5))
     plan = plan_of(net.step, net.feeds(64))
     loops = {}
-    for step in steps_of(plan):
+    for step in plan.steps:
         if isinstance(step, Map) and step.outputs[0].size >= 600:
             names = {instruction.primitive.name for instruction in step.formula.instructions}
             loops[launch_map(step, []).source] = names

@@ -32,11 +32,13 @@ def test_a_bucket_leaves_early_and_a_bad_label_still_changes_nothing(small_bucke
         with pytest.raises(errors.OutOfRangeError, match="label 7"):
             sess.run(train, {x: np.ones((4, 9)), y: [0, 1, 2, 7]})
         assert_identical(net.get_weights(), before)
-        (bound,) = sess._planner.plans._entries.values()
-        return bound.together[True].plan.phases
+        (entry,) = sess._plans.entries._entries.values()
+        return entry.distributed[True].plan.phases
 
     for phases in run_on_threads(program, 2, machines=[0, 1]):
-        assert [(e.kind, e.message.shape) for e in phases[0].collectives] == [("start", (8, 7))]
+        assert [(e.kind, e.message.shape) for e in phases[0].collectives] == [
+            ("start_all_reduce", (8, 7))
+        ]
         later = [step for phase in phases[1:-1] for step in phase.steps]
         assert any(step.outputs[0].shape == (9, 8) for step in later)
 
@@ -48,10 +50,11 @@ def test_with_real_mpi_on_two_machines(tmp_path):
         import numpy as np
         import kelpdist as kd
         from kelpdist import comm
+        from kelpdist.compiler.collectives import overlap
 
-        def trained(far_apart):
+        def trained(early):
             kd.set_seed(0)
-            comm.world().spans_machines = far_apart
+            overlap.SMALLEST_BUCKET_BYTES = 2**20 if early else 2**40
             model = kd.Sequential([kd.layers.Dense(600, "tanh"), kd.layers.Dense(500)])
             model.compile("sgd", "mse", device="numpy")
             x = np.random.default_rng(0).normal(size=(20, 500))

@@ -9,7 +9,7 @@ import pytest
 import kelpdist as kd
 from kelpdist.errors import OutOfRangeError
 from kelpdist.memory.storage import ALIGNMENT
-from tests.support.plans import Classifier, plan_of, steps_of
+from tests.support.plans import Classifier, plan_of
 from tests.support.random_graphs import Builder
 
 
@@ -39,7 +39,7 @@ def test_buffers_never_overlap_while_alive(seed):
     for a, b in itertools.permutations(spans, 2):
         if a.arena_offset <= b.arena_offset < a.arena_offset + a.nbytes:
             assert spans[a][1] < spans[b][0] or spans[b][1] < spans[a][0]
-    for view in (view for step in steps_of(plan) for view in (*step.inputs, *step.outputs)):
+    for view in (view for step in plan.steps for view in (*step.inputs, *step.outputs)):
         reach = [(n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True)]
         assert view.offset + sum(min(0, each) for each in reach) >= 0
         last = view.offset + sum(max(0, each) for each in reach)

@@ -5,7 +5,7 @@ import pytest
 
 import kelpdist as kd
 from kelpdist.compiler.plan import Map
-from tests.support.plans import Classifier, calls_of, collectives_of, plan_of, steps_of
+from tests.support.plans import Classifier, calls_of, collectives_of, plan_of
 
 
 def normalize(x):
@@ -15,22 +15,27 @@ def normalize(x):
 
 def test_gradients_loss_and_metrics_travel_in_one_message():
     net = Classifier()
-    assert collectives_of(plan_of(net.step, net.feeds(16), 1, 4)) == ["sum"]
+    assert collectives_of(plan_of(net.step, net.feeds(16), 1, 4)) == ["all_reduce"]
 
 
 def test_batch_statistics_cost_one_more_message_each_way():
     net = Classifier(normalize)
-    assert collectives_of(plan_of(net.step, net.feeds(16), 1, 4)) == ["sum"] * 3
+    assert collectives_of(plan_of(net.step, net.feeds(16), 1, 4)) == ["all_reduce"] * 3
 
 
 def test_fetched_rows_cost_one_gather():
     net = Classifier()
-    assert collectives_of(plan_of([net.logits, net.logits * 2], net.feeds(9), 0, 2)) == ["gather"]
+    assert collectives_of(plan_of([net.logits, net.logits * 2], net.feeds(9), 0, 2)) == [
+        "all_gather"
+    ]
 
 
 def test_unlike_ranks_share_all_updates_in_one_more_message():
     net = Classifier()
-    assert collectives_of(plan_of(net.step, net.feeds(16), 1, 4, alike=False)) == ["sum", "gather"]
+    assert collectives_of(plan_of(net.step, net.feeds(16), 1, 4, alike=False)) == [
+        "all_reduce",
+        "all_gather",
+    ]
 
 
 @pytest.mark.parametrize(("rows", "size"), [(16, 1), (3, 4)])
@@ -55,13 +60,13 @@ def test_a_rank_computes_only_its_rows(rank, share):
     forward = [((share, 20), (20, 30)), ((share, 30), (30, 5))]
     backward = [((share, 5), (5, 30)), ((30, share), (share, 5)), ((20, share), (share, 30))]
     assert products == sorted(forward + backward)
-    assert not any(103 in view.shape for step in steps_of(plan) for view in step.outputs)
+    assert not any(103 in view.shape for step in plan.steps for view in step.outputs)
 
 
 @pytest.mark.parametrize("size", [1, 2])
 def test_adam_passes_over_each_variable_once(size):
     net = Classifier()
-    steps = steps_of(plan_of([net.train], net.feeds(16), 0, size))
+    steps = plan_of([net.train], net.feeds(16), 0, size).steps
     for weight in net.weights:
         slots = {net.optimizer.slot(weight, name) for name in "mv"}
         (update,) = (s for s in steps if slots & {v.buffer.owner for v in (*s.inputs, *s.outputs)})

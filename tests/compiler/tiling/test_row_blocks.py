@@ -7,7 +7,7 @@ import kelpdist as kd
 from kelpdist import errors
 from kelpdist.compiler.plan import BlockLoop
 from tests.support import jobs
-from tests.support.plans import Classifier, last_plan_of, steps_of
+from tests.support.plans import Classifier, last_plan_of
 from tests.support.ranks import assert_close, assert_identical
 
 
@@ -35,7 +35,7 @@ def test_a_softmax_with_its_loss_and_gradient_is_one_pass_that_stores_nothing(th
     net, session = Classifier(classes=5000), kd.Session(device="cpu")
     session.run(net.step, net.feeds(400))
     plan, logits = last_plan_of(session), 400 * 5000
-    touching = [s for s in steps_of(plan) if any(x.size == logits for x in s.inputs)]
+    touching = [s for s in plan.steps if any(x.size == logits for x in s.inputs)]
     assert [type(step) is BlockLoop for step in touching] == [True, False, False]  # Two products.
     assert plan.arena_bytes < 1.2 * 4 * logits  # The gradient takes the place of the logits.
 

@@ -8,7 +8,7 @@ from kelpdist.compiler.plan import Map
 from tests.onnx.importing import networks
 from tests.onnx.importing.graphs import normal, reference
 from tests.onnx.importing.networks import exported, torch
-from tests.support.plans import calls_of, plan_of, steps_of
+from tests.support.plans import calls_of, plan_of
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 
 
@@ -97,7 +97,7 @@ def test_a_training_step_transposes_only_the_fed_images(name):
     feeds = inputs(4, None)["x"]
     plan = plan_of([train], {model.inputs[0]: feeds})
     assert len(calls_of(plan, "convolve")) >= 13
-    (transpose,) = filter(_reorders, steps_of(plan))
+    (transpose,) = filter(_reorders, plan.steps)
     assert transpose.inputs[0].size == feeds.size
 
 

@@ -50,8 +50,8 @@ def test_only_a_declared_batch_axis_is_split(shape, batch_axis, shares):
         x = kd.placeholder("float64", shape, batch_axis=batch_axis)
         sess = session()
         np.testing.assert_array_equal(sess.run(x * 2, {x: ROWS}), ROWS * 2)
-        (bound,) = sess._planner.plans._entries.values()
-        return bound.together[True].plan.feeds[0].view.shape[0]
+        (entry,) = sess._plans.entries._entries.values()
+        return entry.distributed[True].plan.feeds[0].view.shape[0]
 
     assert run_on_threads(program, 3) == shares
 

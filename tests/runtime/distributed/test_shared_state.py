@@ -18,7 +18,7 @@ from kelpdist.memory.pages import Pages
 from kelpdist.ops.guards import require_finite
 from kelpdist.runtime.executable import Executable
 from tests.support import jobs
-from tests.support.plans import last_plan_of, steps_of
+from tests.support.plans import last_plan_of
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 
 pytestmark = pytest.mark.skipif(not shared_memory.FOLDER.is_dir(), reason="needs /dev/shm")
@@ -276,7 +276,7 @@ def test_without_shared_memory_there_is_one_notice(trouble, monkeypatch, tmp_pat
 
 
 def test_a_rank_that_is_interrupted_after_the_exchange_leaves_the_variables_whole(monkeypatch):
-    exchange, doomed, kept = Executable._run_and_exchange, set(), {}
+    exchange, doomed, kept = Executable._run_earlier_phases, set(), {}
 
     def interrupted(executable):
         exchange(executable)
@@ -290,7 +290,7 @@ def test_a_rank_that_is_interrupted_after_the_exchange_leaves_the_variables_whol
         comm.world().all_gather_object(doomed.add(1))
         job.step()
 
-    monkeypatch.setattr(Executable, "_run_and_exchange", interrupted)
+    monkeypatch.setattr(Executable, "_run_earlier_phases", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run_on_threads(program, 3)
     for job, before in kept.values():
@@ -298,7 +298,7 @@ def test_a_rank_that_is_interrupted_after_the_exchange_leaves_the_variables_whol
 
 
 def test_a_late_rank_is_waited_for(monkeypatch):
-    exchange, wait, waited = Executable._run_and_exchange, ThreadCommunicator.wait_until, []
+    exchange, wait, waited = Executable._run_earlier_phases, ThreadCommunicator.wait_until, []
     has_waited = threading.Event()
 
     def late(executable):
@@ -315,7 +315,7 @@ def test_a_late_rank_is_waited_for(monkeypatch):
         job = Job()
         return job.step(), job.values()
 
-    monkeypatch.setattr(Executable, "_run_and_exchange", late)
+    monkeypatch.setattr(Executable, "_run_earlier_phases", late)
     monkeypatch.setattr(ThreadCommunicator, "wait_until", waiting)
     assert_ranks_agree(program, [2])
     assert waited[0] is False
@@ -343,7 +343,7 @@ def test_variables_that_a_stuck_rank_left_half_changed_cannot_be_saved(monkeypat
     monkeypatch.setattr("kelpdist.backends.native.NativeBackend._after_a_stop", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run_on_threads(program, 2)
-    assert any(isinstance(step, Barrier) for step in steps_of(last_plan_of(kept[0].session)))
+    assert any(isinstance(step, Barrier) for step in last_plan_of(kept[0].session).steps)
     with pytest.raises(errors.RankError, match="partly changed"):
         kept[0].kernel.numpy()
     kept[0].kernel.set_value(np.ones((130, 131)))
@@ -397,12 +397,12 @@ def test_a_rank_that_freezes_before_the_update_is_named(tmp_path):
     program = """
 trained(rows)
 kd.set_timeout(2)
-exchange = Executable._run_and_exchange
+exchange = Executable._run_earlier_phases
 def freeze(executable):
     exchange(executable)
     if kd.rank() == 1:
         os.kill(os.getpid(), signal.SIGSTOP)
-Executable._run_and_exchange = freeze
+Executable._run_earlier_phases = freeze
 trained(rows)
 """
     done = jobs.run_script(MODEL + program, tmp_path, ranks=2, check=False, timeout=60)

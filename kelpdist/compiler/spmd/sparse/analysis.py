@@ -50,13 +50,13 @@ def has_large_bags(scatter: Tensor) -> bool:
     return row_of_each_bag(rows, ids) is not None and ids.dims[-1] >= _LARGE_BAG
 
 
-def rows_are_cheaper(scatters: Sequence[Tensor], shard: Container[Tensor]) -> bool:
-    """Judged by the worst case, in which no id repeats. ``split`` holds those of split ids."""
+def rows_are_cheaper(scatters: Sequence[Tensor], sharded: Container[Tensor]) -> bool:
+    """Judged by the worst case, in which no id repeats. ``sharded`` have sharded ids."""
     rows, *row_shape = scatters[0].dims
     counts = {node: math.prod(node.inputs[1].dims) for node in scatters}
-    if not (travelling := sum(counts[node] for node in scatters if node in shard)):
+    if not (travelling := sum(counts[node] for node in scatters if node in sharded)):
         return sum(counts.values()) < rows
-    # A row goes to each other rank once. In an allreduce, each element goes round twice.
+    # A row goes to each other rank once. In an all-reduce, each element goes round twice.
     row_bytes = math.prod(row_shape) * scatters[0].dtype.itemsize
     return travelling * (row_bytes + _ID_BYTES) < 2 * rows * row_bytes
 

@@ -1,4 +1,4 @@
-"""One rank's side of sending a table's rows: look-ups from their owners, and gradients."""
+"""Routes a table's rows between the ranks by all-to-all: look-ups, and their gradients."""
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -23,9 +23,11 @@ class Term(NamedTuple):
 
 
 class Router:
-    """Each ``total`` counts the ids of all ranks. Room for that many lets any skew through.
+    """Builds one rank's side of these all-to-alls.
 
-    A ``source`` names the ids in the same way on every rank, so that all reuse the same messages.
+    A ``total`` is the number of ids on all ranks together. A buffer of that size is enough however
+    unevenly they fall. A ``source`` identifies a list of ids in the same way on every rank, so that
+    all of them reuse the same messages.
     """
 
     def __init__(self, rank: int, size: int, channels: Iterator[int]) -> None:
@@ -51,9 +53,9 @@ class Router:
         if own:
             mine = _joined(own)
             found = distinct(mine.ids, shape[0])
-            room = min(total, self._size * shape[0])
+            capacity = min(total, self._size * shape[0])
             sent = _summed(mine, found)
-            terms.append(Term(*(self._all_to_all(each, found.counts, room) for each in sent)))
+            terms.append(Term(*(self._all_to_all(each, found.counts, capacity) for each in sent)))
         if common:
             terms.append(_merged(_joined(common), shape[0]))
         term = _merged(_joined(terms), shape[0], padded=True) if own else terms[0]
@@ -83,15 +85,15 @@ class Router:
         """What this rank wants, and which rows of its own part the ranks want."""
         if (source, limit) not in self._asked:
             wanted = distinct(ids, limit, self._size)
-            room = min(total, limit + self._size)
+            capacity = min(total, limit + self._size)
             self._asked[source, limit] = (
                 wanted,
-                self._all_to_all(wanted.ids // self._size, wanted.counts, room),
+                self._all_to_all(wanted.ids // self._size, wanted.counts, capacity),
             )
         return self._asked[source, limit]
 
-    def _all_to_all(self, rows: Tensor, counts: Tensor, room: int) -> Tensor:
-        return all_to_all_p(rows, counts, room=max(2, room), channel=next(self._channels))
+    def _all_to_all(self, rows: Tensor, counts: Tensor, capacity: int) -> Tensor:
+        return all_to_all_p(rows, counts, capacity=max(2, capacity), channel=next(self._channels))
 
 
 def _flat(term: Term) -> Term:

@@ -1,8 +1,9 @@
 """Keeps the work on a table's gradient to the rows that were looked up.
 
-From each table of zeros with a few rows in it, this follows what becomes of those rows, and of
-all the rest. An update that leaves the rest as it is writes only the rows, and a reduction to which
-the rest adds nothing reads only the rows. Anything else still finds the whole table.
+Such a gradient is a table of zeros with a few rows in it. This pass follows two things through the
+ops that read it: those rows, and the rest. If an update leaves the rest as it is, it writes only
+the rows. If the rest adds nothing to a reduction, that reads only the rows. Any other op gets the
+whole table.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from kelpdist import ops
-from kelpdist.compiler.specialize import Computation
+from kelpdist.compiler.computation import Computation
 from kelpdist.graph.primitive import compute, constant_p, derived_from, is_constant, rebuilt
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
@@ -27,8 +28,8 @@ class _Table(NamedTuple):
     rows: Tensor
     # What the other rows hold: a number, the same as some tensor, or `None` if that is not known.
     rest: Tensor | None
-    # Whether that takes zero times, or over, the rest of another table for zero. It is how
-    # Adagrad leaves the other rows alone, but a fetched value must not miss a NaN there.
+    # Whether `rest` assumes that `0 * x` or `0 / x` is zero. That lets Adagrad leave the other
+    # rows alone, but a reduction must not rely on it, as it would miss a NaN in `x`.
     presumed: bool = False
 
 
@@ -79,7 +80,7 @@ def _reduced(node: Tensor, tables: dict[Tensor, _Table]) -> Tensor | None:
     if (neutral := _neutral(node)) is None or 0 not in node.attrs["axes"]:
         return None
     ids, rows, rest, presumed = tables[node.inputs[0]]
-    if presumed or _number(rest) != neutral:
+    if presumed or rest is None or _number(rest) != neutral:
         return None
     present = reshape_p(ops.not_equal(ids, NO_ROW), shape=ids.dims + (1,) * (rows.ndim - 1))
     return node.primitive(ops.where(present, rows, rest), **node.attrs)

@@ -116,8 +116,8 @@ def dropout(
     seed: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """A stored ``training_mode`` of true follows kelpdist's flag. A fed one is obeyed."""
-    stored = False if training_mode is None else known.value_of(training_mode)
-    if stored is not None and not stored:
+    stored = None if training_mode is None else known.value_of(training_mode)
+    if training_mode is None or (stored is not None and not stored):
         return x, ops.ones_like(x, BOOL)
     training = ops.convert_to_tensor(training_mode if stored is None else phase.current())
     share = ops.cast(ratio if rate is None else rate, "float32")

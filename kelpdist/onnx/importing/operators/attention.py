@@ -58,7 +58,7 @@ def attention(
     )
     if (past_key is None) != (past_value is None):
         raise ShapeError("past_key and past_value go together, but it has only one of them.")
-    if past_key is not None:
+    if past_key is not None and past_value is not None:
         k, v = ops.concat([past_key, k], 2), ops.concat([past_value, v], 2)
     factor = ops.rsqrt(ops.cast(known.size(q, 3), q.dtype)) if scale is None else scale
     raw = ops.matmul(q * factor, _shared_out(k, q), transpose_b=True)

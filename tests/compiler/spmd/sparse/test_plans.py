@@ -10,7 +10,7 @@ from kelpdist.ops.guards import require_finite
 from kelpdist.optimizers import SGD, Adagrad, Adam, RMSprop
 from tests.compiler.spmd.sparse import models
 from tests.compiler.spmd.sparse.models import WIDTH, Problem, batches
-from tests.support.plans import collectives_of, plan_of, steps_of
+from tests.support.plans import collectives_of, plan_of
 
 LARGE = 1_000_000
 ROW_WISE = {
@@ -37,7 +37,7 @@ def test_nothing_is_as_large_as_the_table(case, size, alike, partitioned):
     optimizer, loss = ROW_WISE[case]
     plan = plan_for(Problem(optimizer(), loss, partitioned, LARGE), size, alike)
     assert plan.arena_bytes < 50_000
-    for step in steps_of(plan):
+    for step in plan.steps:
         if any(view.size > 10_000 for view in (*step.inputs, *step.outputs)):
             looks_up = isinstance(step, Call) and step.node.primitive.name in (
                 "gather",
@@ -50,18 +50,18 @@ def test_nothing_is_as_large_as_the_table(case, size, alike, partitioned):
 @pytest.mark.parametrize("partitioned", [False, True])
 def test_exact_adam_moves_every_row_but_sends_only_some(partitioned):
     plan = plan_for(Problem(Adam(), partitioned=partitioned, rows=LARGE), 2)
-    assert not any(isinstance(step, RowMap) for step in steps_of(plan))
+    assert not any(isinstance(step, RowMap) for step in plan.steps)
     assert all(each.message.size < 10_000 for phase in plan.phases for each in phase.collectives)
 
 
 def test_the_plan_sends_whichever_is_fewer_bytes():
     # With 32 bytes for a row and its id, 152 of them outweigh the 101 rows that go round twice.
-    assert "trade" in collectives_of(plan_for(Problem(SGD()), 2, rows=37))
-    assert collectives_of(plan_for(Problem(SGD()), 2, rows=38)) == ["sum"]
+    assert "all_to_all" in collectives_of(plan_for(Problem(SGD()), 2, rows=37))
+    assert collectives_of(plan_for(Problem(SGD()), 2, rows=38)) == ["all_reduce"]
 
 
 def test_rows_join_a_tied_gradient_that_travels_anyway():
-    assert collectives_of(plan_for(Problem(SGD(), models.tied), 2)) == ["sum"]
+    assert collectives_of(plan_for(Problem(SGD(), models.tied), 2)) == ["all_reduce"]
 
 
 def bytes_of_a_step(ids, size, partitioned=False, loss=models.bag):

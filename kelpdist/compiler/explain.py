@@ -1,0 +1,138 @@
+"""The report of ``Session.explain``: what a step computes, sends and holds on one rank."""
+
+import copy
+from collections.abc import Iterator, Sequence
+
+from kelpdist.compiler import pipeline
+from kelpdist.compiler.collectives.traffic import bytes_sent
+from kelpdist.compiler.computation import Computation, input_p
+from kelpdist.compiler.plan import Collective, Plan, View
+from kelpdist.compiler.printing import (
+    Row,
+    aligned,
+    computation_lines,
+    numbers_of,
+    origin,
+    plan_lines,
+)
+from kelpdist.compiler.spmd.propagation import Placements
+from kelpdist.compiler.target import Target
+from kelpdist.graph.placement import REPLICATE
+from kelpdist.graph.primitive import is_constant
+from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import rewrite
+
+
+def report(step: Computation, target: Target, device: str, header_bytes: int) -> str:
+    numbers = numbers_of(step)
+    origins = {numbers.get(node, node.name): node for node in step.nodes}
+    renamed = _renamed(step, numbers)
+    plan, placements = pipeline.compile_step(renamed, target)
+    placed = {old: placements.of[new] for old, new in zip(step.nodes, renamed.nodes, strict=True)}
+    sections = {
+        "Ops, with the shapes of the whole batch": computation_lines(step, placed),
+        f"Kernels, with the shapes on rank {target.rank}": plan_lines(plan),
+        "Collectives": _collectives(plan, target, origins, header_bytes),
+        "Peak memory": _memory(plan, target),
+        "What cannot be split": list(_unsplit(renamed, placements, origins)),
+    }
+    ranks, hosts = _counted(target.size, "rank"), _counted(len(target.machine_sizes), "host")
+    parts = [f"One step on {ranks} of {hosts}, on the device {device}."]
+    for title, lines in sections.items():
+        parts.append("\n  ".join([f"{title}:", *(lines or ["nothing"])]))
+    return "\n\n".join(parts)
+
+
+def _renamed(step: Computation, names: dict[Tensor, str]) -> Computation:
+    """Every pass hands a node's name on to what it makes of it, so a plan shows these names."""
+
+    def rule(node: Tensor, operands: list[Tensor]) -> Tensor:
+        if node not in names:
+            return node
+        twin = copy.copy(node)
+        twin.inputs, twin.name = tuple(operands), names[node]
+        return twin
+
+    return step.with_outputs(rewrite(step.outputs, rule, {}))
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _collectives(
+    plan: Plan, target: Target, origins: dict[str, Tensor], header_bytes: int
+) -> list[str]:
+    if target.size == 1:
+        return []
+    rows: list[Row] = [[f"all-gather of the header: {header_bytes} bytes"]]
+    for collective in plan.collectives:
+        for title, values in _messages(collective, target):
+            rows.append([title])
+            for value in values:
+                size = _counted(value.nbytes, "byte")
+                rows.append([f"    {value.name}", size, origin(origins[value.name])])
+    total = sum(bytes_sent(each, target) for each in plan.collectives)
+    bound = "at most " * any(each.transfers for each in plan.collectives)
+    rows.append([f"Besides the header, rank {target.rank} sends {bound}{_counted(total, 'byte')}."])
+    return aligned(rows)
+
+
+def _messages(collective: Collective, target: Target) -> Iterator[tuple[str, Sequence[View]]]:
+    """A line for each way in which the collective's values travel, and those values."""
+
+    def titled(
+        title: str, values: Sequence[View], packed: int = 0
+    ) -> Iterator[tuple[str, Sequence[View]]]:
+        nbytes = sum(value.nbytes for value in values)
+        if values or packed:
+            padding = f", or {packed:,} with padding" * (packed > nbytes)
+            yield f"{title}: {_counted(nbytes, 'byte')}{padding}", values
+
+    message = collective.message
+    if collective.kind == "all_gather":
+        yield from titled("all-gather", collective.parts, message.nbytes)
+    elif collective.kind == "all_to_all":
+        yield from titled("all-to-all, at most", [each.send for each in collective.transfers])
+    elif collective.kind == "all_reduce":
+        shared = "reduce-scatter in shared memory"
+        shared += ", then all-reduce between hosts" * target.spans_machines
+        yield from titled(shared, [matrix[(slice(1),)] for matrix in collective.shared_parts])
+        yield from titled("all-reduce during the backward pass", collective.started)
+        yield from titled("all-reduce, halved by bfloat16", collective.compressed)
+        apart = {*collective.started, *collective.compressed}
+        rest = [part for part in collective.parts if part not in apart]
+        yield from titled("all-reduce", rest, message.nbytes - sum(x.nbytes for x in apart))
+
+
+def _memory(plan: Plan, target: Target) -> list[str]:
+    views = [*plan.results, *(x for step in plan.steps for x in (*step.inputs, *step.outputs))]
+    owned = {view.buffer: view.buffer.owner for view in views if view.buffer.owner is not None}
+    constants = sum(buffer.nbytes for buffer, owner in owned.items() if is_constant(owner))
+    shared = sum(buffer.nbytes for buffer in owned if buffer.shared)
+    own = sum(buffer.nbytes for buffer in owned) - constants - shared
+    sizes = {
+        "variables": own,
+        "constants": constants,
+        "feeds, activations and messages": plan.arena_bytes,
+        f"in all, on rank {target.rank}": own + constants + plan.arena_bytes,
+    }
+    if plan.shared_bytes:
+        sizes["variables, once a host"] = shared
+        sizes["gradients in shared memory, once a host"] = plan.shared_bytes
+    width = len(f"{max(sizes.values()):,}")
+    return [f"{size:{width},} bytes  {what}" for what, size in sizes.items() if size]
+
+
+def _unsplit(
+    step: Computation, placements: Placements, origins: dict[str, Tensor]
+) -> Iterator[str]:
+    feeds = (x for x in step.nodes if x.primitive is input_p and x.ndim and placements.size > 1)
+    for feed in (x for x in feeds if placements.of[x] is REPLICATE):
+        if (axis := feed.attrs["axis"]) is None:
+            reason = "its first size is not None, and its placeholder names no other batch_axis"
+        else:
+            reason = f"it has {_counted(feed.dims[axis], 'row')} for {placements.size} ranks"
+        yield f"the feed {feed.label}: {reason}"
+    for node, reason in placements.unsplittable.items():
+        yield f"{node.name}, {origins[node.name].label}: {reason}"

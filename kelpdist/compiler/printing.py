@@ -1,0 +1,144 @@
+"""Shows any stage of the compiler as a short program, with one line for each op or step."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from kelpdist.compiler.computation import Computation, input_p
+from kelpdist.compiler.plan import (
+    Barrier,
+    BlockLoop,
+    Call,
+    Collective,
+    Map,
+    Plan,
+    RowMap,
+    SimpleStep,
+    Step,
+    View,
+)
+from kelpdist.graph.placement import Placement
+from kelpdist.graph.primitive import is_constant
+from kelpdist.graph.tensor import Tensor
+
+Row = Sequence[str]
+# A cell that is longer than this pushes the rest of its own row aside, and not the whole column.
+_WIDEST_COLUMN = 52
+
+
+def as_text(stage: Computation | Plan) -> str:
+    return "\n".join(plan_lines(stage) if isinstance(stage, Plan) else computation_lines(stage))
+
+
+def aligned(rows: Sequence[Row]) -> list[str]:
+    widths: dict[int, int] = {}
+    for row in rows:
+        for at, cell in enumerate(row[:-1]):
+            widths[at] = max(widths.get(at, 0), len(cell) * (len(cell) <= _WIDEST_COLUMN))
+    return [
+        "  ".join(cell.ljust(widths.get(at, 0)) for at, cell in enumerate(row)).rstrip()
+        for row in rows
+    ]
+
+
+def numbers_of(step: Computation) -> dict[Tensor, str]:
+    """The names ``%1``, ``%2`` and so on for its ops. Feeds and variables keep their own."""
+    ops = (x for x in step.nodes if x.inputs or (is_constant(x) and not _is_number(x)))
+    return {node: f"%{number}" for number, node in enumerate(ops, 1)}
+
+
+def computation_lines(
+    step: Computation, placements: Mapping[Tensor, Placement] | None = None
+) -> list[str]:
+    numbers = numbers_of(step)
+
+    def name(node: Tensor) -> str:
+        return _number(node) if _is_number(node) else numbers.get(node, node.name)
+
+    rows: list[Row] = []
+    for node in step.nodes:
+        if not _is_number(node):
+            text = _application(node, map(name, node.inputs)) if node.inputs else _leaf_kind(node)
+            placement = [] if placements is None else [str(placements[node])]
+            rows.append([f"{name(node)} = {text}", _type(node), *placement, origin(node)])
+    rows += [[f"{variable.name} <- {name(new)}"] for variable, new in step.updates.items()]
+    if step.results:
+        rows.append([f"return {', '.join(map(name, step.results))}"])
+    return aligned(rows)
+
+
+def origin(node: Tensor) -> str:
+    """The user's line, unless a command made the node, and the scope that names its layer."""
+    line = "" if node.site.is_in_kelpdist else str(node.site)
+    return f"{line} {node.name.rpartition('/')[0] if node.inputs else ''}".strip()
+
+
+def _is_number(node: Tensor) -> bool:
+    return is_constant(node) and node.shape == ()
+
+
+def _number(node: Tensor) -> str:
+    value = node.attrs["value"]
+    return f"{value:.4g}" if value.dtype.kind == "f" else str(value)
+
+
+def _leaf_kind(node: Tensor) -> str:
+    if node.primitive is not input_p:
+        return node.primitive.name
+    return "random key" if node.attrs["source"] is None else "feed"
+
+
+def _application(node: Tensor, operands: Iterable[str]) -> str:
+    # A shape stands in the line already.
+    attrs = (f"{key}={value}" for key, value in node.attrs.items() if key not in ("shape", "dtype"))
+    return f"{node.primitive.name}({', '.join([*operands, *attrs])})"
+
+
+def _type(value: Tensor | View) -> str:
+    return f"{value.dtype}[{', '.join(map(str, value.shape or ()))}]"
+
+
+def plan_lines(plan: Plan) -> list[str]:
+    rows: list[Row] = []
+    for phase in plan.phases:
+        rows += (row for step in phase.steps for row in _step_rows(step))
+        rows += ([f"-- {_collective(collective)}"] for collective in phase.collectives)
+    return aligned(rows)
+
+
+def _step_rows(step: Step) -> Iterator[Row]:
+    if isinstance(step, Barrier):
+        yield ["-- barrier"]
+    elif isinstance(step, BlockLoop):
+        own = f", {len(step.own_tasks)} of them here" * (len(step.own_tasks) < step.tasks)
+        yield [f"for each of {step.count} blocks, in {step.tasks} tasks{own}:"]
+        yield from (_simple_row(each.step, "    ") for each in step.body)
+    else:
+        yield _simple_row(step)
+
+
+def _simple_row(step: SimpleStep, indent: str = "") -> Row:
+    if isinstance(step, Map | RowMap):
+        ops = [each.primitive.name for each in step.formula.instructions]
+        ops = [op for op in ops if op != "commit"] or ["copy"]
+        kernel = ops[0] if len(ops) == 1 else f"fused<{' '.join(ops)}>"
+        kernel = f"on_rows {kernel}" if isinstance(step, RowMap) else kernel
+    elif isinstance(step, Call):
+        kernel = step.node.primitive.name
+    else:
+        kernel = f"{'final' if step.is_final else 'running'} {step.node.primitive.name}"
+    text = f"{indent}{_names(step.outputs)} = {kernel}({_names(step.inputs)})"
+    return text, _type(step.outputs[0])
+
+
+def _collective(collective: Collective) -> str:
+    values = [*collective.parts, *(each.receive for each in collective.transfers)]
+    if collective.kind.startswith("start"):
+        values = [collective.message]
+    return f"{collective.kind}({_names(values)})"
+
+
+def _names(views: Iterable[View]) -> str:
+    def name(view: View) -> str:
+        owner = view.buffer.owner
+        return _number(owner) if owner is not None and _is_number(owner) else view.name
+
+    return ", ".join(map(name, views))

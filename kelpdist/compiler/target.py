@@ -1,0 +1,53 @@
+"""What a plan is compiled for: one rank of a job, and what its device and its machine allow."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kelpdist.compiler.plan import SimpleStep
+
+
+class Tiling(NamedTuple):
+    """A back end's request to have large steps cut into blocks of rows."""
+
+    threads: int
+    has_kernel: Callable[[SimpleStep], bool]  # Whether it can run this step on a block.
+
+
+@dataclass(frozen=True)
+class Target:
+    """The default is a single process that runs each step whole."""
+
+    rank: int = 0
+    # For each rank, the lowest rank on its machine.
+    machines: Sequence[int] = (0,)
+    # Whether all ranks get the same bits from the same operands. A GPU and a processor do not.
+    alike: bool = True
+    tiling: Tiling | None = None
+    # Whether the ranks of a machine can hold gradients and variables in shared memory.
+    shares_memory: bool = False
+    # Whether an all-reduce can cross the network while the device goes on computing.
+    overlaps: bool = False
+    # Whether large gradients travel as bfloat16.
+    compresses: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.machines)
+
+    @property
+    def local_rank(self) -> int:
+        return self.machines[: self.rank].count(self.machines[self.rank])
+
+    @property
+    def local_size(self) -> int:
+        return self.machines.count(self.machines[self.rank])
+
+    @property
+    def machine_sizes(self) -> list[int]:
+        return list(Counter(self.machines).values())
+
+    @property
+    def spans_machines(self) -> bool:
+        return self.local_size < self.size

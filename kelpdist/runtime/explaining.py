@@ -1,0 +1,52 @@
+"""The session's side of ``explain``: from its arguments to the compiler's."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kelpdist import checks
+from kelpdist.comm.communicator import Communicator
+from kelpdist.compiler import pipeline
+from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.explain import report
+from kelpdist.compiler.plan import Plan
+from kelpdist.compiler.printing import as_text
+from kelpdist.compiler.target import Target
+from kelpdist.errors import ArgumentError
+from kelpdist.graph.placement import chunk_of
+from kelpdist.runtime import feeds
+from kelpdist.runtime.distributed.rendezvous import HEADER_BYTES
+from kelpdist.runtime.request import Request
+
+
+def machines_for(ranks: int | None, hosts: int | None, comm: Communicator) -> Sequence[int]:
+    """For each rank, the lowest rank on its machine."""
+    if ranks is None and hosts is None:
+        return comm.machines
+    ranks = comm.size if ranks is None else checks.whole_number("ranks", ranks)
+    hosts = 1 if hosts is None else checks.whole_number("hosts", hosts)
+    if hosts > ranks:
+        raise ArgumentError(f"{hosts} hosts need at least as many ranks, and there are {ranks}.")
+    chunks = (chunk_of(ranks, host, hosts) for host in range(hosts))
+    return [chunk.start for chunk in chunks for _ in chunk]
+
+
+def checked_rank(rank: int, machines: Sequence[int]) -> int:
+    if checks.whole_number("rank", rank, minimum=0) >= len(machines):
+        raise ArgumentError(f"There is no rank {rank}: they go from 0 to {len(machines) - 1}.")
+    return rank
+
+
+def explain(
+    request: Request, feed_dict: Mapping[Any, Any], target: Target, device: str, passes: bool
+) -> str:
+    values = feeds.convert_all(request.slots, feed_dict, Communicator())
+    if not passes:
+        return report(request.step_for(values), target, device, HEADER_BYTES)
+    stages = []
+
+    def observe(name: str, stage: Computation | Plan) -> None:
+        stages.append(f"After {name}:\n{textwrap.indent(as_text(stage), '  ')}")
+
+    pipeline.compile_step(request.step_for(values, observe), target, observe)
+    return "\n\n".join(stages)
