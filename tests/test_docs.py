@@ -53,3 +53,10 @@ def test_snippets_run(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for number, snippet in enumerate(snippets(page)):
         exec(compile(snippet, f"{page.name}, snippet {number + 1}", "exec"), namespace)
+
+
+def test_the_architecture_page_shows_the_real_output_of_explain(capsys):
+    page = ROOT / "docs" / "architecture.md"
+    exec(compile(snippets(page)[0], "model.py", "exec"), {})
+    shown = re.findall(r"^```text\n(.*?)^```", page.read_text(), re.M | re.S)
+    assert capsys.readouterr().out == "\n".join(shown)
