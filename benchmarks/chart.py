@@ -2,8 +2,9 @@
 
 import argparse
 import json
+import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from html import escape
 from pathlib import Path
 
@@ -14,12 +15,13 @@ _BARS = {
     "kelpdist": ("kelpdist", "#1f9d6b"),
     "torch": ("PyTorch", "#d9823b"),
     "torch-compile": ("torch.compile", "#a98462"),
+    "torch-bfloat16": ("PyTorch in bfloat16", "#c4607f"),
     "jax": ("JAX", "#5b8ddb"),
 }
 _INK = "#777f89"
 _LINES = {"ddp": 'stroke-dasharray="3 3"', "floor": 'stroke-width="1.5"'}
-_MARGIN, _PANEL, _PITCH, _BAR = 8, 166, 29, 23
-_TOP, _BASE, _HEIGHT, _LEAST_WIDTH = 46, 186, 254, 760
+_MARGIN, _PANEL, _PITCH, _BAR, _COLUMNS = 8, 195, 29, 23, 4
+_TOP, _TALLEST, _ROW = 46, 140, 200  # A row of panels has its labels below its tallest bar.
 
 
 def speeds_of(race: Data) -> dict[str, dict[str, float]]:
@@ -35,27 +37,32 @@ def speeds_of(race: Data) -> dict[str, dict[str, float]]:
 
 def draw(race: Data) -> str:
     speeds = speeds_of(race)
-    width = max(_LEAST_WIDTH, 2 * _MARGIN + len(speeds) * _PANEL)
+    width = 2 * _MARGIN + _COLUMNS * _PANEL
+    height = _TOP + math.ceil(len(speeds) / _COLUMNS) * _ROW + _MARGIN
     title = "Training speed as a multiple of PyTorch DDP's"
     caption = (
         f"{title}; each workload has its own scale. {race['processor']}, {race['cores']} cores; "
         f"kelpdist and DDP on {race['settings']['ranks']} ranks."
     )
-    parts = [f"<title>{title}</title>", *_legend()]
+    parts = [
+        f"<title>{title}</title>",
+        *_legend({name for each in speeds.values() for name in each}),
+    ]
     for at, (workload, by_name) in enumerate(speeds.items()):
-        parts += _panel(_MARGIN + at * _PANEL, workload, by_name)
-    parts.append(_text(_MARGIN, _HEIGHT - 8, caption, 'font-size="11"'))
+        row, column = divmod(at, _COLUMNS)
+        parts += _panel(_MARGIN + column * _PANEL, _TOP + row * _ROW + _TALLEST, workload, by_name)
+    parts.append(_text(_MARGIN, height - _MARGIN, caption, 'font-size="11"'))
     opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{_HEIGHT}" '
-        f'viewBox="0 0 {width} {_HEIGHT}" role="img" fill="{_INK}" font-size="12" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}" role="img" fill="{_INK}" font-size="12" '
         'font-family="Helvetica, Arial, sans-serif">'
     )
     return "\n".join([opening, *parts, "</svg>\n"])
 
 
-def _legend() -> Iterator[str]:
+def _legend(raced: Collection[str]) -> Iterator[str]:
     x: float = _MARGIN
-    for label, colour in _BARS.values():
+    for label, colour in (look for name, look in _BARS.items() if name in raced):
         yield _bar(x, 9, 12, 12, colour)
         yield _text(x + 17, 19, label)
         x += 40 + 6 * len(label)
@@ -65,23 +72,24 @@ def _legend() -> Iterator[str]:
         x += 54 + 6 * len(label)
 
 
-def _panel(left: float, workload: str, speeds: Mapping[str, float]) -> Iterator[str]:
+def _panel(left: float, base: float, workload: str, speeds: Mapping[str, float]) -> Iterator[str]:
     highest = max(speed for name, speed in speeds.items() if name in _BARS or name in _LINES)
-    unit, span = (_BASE - _TOP) / highest, len(_BARS) * _PITCH
-    for at, (name, (_, colour)) in enumerate(_BARS.items()):
-        if name in speeds:
-            middle, height = left + (at + 0.5) * _PITCH, speeds[name] * unit
-            yield _bar(middle - _BAR / 2, _BASE - height, _BAR, height, colour)
-            stress = f' font-weight="bold" fill="{colour}"' * (name == "kelpdist")
-            style = f'text-anchor="middle" font-size="11"{stress}'
-            yield _text(middle, _BASE + 14, _figure(speeds[name]), style)
+    bars = {name: colour for name, (_, colour) in _BARS.items() if name in speeds}
+    unit, span = _TALLEST / highest, len(_BARS) * _PITCH
+    first = left + (span - len(bars) * _PITCH) / 2
+    for at, (name, colour) in enumerate(bars.items()):
+        middle, height = first + (at + 0.5) * _PITCH, speeds[name] * unit
+        yield _bar(middle - _BAR / 2, base - height, _BAR, height, colour)
+        stress = f' font-weight="bold" fill="{colour}"' * (name == "kelpdist")
+        style = f'text-anchor="middle" font-size="11"{stress}'
+        yield _text(middle, base + 14, _figure(speeds[name]), style)
     for name, style in _LINES.items():
         if name in speeds:
-            y = _BASE - speeds[name] * unit
+            y = base - speeds[name] * unit
             yield _line(left, y, span, style)
             if name == "floor":
                 yield _text(left + span + 4, y + 4, _figure(speeds[name]), 'font-size="11"')
-    yield _text(left + span / 2, _BASE + 34, workload, 'text-anchor="middle" font-weight="bold"')
+    yield _text(left + span / 2, base + 34, workload, 'text-anchor="middle" font-weight="bold"')
 
 
 def _figure(speed: float) -> str:

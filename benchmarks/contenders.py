@@ -15,6 +15,11 @@ from benchmarks.workloads import Workload
 _DEVICE_PROBES = {
     "opencl": ("an OpenCL driver", "import kelpdist; kelpdist.Session(device='opencl')"),
     "gpu": ("a GPU for PyTorch", "import torch; assert torch.accelerator.is_available()"),
+    # Without it PyTorch falls back on plain loops, which would take the race far too long.
+    "bfloat16": (
+        "PyTorch's bfloat16 support for this processor",
+        "import torch; assert torch.ops.mkldnn._is_mkldnn_bf16_supported()",
+    ),
 }
 _OPENCL_GPU_PROBE = "import kelpdist; assert kelpdist.Session().device.startswith('opencl')"
 
@@ -50,6 +55,8 @@ class Contender:
             return workload.matrix_flops > 0
         if self.variant == "partitioned":
             return workload.name == "embedding"
+        if self.variant == "bfloat16":
+            return workload.bfloat16
         return not workload.one_process or self.layout in ("local", "one thread")
 
 
@@ -67,6 +74,7 @@ CONTENDERS = {
         Contender("kelpdist-opencl", _KELPDIST, "kelpdist", "ours", variant="opencl"),
         Contender("torch", _TORCH, "torch", "peer"),
         Contender("torch-compile", _TORCH, "torch", "peer", variant="compile"),
+        Contender("torch-bfloat16", _TORCH, "torch", "peer", variant="bfloat16"),
         Contender("torch-gpu", _TORCH, "torch", "peer", variant="gpu"),
         Contender("ddp", _TORCH, "torch", "peer", "ranks", "ddp"),
         Contender("jax", "benchmarks.frameworks.with_jax", "jax", "peer"),

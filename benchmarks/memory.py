@@ -1,4 +1,13 @@
-"""Compare the peak memory of kelpdist and DDP over all their processes, and at larger batches."""
+"""Compare the peak memory of kelpdist and DDP over all their processes, and at larger batches.
+
+The figure is the sum of the proportional set sizes (PSS), with mpirun and without the C compiler,
+so shared memory and libraries count once. Contenders run one at a time, and libraries count in full
+even if another program has them open. It is read every few milliseconds, and the kernel's
+high-water marks add the spikes in between.
+
+Every rank holds two global batches, and copies its initial weights from numpy arrays. That can
+decide the peak, so the peak in training, after the first four steps, is given too.
+"""
 
 import argparse
 import json

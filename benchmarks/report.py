@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.contenders import allowed_cores
-from benchmarks.heat import CHECKED_STEPS, Record, loss_difference
+from benchmarks.heat import CHECKED_STEPS, Record, loss_difference, losses_of
 from benchmarks.team import Settings
 from benchmarks.workloads import Workload
 
@@ -48,7 +48,7 @@ def summarize(workload: Workload, records: dict[str, Record]) -> Data:
     baselines = {name: name for name in wanted if name in records}
     if fastest is not None:
         baselines["fastest peer"] = fastest
-    losses = [record.losses for record in records.values() if record.losses]
+    float32, bfloat16 = losses_of(records)
     versions = {"python": platform.python_version(), "numpy": metadata.version("numpy")}
     contenders = {}
     for name, record in records.items():
@@ -64,7 +64,10 @@ def summarize(workload: Workload, records: dict[str, Record]) -> Data:
     return {
         "batch_size": workload.batch_size,
         "versions": versions,
-        "loss_difference": loss_difference(losses) if len(losses) > 1 else None,
+        "loss_difference": loss_difference(float32) if len(float32) > 1 else None,
+        "bfloat16_loss_difference": (
+            loss_difference(float32 | bfloat16) if float32 and bfloat16 else None
+        ),
         "baselines": baselines,
         "headlines": _headlines(workload, records, baselines),
         "contenders": contenders,
@@ -103,15 +106,20 @@ def table(name: str, result: Data) -> str:
         shape = f"{entry['processes']} × {entry['threads']}"
         speeds = [cell(speed, 1, ".2f") for speed in entry["speed"].values()]
         rows.append([contender, shape, cell(entry["step_seconds"], 1000, ".4g"), *speeds])
-    difference = result["loss_difference"]
-    check = (
-        "No losses were compared, as fewer than two of these contenders train."
-        if difference is None
-        else f"The losses of {CHECKED_STEPS} steps agree to {difference:.1e} of their size."
-    )
     versions = ", ".join(f"{package} {version}" for package, version in result["versions"].items())
     title = f"## {name}, batch {result['batch_size']}"
-    return f"{title}\n\n{markdown(rows)}\n\n{check} With {versions}.\n"
+    return f"{title}\n\n{markdown(rows)}\n\n{_agreement(result)} With {versions}.\n"
+
+
+def _agreement(result: Data) -> str:
+    figures = [
+        f"to {result[key]:.1e} of their size{which}"
+        for key, which in (("loss_difference", ""), ("bfloat16_loss_difference", " in bfloat16"))
+        if result[key] is not None
+    ]
+    if not figures:
+        return "No losses were compared, as fewer than two of these contenders train."
+    return f"The losses of {CHECKED_STEPS} steps agree {', and '.join(figures)}."
 
 
 def overview(report: Data) -> str:
@@ -127,9 +135,11 @@ def overview(report: Data) -> str:
             cells["× the fastest peer"] += f" ({result['baselines']['fastest peer']})"
         rows.append([name, *(cells.get(title, "") for title in titles)])
     ranks = report["settings"]["ranks"]
+    key = "".join(f"- {title}: {' against '.join(HEADLINES[title])}\n" for title in titles)
     return (
         f"## Overview\n\n{markdown(rows)}\n\nMedians of the ratios within a round. Where a column "
         f"names no one, it is kelpdist's speed on {ranks} ranks; on `tiny`, in one process.\n"
+        f"\n{key}"
     )
 
 

@@ -46,7 +46,7 @@ def count(ranks: int, partitioned: bool) -> tuple[int, int]:
 
 def print_counts() -> None:
     rows, width = embedding(1, None).shapes[0]
-    print("| ranks | table | MB sent by a rank | of a dense allreduce | MB of table on a rank |")
+    print("| ranks | table | MB sent by a rank | of a dense all-reduce | MB of table on a rank |")
     print("| --- | --- | --- | --- | --- |")
     # As threads, 16 replicas would take 4 GB of one process.
     for partitioned, counts in (False, (2, 4)), (True, (2, 4, 8, 16)):

@@ -1,4 +1,14 @@
-"""Time `kelpdist train` on MNIST from start to exit, in turns with DDP; and to its first step."""
+"""Time `kelpdist train` on MNIST from start to exit, in turns with DDP; and to its first step.
+
+The figure is the median of the ratios within a round, after an untimed epoch of each job. Both have
+the same model, initializer, optimizer and batch size, shuffle, read MNIST unpacked, and validate
+after each epoch. DDP has the race's settings, indexes a tensor for its batches, starts without
+torchrun and saves one checkpoint. kelpdist also writes its event file, pictures and, if matplotlib
+is installed, charts.
+
+The first step is timed in one process and on all ranks. A cold cache is an empty KELPDIST_CACHE, so
+the kernels are built and MNIST is unpacked.
+"""
 
 import argparse
 import gzip

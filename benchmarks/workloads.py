@@ -153,17 +153,17 @@ def gpt(scale: float, batch_size: int | None) -> Workload:
 
 def resnet(scale: float, batch_size: int | None) -> Workload:
     """ResNet-20."""
-    widths = [_scaled(width, scale) for width in (16, 32, 64)]
-    return _resnet("resnet", batch_size or 128, widths, depth=3, rate=3e-5)
+    return _resnet("resnet", batch_size or 128, scale, [16, 32, 64], depth=3, rate=3e-5)
 
 
 def resnet18(scale: float, batch_size: int | None) -> Workload:
     """ResNet-18 for small images: its stem is one 3x3 convolution, with no pooling."""
-    widths = [_scaled(width, scale) for width in (64, 128, 256, 512)]
-    return _resnet("resnet18", batch_size or 32, widths, depth=2, rate=5e-6)
+    return _resnet("resnet18", batch_size or 32, scale, [64, 128, 256, 512], depth=2, rate=5e-6)
 
 
-def _resnet(name: str, rows: int, widths: Sequence[int], depth: int, rate: float) -> Workload:
+def _resnet(
+    name: str, rows: int, scale: float, widths: Sequence[int], depth: int, rate: float
+) -> Workload:
     """A stem, a stage of ``depth`` basic blocks for each width, average pooling and a dense layer.
 
     Each convolution is padded evenly, has no bias, and is followed by batch normalization. A block
@@ -179,6 +179,8 @@ def _resnet(name: str, rows: int, widths: Sequence[int], depth: int, rate: float
         tints = np.stack([labels % 2, labels // 2 % 2, labels // 4], axis=1).astype(np.float32)
         return images + tints[:, None, None] / 4, labels
 
+    # With fewer than 16 channels, PyTorch 2.13's threads corrupt the heap in a shortcut's gradient.
+    widths = [max(16, _scaled(width, scale)) for width in widths]
     side, inputs, strides = 32, widths[0], []
     convolutions = [((3, 3, 3, inputs), side)]  # The kernel's shape, and the side of the result.
     for stage, block in itertools.product(range(len(widths)), range(depth)):

@@ -1,3 +1,4 @@
+import itertools
 import json
 from xml.etree import ElementTree
 
@@ -26,6 +27,18 @@ def test_bars_are_as_high_as_their_speeds(tmp_path):
     assert ours / theirs == pytest.approx(4, rel=0.01)
     words = [text.text for text in svg.findall("{*}text")]
     assert words[-5:-1] == ["3.00", "0.75", "4.00", "mlp"] and "tiny" not in words
+
+
+def test_the_panels_of_all_workloads_fit_and_do_not_overlap(tmp_path):
+    raced = {"kelpdist": 2, "torch": 4, "torch-compile": 4, "torch-bfloat16": 3, "jax": 8, "ddp": 6}
+    svg = drawn(tmp_path, **dict.fromkeys(WORKLOADS, raced)).getroot()
+    sides = "x", "y", "width", "height"
+    boxes = [[float(bar.get(side)) for side in sides] for bar in svg.findall("{*}rect")]
+    assert len(boxes) == 5 * len(WORKLOADS)  # `tiny` has none, and the legend has five.
+    for x, y, width, height in boxes:
+        assert x + width < float(svg.get("width")) < 900 and y + height < float(svg.get("height"))
+    for (x, y, width, height), (x2, y2, width2, height2) in itertools.combinations(boxes, 2):
+        assert x + width < x2 or x2 + width2 < x or y + height < y2 or y2 + height2 < y
 
 
 def test_a_race_without_ddp_is_refused(tmp_path, capsys):

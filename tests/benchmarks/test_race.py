@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from dataclasses import replace
 
 import pytest
@@ -7,14 +8,15 @@ import pytest
 from benchmarks import report
 from benchmarks.contenders import CONTENDERS
 from benchmarks.errors import RaceError
-from benchmarks.heat import Record, check_losses
+from benchmarks.heat import TOLERANCE, Record, check_losses
 from benchmarks.race import race
 from benchmarks.team import Settings
 from benchmarks.workloads import WORKLOADS
 from tests.support import jobs
 
-LOCAL = CONTENDERS["kelpdist-local"]
+LOCAL = replace(CONTENDERS["kelpdist-local"], layout="one thread")
 QUICK = Settings(ranks=2, rounds=1, burst=0.01, timeout=100)
+SMALL = replace(QUICK, scale=0.125, batch_size=3)
 
 
 def faulty(fault, **changes):
@@ -55,6 +57,40 @@ def test_a_wrong_loss_is_caught_and_an_absent_contender_left_out(capsys):
     printed = capsys.readouterr()
     assert printed.out == ""
     assert "Leaving out absent: no_such_package is not installed" in printed.err
+
+
+def test_a_wrong_model_is_caught():
+    with pytest.raises(RaceError, match=r"(?s)losses on gpt differ by more than 0.0001 .*faulty"):
+        race(["gpt"], [LOCAL, faulty("no causal mask")], SMALL)
+
+
+def test_bfloat16_has_a_wider_check_that_can_fail(monkeypatch, capsys):
+    rounded = faulty("bfloat16", role="peer")
+    monkeypatch.setenv("FAULTY_RATE", "1.05")
+    race(["gpt"], [LOCAL, rounded], SMALL)
+    printed = capsys.readouterr().out
+    assert "× fastest peer (faulty)" in printed
+    assert float(re.search(r"agree to (\S+) of their size in bfloat16", printed)[1]) > TOLERANCE
+
+    monkeypatch.setenv("FAULTY_RATE", "2")
+    with pytest.raises(RaceError, match=r"losses on gpt differ by more than 0\.0039 "):
+        race(["gpt"], [LOCAL, rounded], SMALL)
+
+
+def test_bfloat16_does_not_widen_the_others_check(monkeypatch):
+    monkeypatch.setenv("FAULTY_RATE", "1")
+    contenders = [LOCAL, faulty("wrong loss"), replace(faulty("bfloat16"), name="rounded")]
+    with pytest.raises(RaceError, match=r"losses on gpt differ by more than 0\.0001 "):
+        race(["gpt"], contenders, SMALL)
+
+
+def test_ddp_is_checked_with_the_statistics_of_the_global_batch(tmp_path):
+    pytest.importorskip("torch")
+    file = tmp_path / "race.json"
+    race(["resnet"], [LOCAL, CONTENDERS["ddp"]], SMALL, file)
+    ours, ddp = json.loads(file.read_text())["workloads"]["resnet"]["contenders"].values()
+    assert ddp["processes"] == 2
+    assert ddp["losses"] == pytest.approx(ours["losses"], rel=1e-5)
 
 
 @pytest.mark.parametrize("loss", [float("nan"), float("inf")])
@@ -106,4 +142,5 @@ def test_the_overview_gives_each_headline_whose_contenders_ran():
     assert lines[2] == f"| workload | {' | '.join(report.HEADLINES)} |"
     assert lines[4] == "| mlp | 3.00 | 2.00 (jax) | 5.00 | 1.90 | 1.70 |  | 0.80 |"
     assert lines[5] == "| tiny |  | 6.00 (jax) |  |  |  | 20.00 |  |"
+    assert lines[-1] == "- twice the ranks × kelpdist: kelpdist-crowded against kelpdist"
     assert CONTENDERS["kelpdist-crowded"].shape(2)[0] == 4
