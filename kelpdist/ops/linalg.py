@@ -14,6 +14,7 @@ from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Axes, Shape
 from kelpdist.graph.sites import user_site
+from kelpdist.graph.sum_tree import SumTree
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import arithmetic
 from kelpdist.ops.broadcasting import broadcast_p
@@ -24,7 +25,7 @@ from kelpdist.ops.reshaping import expand_dims, matrix_transpose, merge_axes, re
 from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
 
 
-def _product_shape(a: Tensor, b: Tensor) -> Shape:
+def _product_shape(a: Tensor, b: Tensor, tree: SumTree | None = None) -> Shape:
     if a.ndim < 2 or b.ndim < 2:
         raise ShapeError(f"cannot multiply {a.shape} by {b.shape}: both must be matrices.")
     if not shapes.compatible(a.sizes[-1:], b.sizes[-2:-1]):
@@ -64,9 +65,9 @@ def _matmul_labels(node: Tensor) -> tuple[Sequence[Labels], Labels]:
 matmul_p = Primitive(
     "matmul",
     shape=_product_shape,
-    dtype=lambda a, b: common_dtype([a, b], dtypes.NUMBERS),
+    dtype=lambda a, b, tree=None: common_dtype([a, b], dtypes.NUMBERS),
     gradient=_matmul_gradient,
-    compute=np.matmul,
+    compute=lambda a, b, tree=None: np.matmul(a, b),
     lower=_lower_matmul,
     sharding=by_labels(_matmul_labels),
     linear=(0, 1),
