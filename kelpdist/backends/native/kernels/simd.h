@@ -1,10 +1,17 @@
-/* Vectors of T as wide as the processor's, for kernels that must say what stays in registers. */
+/* Vectors of T as wide as the processor's, for kernels that must say what stays in registers.
+ * The flag -DVECTOR_BYTES=16 or 32 chooses narrower ones. */
 #if defined(__AVX512F__)
-#define VECTOR_BYTES 64
+#define WIDEST_VECTOR 64
 #elif defined(__AVX__)
-#define VECTOR_BYTES 32
+#define WIDEST_VECTOR 32
 #else
-#define VECTOR_BYTES 16
+#define WIDEST_VECTOR 16
+#endif
+#ifndef VECTOR_BYTES
+#define VECTOR_BYTES WIDEST_VECTOR
+#endif
+#if VECTOR_BYTES > WIDEST_VECTOR || (VECTOR_BYTES != 16 && VECTOR_BYTES != 32 && VECTOR_BYTES != 64)
+#error "VECTOR_BYTES must be 16, 32 or 64, and no more than this processor's vectors hold."
 #endif
 
 enum { LANES = VECTOR_BYTES / sizeof(T) };
