@@ -1,10 +1,9 @@
 """Chooses the C kernel for a primitive that is not elementwise. The rest run through numpy."""
 
-import math
 from collections.abc import Callable
 
 from kelpdist.backends.codegen import around, c_type, limit
-from kelpdist.backends.native import pooling, rows
+from kelpdist.backends.native import pooling, products, rows
 from kelpdist.backends.native.conv import dispatch
 from kelpdist.backends.native.launch import Launch, Moving, template
 from kelpdist.backends.native.workspace import Workspace
@@ -25,20 +24,6 @@ def launch_call(step: Call, addresses: list[int], workspace: Workspace) -> Launc
 def has_plain_kernel(step: Call) -> bool:
     """A plain kernel has one thread and the views' sizes, so it can run in a block loop."""
     return step.node.primitive.name in _PLAIN and all(view.size for view in step.inputs)
-
-
-def _matmul(step: Call, addresses: list[int], workspace: Workspace) -> Launch | None:
-    if step.node.dtype.kind != "f":
-        return None
-    (a, b), (result,) = step.inputs, step.outputs
-    *batch, rows, columns = result.shape
-    arguments = [*workspace.pool, rows, columns, a.shape[-1], math.prod(batch), len(batch), *batch]
-    for view, start in zip((a, b, result), addresses, strict=True):
-        matrix = view.as_matrix()
-        assert matrix is not None
-        transposed, pitch = matrix
-        arguments += [start, *((1, pitch) if transposed else (pitch, 1)), *view.strides[:-2]]
-    return Launch(template("matmul", T=c_type(result.dtype)), arguments)
 
 
 def _reduction(step: Call, addresses: list[int]) -> Launch:
@@ -100,7 +85,7 @@ def _require(step: Call, addresses: list[int]) -> Launch:
 
 # These kernels use the thread pool themselves.
 _WITH_THREADS: dict[str, Callable[[Call, list[int], Workspace], Launch | None]] = {
-    "matmul": _matmul,
+    "matmul": products.launch,
     "convolve": dispatch.launch_convolution,
     "convolve_to_images": dispatch.launch_convolution,
     "convolve_to_kernel": dispatch.launch_convolution,
