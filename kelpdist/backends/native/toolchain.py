@@ -44,14 +44,26 @@ def find_toolchain() -> "Toolchain":
         commands = []
     for command in commands:
         if command and (program := shutil.which(command[0])):
-            return _toolchain((program, *command[1:]), files.cache_folder() / "kernels")
+            folder = files.cache_folder() / "kernels"
+            return _toolchain((program, *command[1:]), folder, _extra_flags())
     looked_for = f"CC={chosen}" if chosen else "cc, gcc or clang"
     raise DeviceError(f"Found no C compiler ({looked_for}). Install one, or name it in CC.")
 
 
+def _extra_flags() -> tuple[str, ...]:
+    text = os.environ.get("KELPDIST_CFLAGS", "")
+    try:
+        return tuple(shlex.split(text))
+    except ValueError:
+        raise DeviceError(f"KELPDIST_CFLAGS={text} has an unclosed quote. Close it.") from None
+
+
 class Toolchain:
-    def __init__(self, compiler: tuple[str, ...], folder: Path) -> None:
-        self.command = [*compiler, *_FLAGS, *_PROCESSOR_FLAGS.get(platform.machine(), [])]
+    def __init__(
+        self, compiler: tuple[str, ...], folder: Path, extra_flags: tuple[str, ...] = ()
+    ) -> None:
+        for_processor = _PROCESSOR_FLAGS.get(platform.machine(), [])
+        self.command = [*compiler, *_FLAGS, *for_processor, *extra_flags]
         self._folder = folder
         self._built: dict[str, int] = {}
         self._lock = threading.Lock()

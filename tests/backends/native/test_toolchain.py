@@ -23,8 +23,8 @@ def no_notices_yet(monkeypatch):
     monkeypatch.setattr(console, "_noticed", set())
 
 
-def answer_of(tools):
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(*tools.addresses([ANSWER]))(None)
+def answer_of(tools, source=ANSWER):
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(*tools.addresses([source]))(None)
 
 
 def test_a_new_batch_size_or_learning_rate_compiles_nothing():
@@ -47,6 +47,18 @@ def test_without_a_working_compiler_cpu_runs_as_numpy(compiler, monkeypatch, tmp
         assert (session.device, session.run(kd.constant(2) * 3)) == ("numpy", 6)
     (notice,) = capsys.readouterr().err.splitlines()
     assert compiler in notice and "'numpy'" in notice
+
+
+def test_extra_flags_come_last_and_get_kernels_of_their_own(monkeypatch, tmp_path):
+    monkeypatch.setenv("KELPDIST_CACHE", str(tmp_path))
+    for answer in (1, 2):
+        monkeypatch.setenv("KELPDIST_CFLAGS", f"-O1 '-DANSWER=(40 + {answer})'")
+        tools = find_toolchain()
+        assert tools.command[-2:] == ["-O1", f"-DANSWER=(40 + {answer})"]
+        assert answer_of(tools, ANSWER.replace("42", "ANSWER")) == 40 + answer
+    monkeypatch.setenv("KELPDIST_CFLAGS", "'unclosed")
+    with pytest.raises(kd.errors.DeviceError, match="KELPDIST_CFLAGS"):
+        find_toolchain()
 
 
 def test_an_unwritable_cache_gets_one_notice(tmp_path, capsys):
