@@ -37,7 +37,12 @@ class LazyArray(NDArrayOperatorsMixin):
 
     def origin(self) -> str:
         """Equal on ranks on which equal indices mean equal rows."""
-        return f"{self._source.fingerprint}/{self._column}"
+        return f"{self._source.origin(self._selection)}/{self._column}"
+
+    @property
+    def repeats(self) -> bool:
+        """False if the data set was seen to give other rows each time, of which it has warned."""
+        return self._source.repeats
 
     def rows(self, part: range) -> Array:
         return self._source.read(self._selection, self._column, part)

@@ -9,9 +9,11 @@ import numpy as np
 from kelpdist.data.batches import LazyArray
 from kelpdist.data.datasets import Dataset
 from kelpdist.data.samplers import SequentialBatchSampler, ShuffledBatchSampler
-from kelpdist.data.sources import ArraySource, Selection, open_source
+from kelpdist.data.sources import ArraySource, SeededSource, Selection, open_source
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
+from kelpdist.graph.graph import get_default_graph
+from kelpdist.graph.randomness import derive_key
 
 
 class DataLoader:
@@ -20,6 +22,11 @@ class DataLoader:
     A batch is nested as an example is: examples ``(x, y)`` give batches ``(xs, ys)``, and dicts
     give dicts. Its fields are lazy arrays. Fed as it is, a field loads only this rank's rows.
     ``len``, ``shape``, ``ndim`` and ``dtype`` keep it lazy, and any other use loads all rows.
+
+    ``__getitem__`` may draw from the global generators of ``random``, ``np.random`` and PyTorch.
+    They are seeded for each example, from ``kd.set_seed``, the epoch and the example's place in the
+    epoch, and then put back as they were. A data set's ``set_epoch(epoch)``, if it has one, is
+    called as each pass begins.
 
     Args:
         dataset: Any object with ``__len__`` and ``__getitem__``, such as an ``ArrayDataset``, a
@@ -62,16 +69,19 @@ class DataLoader:
             )
         self.dataset, self.batch_sampler = dataset, batch_sampler
         self._source = open_source(dataset)
+        self._example_seed = get_default_graph().random.seed
         self._was_iterated = False
         # The number of the pass that is under way, or else of the coming one.
         self.epoch = 0
         self._taken = self._to_skip = 0
 
     def state_dict(self) -> dict[str, int]:
-        """The place in the data (epoch, batch and shuffling seed), for ``kd.Saver(state=...)``."""
+        """The place in the data (epoch, batch and seeds), for ``kd.Saver(state=...)``."""
         state = {"epoch": self.epoch, "batch": self._taken or self._to_skip}
         if isinstance(self.batch_sampler, ShuffledBatchSampler):
             state["seed"] = self.batch_sampler.seed
+        if isinstance(self._source, SeededSource):
+            state["example_seed"] = self._example_seed
         return state
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
@@ -83,6 +93,7 @@ class DataLoader:
             state: What ``state_dict`` returned.
         """
         self.epoch, self._taken, self._to_skip = state["epoch"], 0, state["batch"]
+        self._example_seed = state.get("example_seed", self._example_seed)
         sampler: Any = self.batch_sampler
         if isinstance(sampler, ShuffledBatchSampler):
             sampler.seed = state.get("seed", sampler.seed)
@@ -113,9 +124,11 @@ class DataLoader:
         return self._batches(map(self._checked, sampler))
 
     def _batches(self, index_lists: Iterator[Any]) -> Iterator[Any]:
-        self._source.start_epoch()
         self.epoch += bool(self._taken)  # The last pass was left unfinished.
         skipped, self._to_skip, self._taken = self._to_skip, 0, 0
+        if hasattr(self.dataset, "set_epoch"):
+            self.dataset.set_epoch(self.epoch)
+        self._source.start_epoch()
         selections = itertools.islice(self._selections(index_lists), skipped, None)
         for taken, selection in enumerate(selections, skipped + 1):
             self._taken = taken
@@ -123,7 +136,13 @@ class DataLoader:
         self.epoch, self._taken = self.epoch + 1, 0
 
     def _selections(self, index_lists: Iterator[Any]) -> Iterator[Selection]:
-        return (Selection(indices) for indices in index_lists if len(indices))
+        # With the shuffling seed, a loader that is made anew for each epoch draws anew too.
+        sampler, place = self.batch_sampler, 0
+        shuffling = sampler.seed if isinstance(sampler, ShuffledBatchSampler) else 0
+        key = derive_key(int(self._example_seed), "examples", int(shuffling), int(self.epoch))
+        for indices in filter(len, index_lists):
+            yield Selection(indices, key, place)
+            place += len(indices)
 
     def _batch(self, selection: Selection) -> Any:
         source = self._source

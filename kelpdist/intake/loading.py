@@ -9,24 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kelpdist import comm
 from kelpdist.data import DataLoader
-from kelpdist.data.sources import Selection, Source
+from kelpdist.data.sources import Selection, Source, own_rows
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.placement import chunk_of
 
 if TYPE_CHECKING:
     from kelpdist.intake.examples import View
 
 
 class _Selection(Selection):
-    def __init__(self, indices: Array, epoch: int, following: Array | None) -> None:
-        super().__init__(indices)
+    def __init__(self, batch: Selection, epoch: int, following: Array | None) -> None:
+        super().__init__(batch.indices, batch.key, batch.place)
         self.epoch, self.following = epoch, following
 
 
 class _Source(Source):
-    """What was read ahead is used only for the very rows and epoch that it was read for."""
+    """What was read ahead is used only for the very rows and epoch that it was read for.
+
+    It reads beside the user's code, so it must never seed or draw from the global generators.
+    """
 
     dataset: View
 
@@ -68,7 +69,7 @@ class _Source(Source):
         if self._reader is None or (positions := batch.following) is None:
             return
         if not is_whole:
-            part = chunk_of(len(positions), *comm.position())
+            part = own_rows(len(positions))
             positions = positions[part.start : part.stop]
         reading = self._reader.submit(self.dataset.read, positions, batch.epoch)
         self._ahead[batch.epoch, positions.tobytes()] = reading
@@ -80,7 +81,7 @@ class Loader(DataLoader):
         self._source = _Source(view)
 
     def _selections(self, index_lists: Iterator[Sequence[int]]) -> Iterator[Selection]:
-        batches = (selection.indices for selection in super()._selections(index_lists))
-        for indices, following in itertools.pairwise(itertools.chain(batches, [None])):
-            assert indices is not None
-            yield _Selection(indices, self.epoch, following)
+        batches = itertools.chain(super()._selections(index_lists), [None])
+        for batch, following in itertools.pairwise(batches):
+            assert batch is not None
+            yield _Selection(batch, self.epoch, None if following is None else following.indices)

@@ -166,7 +166,10 @@ class Loop:
     def place(self) -> dict[str, Any]:
         """Where the training stands, for a checkpoint."""
         counts = {name: getattr(self, name) for name in ("epoch", "batch", "step", "skipped")}
-        others = {"batch_count": self.batch_count, "stopped": bool(self.model.stop_training)}
+        others: dict[str, Any] = {"batch_count": self.batch_count}
+        others["stopped"] = bool(self.model.stop_training)
+        if self.validation is not None:  # Its examples may be random too.
+            others["validation order"] = self.validation.order()
         return (
             counts
             | others
@@ -175,6 +178,8 @@ class Loop:
 
     def go_to(self, place: Mapping[str, Any]) -> None:
         """Restore all other state after this, as it undoes what ``on_epoch_begin`` does again."""
+        if self.validation is not None and (order := place.get("validation order")):
+            self.validation.go_to(order)
         self.batches.go_to({"epoch": place["epoch"], **place.get("order", {})})
         if place["batch"] and (count := self.batches.count()) != place["batch_count"]:
             raise CheckpointError(

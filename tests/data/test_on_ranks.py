@@ -34,7 +34,7 @@ class Unseeded:
         self.count, self.size, self.given = count, size, []
 
     def __iter__(self):
-        order, size = np.random.permutation(self.count).tolist(), self.size
+        order, size = np.random.default_rng().permutation(self.count).tolist(), self.size
         self.size = max(1, size // 2)
         for start in range(0, self.count, size):
             self.given.append(order[start : start + size])
@@ -108,8 +108,8 @@ def test_each_rank_reads_its_own_rows_once():
     for rank, reads in enumerate(run_on_threads(program, 3)):
         own = [np.array_split(IDS[at : at + 16], 3)[rank].tolist() for at in range(0, 103, 16)]
         assert reads[1:7] == reads[8:] == own[1:]
-        # An epoch's first step also reads a few rows for the fingerprint.
-        assert (len(reads[0]), len(reads[7])) == (len(own[0]) + 16, len(own[0]) + 2)
+        # An epoch's first step also reads a few rows for the fingerprint, at first twice.
+        assert (len(reads[0]), len(reads[7])) == (len(own[0]) + 30, len(own[0]) + 2)
 
 
 @datasets
@@ -166,7 +166,7 @@ def test_a_look_on_one_rank_changes_nothing_and_warns_of_nothing():
 @pytest.mark.parametrize("ordered", [False, True])
 def test_an_unseeded_split_is_noticed(dataset, ordered):
     def program():
-        kept = np.random.permutation(103)[:80]
+        kept = np.random.default_rng().permutation(103)[:80]
         kept = np.sort(kept) if ordered else kept
         return train(DataLoader(dataset(X[kept], kept), 16)), kept
 
@@ -218,7 +218,7 @@ def test_under_mpirun(tmp_path):
     done = jobs.run_script(script, tmp_path, ranks=3)
     reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(3)]
     reads, given, results = zip(*reports, strict=True)
-    assert reads == (35 + 16, 34 + 16, 34 + 16)
+    assert reads == (35 + 30, 34 + 30, 34 + 30)
     assert given[0] != given[1] and results[0] == results[1] == results[2]
     assert_close([list(map(np.array, step)) for step in results[0]], plain(given[0]))
     assert done.stderr.count("KelpWarning") == 1

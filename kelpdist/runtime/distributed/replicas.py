@@ -87,7 +87,9 @@ def align_feeds(
         array = np.asarray(loaded, slot.target.dtype)
         values[at] = comm.from_rank_zero(array)
         # A batch that one rank has merely looked at differs in form only.
-        if slot not in replaced and _differing(comm, [array]):
+        differs = slot not in replaced and _differing(comm, [array])
+        # A loader has a warning of its own for examples that do not repeat.
+        if differs and (not isinstance(batch, LazyArray) or batch.repeats):
             replaced.append(slot)
     return replaced
 
@@ -95,8 +97,10 @@ def align_feeds(
 def warn_of_ignored_data(difference: str) -> None:
     console.warn(
         f"The ranks were {difference}. All use rank 0's, and the others' are ignored. If you split "
-        "the data by rank, don't: pass all of it on every rank. If it is random, seed it, which "
-        "saves sending it. A call that only some ranks make needs a line of its own.",
+        "the data by rank, don't: pass all of it on every rank. If a split or an order is "
+        "random, seed it alike on all ranks, which saves sending it; but give a data set no "
+        "generator of its own, as the loader seeds the global ones for each example. A call that "
+        "only some ranks make needs a line of its own.",
         user_site(),
     )
 
