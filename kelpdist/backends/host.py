@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from kelpdist.backends.interface import Neighbours, Program, residency_of
+from kelpdist.comm.all_reduce import Adder, add_with_numpy
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Buffer, Plan, Step, View
 from kelpdist.compiler.target import Tiling
 from kelpdist.errors import DeviceError
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, DType
 from kelpdist.memory.storage import HOST, Residency, aligned_bytes
 from kelpdist.ops import Variable
 
@@ -83,6 +84,9 @@ class HostBackend:
             ],
             results=[memory.array(view) for view in plan.results],
         )
+
+    def adder(self, dtype: DType) -> Adder:
+        return add_with_numpy
 
     def release(self) -> None:
         self._arena = aligned_bytes(0)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from kelpdist.comm.all_reduce import Adder
 from kelpdist.compiler.plan import Plan, View
 from kelpdist.compiler.target import Tiling
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, DType
 from kelpdist.memory.storage import Residency, Storage
 from kelpdist.ops import Variable
 
@@ -43,6 +44,9 @@ class Backend(Protocol):
 
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         """Allocate, compile and bind. Programs of one back end may share scratch memory."""
+
+    def adder(self, dtype: DType) -> Adder:
+        """Adds vectors in host memory, to the same bits as a step would if it can."""
 
     def release(self) -> None:
         """Let go of the scratch memory."""

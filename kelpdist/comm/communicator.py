@@ -5,9 +5,8 @@ import itertools
 import json
 import os
 import threading
-from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,11 @@ from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.meter import Meter
 from kelpdist.errors import RankError
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.placement import chunk_of
+from kelpdist.memory.storage import aligned_bytes
+
+# Each array with the rank that it goes to or comes from.
+Messages: TypeAlias = Sequence[tuple[int, Array]]
+Pending: TypeAlias = list[Any]
 
 
 class OneThread:
@@ -55,47 +58,51 @@ class Communicator:
         # Describes this rank's call, for the watchdog. With `None`, it waits without a time-out.
         self.describe_call: Callable[[], str] | None = None
         self.stuck_in_update = np.zeros(1, np.int64)  # See `memory.pages.Sharers`.
+        self._started = 0
+        self._running: dict[Iterator[Pending], Pending] = {}
+        self._scratch: dict[int, Array] = {}
 
-    def all_reduce(self, message: Array) -> None:
-        """Leave the same bits on every rank: the sum of all ranks' vectors."""
+    def post(self, outgoing: Messages, incoming: Messages, tag: int = 0) -> Pending:
+        """Start sending and receiving. Messages between two ranks with one tag keep their order."""
+        raise NotImplementedError("A single rank has nobody to send to.")
 
-    def start_all_reduce(self, message: Array) -> None:
-        """Like ``all_reduce``, but the result is there only after ``finish_all_reduces``."""
-        self.all_reduce(message)
+    def has_arrived(self, pending: Pending) -> bool:
+        return True
 
-    def start_hierarchical_all_reduce(self, rows: Array) -> None:
-        """For a matrix in memory that a machine's ranks share, in which each wrote its own row.
+    def poll_until(self, done: Callable[[], bool]) -> None:
+        """Wait for messages, under the watchdog."""
+        while not done():
+            pass
 
-        Each local rank adds up one slice of the rows (a reduce-scatter), and all-reduces it with
-        its lane: the ranks of the same local rank on the other machines. So the value crosses the
-        network once a machine. The smallest machine decides how many lanes there are. Once all
-        ranks are through ``finish_all_reduces``, the first row is the sum over the whole job.
-        """
-        self._machine_barrier()
-        is_in_lane = self.local_rank < self._lanes
-        mine = chunk_of(rows.shape[1], self.local_rank, self._lanes) if is_in_lane else range(0)
-        total, *others = rows[:, mine.start : mine.stop]
-        with np.errstate(all="ignore"):
-            for row in others:
-                total += row
-        self.meter.count_all_reduce(total.nbytes, len(set(self.machines)))
-        self._start_all_reduce_in_lane(total)
-
-    @functools.cached_property
-    def _lanes(self) -> int:
-        return min(Counter(self.machines).values())
-
-    def _machine_barrier(self) -> None:
+    def machine_barrier(self) -> None:
         pass
 
-    def _start_all_reduce_in_lane(self, message: Array) -> None:
-        """The message is empty on a rank that belongs to no lane."""
+    def start(self, rounds: Callable[[int], Iterator[Pending]]) -> None:
+        """Start a collective of several rounds, which gets a number of its own until ``finish``."""
+        stages = rounds(self._started)
+        self._started += 1
+        if (pending := next(stages, None)) is not None:
+            self._running[stages] = pending
 
-    def progress_all_reduces(self) -> None:
-        """Move the all-reduces that were started along, without waiting."""
+    def progress(self) -> bool:
+        """Move the started collectives along, without waiting. True if all have ended."""
+        for stages, pending in list(self._running.items()):
+            if self.has_arrived(pending):
+                if (following := next(stages, None)) is None:
+                    del self._running[stages]
+                else:
+                    self._running[stages] = following
+        return not self._running
 
-    def finish_all_reduces(self) -> None:
-        pass
+    def finish(self) -> None:
+        self.poll_until(self.progress)
+        self._started = 0
+
+    def scratch(self, number: int, nbytes: int) -> Array:
+        """Bytes for the started collective of this number. They are kept for the next step."""
+        if number not in self._scratch or self._scratch[number].size < nbytes:
+            self._scratch[number] = aligned_bytes(nbytes)
+        return self._scratch[number][:nbytes]
 
     def all_gather(self, message: Array) -> None:
         """Fill in the other ranks' rows of a matrix in which each rank wrote its own."""
@@ -103,15 +110,18 @@ class Communicator:
     def broadcast(self, array: Array) -> None:
         """Overwrite the array with rank 0's."""
 
-    def all_to_all_single(
-        self, sent: Array, sent_counts: Sequence[int], received: Array, counts: Sequence[int]
-    ) -> None:
-        """Both vectors hold a piece for each rank, end to end, of these numbers of elements."""
-        self.all_to_all(pieces(sent, sent_counts), pieces(received, counts))
-
     def all_to_all(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
         """Send ``outgoing[r]`` to rank r, and fill ``incoming[r]`` with what that sends here."""
-        incoming[0][...] = outgoing[0]
+        self.all_to_alls([(outgoing, incoming)])
+
+    def all_to_alls(self, pairs: Sequence[tuple[Sequence[Array], Sequence[Array]]]) -> None:
+        """Several at once. As single messages, unlike MPI's collective, they may have any size."""
+        for outgoing, incoming in pairs:
+            incoming[self.rank][...] = outgoing[self.rank]
+        if others := [(self.rank + distance) % self.size for distance in range(1, self.size)]:
+            sent = [(rank, outgoing[rank]) for rank in others for outgoing, _ in pairs]
+            received = [(rank, incoming[rank]) for rank in others for _, incoming in pairs]
+            self.poll_until(functools.partial(self.has_arrived, self.post(sent, received)))
 
     def all_gather_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         """Every rank's header, end to end, or ``TimeoutError``.

@@ -1,7 +1,5 @@
 """An all-reduce that sends large float32 values as bfloat16, for slow networks."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from kelpdist.comm.communicator import Communicator
@@ -14,35 +12,21 @@ class CompressedAllReduce:
     bfloat16 has float32's range, so a gradient needs no scaling. All ranks end with the same bits.
     """
 
-    def __init__(self, comm: Communicator, length: int, parts: Sequence[slice]) -> None:
-        self._comm, self._parts = comm, parts
-        is_exact = np.ones(length, bool)
-        for part in parts:
-            is_exact[part] = False
-        self._exact = np.flatnonzero(is_exact)
-        width = -(-(length - len(self._exact)) // comm.size)
+    def __init__(self, comm: Communicator, partials: Array, total: Array) -> None:
+        self._comm, self._partials, self._total = comm, partials, total
+        width = -(-total.size // comm.size)
         self._wide = np.zeros((comm.size, width), np.float32)
         self._sent, self._received = np.zeros((2, comm.size, width), np.uint16)
-        self._counts = [width] * comm.size
 
-    def __call__(self, message: Array) -> None:
-        comm, flat = self._comm, self._wide.reshape(-1)
-        exact = message[self._exact]
-        comm.all_reduce(exact)
-        message[self._exact] = exact
-
-        filled = flat[: len(message) - len(self._exact)]
-        np.concatenate([message[part] for part in self._parts], out=filled)
-        flat[len(filled) :] = 0
-        narrow(self._wide, self._sent)
-        sent, received = self._sent.reshape(-1), self._received.reshape(-1)
-        comm.all_to_all_single(sent, self._counts, received, self._counts)
+    def __call__(self) -> None:
+        comm, flat, length = self._comm, self._wide.reshape(-1), self._total.size
         with np.errstate(all="ignore"):
+            np.sum(self._partials, axis=0, out=flat[:length])
+            narrow(self._wide, self._sent)
+            comm.all_to_all(list(self._sent), list(self._received))
             narrow(widen(self._received, self._wide).sum(0), self._sent[comm.rank])
         comm.all_gather(self._sent)
-        widen(self._sent, self._wide)
-        for part in self._parts:
-            message[part], filled = np.split(filled, [part.stop - part.start])
+        self._total[...] = widen(self._sent, self._wide).reshape(-1)[:length]
 
 
 def narrow(values: Array, out: Array) -> None:

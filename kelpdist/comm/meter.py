@@ -8,7 +8,7 @@ MAX_SPANS = 200_000
 
 class Meter:
     def __init__(self) -> None:
-        # As a ring or a direct exchange would send them, whichever algorithm the library picks.
+        # An all-gather counts as a ring would send it, whichever algorithm the library picks.
         self.bytes_sent = 0
         self.seconds: defaultdict[str, float] = defaultdict(float)
         # While profiling: each activity with its start and end, on the monotonic clock.
@@ -18,9 +18,6 @@ class Meter:
         self.seconds[activity] += end - start
         if self.timeline is not None and len(self.timeline) < MAX_SPANS:
             self.timeline.append((activity, start, end))
-
-    def count_all_reduce(self, nbytes: int, size: int) -> None:
-        self.bytes_sent += 2 * nbytes * (size - 1) // size
 
     def count_all_gather(self, nbytes: int, size: int) -> None:
         self.bytes_sent += nbytes * (size - 1) // size

@@ -1,6 +1,7 @@
 """Ranks as MPI processes. This is the only module that imports mpi4py."""
 
 import ctypes
+import functools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kelpdist.comm import launcher
-from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.communicator import Communicator, Messages, Pending
 from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.watchdog import Notice, Watchdog
 from kelpdist.errors import ArgumentError, RankError
@@ -18,7 +19,6 @@ from kelpdist.graph.dtypes import Array
 # A short wait only yields the core, as waking from sleep is slow. A long one gives it up.
 _SPIN_SECONDS = 0.05
 _LONGEST_NAP_SECONDS = 0.002
-_POLLS_TO_ADVANCE = 16
 # MPI counts in 32-bit integers.
 MAX_MESSAGE_BYTES = 2**30
 
@@ -101,42 +101,26 @@ class MPICommunicator(Communicator):
             self.neighbours_cores = machine.allgather(allowed_cores())
             self.spans_machines = machine.size < self.size
             self.machines = self._data.allgather(machine.bcast(self.rank))
-            self._lane = self._data.Split(machine.rank) if self.spans_machines else None
         self.is_whole_job = self.size == mpi.COMM_WORLD.size
         if (here := launcher.ranks_on_this_machine()) > len(self.neighbours_cores):
             # The processes outside this communicator need cores too.
             self.neighbours_cores += [allowed_cores()] * (here - len(self.neighbours_cores))
         self._unfinished: Any = None
-        self._started: list[Any] = []
 
-    def all_reduce(self, message: Array) -> None:
-        self.meter.count_all_reduce(message.nbytes, self.size)
-        for part in _chunks(message):
-            self._wait([self._data.Iallreduce(self._mpi.IN_PLACE, part)])
+    def post(self, outgoing: Messages, incoming: Messages, tag: int = 0) -> Pending:
+        self._unfinished, requests = outgoing, []
+        for rank, array in incoming:
+            requests += [self._data.Irecv(x, rank, tag) for x in _byte_chunks(array)]
+        for rank, array in outgoing:
+            self.meter.bytes_sent += array.nbytes
+            requests += [self._data.Isend(x, rank, tag) for x in _byte_chunks(array)]
+        return requests
 
-    def start_all_reduce(self, message: Array) -> None:
-        self.meter.count_all_reduce(message.nbytes, self.size)
-        self._start(self._data, message)
+    def has_arrived(self, pending: Pending) -> bool:
+        return bool(self._mpi.Request.Testall(pending))
 
-    def _machine_barrier(self) -> None:
+    def machine_barrier(self) -> None:
         self._wait([self._machine.Ibarrier()])
-
-    def _start_all_reduce_in_lane(self, message: Array) -> None:
-        self._start(self._lane, message)
-
-    def _start(self, ranks: Any, message: Array) -> None:
-        self._unfinished = self._started
-        self._started += [ranks.Iallreduce(self._mpi.IN_PLACE, x) for x in _chunks(message)]
-
-    def progress_all_reduces(self) -> None:
-        # One call moves a message by one stage of its protocol at most.
-        for _ in range(_POLLS_TO_ADVANCE):
-            if self._mpi.Request.Testall(self._started):
-                return
-
-    def finish_all_reduces(self) -> None:
-        requests, self._started = self._started, []
-        self._wait(requests)
 
     def all_gather(self, message: Array) -> None:
         rows = message.view(np.uint8)
@@ -149,19 +133,8 @@ class MPICommunicator(Communicator):
 
     def broadcast(self, array: Array, root: int = 0) -> None:
         self.meter.bytes_sent += array.nbytes * (self.rank == root)
-        for part in _chunks(_bytes(array)):
+        for part in _byte_chunks(array):
             self._wait([self._data.Ibcast(part, root)])
-
-    def all_to_all(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
-        """As single messages, which unlike MPI's own collective have no limit on offsets."""
-        incoming[self.rank][...] = outgoing[self.rank]
-        requests = []
-        for distance in range(1, self.size):
-            source, target = (self.rank - distance) % self.size, (self.rank + distance) % self.size
-            self.meter.bytes_sent += outgoing[target].nbytes
-            requests += [self._data.Irecv(x, source) for x in _chunks(_bytes(incoming[source]))]
-            requests += [self._data.Isend(x, target) for x in _chunks(_bytes(outgoing[target]))]
-        self._wait(requests)
 
     def all_gather_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         headers = bytearray(len(header) * self.size)
@@ -170,7 +143,7 @@ class MPICommunicator(Communicator):
 
     @property
     def interrupted(self) -> bool:
-        return self._unfinished is not None
+        return self._unfinished is not None or bool(self._running)
 
     @property
     def closed(self) -> bool:
@@ -196,12 +169,17 @@ class MPICommunicator(Communicator):
         self.meter.add("waiting", start, time.monotonic())
 
     def _wait(
-        self, requests: list[Any], timeout: float | None = None, activity: str = "exchange"
+        self, requests: Pending, timeout: float | None = None, activity: str = "exchange"
     ) -> None:
-        """Poll, so that signals are handled and ranks that outnumber the cores take turns."""
-        self._unfinished = requests
+        self.poll_until(functools.partial(self._mpi.Request.Testall, requests), timeout, activity)
+
+    def poll_until(
+        self, done: Callable[[], bool], timeout: float | None = None, activity: str = "exchange"
+    ) -> None:
+        """Polling lets signals be handled, and ranks that outnumber the cores take turns."""
+        self._unfinished = done
         start, watching = time.monotonic(), None
-        while not self._mpi.Request.Testall(requests):
+        while not done():
             waited = time.monotonic() - start
             if waited < _SPIN_SECONDS:
                 os.sched_yield()
@@ -214,10 +192,7 @@ class MPICommunicator(Communicator):
         self.meter.add(activity, start, time.monotonic())
 
 
-def _bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
-
-
-def _chunks(vector: Array) -> list[Array]:
-    length = MAX_MESSAGE_BYTES // vector.itemsize
-    return [vector[start : start + length] for start in range(0, vector.size, length)]
+def _byte_chunks(array: Array) -> list[Array]:
+    vector = array.reshape(-1).view(np.uint8)
+    starts = range(0, vector.size, MAX_MESSAGE_BYTES)
+    return [vector[start : start + MAX_MESSAGE_BYTES] for start in starts]

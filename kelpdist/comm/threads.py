@@ -1,32 +1,39 @@
 """Ranks as threads of one process: no faster than one rank, but quick to start, for tests."""
 
 import contextvars
-import functools
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import Any, TypeAlias, TypeVar
 
 from kelpdist import comm
-from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.communicator import Communicator, Messages, Pending
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph
 
 T = TypeVar("T")
+# The messages on their way, by sender, receiver and tag.
+Mail: TypeAlias = dict[tuple[int, int, int], deque[Array]]
 
 
 class ThreadCommunicator(Communicator):
     def __init__(
-        self, rank: int, machines: Sequence[int], barrier: threading.Barrier, table: list[Any]
+        self,
+        rank: int,
+        machines: Sequence[int],
+        barrier: threading.Barrier,
+        table: list[Any],
+        mail: Mail,
+        timeout: float,
     ) -> None:
         super().__init__()
         self.rank, self.size = rank, barrier.parties
         self.machines = [machines.index(each) for each in machines]
         self.local_rank = machines[:rank].count(machines[rank])
         self.spans_machines = len(set(machines)) > 1
-        self._barrier, self._table = barrier, table
+        self._barrier, self._table, self._mail, self._timeout = barrier, table, mail, timeout
 
     def _everyones(self, value: T) -> list[T]:
         self._table[self.rank] = value
@@ -35,20 +42,29 @@ class ThreadCommunicator(Communicator):
         self._barrier.wait()
         return values
 
-    def all_reduce(self, message: Array) -> None:
-        self.meter.count_all_reduce(message.nbytes, self.size)
-        with np.errstate(all="ignore"):
-            message[...] = functools.reduce(np.add, self._everyones(message.copy()))
+    def post(self, outgoing: Messages, incoming: Messages, tag: int = 0) -> Pending:
+        for rank, array in outgoing:
+            self.meter.bytes_sent += array.nbytes
+            self._mail.setdefault((self.rank, rank, tag), deque()).append(array.copy())
+        queues = [self._mail.setdefault((rank, self.rank, tag), deque()) for rank, _ in incoming]
+        return list(zip(queues, (array for _, array in incoming), strict=True))[::-1]
 
-    def _machine_barrier(self) -> None:
+    def has_arrived(self, pending: Pending) -> bool:
+        while pending and pending[-1][0]:
+            queue, array = pending.pop()
+            assert queue[0].shape == array.shape
+            array[...] = queue.popleft()
+        return not pending
+
+    def poll_until(self, done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + self._timeout
+        while not done():
+            if self._barrier.broken or time.monotonic() > deadline:
+                raise threading.BrokenBarrierError
+            time.sleep(1e-4)
+
+    def machine_barrier(self) -> None:
         self._barrier.wait()
-
-    def _start_all_reduce_in_lane(self, message: Array) -> None:
-        everyones = self._everyones((self.local_rank, message.copy()))
-        with np.errstate(all="ignore"):
-            message[...] = functools.reduce(
-                np.add, (part for lane, part in everyones if lane == self.local_rank)
-            )
 
     def all_gather(self, message: Array) -> None:
         self.meter.count_all_gather(message.nbytes, self.size)
@@ -58,17 +74,8 @@ class ThreadCommunicator(Communicator):
         self.meter.bytes_sent += array.nbytes * (self.rank == 0)
         array[...] = self._everyones(array.copy())[0]
 
-    def all_to_all(self, outgoing: Sequence[Array], incoming: Sequence[Array]) -> None:
-        self.meter.bytes_sent += sum(x.nbytes for x in outgoing) - outgoing[self.rank].nbytes
-        everyones = self._everyones([piece.copy() for piece in outgoing])
-        for piece, theirs in zip(incoming, everyones, strict=True):
-            assert piece.shape == theirs[self.rank].shape
-            piece[...] = theirs[self.rank]
-
     def wait_until(self, done: Callable[[], bool]) -> None:
-        while not done():
-            if self._barrier.broken:
-                raise threading.BrokenBarrierError
+        self.poll_until(done)
 
     def all_gather_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         return b"".join(self._everyones(header))
@@ -82,9 +89,12 @@ def run_on_threads(
     ``machines`` gives each rank the number of a pretended machine. By default there is one.
     """
     barrier, table = threading.Barrier(size, timeout=timeout), [None] * size
+    mail: Mail = {}
 
     def play(rank: int) -> T:
-        comm.chosen_world.set(ThreadCommunicator(rank, machines or [0] * size, barrier, table))
+        comm.chosen_world.set(
+            ThreadCommunicator(rank, machines or [0] * size, barrier, table, mail, timeout)
+        )
         try:
             with Graph().as_default():
                 return function()

@@ -1,12 +1,12 @@
 """The report of ``Session.explain``: what a step computes, sends and holds on one rank."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from kelpdist.compiler import pipeline
 from kelpdist.compiler.collectives.traffic import bytes_sent
 from kelpdist.compiler.computation import Computation, input_p
-from kelpdist.compiler.plan import Collective, Plan, View
+from kelpdist.compiler.plan import Collective, Plan
 from kelpdist.compiler.printing import (
     Row,
     aligned,
@@ -19,6 +19,7 @@ from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.target import Target
 from kelpdist.graph.placement import REPLICATE
 from kelpdist.graph.primitive import is_constant
+from kelpdist.graph.sum_tree import holder_list
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
 
@@ -67,42 +68,34 @@ def _collectives(
         return []
     rows: list[Row] = [[f"all-gather of the header: {header_bytes} bytes"]]
     for collective in plan.collectives:
-        for title, values in _messages(collective, target):
-            rows.append([title])
-            for value in values:
-                size = _counted(value.nbytes, "byte")
-                rows.append([f"    {value.name}", size, origin(origins[value.name])])
+        values = [*collective.parts, *(each.send for each in collective.transfers)]
+        rows.append([_title(collective, sum(value.nbytes for value in values), target)])
+        for value in values:
+            size = _counted(value.nbytes, "byte")
+            rows.append([f"    {value.name}", size, origin(origins[value.name])])
     total = sum(bytes_sent(each, target) for each in plan.collectives)
     bound = "at most " * any(each.transfers for each in plan.collectives)
     rows.append([f"Besides the header, rank {target.rank} sends {bound}{_counted(total, 'byte')}."])
     return aligned(rows)
 
 
-def _messages(collective: Collective, target: Target) -> Iterator[tuple[str, Sequence[View]]]:
-    """A line for each way in which the collective's values travel, and those values."""
-
-    def titled(
-        title: str, values: Sequence[View], packed: int = 0
-    ) -> Iterator[tuple[str, Sequence[View]]]:
-        nbytes = sum(value.nbytes for value in values)
-        if values or packed:
-            padding = f", or {packed:,} with padding" * (packed > nbytes)
-            yield f"{title}: {_counted(nbytes, 'byte')}{padding}", values
-
-    message = collective.message
+def _title(collective: Collective, nbytes: int, target: Target) -> str:
+    message, size = collective.message, _counted(nbytes, "byte")
+    if collective.kind == "all_to_all":
+        return f"all-to-all, at most: {size}"
     if collective.kind == "all_gather":
-        yield from titled("all-gather", collective.parts, message.nbytes)
-    elif collective.kind == "all_to_all":
-        yield from titled("all-to-all, at most", [each.send for each in collective.transfers])
-    elif collective.kind == "all_reduce":
-        shared = "reduce-scatter in shared memory"
-        shared += ", then all-reduce between hosts" * target.spans_machines
-        yield from titled(shared, [matrix[(slice(1),)] for matrix in collective.shared_parts])
-        yield from titled("all-reduce during the backward pass", collective.started)
-        yield from titled("all-reduce, halved by bfloat16", collective.compressed)
-        apart = {*collective.started, *collective.compressed}
-        rest = [part for part in collective.parts if part not in apart]
-        yield from titled("all-reduce", rest, message.nbytes - sum(x.nbytes for x in apart))
+        return f"all-gather: {size}, or {message.nbytes:,} with padding"
+    if not collective.parts:
+        return "all-reduce of a failure flag"
+    title = "all-reduce" + " during the backward pass" * collective.early
+    title += ", halved by bfloat16" * collective.compressed
+    if message.buffer.shared:
+        title = "reduce-scatter in shared memory" + f", then {title}" * target.spans_machines
+    packed = message.shape[1] * message.dtype.itemsize
+    padding = f", or {packed:,} with padding" * (packed > nbytes)
+    return (
+        f"{title}: {size}{padding}, in {_counted(len(holder_list(collective.holders)), 'partial')}"
+    )
 
 
 def _memory(plan: Plan, target: Target) -> list[str]:

@@ -5,9 +5,9 @@
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from kelpdist.compiler.collectives.compression import compress_gradients
 from kelpdist.compiler.collectives.overlap import overlap_all_reduce
 from kelpdist.compiler.collectives.sharded_update import shard_update
 from kelpdist.compiler.collectives.shared_reduction import reduce_in_shared_memory
@@ -23,6 +23,7 @@ from kelpdist.compiler.spmd.owner_computes import partition_among_owners
 from kelpdist.compiler.spmd.partitioning import partition
 from kelpdist.compiler.spmd.propagation import Placements, propagate
 from kelpdist.compiler.spmd.sparse.rowwise import keep_to_rows
+from kelpdist.compiler.summation.batch_sums import order_batch_sums
 from kelpdist.compiler.target import Target
 from kelpdist.compiler.tiling.row_blocks import tile
 from kelpdist.graph.dtypes import Array
@@ -55,12 +56,15 @@ def specialize_step(
     observe("simplify", step := simplify(step))
     if averaged and (updating := update_moving_averages(step, averaged, shapes)) is not step:
         observe("update_moving_averages", step := simplify(updating))
+    observe("order_batch_sums", step := order_batch_sums(step))
     return step
 
 
 def compile_step(step: Computation, target: Target, observe: Observer = ignore) -> Compiled:
+    target = _as_far_as_possible(target, step)
+
     # SPMD: from the whole batch to this rank's rows.
-    placements = propagate(step, target.rank, target.size)
+    placements = propagate(step, target)
     if target.alike:
         observe("partition", local := partition(step, placements))
         if placements.by_rows:
@@ -69,25 +73,26 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
         observe("partition_among_owners", local := partition_among_owners(step, placements))
 
     # From a graph to a list of steps on buffers.
-    observe("schedule", plan := schedule(fuse(widen_late(local)), target.rank))
-
-    compresses = target.compresses and bool(step.updates)
+    observe("schedule", plan := schedule(fuse(widen_late(local)), target))
     if target.tiling is not None:
         shared = None
-        if target.shares_memory and target.alike and not compresses and _same_update_on_all(step):
+        if target.shares_memory:
             shared = tile(reduce_in_shared_memory(plan, target), target.tiling)
             shared = shard_update(shared, target)  # `None` if no variable is large enough.
         plan = shared or tile(plan, target.tiling)
         observe("tile and shard_update" if shared else "tile", plan)
     plan = allocate_arena(plan)
-
-    if compresses:
-        observe("compress_gradients", plan := compress_gradients(plan))
-    elif target.overlaps and target.alike:
+    if target.overlaps:
         observe("overlap_all_reduce", plan := overlap_all_reduce(plan))
     return Compiled(plan, placements)
 
 
-def _same_update_on_all(step: Computation) -> bool:
-    """With a partitioned variable, the ranks do different work after the last collective too."""
-    return bool(step.updates) and not any(isinstance(x, PartitionedVariable) for x in step.nodes)
+def _as_far_as_possible(target: Target, step: Computation) -> Target:
+    """Without the options that this step rules out, or that rule each other out."""
+    compresses = target.compresses and bool(step.updates)
+    is_plain = target.alike and not compresses
+    shares = target.shares_memory and is_plain and bool(target.tiling and step.updates)
+    # With a partitioned variable, the ranks do different work after the last collective too.
+    shares = shares and not any(isinstance(x, PartitionedVariable) for x in step.nodes)
+    overlaps = target.overlaps and is_plain
+    return replace(target, shares_memory=shares, overlaps=overlaps, compresses=compresses)

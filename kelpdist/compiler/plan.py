@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from kelpdist.graph.dtypes import DType
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Dims
+from kelpdist.graph.sum_tree import Holders
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.broadcasting import broadcast_strides
 
@@ -175,14 +176,16 @@ class RowMap:
 class SplitReduction:
     """A reduction over the first axis, in two stages.
 
-    The first runs inside a ``BlockLoop``. It adds each block into the running totals of its task,
-    which are one row of its output. The final stage reduces those rows to the result.
+    The first runs inside a ``BlockLoop``, and takes each block into a row of running totals. The
+    final stage reduces those rows to the result. A sum of floats has a row for each of its parts
+    (see ``ops/batch_sums.py``). Where the order does not matter, each task has one.
     """
 
     node: Tensor
     inputs: Sequence[View]
     outputs: Sequence[View]
     is_final: bool = False
+    block: int = 0  # The length of the input's first axis in a full block.
 
 
 SimpleStep: TypeAlias = Map | Call | RowMap | SplitReduction
@@ -273,25 +276,26 @@ class Transfer(NamedTuple):
 class Collective:
     """One packed message, which is sent and overwritten in place. By its ``kind``, it is:
 
-    all_reduce          a vector. Its last element is spare, for the runtime to signal a failure.
-    all_gather          a row of bytes for each rank, which fills its own. The last byte is spare.
-    all_to_all          bytes that hold ``transfers``. Only the rows in use travel.
-    start_all_reduce    one part of a later all_reduce, which leaves now. Nothing waits for it.
-    start_hierarchical  the same for one of its ``shared_parts``. The sum ends up in the first row.
+    all_reduce  a matrix with a row for each of this rank's partials. The sum ends up in the first.
+                In shared memory, it has a row for each partial of the whole machine.
+    all_gather  a row of bytes for each rank, which fills its own.
+    all_to_all  bytes that hold ``transfers``. Only the rows in use travel.
+
+    The all-reduces of a phase run at the same time. It ends only when they have arrived, along with
+    all that were started earlier; unless all of its own are ``early``.
     """
 
-    kind: Literal[
-        "all_reduce", "all_gather", "all_to_all", "start_all_reduce", "start_hierarchical"
-    ]
+    kind: Literal["all_reduce", "all_gather", "all_to_all"]
     message: View
-    # The values in the message. Those of an all_reduce are dense stretches of it.
-    parts: Sequence[View] = ()
+    parts: Sequence[View] = ()  # Where the results arrive.
     transfers: Sequence[Transfer] = ()
-    started: Sequence[View] = ()  # The parts that are on their way already.
-    compressed: Sequence[View] = ()  # The parts that travel as bfloat16.
-    # The values that were taken out of the message: each is a matrix in shared memory, with a row
-    # for each rank of the machine.
-    shared_parts: Sequence[View] = ()
+    # Whether the last element of a row is spare, for the runtime to signal a failure.
+    has_flag: bool = False
+    # The rest is for an all-reduce. The ranks that hold its partials, and the order of adding:
+    holders: Holders = 0
+    direct: bool = False  # Whether it is small enough to send each partial whole to every rank.
+    compressed: bool = False  # Whether it travels as bfloat16.
+    early: bool = False
 
 
 @dataclass(frozen=True)

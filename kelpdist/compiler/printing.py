@@ -22,6 +22,7 @@ from kelpdist.graph.tensor import Tensor
 Row = Sequence[str]
 # A cell that is longer than this pushes the rest of its own row aside, and not the whole column.
 _WIDEST_COLUMN = 52
+_UNSAID = "shape", "dtype"  # They stand in the line already.
 
 
 def as_text(stage: Computation | Plan) -> str:
@@ -87,8 +88,7 @@ def _leaf_kind(node: Tensor) -> str:
 
 
 def _application(node: Tensor, operands: Iterable[str]) -> str:
-    # A shape stands in the line already.
-    attrs = (f"{key}={value}" for key, value in node.attrs.items() if key not in ("shape", "dtype"))
+    attrs = (f"{key}={value}" for key, value in node.attrs.items() if key not in _UNSAID)
     return f"{node.primitive.name}({', '.join([*operands, *attrs])})"
 
 
@@ -131,9 +131,7 @@ def _simple_row(step: SimpleStep, indent: str = "") -> Row:
 
 def _collective(collective: Collective) -> str:
     values = [*collective.parts, *(each.receive for each in collective.transfers)]
-    if collective.kind.startswith("start"):
-        values = [collective.message]
-    return f"{collective.kind}({_names(values)})"
+    return f"{'start ' * collective.early}{collective.kind}({_names(values)})"
 
 
 def _names(views: Iterable[View]) -> str:

@@ -44,6 +44,9 @@ class Target:
     def local_size(self) -> int:
         return self.machines.count(self.machines[self.rank])
 
+    def is_neighbour(self, rank: int) -> bool:
+        return self.machines[rank] == self.machines[self.rank]
+
     @property
     def machine_sizes(self) -> list[int]:
         return list(Counter(self.machines).values())

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -55,9 +55,6 @@ class Primitive:
     expression: str | None = None
     # Without a sharding rule the op runs whole on every rank, which is right but no faster.
     sharding: ShardingRule | None = None
-    # Whether a Partial may pass through: "jointly" for an op that is linear in all operands
-    # together, like a sum; or the positions in which it is linear one at a time, like a product.
-    linear: Literal["jointly"] | tuple[int, ...] = ()
     # For ops that only look at their operand's memory in another way.
     view: ViewRule | None = None
     # For ops that only copy: where in the result each operand goes. The rest is zero.

@@ -5,7 +5,14 @@ halves. A subtree's shape depends only on its number of rows. So a rank can comp
 it were a whole batch, and a collective can finish the same tree.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+# The top of a tree, down to the subtrees that single ranks compute: a rank, or a pair of these.
+# The value of such a subtree is a partial. A rank may hold several partials, or none.
+Holders: TypeAlias = "int | tuple[Holders, Holders]"
 
 
 class SumTree(NamedTuple):
@@ -19,8 +26,50 @@ class SumTree(NamedTuple):
     rows: int
     leaf: int
 
+    def __str__(self) -> str:
+        return f"{self.rows}/{self.leaf}"
+
 
 def halves(rows: range) -> tuple[range, range]:
     """The first is the longer one."""
     middle = (len(rows) + 1) // 2
     return rows[:middle], rows[middle:]
+
+
+def subtree_count(part: range, rows: range) -> int:
+    """How many subtrees of ``rows`` it takes to make up ``part``, if a leaf is one row."""
+    if part.stop <= rows.start or rows.stop <= part.start:
+        return 0
+    if part.start <= rows.start and rows.stop <= part.stop:
+        return 1
+    return sum(subtree_count(part, half) for half in halves(rows))
+
+
+def one_each(ranks: range) -> Holders:
+    """For a sum whose order does not matter, of which each rank holds one partial."""
+    if len(ranks) == 1:
+        return ranks[0]
+    first, second = halves(ranks)
+    return one_each(first), one_each(second)
+
+
+def holder_list(holders: Holders) -> list[int]:
+    """The rank of each partial, in the order of their rows."""
+    if isinstance(holders, int):
+        return [holders]
+    return holder_list(holders[0]) + holder_list(holders[1])
+
+
+def by_machine(holders: Holders, machines: Sequence[int]) -> Holders:
+    """What is left once each machine has added up what it can, with machines for ranks."""
+    if isinstance(holders, int):
+        return machines[holders]
+    first, second = (by_machine(half, machines) for half in holders)
+    return first if isinstance(first, int) and first == second else (first, second)
+
+
+def combine(holders: Holders, partials: Iterator[T], add: Callable[[T, T], T]) -> T:
+    """Finish the tree, from its partials in the order of their rows."""
+    if isinstance(holders, int):
+        return next(partials)
+    return add(combine(holders[0], partials, add), combine(holders[1], partials, add))

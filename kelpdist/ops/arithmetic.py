@@ -20,16 +20,13 @@ from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.sources import common_dtype, convert_together
 from kelpdist.ops.transcendental import log
 
-add = binary(
-    "add", np.add, "{0} + {1}", lambda g, *_: g, lambda g, *_: g, linear="jointly", doc="``x + y``"
-)
+add = binary("add", np.add, "{0} + {1}", lambda g, *_: g, lambda g, *_: g, doc="``x + y``")
 subtract = binary(
     "subtract",
     np.subtract,
     "{0} - {1}",
     lambda g, *_: g,
     lambda g, *_: -g,
-    linear="jointly",
     doc="``x - y``",
 )
 multiply = binary(
@@ -38,7 +35,6 @@ multiply = binary(
     "{0} * {1}",
     lambda g, _, x, y: g * y,
     lambda g, _, x, y: g * x,
-    linear=(0, 1),
     doc="``x * y``",
 )
 _divide = binary(
@@ -48,7 +44,6 @@ _divide = binary(
     lambda g, _, x, y: g / y,
     lambda g, quotient, x, y: -g * quotient / y,
     accepts=FLOATS,
-    linear=(0,),
 )
 # C rounds towards zero, and traps on the two divisors that are singled out here.
 _floordiv = binary(
@@ -104,7 +99,6 @@ negative = unary(
     "-{0}",
     lambda g, *_: -g,
     accepts=NUMBERS,
-    linear="jointly",
     doc="``-x``",
 )
 abs = unary(
@@ -239,7 +233,6 @@ add_n_p = Primitive(
     gradient=lambda g, *_: g,
     compute=lambda *terms: builtins.sum(terms[1:], terms[0]),
     sharding=by_labels(broadcast_labels),
-    linear="jointly",
 )
 
 

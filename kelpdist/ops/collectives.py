@@ -5,8 +5,12 @@ A node's ``channel`` is the same on every rank, and decides its position in a pa
 
 from kelpdist.graph.primitive import Primitive
 
-# The elementwise sum of every rank's operand.
-all_reduce_p = Primitive("all_reduce", shape=lambda x, channel: x.shape)
+# The sum of all ranks' partials, in the order of `holders` (see `graph/sum_tree.py`). The first
+# operands are this rank's partials. Any others only keep it behind the collectives that they come
+# from, so that all ranks run those, and in one order.
+all_reduce_p = Primitive(
+    "all_reduce", shape=lambda *_, shape, **__: shape, dtype=lambda *_, dtype, **__: dtype
+)
 # Every rank's operand, stacked in rank order along a new first axis.
 all_gather_p = Primitive("all_gather", shape=lambda x, size, channel: (size, *x.sizes))
 # Sends `counts[r]` of the rows to rank r, one piece after another; or if there is just one count,

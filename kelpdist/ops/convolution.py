@@ -131,21 +131,18 @@ convolve_p = Primitive(
     ),
     compute=_convolve,
     sharding=by_labels(lambda node: ([BY_IMAGE, _REPLICATED], BY_IMAGE)),
-    linear=(0, 1),
 )
 convolve_to_images_p = Primitive(
     "convolve_to_images",
     shape=lambda *_, shape, **__: shape,
     compute=_to_images,
     sharding=by_labels(lambda node: ([BY_IMAGE, _REPLICATED], BY_IMAGE)),
-    linear=(0, 1),
 )
 convolve_to_kernel_p = Primitive(
     "convolve_to_kernel",
     shape=lambda *_, shape, **__: shape,
     compute=lambda *operands, tree=None, **attrs: _to_kernel(*operands, **attrs),
     sharding=by_labels(lambda node: ([BY_IMAGE, BY_IMAGE], _REPLICATED)),
-    linear=(0, 1),
 )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import DType
@@ -30,7 +30,6 @@ def elementwise(
     expression: str,
     *derivatives: Derivative,
     dtype: Callable[..., DType],
-    linear: Literal["jointly"] | tuple[int, ...] = (),
 ) -> Primitive:
     """An op on operands that broadcast. Without derivatives, no gradient passes through it."""
 
@@ -49,7 +48,6 @@ def elementwise(
         compute=compute,
         expression=expression,
         sharding=by_labels(broadcast_labels),
-        linear=linear,
     )
 
 
@@ -87,11 +85,10 @@ def unary(
     doc: str = "",
     accepts: str = dtypes.FLOATS,
     result: DType | None = None,
-    linear: Literal["jointly"] | tuple[int, ...] = (),
 ) -> Unary:
     """A primitive of one operand, as a function for users. ``doc`` starts its docstring."""
     primitive = elementwise(
-        name, compute, expression, *derivative, dtype=_dtype_rule(accepts, result), linear=linear
+        name, compute, expression, *derivative, dtype=_dtype_rule(accepts, result)
     )
 
     def function(x: TensorLike, name: str | None = None) -> Tensor:
@@ -109,11 +106,10 @@ def binary(
     doc: str = "",
     accepts: str = dtypes.NUMBERS,
     result: DType | None = None,
-    linear: Literal["jointly"] | tuple[int, ...] = (),
 ) -> Binary:
     """A primitive of two operands of one type, as a function for users."""
     primitive = elementwise(
-        name, compute, expression, *derivatives, dtype=_dtype_rule(accepts, result), linear=linear
+        name, compute, expression, *derivatives, dtype=_dtype_rule(accepts, result)
     )
 
     def function(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:

@@ -78,7 +78,6 @@ gather_p = Primitive(
     ),
     compute=_gather,
     sharding=by_labels(_gather_labels),
-    linear=(0,),
 )
 
 
@@ -100,7 +99,7 @@ def gather(
     return gather_p(table, as_positions(indices), axis=shapes.as_axis(axis), name=name)
 
 
-def _scatter_add(rows: Array, indices: Array, axis: int, shape: Dims) -> Array:
+def _scatter_add(rows: Array, indices: Array, axis: int, shape: Dims, tree: object = None) -> Array:
     check_indices(indices, shape[axis])
     table = np.zeros(shape, rows.dtype)
     key: Any = (slice(None),) * (axis % len(shape)) + (indices,)

@@ -80,7 +80,6 @@ concat_p = Primitive(
     compute=lambda *parts, axis: np.concatenate(parts, axis),
     lower=lambda node: node.inputs[0] if len(node.inputs) == 1 else None,
     sharding=_shard_concat,
-    linear="jointly",
     windows=_concat_windows,
 )
 

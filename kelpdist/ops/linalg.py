@@ -70,7 +70,6 @@ matmul_p = Primitive(
     compute=lambda a, b, tree=None: np.matmul(a, b),
     lower=_lower_matmul,
     sharding=by_labels(_matmul_labels),
-    linear=(0, 1),
 )
 
 

@@ -122,7 +122,6 @@ avg_pool_p = Primitive(
     compute=lambda x, **geometry: _sums(x, **geometry) / _counts(x.shape, **geometry),
     lower=_with_margins,
     sharding=_by_image,
-    linear="jointly",
 )
 # Shares each pooled value out among its window's pixels.
 avg_unpool_p: Primitive = Primitive(
@@ -139,7 +138,6 @@ spread_p: Primitive = Primitive(
     shape=lambda pooled, shape, **_: shape,
     compute=_spread,
     sharding=_by_image,
-    linear="jointly",
 )
 
 

@@ -69,7 +69,6 @@ def _reduction(
         compute=compute,
         lower=_lower_to_adjacent_axes,
         sharding=by_labels(_labels, None if is_sum else merge),
-        linear="jointly" if is_sum else (),
     )
     return primitive
 

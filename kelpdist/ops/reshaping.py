@@ -68,7 +68,6 @@ reshape_p = Primitive(
     compute=lambda x, shape: x.reshape(shape),
     lower=lambda node: node.inputs[0] if node.shape == node.inputs[0].shape else None,
     sharding=_shard_reshape,
-    linear="jointly",
     view=_view_reshape,
 )
 
@@ -197,7 +196,6 @@ transpose_p = Primitive(
     gradient=_transpose_back,
     compute=lambda x, perm: x.transpose(perm),
     sharding=by_labels(lambda node: ([range(node.ndim)], _order(node))),
-    linear="jointly",
     view=lambda node, strides: (0, tuple(strides[axis] for axis in _order(node))),
 )
 

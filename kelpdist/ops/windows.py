@@ -51,7 +51,6 @@ slice_p = Primitive(
     compute=lambda x, starts, steps, shape: x[window(starts, steps, shape)],
     lower=_drop_if_whole,
     sharding=_shard_window,
-    linear="jointly",
     view=_view_slice,
 )
 
@@ -68,7 +67,6 @@ embed_p = Primitive(
     compute=_embed,
     lower=_drop_if_whole,
     sharding=_shard_window,
-    linear="jointly",
     windows=lambda node: [window(node.attrs["starts"], node.attrs["steps"], node.inputs[0].dims)],
 )
 

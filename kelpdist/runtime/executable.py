@@ -1,12 +1,13 @@
 """Runs one plan: the feeds go in, each phase and its collectives run, the results come out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kelpdist.backends.interface import Program
+from kelpdist.comm.all_reduce import Adder
 from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler.plan import Plan
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, DType
 from kelpdist.runtime.distributed.collectives import senders_for
 from kelpdist.runtime.distributed.shared_state import SharedMemory
 from kelpdist.runtime.faults.common_errors import common_error
@@ -21,6 +22,7 @@ class Executable:
         program: Program,
         slots: Sequence[Slot],
         comm: Communicator,
+        adder: Callable[[DType], Adder],
         shared: SharedMemory | None = None,
     ) -> None:
         self.plan, self.shared = plan, shared
@@ -39,7 +41,7 @@ class Executable:
                 self._feeds.append((buffer, position[feed.source], rows))
 
         *self._earlier_phases, (self._last_phase, _) = (
-            (run, senders_for(phase.collectives, messages, comm))
+            (run, senders_for(phase.collectives, messages, comm, adder))
             for run, phase, messages in zip(
                 program.phases, plan.phases, program.messages, strict=True
             )

@@ -13,7 +13,7 @@ from kelpdist.data.batches import LazyArray
 from kelpdist.errors import DTypeError, FeedError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.placement import chunk_of
+from kelpdist.graph.row_assignment import assign_rows
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.sources import batch_axis_of
@@ -86,7 +86,7 @@ def convert(target: Tensor, value: Any, comm: Communicator, static: bool = False
 def _load(target: Tensor, batch: LazyArray, comm: Communicator, static: bool) -> Value:
     if static or not _stays_lazy(target, batch, comm):
         return as_array(target, batch)
-    rows = as_array(target, batch.rows(chunk_of(len(batch), comm.rank, comm.size)))
+    rows = as_array(target, batch.rows(assign_rows(len(batch), comm.machines)[comm.rank]))
     return OwnRows(batch, rows, (len(batch), *rows.shape[1:]))
 
 

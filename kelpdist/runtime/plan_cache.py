@@ -126,7 +126,7 @@ class PlanCache:
             self._report_unsplittable(node)
         shared = self._shared_state.memory_for(plan) if plan.shared_bytes else None
         program = self._backend.load(plan, shared.neighbours if shared else None)
-        return Executable(plan, program, entry.request.slots, comm, shared)
+        return Executable(plan, program, entry.request.slots, comm, self._backend.adder, shared)
 
     def _report_unsplittable(self, node: Tensor) -> None:
         problem = f"{node.label} needs rows that other ranks hold, so it cannot be split"

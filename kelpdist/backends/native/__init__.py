@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from kelpdist import console
+from kelpdist.backends.codegen import c_type
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
 from kelpdist.backends.interface import Backend
 from kelpdist.backends.native.command_buffer import (
@@ -20,10 +21,12 @@ from kelpdist.backends.native.launch import Launch, ThreadPool, address, templat
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.backends.native.workspace import Workspace
 from kelpdist.backends.numpy import NumpyBackend, with_numpy
+from kelpdist.comm.all_reduce import Adder
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Barrier, BlockLoop, SplitReduction, Step
 from kelpdist.compiler.target import Tiling
 from kelpdist.errors import DeviceError
+from kelpdist.graph.dtypes import Array, DType
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
@@ -56,6 +59,17 @@ class NativeBackend(HostBackend):
     def release(self) -> None:
         super().release()
         self._workspace = Workspace(self._pool)
+
+    def adder(self, dtype: DType) -> Adder:
+        """numpy would keep the subnormal sums that kernels flush to zero."""
+        (kernel,) = self._toolchain.addresses([template("add", T=c_type(dtype))])
+        words, replay = (ctypes.c_int64 * 7)(1, kernel, 4), self._replay
+
+        def add(first: Array, second: Array, total: Array) -> None:
+            words[3:] = [address(first), address(second), address(total), total.size]
+            replay(words)
+
+        return add
 
     def prepare(
         self, phases: Sequence[Sequence[Step]], memory: HostMemory

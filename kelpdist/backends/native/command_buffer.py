@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kelpdist.backends.host import HostMemory
-from kelpdist.backends.native.calls import has_plain_kernel, launch_call, launch_split_reduction
+from kelpdist.backends.native import reductions
+from kelpdist.backends.native.calls import has_plain_kernel, launch_call
 from kelpdist.backends.native.launch import Launch, Moving, address, template
 from kelpdist.backends.native.maps import has_plain_rows, launch_map, launch_row_map
 from kelpdist.backends.native.toolchain import Toolchain
@@ -74,7 +75,7 @@ def _simple(step: SimpleStep, addresses: list[int], workspace: Workspace) -> Lau
     if isinstance(step, Call):
         return launch_call(step, addresses, workspace)
     if isinstance(step, SplitReduction):
-        return launch_split_reduction(step, addresses)
+        return reductions.launch_stage(step, addresses, workspace)
     if isinstance(step, RowMap):
         return launch_row_map(step, addresses) if has_plain_rows(step) else None
     return launch_map(step, addresses)

@@ -12,8 +12,10 @@ from kelpdist.backends.opencl.devices import DeviceInfo
 from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.replay import Replay
 from kelpdist.backends.opencl.tuning import tuning_for
+from kelpdist.comm.all_reduce import Adder, add_with_numpy
 from kelpdist.compiler.plan import Plan
 from kelpdist.compiler.target import Tiling
+from kelpdist.graph.dtypes import DType
 
 
 class OpenCLBackend:
@@ -38,6 +40,9 @@ class OpenCLBackend:
             return Replay(
                 plan, self._workspace, functools.partial(tuning_for, self._device)
             ).program()
+
+    def adder(self, dtype: DType) -> Adder:
+        return add_with_numpy
 
     def release(self) -> None:
         self._workspace = Workspace(self._device)

@@ -18,7 +18,7 @@ _IN_FULL = {
     *("maximum", "minimum", "floor", "ceil", "float_mod", "uniform_at"),
 }
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-_CALLS = {"reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "gather", "pick"}
+_CALLS = {"batch_sum", "reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "gather", "pick"}
 
 
 def expression(instruction: Instruction, names: Sequence[str], types: Sequence[str]) -> str:

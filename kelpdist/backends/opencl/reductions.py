@@ -12,7 +12,7 @@ _COMBINE = {
     "reduce_max": ("LARGER", "df_maximum"),
     "reduce_min": ("SMALLER", "df_minimum"),
 }
-NAMES = tuple(_COMBINE)
+NAMES = (*_COMBINE, "batch_sum")
 
 # How many elements one running total takes in, before the axis is cut into segments.
 _PER_LANE_IN_GROUPS, _PER_LANE_IN_LOOPS = 32, 1024
@@ -38,7 +38,7 @@ def accumulator(name: str, dtype: DType, style: Style) -> dict[str, str]:
 
 
 def launch_reduction(step: Call, style: Style) -> list[Launch]:
-    (x,), (result,), axes = step.inputs, step.outputs, step.node.attrs["axes"]
+    (x,), (result,), axes = step.inputs, step.outputs, step.node.attrs.get("axes", (0,))
     outer, length, inner = around(x.shape, axes[0], axes[-1])
     if style.in_loops:
         segment = _PER_LANE_IN_LOOPS * (style.lanes if inner == 1 else 1)
@@ -46,8 +46,17 @@ def launch_reduction(step: Call, style: Style) -> list[Launch]:
         segment = _PER_LANE_IN_GROUPS * _most_lanes(inner, style)
     count = max(ceiling(length, segment), 1)
     totals = scratch(FLOAT64, result.size * count if count > 1 else 0)  # No total is wider.
-    macros = accumulator(step.node.primitive.name, x.dtype, style)
-    first = _stage(macros | {"OPERAND": macros["T"]}, style, outer, length, inner, count, segment)
+    name = step.node.primitive.name.replace("batch_sum", "reduce_sum")
+    of_operand, macros = accumulator(name, x.dtype, style), accumulator(name, result.dtype, style)
+    first = _stage(
+        macros | {"OPERAND": of_operand["T"], "WIDEN": of_operand["WIDEN"]},
+        style,
+        outer,
+        length,
+        inner,
+        count,
+        segment,
+    )
     of_totals = macros | {"OPERAND": macros["TOTAL"], "WIDEN": ""}
     second = _stage(of_totals, style, outer * (count > 1), count, inner, 1, count)
     return [

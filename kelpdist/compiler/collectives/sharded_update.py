@@ -34,7 +34,7 @@ def shard_update(plan: Plan, target: Target) -> Plan | None:
         return None
 
     counter = View.dense(Buffer(padded(1)), INT64, (1,))
-    gradients = [x.buffer for each in plan.collectives for x in each.shared_parts]
+    gradients = [each.message.buffer for each in plan.collectives if each.message.buffer.shared]
     size = 0
     for buffer in dict.fromkeys([counter.buffer, *gradients, *written]):
         buffer.shared = True

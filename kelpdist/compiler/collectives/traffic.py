@@ -1,40 +1,46 @@
 """Predicts the bytes that a rank sends for a collective. ``comm/meter.py`` counts the same."""
 
-from kelpdist.compiler.plan import Collective, Transfer, View
+from kelpdist.compiler.plan import Collective, Transfer
 from kelpdist.compiler.target import Target
 from kelpdist.graph.placement import chunk_of
+from kelpdist.graph.sum_tree import by_machine, holder_list
 
 _COUNT_BYTES, _BFLOAT16_BYTES = 8, 2
 
 
 def bytes_sent(collective: Collective, target: Target) -> int:
-    """As a ring would send them. For an all-to-all, whose size depends on the ids, the most."""
+    """For an all-to-all, whose size may depend on the ids, it is the most that it can be."""
     size, message = target.size, collective.message
     if collective.kind == "all_gather":
         return message.nbytes * (size - 1) // size
     if collective.kind == "all_to_all":
         counts = _COUNT_BYTES * (len(collective.transfers) + 1) * (size - 1)
         return counts + sum(_most_bytes(each, size) for each in collective.transfers)
-    if collective.kind.startswith("start"):
-        return 0  # They count with the all-reduce that they are a part of.
-    compressed = sum(part.size for part in collective.compressed)
-    exact = message.nbytes - compressed * message.dtype.itemsize
-    halves = _BFLOAT16_BYTES * -(-compressed // size) * size
-    between_machines = sum(_hierarchical(each, target) for each in collective.shared_parts)
-    return _ring(exact, size) + _ring(halves, size) + between_machines
+    if collective.compressed:
+        return 2 * _BFLOAT16_BYTES * -(-message.shape[1] // size) * (size - 1)
+    if message.buffer.shared:
+        return _between_machines(collective, target)
+    partials = holder_list(collective.holders).count(target.rank)
+    if collective.direct:
+        return partials * message.shape[1] * message.dtype.itemsize * (size - 1)
+    return _two_rounds(message.shape[1], partials, target.rank, size) * message.dtype.itemsize
 
 
-def _ring(nbytes: int, size: int) -> int:
-    """A reduce-scatter and an all-gather, each of which sends all slices but one."""
-    return 2 * nbytes * (size - 1) // size
+def _two_rounds(length: int, partials: int, position: int, size: int) -> int:
+    """The others' slices of each partial, and then its own slice of the sum to each of them."""
+    own = len(chunk_of(length, position, size))
+    return partials * (length - own) + own * (size - 1)
 
 
-def _hierarchical(matrix: View, target: Target) -> int:
-    lanes = min(target.machine_sizes)
+def _between_machines(collective: Collective, target: Target) -> int:
+    lanes, machines = min(target.machine_sizes), sorted(set(target.machines))
     if target.local_rank >= lanes:
         return 0
-    mine = chunk_of(matrix.shape[1], target.local_rank, lanes)
-    return _ring(len(mine) * matrix.dtype.itemsize, len(target.machine_sizes))
+    length = len(chunk_of(collective.message.shape[1], target.local_rank, lanes))
+    home = target.machines[target.rank]
+    partials = holder_list(by_machine(collective.holders, target.machines)).count(home)
+    sent = _two_rounds(length, partials, machines.index(home), len(machines))
+    return sent * collective.message.dtype.itemsize
 
 
 def _most_bytes(transfer: Transfer, size: int) -> int:

@@ -11,7 +11,6 @@ import numpy as np
 from kelpdist.compiler.computation import input_p
 from kelpdist.compiler.plan import (
     Call,
-    Collective,
     Feed,
     Formula,
     Instruction,
@@ -24,8 +23,8 @@ from kelpdist.compiler.plan import (
 )
 from kelpdist.compiler.scheduling.concat_elision import parts_in_place, same_elements
 from kelpdist.compiler.scheduling.fusion import Fused, Group, Round
-from kelpdist.compiler.scheduling.messages import Messages
-from kelpdist.graph.dtypes import FLOAT32
+from kelpdist.compiler.scheduling.messages import Messages, failure_check
+from kelpdist.compiler.target import Target
 from kelpdist.graph.primitive import constant_p, derived_from
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, topological
@@ -33,17 +32,17 @@ from kelpdist.ops.linalg import matmul_p
 from kelpdist.ops.rows import take_rows_p
 
 
-def schedule(fused: Fused, rank: int) -> Plan:
-    return _Scheduler(fused, rank).plan()
+def schedule(fused: Fused, target: Target) -> Plan:
+    return _Scheduler(fused, target).plan()
 
 
 class _Scheduler:
-    def __init__(self, fused: Fused, rank: int) -> None:
-        self.fused, self.commits, self.row_ids, self.rank = (
+    def __init__(self, fused: Fused, target: Target) -> None:
+        self.fused, self.commits, self.row_ids, self.target = (
             fused,
             fused.commits,
             fused.row_ids,
-            rank,
+            target,
         )
         self.fetched = {*fused.results, *self.row_ids.values()}
         self.nodes = topological(fused.outputs)
@@ -66,7 +65,7 @@ class _Scheduler:
         phases = [self._phase(each) for each in self.fused.rounds]
         results = [self._before_commits(self._view(node)) for node in self.fused.results]
         if self.fused.may_fail_late:
-            only_failures = Collective("all_reduce", View.fresh(FLOAT32, (1,)))
+            only_failures = failure_check(self.target)
             phases[-1:] = Phase(self.steps, [only_failures]), Phase(self.final_steps, [])
         else:
             self.steps += self.final_steps
@@ -82,7 +81,7 @@ class _Scheduler:
 
     def _phase(self, work: Round) -> Phase:
         self.steps = []
-        messages = Messages(work.collectives, self.rank)
+        messages = Messages(work.collectives, self.target)
         self.views.update(messages.received)
         for value, in_message in messages.sent:
             if len(self.consumers[value]) == 1 and value not in self.fetched:

@@ -11,7 +11,7 @@ from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.spmd.partitioning import Partitioner, partition
 from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.spmd.sparse.rowwise import keep_to_rows
-from kelpdist.graph.placement import REPLICATE, Shard, chunk_of
+from kelpdist.graph.placement import REPLICATE, Shard
 from kelpdist.graph.primitive import derived_from
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.rows import put_rows_p
@@ -60,4 +60,4 @@ class _OwnerPartitioner(Partitioner):
         return self._gathered[local]
 
     def _own_slice(self, node: Tensor) -> Shard:
-        return Shard(0, node.dims[0], chunk_of(node.dims[0], self.rank, self.size))
+        return Shard(0, node.dims[0], self.placements.rows_of_ranks(node.dims[0])[self.rank])

@@ -16,11 +16,11 @@ from typing import TypeAlias
 
 from kelpdist import ops
 from kelpdist.compiler.computation import Computation, input_p
+from kelpdist.compiler.spmd.partials import Partials
 from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.spmd.sparse.analysis import cyclic, has_large_bags, may_fail_at_an_owner
 from kelpdist.compiler.spmd.sparse.routing import Router, Term
 from kelpdist.graph.placement import (
-    PARTIAL,
     REPLICATE,
     RESULT,
     Placement,
@@ -32,7 +32,7 @@ from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.arithmetic import add_n_p
 from kelpdist.ops.broadcasting import broadcast_p
-from kelpdist.ops.collectives import all_gather_p, all_reduce_p
+from kelpdist.ops.collectives import all_gather_p
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.windows import narrow, widen
@@ -53,6 +53,7 @@ class Partitioner:
         self.placements, self.rank, self.size = placements, placements.rank, placements.size
         self.made: dict[Demand, Tensor] = {}
         self.channels = itertools.count()
+        self.partials = Partials(placements, self.channels)
         self.router = Router(self.rank, self.size, self.channels)
 
     def local_computation(self, step: Computation) -> Computation:
@@ -94,10 +95,9 @@ class Partitioner:
         if isinstance(wanted, Shard):
             return self._replicate_to_shard(node, wanted)
         if isinstance(natural, Shard):
-            return [(node, natural)], lambda rows: self._shard_to_replicate(
-                rows, natural, node.dims
-            )
-        return [(node, PARTIAL)], self._partial_to_replicate
+            gather = functools.partial(self._shard_to_replicate, shard=natural, shape=node.dims)
+            return [(node, natural)], gather
+        return self._partial_to_replicate(node)
 
     def _compute(self, node: Tensor, placement: Placement) -> Builder:
         if node.primitive is input_p and isinstance(placement, Shard):
@@ -113,11 +113,7 @@ class Partitioner:
             return self._add_up_rows(node, self.placements.by_rows[node])
         if sharding := self.placements.shardings.get(node):
             return self._compute_sharded(node, sharding)
-        if placement is REPLICATE and node.primitive is add_n_p:
-            return self._add_partials_first(node)
-        needs = [
-            (x, self.placements.of[x] if placement is PARTIAL else REPLICATE) for x in node.inputs
-        ]
+        needs: list[Demand] = [(x, REPLICATE) for x in node.inputs]
         return needs, lambda *operands: _apply(node, operands, node.attrs)
 
     def _compute_sharded(self, node: Tensor, sharding: Sharding) -> Builder:
@@ -127,8 +123,9 @@ class Partitioner:
 
         def build(*operands: Tensor) -> Tensor:
             local = _apply(node, operands, attrs)
-            if sharding.result or not sharding.merge:
+            if sharding.result:
                 return local
+            assert sharding.merge is not None
             return sharding.merge(self._all_gather(local))
 
         pairs = zip(node.inputs, sharding.operands, strict=True)
@@ -173,16 +170,6 @@ class Partitioner:
 
         return needs, build
 
-    def _add_partials_first(self, node: Tensor) -> Builder:
-        partial = [x for x in node.inputs if self.placements.is_private_partial(x)]
-        others = [x for x in node.inputs if not self.placements.is_private_partial(x)]
-
-        def build(*terms: Tensor) -> Tensor:
-            reduced = [self._partial_to_replicate(_total(terms[: len(partial)]))] if partial else []
-            return _total((*reduced, *terms[len(partial) :]))
-
-        return [*((x, PARTIAL) for x in partial), *((x, REPLICATE) for x in others)], build
-
     def _replicate_to_shard(self, node: Tensor, shard: Shard) -> Builder:
         """This rank's rows of a replicated value, such as a dropout mask.
 
@@ -211,19 +198,29 @@ class Partitioner:
     def _shard_to_replicate(self, local: Tensor, shard: Shard, shape: Dims) -> Tensor:
         ahead = math.prod(shape[: shard.axis]) * shard.outer
         behind = math.prod(shape[shard.axis + 1 :]) * shard.inner
-        each, extra = divmod(shard.rows, self.size)
         mine = reshape_p(local, shape=(ahead, len(shard.mine), behind))
-        everyone = self._all_gather(widen(mine, 1, 0, each + bool(extra)))
         if shard.cyclic:
+            everyone = self._all_gather(widen(mine, 1, 0, math.ceil(shard.rows / self.size)))
             in_turn = ops.merge_axes(ops.transpose(everyone, (1, 2, 0, 3)), 1, 3)
             return reshape_p(narrow(in_turn, 1, 0, shard.rows), shape=shape)
-        # The first `extra` ranks hold one row more than the others.
-        blocks = [everyone[:extra], everyone[extra:, :, :each]] if extra else [everyone]
-        rows = [ops.merge_axes(ops.transpose(block, (1, 0, 2, 3)), 1, 3) for block in blocks]
-        return reshape_p(ops.concat(rows, 1), shape=shape)
+        assigned = self.placements.rows_of_ranks(shard.rows)
+        everyone = self._all_gather(widen(mine, 1, 0, max(map(len, assigned))))
+        # One copy serves each run of consecutive ranks that have equally many rows.
+        in_order = enumerate(sorted(range(self.size), key=lambda rank: assigned[rank].start))
+        runs = itertools.groupby(in_order, lambda x: (x[1] - x[0], len(assigned[x[1]])))
+        parts = []
+        for (_, length), run in runs:
+            ranks = [rank for _, rank in run]
+            block = narrow(narrow(everyone, 0, ranks[0], len(ranks)), 2, 0, length)
+            parts.append(ops.merge_axes(ops.transpose(block, (1, 0, 2, 3)), 1, 3))
+        return reshape_p(ops.concat(parts, 1), shape=shape)
 
-    def _partial_to_replicate(self, partial: Tensor) -> Tensor:
-        return all_reduce_p(partial, channel=next(self.channels))
+    def _partial_to_replicate(self, node: Tensor) -> Builder:
+        shards = self.placements.shardings[node].operands
+        needs: list[Demand] = [
+            (x, s or REPLICATE) for x, s in zip(node.inputs, shards, strict=True)
+        ]
+        return needs, lambda *operands: self.partials.all_reduce(node, operands, shards)
 
     def _all_gather(self, local: Tensor) -> Tensor:
         return all_gather_p(local, size=self.size, channel=next(self.channels))
@@ -231,11 +228,7 @@ class Partitioner:
 
 def _apply(node: Tensor, operands: tuple[Tensor, ...], attrs: dict[str, object]) -> Tensor:
     if node.primitive is add_n_p:
-        return _total(operands)
+        return functools.reduce(ops.add, operands)
     if attrs is node.attrs:
         return rebuilt(node, operands)
     return node.primitive(*operands, name=None, **attrs)
-
-
-def _total(terms: tuple[Tensor, ...]) -> Tensor:
-    return functools.reduce(ops.add, terms)

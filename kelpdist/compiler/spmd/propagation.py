@@ -5,6 +5,7 @@ shapes enter these decisions, so all ranks reach the same ones.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kelpdist.compiler.computation import Computation, input_p
@@ -16,104 +17,73 @@ from kelpdist.compiler.spmd.sparse.analysis import (
     is_sum,
     rows_are_cheaper,
 )
-from kelpdist.graph.placement import PARTIAL, REPLICATE, Placement, Shard, Sharding, chunk_of
+from kelpdist.compiler.target import Target
+from kelpdist.graph.placement import PARTIAL, REPLICATE, Placement, Shard, Sharding
+from kelpdist.graph.row_assignment import assign_rows
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import consumers_of, topological
-from kelpdist.ops.arithmetic import add_n_p
 from kelpdist.ops.partitioned import PartitionedVariable
+from kelpdist.ops.reductions import max_p, min_p
 
 
 @dataclass
 class Placements:
-    rank: int
-    size: int
+    # `None` stands for any number of ranks: every batch is sharded, and this rank holds all of it.
+    target: Target | None
     of: dict[Tensor, Placement] = field(default_factory=dict)
     # How the nodes that have a sharded operand run on one rank's rows.
     shardings: dict[Tensor, Sharding] = field(default_factory=dict)
     # The nodes whose sharded operands must be gathered, so that every rank computes them whole;
     # and the reason for each.
     unsplittable: dict[Tensor, str] = field(default_factory=dict)
-    # The values that only one node reads, which may therefore take a Partial unreduced.
-    private: set[Tensor] = field(default_factory=set)
     # The look-ups in partitioned tables, whose rows come from the ranks that own them.
     remote_lookups: set[Tensor] = field(default_factory=set)
     # The sums of scatters that are added up as ids and rows, and those scatters.
     by_rows: dict[Tensor, list[Tensor]] = field(default_factory=dict)
 
-    def is_private_partial(self, node: Tensor) -> bool:
-        return self.of[node] is PARTIAL and node in self.private
+    @property
+    def rank(self) -> int:
+        return self.target.rank if self.target else 0
+
+    @property
+    def size(self) -> int:
+        return self.target.size if self.target else 1
+
+    def rows_of_ranks(self, rows: int) -> Sequence[range]:
+        return assign_rows(rows, self.target.machines if self.target else (0,))
 
 
-def propagate(computation: Computation, rank: int, size: int) -> Placements:
-    outputs = computation.outputs
+def propagate(computation: Computation, target: Target | None) -> Placements:
+    placements = Placements(target)
+    rank, size = placements.rank, placements.size
     for_owners = behind_partitioned(computation.updates) if size > 1 else set()
     scatters: dict[Tensor, list[Tensor]] = {}
-    order = topological(outputs)
-    consumers = consumers_of(order)
-    placements = Placements(
-        rank, size, private={n for n in order if len(consumers[n]) == 1}.difference(outputs)
-    )
-    for node in order:
+    for node in computation.nodes:
         if is_scatter(node):
             scatters[node] = [node]
-        elif is_sum(node):
-            if all(x in scatters for x in node.inputs):
-                scatters[node] = [each for x in node.inputs for each in scatters[x]]
-            if node not in for_owners and _sums_whole_tables(node, scatters, placements):
-                _send_whole_tables(node, placements)
+        elif is_sum(node) and all(x in scatters for x in node.inputs):
+            scatters[node] = [each for x in node.inputs for each in scatters[x]]
 
+        operands = [placements.of[x] for x in node.inputs]
         if node.primitive is input_p:
-            placements.of[node] = _of_input(node, rank, size)
+            placements.of[node] = _of_input(node, placements)
         elif isinstance(node, PartitionedVariable) and size > 1:
             placements.of[node] = cyclic(node, rank, size)
-        elif is_lookup(node) and placements.of[node.inputs[0]] == cyclic(
-            node.inputs[0], rank, size
-        ):
+        elif is_lookup(node) and operands[0] == cyclic(node.inputs[0], rank, size):
             placements.of[node] = _of_remote_lookup(node, placements)
-        elif any(isinstance(placements.of[operand], Shard) for operand in node.inputs):
+        elif any(isinstance(each, Shard) for each in operands):
             placements.of[node] = _with_sharded_operand(node, placements)
         else:
-            placements.of[node] = PARTIAL if _can_stay_partial(node, placements) else REPLICATE
+            placements.of[node] = REPLICATE
 
-        if node in scatters:
+        if node in scatters and target is not None:
             if isinstance(placement := placements.of[node], Shard) and placement.axis > 0:
                 del scatters[node]  # Each rank has columns of its own, so nothing has to travel.
             elif node in for_owners:
-                placements.by_rows[node], placements.of[node] = (
-                    scatters[node],
-                    cyclic(node, rank, size),
-                )
+                placements.by_rows[node] = scatters[node]
+                placements.of[node] = cyclic(node, rank, size)
             elif rows_are_cheaper(scatters[node], placements.shardings):
                 placements.by_rows[node], placements.of[node] = scatters[node], REPLICATE
-
-    # Putting a reduction off pays only if partial sums are added up or shrink on the way.
-    # Otherwise it would cut an optimizer's single pass over memory in two.
-    for node in reversed(order):
-        if placements.of[node] is PARTIAL and node not in placements.shardings:
-            partial = [x for x in node.inputs if placements.of[x] is PARTIAL]
-            saves = math.prod(node.dims) < sum(math.prod(x.dims) for x in partial)
-            passed_on = node in placements.private and _takes_partial(
-                consumers[node][0], placements
-            )
-            if not saves and not passed_on:
-                placements.of[node] = REPLICATE
     return placements
-
-
-def _sums_whole_tables(
-    node: Tensor, scatters: dict[Tensor, list[Tensor]], placements: Placements
-) -> bool:
-    """As with tied weights, where the rows can join a table that travels anyway."""
-    if node in scatters:
-        return not rows_are_cheaper(scatters[node], placements.shardings)
-    return any(placements.of[x] is PARTIAL for x in node.inputs)
-
-
-def _send_whole_tables(node: Tensor, placements: Placements) -> None:
-    for x in node.inputs:
-        if is_scatter(x) and x in placements.private and x in placements.by_rows:
-            del placements.by_rows[x]
-            placements.of[x] = PARTIAL if x in placements.shardings else REPLICATE
 
 
 def _of_remote_lookup(node: Tensor, placements: Placements) -> Placement:
@@ -123,11 +93,11 @@ def _of_remote_lookup(node: Tensor, placements: Placements) -> Placement:
     return shard if isinstance(shard, Shard) else REPLICATE
 
 
-def _of_input(node: Tensor, rank: int, size: int) -> Placement:
-    axis = node.attrs["axis"]
-    if size == 1 or axis is None or node.dims[axis] < size:
+def _of_input(node: Tensor, placements: Placements) -> Placement:
+    axis, is_alone = node.attrs["axis"], placements.target and placements.size == 1
+    if is_alone or axis is None or (rows := node.dims[axis]) < max(placements.size, 2):
         return REPLICATE
-    return Shard(axis, node.dims[axis], chunk_of(node.dims[axis], rank, size))
+    return Shard(axis, rows, placements.rows_of_ranks(rows)[placements.rank])
 
 
 def _with_sharded_operand(node: Tensor, placements: Placements) -> Placement:
@@ -138,8 +108,22 @@ def _with_sharded_operand(node: Tensor, placements: Placements) -> Placement:
         if any(math.prod(node.inputs[at].dims) for at in shards):
             placements.unsplittable[node] = _obstacle(node, shards, sharding)
         return REPLICATE
+    if placements.target and not sharding.result and not _has_partials(node, sharding):
+        return REPLICATE
     placements.shardings[node] = sharding
     return sharding.result or (REPLICATE if sharding.merge else PARTIAL)
+
+
+def _has_partials(node: Tensor, sharding: Sharding) -> bool:
+    """Whether ranks can reduce their own rows, and still get the bits of one process.
+
+    If not, the rows are gathered. That is so for a product of floats, and for a sum whose rows
+    only turn out to be sharded since another feed has too few to be.
+    """
+    if node.dtype.kind != "f" or node.primitive in (max_p, min_p):
+        return True
+    tree, shards = node.attrs.get("tree"), filter(None, sharding.operands)
+    return all(x.cyclic or (tree and (x.rows, x.outer) == (tree.rows, 1)) for x in shards)
 
 
 def _obstacle(node: Tensor, shards: dict[int, Shard], sharding: Sharding | None) -> str:
@@ -152,25 +136,4 @@ def _obstacle(node: Tensor, shards: dict[int, Shard], sharding: Sharding | None)
     return (
         f"with operand {position} as {shard}, {name} needs operand {other} as "
         f"{sharding.operands[other] or REPLICATE}, but that is {shards[other]}"
-    )
-
-
-def _can_stay_partial(node: Tensor, placements: Placements) -> bool:
-    """Whether the op, applied on each rank, gives parts that add up to its result."""
-    partial = {at: x for at, x in enumerate(node.inputs) if placements.of[x] is PARTIAL}
-    if not partial or not placements.private.issuperset(partial.values()):
-        return False
-    if math.prod(node.dims) > sum(math.prod(x.dims) for x in partial.values()):
-        return False
-    if node.primitive.linear == "jointly":
-        # A replicated operand, such as a weight penalty, would be counted once for each rank.
-        return len(partial) == len(node.inputs)
-    return len(partial) == 1 and next(iter(partial)) in node.primitive.linear
-
-
-def _takes_partial(node: Tensor, placements: Placements) -> bool:
-    if node in placements.shardings:
-        return False
-    return placements.of[node] is PARTIAL or (
-        node.primitive is add_n_p and sum(map(placements.is_private_partial, node.inputs)) > 1
     )

@@ -37,7 +37,7 @@ from kelpdist.compiler.tiling.step_rows import StepRows
 from kelpdist.compiler.tiling.tile_groups import TileGroup, keep_to_their_rows, tile_groups
 from kelpdist.graph.dtypes import BYTE, FLOAT64
 from kelpdist.memory.storage import padded
-from kelpdist.ops.reductions import sum_p
+from kelpdist.ops.batch_sums import levels_of
 from kelpdist.ops.rows import sum_rows_p
 
 # Well within any second-level cache.
@@ -46,7 +46,7 @@ MOST_TASKS = 256
 
 
 def tile(plan: Plan, tiling: Tiling) -> Plan:
-    """Blocks and tasks follow from sizes alone, so the number of threads changes no result."""
+    """No bit depends on where the blocks and tasks end, nor on which steps form a group."""
     threads, has_kernel = tiling
     uses = Counter(view.buffer for view in outside_steps(plan))
     uses.update(v.buffer for step in plan.steps for v, _ in accesses(step))
@@ -98,16 +98,13 @@ def _prepares_an_update(step: SimpleStep) -> bool:
 def _block_loop(group: TileGroup, uses: Counter[Buffer], threads: int) -> list[Step]:
     """The group's loop, and the final stages of its split reductions."""
     rows = group.rows
-    block = _block_length(rows, group.row_bytes())
+    block, tasks = _blocks_and_tasks(group)
     count = math.ceil(rows / block)
-    terms = [member.count for member in group.members if isinstance(member.step, SplitReduction)]
-    tasks = _power_of_two(min([MOST_TASKS, *(max(2, n // step_rows.TERMS_A_TOTAL) for n in terms)]))
-    tasks = min(tasks, count)
 
     members, final_stages = [], []
     for member in group.members:
         if isinstance(member.step, SplitReduction):
-            member, final = _with_totals(member, member.step, tasks)
+            member, final = _with_totals(member, member.step, tasks, block * member.count // rows)
             final_stages.append(final)
         members.append(member)
 
@@ -122,7 +119,7 @@ def _block_loop(group: TileGroup, uses: Counter[Buffer], threads: int) -> list[S
                 moves.append(Move("thread", temporaries.bytes_a_thread))
             elif is_cut:
                 moves.append(Move("block", block * own * view.strides[0] * view.dtype.itemsize))
-            elif isinstance(member.step, SplitReduction):
+            elif _has_totals_a_task(member):
                 moves.append(Move("task", view.strides[0] * view.dtype.itemsize))
             else:
                 moves.append(Move("block", 0))
@@ -134,6 +131,27 @@ def _block_loop(group: TileGroup, uses: Counter[Buffer], threads: int) -> list[S
         BlockLoop(body, count, tasks, inputs, outputs, temporaries.scratch, range(tasks)),
         *final_stages,
     ]
+
+
+def _has_totals_a_task(member: StepRows) -> bool:
+    return isinstance(member.step, SplitReduction) and not levels_of(member.step.node)
+
+
+def _blocks_and_tasks(group: TileGroup) -> tuple[int, int]:
+    """The length of a block, and the number of tasks. No task begins within a part of a sum."""
+    rows, block = group.rows, _block_length(group.rows, group.row_bytes())
+    terms = [member.count for member in group.members if _has_totals_a_task(member)]
+    most = _power_of_two(min([MOST_TASKS, *(max(2, n // step_rows.TERMS_A_TOTAL) for n in terms)]))
+    runs = math.gcd(rows, *(member.count // member.together for member in group.members))
+    together = rows // runs
+    if block >= together:
+        block -= block % together
+        return block, min(most, math.ceil(rows / block))
+    return _largest_divisor(together, block), _largest_divisor(runs, most)
+
+
+def _largest_divisor(number: int, limit: int) -> int:
+    return next(each for each in range(min(number, limit), 0, -1) if not number % each)
 
 
 def _block_length(rows: int, row_bytes: int) -> int:
@@ -150,17 +168,16 @@ def _power_of_two(limit: int) -> int:
 
 
 def _with_totals(
-    member: StepRows, reduction: SplitReduction, tasks: int
+    member: StepRows, reduction: SplitReduction, tasks: int, block: int
 ) -> tuple[StepRows, SplitReduction]:
     (result,) = reduction.outputs
-    dtype = (
-        FLOAT64 if reduction.node.primitive is sum_p and result.dtype.kind == "f" else result.dtype
-    )
-    row = padded(result.size * dtype.itemsize)
-    totals = View(Buffer(tasks * row), dtype, (tasks, result.size), (row // dtype.itemsize, 1))
-    totals = replace(totals, name=result.name)
+    if levels := levels_of(reduction.node):
+        totals = View.fresh(FLOAT64, (levels.rows * levels.parts, result.size), result.name)
+    else:
+        pitch = padded(result.nbytes) // result.dtype.itemsize
+        totals = View.fresh(result.dtype, (tasks, pitch), result.name)[:, : result.size]
     final = SplitReduction(reduction.node, [totals], [result], is_final=True)
-    return replace(member, step=replace(reduction, outputs=[totals])), final
+    return replace(member, step=replace(reduction, outputs=[totals], block=block)), final
 
 
 class _Temporaries:

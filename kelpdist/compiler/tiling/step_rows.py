@@ -20,9 +20,10 @@ from kelpdist.compiler.plan import (
 )
 from kelpdist.graph.placement import RESULT, Shard
 from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.batch_sums import SumLevels, levels_of
 from kelpdist.ops.reductions import max_p, min_p, sum_p
 
-# Each task of a split reduction has totals of its own, so it needs this many terms to pay off.
+# A split reduction stores rows of totals, and needs about this many terms for each to pay off.
 TERMS_A_TOTAL = 32
 
 
@@ -33,6 +34,7 @@ class StepRows:
     step: SimpleStep
     count: int
     cut: Sequence[bool]
+    together: int = 1  # Each run of so many rows must be taken in order, by one task.
 
     def first(self, rows: int) -> SimpleStep:
         """The step for so many rows only."""
@@ -61,6 +63,8 @@ def rows_of(step: SimpleStep) -> StepRows | None:
 
 def _rows_of_call(step: Call, views: list[View]) -> StepRows | None:
     node = step.node
+    if levels := levels_of(node):
+        return _rows_of_sum(step, levels)
     if node.primitive in (sum_p, max_p, min_p) and node.attrs["axes"][0] == 0:
         terms = _merged(views[0], len(node.attrs["axes"]))
         if terms.shape[0] < TERMS_A_TOTAL:
@@ -73,6 +77,17 @@ def _rows_of_call(step: Call, views: list[View]) -> StepRows | None:
     cut.append(True)
     views = [_merged(x, axes) if is_cut else x for x, is_cut in zip(views, cut, strict=True)]
     return StepRows(on_views(step, views), views[-1].shape[0], cut)
+
+
+def _rows_of_sum(step: Call, levels: SumLevels) -> StepRows | None:
+    """A block may hold a few terms of a part, unless those are single numbers."""
+    (x,), parts = step.inputs, levels.rows * levels.parts
+    if parts < 2 or levels.terms < (TERMS_A_TOTAL if levels.of_numbers else TERMS_A_TOTAL // 4):
+        return None
+    shape = (parts, levels.terms) if levels.of_numbers else (parts * levels.terms, levels.width)
+    terms = View.dense(x.buffer, x.dtype, shape, x.offset, x.name)
+    reduction = SplitReduction(step.node, [terms], step.outputs)
+    return StepRows(reduction, shape[0], [True, False], together=shape[0] // parts)
 
 
 def _cut_operands(node: Tensor, axis: int) -> list[bool] | None:

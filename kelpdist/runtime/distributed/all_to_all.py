@@ -33,12 +33,14 @@ class AllToAll:
         if any(failures):
             return True
 
+        pairs = []
         for (counts, send, receive), theirs in zip(self._transfers, arriving, strict=True):
             if len(counts) == 1:
                 outgoing = [send[: counts[0, 0]]] * self._comm.size
             else:
                 outgoing = pieces(send, counts[:, 0].tolist())
-            self._comm.all_to_all(outgoing, pieces(receive, theirs))
+            pairs.append((outgoing, pieces(receive, theirs)))
             if receive.dtype.kind == "i":
                 receive[sum(theirs) :] = NO_ROW
+        self._comm.all_to_alls(pairs)
         return False

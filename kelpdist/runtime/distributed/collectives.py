@@ -1,70 +1,87 @@
 """Carries out a plan's collectives on a communicator. Each also tells whether a rank has failed."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
+from kelpdist.comm.all_reduce import Adder, AllReduce, HierarchicalAllReduce
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.compression import CompressedAllReduce
-from kelpdist.compiler.plan import Collective, View
-from kelpdist.graph.dtypes import Array
+from kelpdist.compiler.plan import Collective
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.sum_tree import holder_list
 from kelpdist.runtime.distributed.all_to_all import AllToAll
 
 # Is told whether this rank has failed, and returns whether any rank has.
 Sender: TypeAlias = Callable[[bool], bool]
 
+# One poll moves a message by one stage of MPI's protocol at most.
+_POLLS_BETWEEN_KERNELS = 16
+
 
 def senders_for(
-    collectives: Sequence[Collective], messages: Sequence[Array], comm: Communicator
+    collectives: Sequence[Collective],
+    messages: Sequence[Array],
+    comm: Communicator,
+    adder: Callable[[DType], Adder],
 ) -> list[Sender]:
-    """A phase without collectives ends only so that the started all-reduces can be polled."""
-    pairs = zip(collectives, messages, strict=True)
-    senders = [_sender(collective, message, comm) for collective, message in pairs]
-    return senders or [functools.partial(_start, comm, lambda: None)]
+    """A phase without collectives ends only so that the early all-reduces can be polled."""
+    pairs = list(zip(collectives, messages, strict=True))
+    sums = [pair for pair in pairs if pair[0].kind == "all_reduce"]
+    senders: list[Sender] = [_AllReduces(sums, comm, adder)] if sums or not pairs else []
+    for collective, message in pairs:
+        if collective.kind == "all_to_all":
+            senders.append(AllToAll(collective, message, comm))
+        elif collective.kind == "all_gather":
+            senders.append(_all_gather(message, comm))
+    return senders
 
 
-def _sender(collective: Collective, message: Array, comm: Communicator) -> Sender:
-    if collective.kind == "all_to_all":
-        all_to_all = AllToAll(collective, message, comm)
-        return lambda failed: all_to_all(failed) or failed
-    if collective.kind == "start_all_reduce":
-        return functools.partial(_start, comm, lambda: comm.start_all_reduce(message.reshape(-1)))
-    if collective.kind == "start_hierarchical":
-        return functools.partial(_start, comm, lambda: comm.start_hierarchical_all_reduce(message))
-    add_up = _all_reduce_function(collective, comm)
-
-    def all_reduce(failed: bool) -> bool:
-        message[-1] = failed
-        add_up(message)
-        return bool(message[-1])
-
-    def all_gather(failed: bool) -> bool:
+def _all_gather(message: Array, comm: Communicator) -> Sender:
+    def send(failed: bool) -> bool:
         message[comm.rank, -1] = failed
         comm.all_gather(message)
         return bool(message[:, -1].any())
 
-    return all_reduce if collective.kind == "all_reduce" else all_gather
+    return send
 
 
-def _start(comm: Communicator, start: Callable[[], None], failed: bool) -> bool:
-    """A failure is reported later, with the rest of the all-reduce."""
-    start()
-    comm.progress_all_reduces()
-    return False
+class _AllReduces:
+    """All of one phase. Without a flag among them they are early, and are only started."""
 
+    def __init__(
+        self,
+        pairs: Sequence[tuple[Collective, Array]],
+        comm: Communicator,
+        adder: Callable[[DType], Adder],
+    ) -> None:
+        self._comm = comm
+        self._flags = next((rows[:, -1] for each, rows in pairs if each.has_flag), None)
+        self._exact: list[AllReduce | HierarchicalAllReduce] = []
+        self._compressed: list[CompressedAllReduce] = []
+        for collective, rows in pairs:
+            holders = collective.holders
+            own = rows[: holder_list(holders).count(comm.rank)]
+            if collective.compressed:
+                self._compressed.append(CompressedAllReduce(comm, own, rows[0]))
+            elif not collective.message.buffer.shared:
+                add, peers = adder(rows.dtype), range(comm.size)
+                exact = AllReduce(comm, holders, list(own), rows[0], add, peers, collective.direct)
+                self._exact.append(exact)
+            elif comm.spans_machines:  # On one machine, the plan's own steps add the rows.
+                self._exact.append(HierarchicalAllReduce(comm, holders, rows, adder(rows.dtype)))
 
-def _all_reduce_function(collective: Collective, comm: Communicator) -> Callable[[Array], None]:
-    if collective.started or (collective.shared_parts and comm.spans_machines):
-        return functools.partial(_reduce_the_rest, comm, collective.started)
-    if parts := [slice(part.offset, part.offset + part.size) for part in collective.compressed]:
-        return CompressedAllReduce(comm, collective.message.size, parts)
-    return comm.all_reduce
-
-
-def _reduce_the_rest(comm: Communicator, started: Sequence[View], message: Array) -> None:
-    edges = sorted(edge for part in started for edge in (part.offset, part.offset + part.size))
-    for stretch in np.split(message, edges)[::2]:
-        comm.start_all_reduce(stretch)
-    comm.finish_all_reduces()
+    def __call__(self, failed: bool) -> bool:
+        comm, flags = self._comm, self._flags
+        if flags is not None:
+            flags[:] = failed
+        for each in self._exact:
+            comm.start(each.rounds)
+        if flags is None:
+            for _ in range(_POLLS_BETWEEN_KERNELS):
+                if comm.progress():
+                    break
+            return False
+        comm.finish()
+        for compressed in self._compressed:
+            compressed()
+        return bool(flags[0])

@@ -1,7 +1,6 @@
 """Feeds of which each rank holds some rows only, as it does a simulation's output."""
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from kelpdist import checks
 from kelpdist.comm.communicator import Communicator
 from kelpdist.errors import FeedError
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.placement import chunk_of
+from kelpdist.graph.row_assignment import assign_rows
 from kelpdist.graph.shapes import Dims, with_size
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.sources import batch_axis_of
@@ -66,7 +65,7 @@ def _checked(target: Tensor, rows: Array) -> Array:
 
 
 def _move(comm: Communicator, slot: Slot, rows: Array, shapes: list[Dims]) -> Array | OwnRows:
-    """Even shares keep one plan for each batch size, and all ranks equally busy."""
+    """The usual shares keep one plan for each batch size, and all ranks about equally busy."""
     target, counts = slot.target, [shape[0] for shape in shapes]
     row_shapes = {shape[1:] for shape in shapes if shape[0]} or {_declared_row(target)}
     if len(row_shapes) > 1:
@@ -75,17 +74,13 @@ def _move(comm: Communicator, slot: Slot, rows: Array, shapes: list[Dims]) -> Ar
     row, total, axis = row_shapes.pop(), sum(counts), batch_axis_of(target) or 0
     held = [range(*edges) for edges in itertools.pairwise(itertools.accumulate(counts, initial=0))]
     stays_whole = total < comm.size or slot.static
-    wanted = [
-        range(total) if stays_whole else chunk_of(total, r, comm.size) for r in range(comm.size)
-    ]
+    wanted = [range(total)] * comm.size if stays_whole else list(assign_rows(total, comm.machines))
 
     if held != wanted:
-        width = math.prod(row)
-        outgoing = np.tile(rows.reshape(-1), comm.size) if stays_whole else rows.reshape(-1)
+        own = rows.reshape(len(rows), *row)
         rows = np.empty((len(wanted[comm.rank]), *row), target.dtype)
-        sent = [_common(held[comm.rank], theirs) * width for theirs in wanted]
-        received = [_common(theirs, wanted[comm.rank]) * width for theirs in held]
-        comm.all_to_all_single(outgoing, sent, rows.reshape(-1), received)
+        outgoing = [own[_within(held[comm.rank], theirs)] for theirs in wanted]
+        comm.all_to_all(outgoing, [rows[_within(wanted[comm.rank], theirs)] for theirs in held])
     rows = np.moveaxis(rows.reshape(len(rows), *row), 0, axis)
     return rows if stays_whole else OwnRows(None, rows, with_size(rows.shape, axis, total))
 
@@ -95,5 +90,6 @@ def _declared_row(target: Tensor) -> Dims:
     return tuple(size or 0 for at, size in enumerate(target.sizes) if at != axis)
 
 
-def _common(first: range, second: range) -> int:
-    return max(0, min(first.stop, second.stop) - max(first.start, second.start))
+def _within(rows: range, others: range) -> slice:
+    """The positions among ``rows`` of those that ``others`` has too."""
+    return slice(max(others.start - rows.start, 0), max(others.stop - rows.start, 0))

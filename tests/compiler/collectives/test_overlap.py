@@ -6,7 +6,7 @@ import pytest
 import kelpdist as kd
 from kelpdist import errors
 from kelpdist.comm.threads import run_on_threads
-from kelpdist.compiler.collectives import overlap
+from kelpdist.compiler.scheduling import messages
 from tests.cases.programs import PROGRAMS
 from tests.support import jobs
 from tests.support.ranks import assert_identical, assert_ranks_agree
@@ -14,7 +14,7 @@ from tests.support.ranks import assert_identical, assert_ranks_agree
 
 @pytest.fixture
 def small_buckets(monkeypatch):
-    monkeypatch.setattr(overlap, "SMALLEST_BUCKET_BYTES", 64)
+    monkeypatch.setattr(messages, "SMALLEST_BUCKET_BYTES", 64)
 
 
 @pytest.mark.parametrize("name", ["weight_penalty", "batch_statistics", "time_major", "maximum"])
@@ -50,11 +50,11 @@ def test_with_real_mpi_on_two_machines(tmp_path):
         import numpy as np
         import kelpdist as kd
         from kelpdist import comm
-        from kelpdist.compiler.collectives import overlap
+        from kelpdist.compiler.scheduling import messages
 
         def trained(early):
             kd.set_seed(0)
-            overlap.SMALLEST_BUCKET_BYTES = 2**20 if early else 2**40
+            messages.SMALLEST_BUCKET_BYTES = 2**20 if early else 2**40
             model = kd.Sequential([kd.layers.Dense(600, "tanh"), kd.layers.Dense(500)])
             model.compile("sgd", "mse", device="numpy")
             x = np.random.default_rng(0).normal(size=(20, 500))

@@ -84,7 +84,7 @@ OPTIMIZERS = {
     ids=str,
 )
 def test_training_is_that_of_one_process(optimizer, machines, monkeypatch):
-    monkeypatch.setattr("kelpdist.compiler.collectives.overlap.SMALLEST_BUCKET_BYTES", 4096)
+    monkeypatch.setattr("kelpdist.compiler.scheduling.messages.SMALLEST_BUCKET_BYTES", 4096)
 
     def program():
         job = Job(OPTIMIZERS[optimizer]())
@@ -99,7 +99,7 @@ def test_training_is_that_of_one_process(optimizer, machines, monkeypatch):
 
 
 def test_between_machines_only_slices_travel(monkeypatch):
-    monkeypatch.setattr("kelpdist.compiler.collectives.overlap.SMALLEST_BUCKET_BYTES", 4096)
+    monkeypatch.setattr("kelpdist.compiler.scheduling.messages.SMALLEST_BUCKET_BYTES", 4096)
 
     def sent_by_a_step():
         x, w = kd.placeholder("float32", [None, 200]), kd.Variable(np.ones((200, 300), "f"))
