@@ -21,7 +21,7 @@ from kelpdist.ops import Variable
 class HostMemory:
     """Turns one plan's views into numpy arrays, and keeps their memory alive.
 
-    Whatever uses them first renews a lapsed ``claim``, as a device may have had the variables.
+    Whatever uses them first renews a stale ``residency``, as a device may have had the variables.
     """
 
     def __init__(

@@ -20,7 +20,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--hosts", metavar="N", type=count, help=hosts)
     number, rank = parsing.whole_number(0), "whose plan to show (default: 0)"
     parser.add_argument("--rank", metavar="N", type=number, default=0, help=rank)
-    passes = "show the program after each pass of the compiler instead"
+    passes = "show the program after each stage of the compiler instead"
     parser.add_argument("--passes", action="store_true", help=passes)
     flags.declare(parser)
 

@@ -19,7 +19,7 @@ _FEW_EPOCHS, _SECONDS_BETWEEN_LINES = 30, 1.0
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Train a model. Under `mpirun -n N` the result is the same, only sooner."
+    parser.description = "Train a model. Under `mpirun -n N` the result is the same."
     parser.set_defaults(command=train)
     flags.declare(parser)
     timeline = "write a timeline of all ranks to trace.json in the run folder, for Perfetto"

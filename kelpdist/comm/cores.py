@@ -55,5 +55,5 @@ def thread_count() -> int:
     from threadpoolctl import threadpool_info
 
     pools = (pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
-    wish = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(next(pools, wish if wish.isdecimal() else _share)))
+    requested = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(next(pools, requested if requested.isdecimal() else _share)))

@@ -38,6 +38,8 @@ def report(step: Computation, target: Target, device: str, header_bytes: int) ->
     }
     ranks, hosts = _counted(target.size, "rank"), _counted(len(target.machine_sizes), "host")
     parts = [f"One step on {ranks} of {hosts}, on the device {device}."]
+    if target.size > 1:
+        parts[0] += f" Besides the header, rank {target.rank} sends {_bytes_sent(plan, target)}."
     for title, lines in sections.items():
         parts.append("\n  ".join([f"{title}:", *(lines or ["nothing"])]))
     return "\n\n".join(parts)
@@ -72,10 +74,12 @@ def _collectives(
             for value in values:
                 size = _counted(value.nbytes, "byte")
                 rows.append([f"    {value.name}", size, origin(origins[value.name])])
-    total = sum(bytes_sent(each, target) for each in plan.collectives)
-    bound = "at most " * any(each.transfers for each in plan.collectives)
-    rows.append([f"Besides the header, rank {target.rank} sends {bound}{_counted(total, 'byte')}."])
     return aligned(rows)
+
+
+def _bytes_sent(plan: Plan, target: Target) -> str:
+    total = sum(bytes_sent(each, target) for each in plan.collectives)
+    return "at most " * any(each.transfers for each in plan.collectives) + _counted(total, "byte")
 
 
 def _messages(collective: Collective, target: Target) -> Iterator[tuple[str, Sequence[View]]]:

@@ -90,4 +90,5 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
 
 def _same_update_on_all(step: Computation) -> bool:
     """With a partitioned variable, the ranks do different work after the last collective too."""
-    return bool(step.updates) and not any(isinstance(x, PartitionedVariable) for x in step.nodes)
+    used = (*step.nodes, *step.updates)
+    return bool(step.updates) and not any(isinstance(x, PartitionedVariable) for x in used)

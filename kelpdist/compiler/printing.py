@@ -77,7 +77,9 @@ def _is_number(node: Tensor) -> bool:
 
 def _number(node: Tensor) -> str:
     value = node.attrs["value"]
-    return f"{value:.4g}" if value.dtype.kind == "f" else str(value)
+    if value.dtype.kind != "f":
+        return str(value)
+    return f"{value:.10g}" if float(value).is_integer() else f"{value:.4g}"
 
 
 def _leaf_kind(node: Tensor) -> str:

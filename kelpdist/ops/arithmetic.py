@@ -198,17 +198,33 @@ def pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 
 
 def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
-    """``1 / x``, element by element."""
+    """``1 / x``, element by element.
+
+    Args:
+        x: A tensor of numbers.
+        name: The result's name.
+    """
     return divide(1, x, name)
 
 
 def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
-    """``1 / sqrt(x)``, element by element."""
+    """``1 / sqrt(x)``, element by element.
+
+    Args:
+        x: A tensor of floats.
+        name: The result's name.
+    """
     return divide(1, sqrt(x), name)
 
 
 def squared_difference(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """``(x - y) ** 2``, element by element."""
+    """``(x - y) ** 2``, element by element.
+
+    Args:
+        x: A tensor of numbers.
+        y: One of the same type. The two broadcast against each other.
+        name: The result's name.
+    """
     return square(subtract(x, y), name)
 
 

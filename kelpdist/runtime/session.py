@@ -124,7 +124,7 @@ class Session:
             hosts: Over how many machines they are spread evenly; by default, one if ``ranks`` is
                 given.
             rank: Whose plan to show.
-            passes: Instead of that report, show the program after each pass of the compiler.
+            passes: Instead of that report, show the program after each stage of the compiler.
         """
         machines = explaining.machines_for(ranks, hosts, self._comm)
         feed_dict = _NO_FEEDS if feed_dict is None else feed_dict

@@ -23,6 +23,7 @@ from kelpdist.training.batches import (
     Batches,
     BatchIterable,
     as_validation,
+    holds_arrays,
     split_off_validation,
     weighted_by_class,
 )
@@ -311,14 +312,20 @@ class Model(Layer):
     ) -> str:
         """Describe a training step on one batch, as ``Session.explain`` does. It trains nothing.
 
+        The lines that it shows are those at which the layers were first called.
+
         Args:
             x: The inputs of one whole batch.
             y: Its targets.
             ranks: How many ranks to plan for; by default, those of the job.
             hosts: Over how many machines they are spread evenly.
             rank: Whose plan to show.
-            passes: Instead of the report, show the program after each pass of the compiler.
+            passes: Instead of the report, show the program after each stage of the compiler.
         """
+        if not holds_arrays(x):
+            raise ArgumentError(
+                "explain takes one batch, as x and y. Take it from the loader first."
+            )
         batch = Batches(Batch(x, y), sys.maxsize).peek()
         return self._runner.explain(batch, ranks=ranks, hosts=hosts, rank=rank, passes=passes)
 

@@ -22,8 +22,11 @@ Parts: TypeAlias = list[tuple[Tensor, Weight | None]]
 # What ``compile`` takes: one entry for all outputs, or a list or a dict by name with one for each.
 Losses: TypeAlias = LossLike | Sequence[LossLike | None] | Mapping[str, LossLike | None]
 LossWeights: TypeAlias = float | Sequence[float] | Mapping[str, float]
-_OwnMetrics: TypeAlias = MetricLike | list[MetricLike]
-Metrics: TypeAlias = MetricLike | Sequence[_OwnMetrics] | Mapping[str, _OwnMetrics]
+Metrics: TypeAlias = (
+    MetricLike
+    | Sequence[MetricLike | list[MetricLike]]
+    | Mapping[str, MetricLike | list[MetricLike]]
+)
 
 
 class Term(NamedTuple):

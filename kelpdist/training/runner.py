@@ -123,7 +123,7 @@ class Runner:
 
     def _prepare(self, batch: Batch, training: bool) -> tuple[Steps, dict[Tensor, Any]]:
         if self._objective is None:
-            raise GraphError("Call compile(optimizer, loss) before fit or evaluate.")
+            raise GraphError("Call compile(optimizer, loss) before fit, evaluate or explain.")
         network = self._network_for(batch.x)
         for steps in self._steps:
             if (feeds := steps.feeds(batch, training)) is not None:

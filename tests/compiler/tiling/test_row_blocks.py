@@ -51,7 +51,7 @@ def test_a_bad_label_in_any_block_is_named_and_changes_nothing(row, threads):
     assert_identical([each.numpy() for each in net.weights], before)
 
 
-def test_a_bad_index_that_the_chain_itself_computes_is_named():
+def test_a_bad_index_that_the_tile_group_itself_computes_is_named():
     x, table = kd.placeholder("float32", [None, 1]), kd.Variable(np.ones(5, "float32"))
     doubled = x @ kd.constant([[2.0]])
     result = (doubled - 100 + kd.gather(table, kd.cast(doubled, "int64"))) @ kd.ones([1, 2])

@@ -76,7 +76,7 @@ def test_what_cannot_be_split_runs_whole_with_one_warning():
         gram, sess = x @ x.T, session(**options)
         return [sess.run(gram, {x: ROWS[:rows]}) for rows in (7, 6)]
 
-    with pytest.warns(errors.KelpWarning, match=r"'matmul' \(test_ranks.py:\d+\)") as caught:
+    with pytest.warns(errors.KelpWarning, match=r"'matmul' \(test_runner.py:\d+\)") as caught:
         results = run_on_threads(program, 3)
     assert len(caught) == 1
     assert_close(results[2], [ROWS @ ROWS.T, ROWS[:6] @ ROWS[:6].T])

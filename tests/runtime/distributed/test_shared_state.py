@@ -175,6 +175,20 @@ def test_sessions_that_share_nothing_take_copies_first(device):
     assert_ranks_agree(program, [2])
 
 
+def test_setting_a_partitioned_table_does_not_end_the_sharing(monkeypatch, capsys):
+    monkeypatch.setattr(console, "_noticed", set())
+
+    def program():
+        job, layer = Job(), kd.layers.Embedding(4001, 16, partitioned=True)
+        layer(job.ids)
+        job.step(kd.group(kd.assign(layer.embeddings, kd.ones([4001, 16]))))
+        job.step()
+        assert job.is_shared() == [True, True]
+
+    run_on_threads(program, 2)
+    assert not capsys.readouterr().err
+
+
 def test_ranks_may_be_in_different_sessions():
     def program():
         job = Job()
@@ -275,7 +289,7 @@ def test_without_shared_memory_there_is_one_notice(trouble, monkeypatch, tmp_pat
     assert not list(tmp_path.iterdir())
 
 
-def test_a_rank_that_is_interrupted_after_the_exchange_leaves_the_variables_whole(monkeypatch):
+def test_a_rank_that_is_interrupted_after_the_all_reduce_leaves_the_variables_whole(monkeypatch):
     exchange, doomed, kept = Executable._run_earlier_phases, set(), {}
 
     def interrupted(executable):

@@ -46,7 +46,7 @@ ENDINGS = {
     "exception": ({"during": PLANTED}, ["rank 1 failed", "line 15", "ValueError: planted"]),
     "exit 3": ({"during": "sys.exit(3)"}, ["rank 1 left", "line 15", "SystemExit: 3"]),
     "exit with a message": ({"during": "exit('bad ' + 'input')"}, ["rank 1 left", "bad input"]),
-    "exit 0": ({"during": "sys.exit(0)"}, ["rank 1: has exited", "line 15", "ranks 0, 2: run("]),
+    "exit 0": ({"during": "sys.exit(0)"}, ["rank 1: has exited", "line 15,", "ranks 0, 2: run("]),
     "raise SystemExit": ({"during": "raise SystemExit(2)"}, ["rank 1: has exited"]),
     "return": ({"during": "return"}, ["rank 1: has reached the end of the program"]),
     "kill": ({"during": "os.kill(os.getpid(), signal.SIGKILL)"}, []),
