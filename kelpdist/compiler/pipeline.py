@@ -93,6 +93,7 @@ def _as_far_as_possible(target: Target, step: Computation) -> Target:
     is_plain = target.alike and not compresses
     shares = target.shares_memory and is_plain and bool(target.tiling and step.updates)
     # With a partitioned variable, the ranks do different work after the last collective too.
-    shares = shares and not any(isinstance(x, PartitionedVariable) for x in step.nodes)
+    used = (*step.nodes, *step.updates) if shares else ()
+    shares = shares and not any(isinstance(x, PartitionedVariable) for x in used)
     overlaps = target.overlaps and is_plain
     return replace(target, shares_memory=shares, overlaps=overlaps, compresses=compresses)

@@ -1,9 +1,13 @@
 """Compares a program's results on several ranks with its result in one process."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
 
 from kelpdist import nesting
 from kelpdist.comm.threads import run_on_threads
+from kelpdist.runtime import session
 
 TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
 
@@ -31,12 +35,31 @@ def assert_identical(got, expected):
         assert a is b or np.asarray(a).tobytes() == np.asarray(b).tobytes()
 
 
+@contextmanager
+def devices_used():
+    """Yields a set that gets the device of each session made meanwhile."""
+    names, open_device = set(), session.open_device
+
+    def recording(device):
+        names.add((backend := open_device(device)).name)
+        return backend
+
+    with mock.patch.object(session, "open_device", recording):
+        yield names
+
+
 def assert_ranks_agree(program, sizes=(2, 3, 4), tolerance=None, machines=()):
-    """``program()`` gives the same on each rank, bit for bit, and the same as on one."""
+    """``program()`` gives the same bits on each rank, and the same as in one process.
+
+    On `cpu` that is the same bits too. Only other devices get the ``tolerance``.
+    """
     (expected,) = run_on_threads(program, 1)
     for size in sizes:
-        first, *others = run_on_threads(program, size, machines=machines)
+        with devices_used() as devices:
+            first, *others = run_on_threads(program, size, machines=machines)
         assert_close(first, expected, tolerance)
+        if devices == {"cpu"}:
+            assert_identical(first, expected)
         for other in others:
             assert_identical(other, first)
     return expected
