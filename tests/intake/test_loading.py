@@ -112,3 +112,10 @@ def test_an_error_ahead_belongs_to_its_own_batch(pictures):
     assert np.asarray(good).shape == (10, 8, 16, 3)
     with pytest.raises(DataError, match=r"dog/10\.png"):
         np.asarray(bad)
+
+
+def test_reading_ahead_never_touches_the_global_generators(pictures):
+    """It runs on a thread beside the program, which draws from them here."""
+    np.random.seed(0)
+    drawn = [np.random.random(50) for xs, _ in augmented(pictures) if np.asarray(xs).size]
+    np.testing.assert_array_equal(drawn, np.random.RandomState(0).random((4, 50)))
