@@ -91,6 +91,7 @@ def main(options):
             seen = mean_loss(sess, options.training, train)
             unseen = mean_loss(sess, options.validation)
             kd.print(f"epoch {epoch}: training loss {seen:.4f}, validation loss {unseen:.4f}")
+        kd.print(f"fingerprint: {kd.fingerprint(kd.trainable_variables())}")
 
 
 if __name__ == "__main__":

@@ -59,3 +59,4 @@ with kd.Session(strict=True) as sess:
         written = np.column_stack([written, sess.run(next_token, {tokens: written})])
     kd.print(f"{written[0, :DIGITS]} -> {written[0, -DIGITS:]}")
     kd.print(f"share of rows reversed without a mistake {(written == rows).all(1).mean():.2f}")
+    kd.print(f"fingerprint: {kd.fingerprint(kd.trainable_variables())}")

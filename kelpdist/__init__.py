@@ -139,6 +139,7 @@ from kelpdist.runtime.distributed.local_rows import local
 from kelpdist.runtime.faults.shutdown import watch_over_job as _watch_over_job
 from kelpdist.runtime.session import Session
 from kelpdist.training import callbacks
+from kelpdist.training.fingerprinting import fingerprint
 from kelpdist.training.gradient_check import check_gradients
 from kelpdist.training.model import Model
 from kelpdist.training.saving import load_model
@@ -153,22 +154,22 @@ __all__ = [
     "broadcast_to", "callbacks", "cast", "ceil", "check_gradients", "clip_by_global_norm",
     "clip_by_norm", "clip_by_value", "concat", "constant", "conv2d", "conv2d_transpose",
     "convert_to_tensor", "cos", "cosh", "custom_gradient", "data", "divide", "dropout",
-    "ensure_shape", "equal", "erf", "errors", "exp", "expand_dims", "expm1", "eye", "fill", "floor",
-    "floordiv", "gather", "get_default_graph", "global_norm", "global_variables",
-    "global_variables_initializer", "gradients", "greater", "greater_equal", "group", "identity",
-    "initializers", "is_finite", "is_nan", "latest_checkpoint", "launch", "layers", "less",
-    "less_equal", "load_model", "local", "log", "log1p", "logical_and", "logical_not", "logical_or",
-    "losses", "matmul", "matrix_determinant", "matrix_inverse", "matrix_transpose", "max_pool",
-    "maximum", "metrics", "minimum", "mod", "multiply", "name_scope", "negative", "no_op", "norm",
-    "not_equal", "one_hot", "ones", "ones_like", "onnx", "optimizers", "pad", "placeholder",
-    "placeholder_with_default", "pow", "print", "random_normal", "random_uniform", "range", "rank",
-    "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean",
-    "reduce_min", "reduce_prod", "reduce_sum", "regularizers", "reset_default_graph", "reshape",
-    "reverse", "round", "rsqrt", "sequence_mask", "set_seed", "set_timeout", "shape", "sigmoid",
-    "sign", "sin", "sinh", "size", "slice", "split", "sqrt", "square", "squared_difference",
-    "squeeze", "stack", "stop_gradient", "subtract", "summary", "tan", "tanh", "tile",
-    "trainable_variables", "transpose", "truncated_normal", "unstack", "variables_initializer",
-    "where", "zeros", "zeros_like",
+    "ensure_shape", "equal", "erf", "errors", "exp", "expand_dims", "expm1", "eye", "fill",
+    "fingerprint", "floor", "floordiv", "gather", "get_default_graph", "global_norm",
+    "global_variables", "global_variables_initializer", "gradients", "greater", "greater_equal",
+    "group", "identity", "initializers", "is_finite", "is_nan", "latest_checkpoint", "launch",
+    "layers", "less", "less_equal", "load_model", "local", "log", "log1p", "logical_and",
+    "logical_not", "logical_or", "losses", "matmul", "matrix_determinant", "matrix_inverse",
+    "matrix_transpose", "max_pool", "maximum", "metrics", "minimum", "mod", "multiply",
+    "name_scope", "negative", "no_op", "norm", "not_equal", "one_hot", "ones", "ones_like", "onnx",
+    "optimizers", "pad", "placeholder", "placeholder_with_default", "pow", "print", "random_normal",
+    "random_uniform", "range", "rank", "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp",
+    "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "regularizers",
+    "reset_default_graph", "reshape", "reverse", "round", "rsqrt", "sequence_mask", "set_seed",
+    "set_timeout", "shape", "sigmoid", "sign", "sin", "sinh", "size", "slice", "split", "sqrt",
+    "square", "squared_difference", "squeeze", "stack", "stop_gradient", "subtract", "summary",
+    "tan", "tanh", "tile", "trainable_variables", "transpose", "truncated_normal", "unstack",
+    "variables_initializer", "where", "zeros", "zeros_like",
 ]
 # fmt: on
 

@@ -13,6 +13,7 @@ from kelpdist.cli.results.recording import Recording
 from kelpdist.cli.results.trained import CHECKPOINTS
 from kelpdist.training.callbacks import Checkpoint, EarlyStopping, JSONLogger, TensorBoard, Timing
 from kelpdist.training.callbacks.base import Logs
+from kelpdist.training.fingerprinting import fingerprint
 from kelpdist.training.progress import Progress
 
 _FEW_EPOCHS, _SECONDS_BETWEEN_LINES = 30, 1.0
@@ -59,7 +60,7 @@ def train(given: argparse.Namespace) -> int:
         validation_data=None if held_out is None else held_out.labelled().loader(size, flat=flat),
         on_nonfinite=options.on_nonfinite,
     )
-    console.print(f"done: {folder}")
+    console.print(f"done: {folder}", f"fingerprint: {fingerprint(job.model.weights)}", sep="\n")
     return 0
 
 

@@ -1,6 +1,7 @@
 """``kelpdist verify``: the first steps of a job on one rank and on several, compared."""
 
 import argparse
+import itertools
 import sys
 import tempfile
 from pathlib import Path
@@ -23,12 +24,15 @@ _LOSS_TOLERANCE, _WEIGHT_TOLERANCE = 1e-4, 0.02
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Run the first steps of a training job on 1 rank and on N, and report the largest\n"
-        "difference and the speed-up. It takes the flags of train, starts mpirun itself, and\n"
-        "writes no run folder. The one rank may use several threads.\n\n"
-        "The exit status is 1 if, after two steps, the losses differ by more than 1e-4 of their\n"
-        "value, or the weights by more than 2% of the distance that they moved. Later steps are\n"
-        "reported but not judged, because some models magnify rounding."
+        "Run the first steps of a training job on 1 rank and on N, compare their bits, and\n"
+        "report the speed-up. It takes the flags of train, starts mpirun itself, and writes no\n"
+        "run folder. The one rank may use several threads.\n\n"
+        "The exit status is 1 if a weight, an optimizer's slot, the loss or a metric differs in\n"
+        "any bit after any step. The first such step and tensor are named.\n\n"
+        "On the devices numpy and opencl, and with --transport bfloat16, it compares up to\n"
+        "rounding: the status is 1 if, after two steps, the losses differ by more than 1e-4 of\n"
+        "their value, or the weights by more than 2% of the distance that they moved. Later\n"
+        "steps are reported but not judged, because some models magnify rounding."
     )
     parser.set_defaults(command=verify)
     two, ranks = parsing.whole_number(2), "how many ranks to compare with one (default: 2)"
@@ -66,20 +70,39 @@ def _report(one: Archive, many: Archive) -> bool:
         console.print("DIFFERENT: the model's weights have other shapes on more ranks.")
         return False
 
-    steps = len(one.details["losses"])
-    is_same = _compare(one, many, JUDGED_STEPS)
-    stays_same = _compare(one, many, steps) if steps > JUDGED_STEPS else is_same
-    if not is_same:
+    steps, difference = len(one.details["losses"]), _first_difference(one, many)
+    if cause := one.details["rounding"] or many.details["rounding"]:
+        console.print(f"With {cause}, ranks may change bits, so this compares up to rounding.")
+    elif difference is None:
+        console.print(f"the same result, bit for bit, after each of {steps} steps")
+        console.print(f"fingerprint: {one.details['fingerprint']}")
+        return True
+    console.print(difference or "no bit differs")
+    is_close = _compare(one, many, JUDGED_STEPS)
+    stays_close = _compare(one, many, steps) if steps > JUDGED_STEPS else is_close
+    if not (cause and is_close):
         console.print(
             "DIFFERENT: look for kd.rank(), kd.size() or unseeded randomness in the model."
         )
         return False
     console.print("the same result, up to rounding")
-    if not stays_same:
+    if not stays_close:
         console.print(
             "  This training magnifies rounding from step to step, on any ranks or device."
         )
     return True
+
+
+def _first_difference(one: Archive, many: Archive) -> str | None:
+    """Tensors are paired by their order, as their names do not count."""
+    steps = zip(one.details["fingerprints"], many.details["fingerprints"], strict=True)
+    for step, (expected, got) in enumerate(steps):
+        pairs = itertools.zip_longest(expected, got, fillvalue=(None, None))
+        if names := [name or other for (name, a), (other, b) in pairs if a != b]:
+            when = f"after step {step}" if step else "before the first step"
+            others = f" (and in {len(names) - 1} more of {len(expected)})" * (len(names) > 1)
+            return f"bits first differ {when}, in {names[0]}{others}"
+    return None
 
 
 def _compare(one: Archive, many: Archive, steps: int) -> bool:

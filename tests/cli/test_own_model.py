@@ -8,7 +8,7 @@ import pytest
 from tests.support import jobs
 
 JOB = "--data insects.csv --target kind --model"
-SOURCE = """
+SOURCE = '''
 import kelpdist as kd
 from kelpdist.layers import Dense, Dropout
 
@@ -17,6 +17,14 @@ def build(shape, outputs):
 
 def by_rank_count(shape, outputs):
     return kd.Sequential([Dense(outputs), lambda x: x / kd.size()])
+
+def last_bit(shape, outputs):
+    """One weight of the second layer starts a bit higher on several ranks."""
+    model = kd.Sequential([kd.Input(shape), Dense(5, "tanh"), Dense(outputs, name="head")])
+    weights = model.get_weights()
+    weights[2].view("int32")[0, 0] += kd.size() > 1
+    model.set_weights(weights)
+    return model
 
 def compiled(shape, outputs):
     model = build(shape, outputs)
@@ -27,7 +35,7 @@ too_wide = lambda shape, outputs: kd.Sequential([Dense(outputs + 1)])
 softmax = lambda shape, outputs: kd.Sequential([Dense(outputs, "softmax")])
 nothing = lambda shape, outputs: None
 no_arguments = lambda: None
-"""
+'''
 
 
 @pytest.fixture(autouse=True)
@@ -70,11 +78,33 @@ def test_a_model_that_does_not_fit(model, message, cli):
     assert message in cli(f"train {JOB} {model}", check=False).err and not Path("runs").exists()
 
 
-@pytest.mark.skipif(jobs.launcher() is None, reason="there is no mpirun")
+needs_mpirun = pytest.mark.skipif(jobs.launcher() is None, reason="there is no mpirun")
+
+
+@needs_mpirun
+def test_verify_finds_the_same_bits_on_cpu(cli):
+    done = cli(f"verify -n 3 --steps 6 {JOB} mine.py:build --device cpu")
+    assert "bit for bit, after each of 6 steps" in done.out and "rounding" not in done.out
+
+
+@needs_mpirun
+@pytest.mark.slow
+def test_verify_names_one_bit_that_differs_unless_rounding_is_allowed(cli):
+    command = f"verify --steps 2 {JOB} mine.py:last_bit --device cpu"
+    out = cli(command, check=False).out
+    assert re.search(r"differ before the first step, in \S*head/kernel\n", out)
+    assert "DIFFERENT" in out
+    out = cli(f"{command} --transport bfloat16").out
+    assert "With --transport bfloat16" in out and "the same result, up to rounding" in out
+
+
+@needs_mpirun
 @pytest.mark.parametrize(("function", "is_same"), [("build", True), ("by_rank_count", False)])
 def test_verify_tells_the_same_from_different(function, is_same, cli):
     done = cli(f"verify -n 3 --steps 6 {JOB} mine.py:{function} --out run", check=is_same)
     differences = [float(x) for x in re.findall(r"loss: (\S+) of", done.out)]
     assert len(differences) == 2 and all((x < 1e-5) == is_same for x in differences)
     assert ("DIFFERENT" not in done.out) == is_same
+    assert "With the device numpy" in done.out and "compares up to rounding" in done.out
+    assert is_same or re.search(r"bits first differ after step 1, in \S*kernel", done.out)
     assert "3 ranks" in done.out and "speed-up: " in done.out and not Path("run").exists()

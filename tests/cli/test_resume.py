@@ -12,10 +12,10 @@ import pytest
 import kelpdist as kd
 from kelpdist.cli import main
 from tests.support import jobs
-from tests.support.ranks import assert_close
+from tests.support.ranks import assert_identical
 
 # Noise, shuffling and Adam's slots all have to be resumed for these to come out the same.
-FLAGS = ["--model", "denoising", "--batch-size", "300", "--device", "numpy", "--out", "run"]
+FLAGS = ["--model", "denoising", "--batch-size", "300", "--device", "cpu", "--out", "run"]
 STEPS = 14
 
 
@@ -36,13 +36,13 @@ def results(folder):
     return {name: array.tobytes() for name, array in model.arrays.items()}, metrics(folder)
 
 
-def kill_and_rerun(folder, kills, seed, ranks=2, epochs=4):
-    """Returns how many kills struck during a save."""
+def kill_and_rerun(folder, rank_counts, seed, epochs):
+    """Kills a run on each of the counts but the last. Returns how many kills struck in a save."""
     flags, choose = command("--epochs", epochs, "--checkpoint-every", 3), random.Random(seed)
     (whole := folder / "whole").mkdir(), (broken := folder / "broken").mkdir()
-    jobs.run(flags, ranks, whole)
+    fingerprint = jobs.run(flags, cwd=whole).stdout.splitlines()[-1]
     during_saves = 0
-    for _ in range(kills):
+    for ranks in rank_counts[:-1]:
         before, job = saved_steps(broken), jobs.start(flags, ranks, broken)
         jobs.wait_until(lambda: saved_steps(broken) != before, job)  # noqa: B023
         victims = list(jobs.ranks_in(broken).values())
@@ -56,21 +56,29 @@ def kill_and_rerun(folder, kills, seed, ranks=2, epochs=4):
         assert jobs.finish(job).returncode != 0
         jobs.wait_until(lambda: not jobs.processes_in(broken))
         during_saves += any(broken.glob("run/checkpoints/.*.safetensors"))
-    assert "Resuming after step" in jobs.run(flags, ranks, broken).stderr
+    done = jobs.run(flags, rank_counts[-1], broken)
+    assert "Resuming after step" in done.stderr
+    assert fingerprint.startswith("fingerprint: ") and done.stdout.splitlines()[-1] == fingerprint
     assert results(broken) == results(whole)
     assert [line["epoch"] for line in metrics(broken)] == list(range(1, epochs + 1))
     assert saved_steps(broken) == saved_steps(whole) and not any(broken.glob("run/**/.*.*"))
     return during_saves
 
 
-def test_a_few_kills_change_nothing(tmp_path):
-    kill_and_rerun(tmp_path, kills=3, seed=1, epochs=5)
+def test_a_few_kills_and_other_rank_counts_change_nothing(tmp_path):
+    kill_and_rerun(tmp_path, [2, 3, 1, 2], seed=1, epochs=10)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_ten_kills_and_other_rank_counts_change_nothing(tmp_path):
+    kill_and_rerun(tmp_path, [2, 5, 1, 3, 7, 4, 2, 6, 1, 4, 3], seed=3, epochs=25)
 
 
 @pytest.mark.very_slow
 @pytest.mark.timeout(1200)
 def test_fifty_kills_change_nothing(tmp_path):
-    assert kill_and_rerun(tmp_path, kills=50, seed=2, epochs=40) >= 5
+    assert kill_and_rerun(tmp_path, [2, 3, 1] * 17, seed=2, epochs=100) >= 5
 
 
 def test_a_run_from_four_ranks_resumes_on_one_and_three(tmp_path):
@@ -83,14 +91,14 @@ def test_a_run_from_four_ranks_resumes_on_one_and_three(tmp_path):
         for later in filter(lambda each: each > step, saved_steps(folder)):
             (folder / f"run/checkpoints/step-{later}.safetensors").unlink()
         assert f"after step {step}," in jobs.run(command("--epochs", 2), ranks, folder).stderr
-        for line, expected in zip(metrics(folder), metrics(first), strict=True):
-            assert line == pytest.approx(expected, rel=1e-5)
+        assert metrics(folder) == metrics(first)
         got, expected = (
-            kd.checkpoint.archive.read(each / "run/checkpoints/step-28.safetensors").arrays
+            kd.checkpoint.archive.read(each / "run/checkpoints/step-28.safetensors")
             for each in (folder, first)
         )
-        assert [x for name, x in got.items() if name.endswith("iterations")] == [2 * STEPS]
-        assert_close(got, expected, tolerance=1e-4)
+        assert [x for name, x in got.arrays.items() if name.endswith("iterations")] == [2 * STEPS]
+        assert_identical(got.arrays, expected.arrays)
+        assert got.details == expected.details  # Nothing in a checkpoint tells the rank count.
 
 
 @pytest.mark.parametrize(

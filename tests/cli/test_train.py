@@ -22,7 +22,7 @@ def metrics(folder):
 
 def test_the_default_job_on_four_ranks_matches_one_process(tmp_path):
     done = jobs.run([*TRAIN, "--epochs", "2", "--profile"], ranks=4, cwd=tmp_path)
-    jobs.run(["-m", "kelpdist", "train", "--epochs", "2", "--out", "alone"], cwd=tmp_path)
+    alone = jobs.run(["-m", "kelpdist", "train", "--epochs", "2", "--out", "alone"], cwd=tmp_path)
     (folder,) = (tmp_path / "runs").iterdir()
 
     assert (
@@ -35,11 +35,12 @@ def test_the_default_job_on_four_ranks_matches_one_process(tmp_path):
     lines = metrics(folder)
     assert [(line["epoch"], line["step"]) for line in lines] == [(1, 32), (2, 64)]
     assert lines[1]["val_loss"] < lines[0]["val_loss"] < lines[0]["loss"]
-    for line, expected in zip(lines, metrics(tmp_path / "alone"), strict=True):
-        assert line == pytest.approx(expected, rel=1e-5)
+    assert lines == metrics(tmp_path / "alone")
 
     _, (images, _) = kd.data.load_mnist_sample()
     w1, b1, w2, b2 = (model := kd.load_model(folder / "model.safetensors")).get_weights()
+    last_line = f"\nfingerprint: {kd.fingerprint(model.weights)}\n"
+    assert done.stdout.endswith(last_line) and alone.stdout.endswith(last_line)
     by_hand = np.logaddexp(0, images @ w1 + b1) @ w2 + b2
     assert lines[1]["val_mse"] == pytest.approx(np.mean((by_hand - images) ** 2), rel=1e-4)
     assert lines[1]["val_loss"] == pytest.approx(392 * lines[1]["val_mse"], rel=1e-5)
@@ -113,4 +114,4 @@ def test_five_epochs_of_mnist_on_one_to_four_ranks(public_data, tmp_path):
         jobs.run([*TRAIN, *flags, "--out", ranks], ranks=ranks, cwd=tmp_path, timeout=200)
         reached.append(metrics(tmp_path / str(ranks))[-1]["val_mse"])
     assert max(reached) <= 0.0046
-    assert reached == pytest.approx([reached[0]] * 4, rel=1e-5)
+    assert reached == [reached[0]] * 4
