@@ -7,7 +7,7 @@ import re
 import shlex
 import shutil
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from kelpdist import comm, console
@@ -16,6 +16,7 @@ from kelpdist.cli.job import config
 from kelpdist.cli.parsing import UsageError
 from kelpdist.errors import RankError
 from kelpdist.launcher import hosts, reach
+from kelpdist.launcher.elastic import HostChooser
 from kelpdist.launcher.function import usable_cores
 from kelpdist.launcher.mpirun import find_mpirun, job_environment
 from kelpdist.launcher.supervisor import Supervisor
@@ -46,6 +47,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
     either("--resource-info", metavar="FILE", type=Path, help=devices)
     again = "start a failed job again, up to K times, to go on from its checkpoint"
     add("--max-restarts", metavar="K", type=parsing.whole_number(0), default=0, help=again)
+    fewest = (
+        "start and restart without the hosts that ssh cannot reach, as long as N ranks are left "
+        "(default: every host is needed)"
+    )
+    add("--min-ranks", metavar="N", type=parsing.whole_number(), help=fewest)
     variable = (
         "give the ranks on every host this environment variable; may be repeated. MPICH passes on "
         "your whole environment anyway. On Open MPI, other hosts get only these, PATH, "
@@ -70,28 +76,36 @@ def launch(options: argparse.Namespace) -> int:
     command = _command(options.words)
     if options.max_restarts:
         _refuse_to_start_over(command)
-    slots = _slots(options)
-    ranks = len(slots) or options.ranks or _default_ranks()
+    listed = _listed_slots(options)
+    ranks = options.ranks or len(listed) or _default_ranks()
     mpirun, variables = find_mpirun(options.mpirun), dict(options.env)
     ssh = options.ssh and _program(options.ssh)
-    line = mpirun.command(command, ranks, slots, ssh, list(variables), options.mpirun_flags)
+    passed_on = list(variables)
     # In a scheduler's job MPI starts ranks through the scheduler, and ssh may be forbidden.
     is_scheduled = any(map(os.environ.get, ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")))
-    uses_ssh = bool(slots) and (bool(ssh) or not is_scheduled)
+    uses_ssh = bool(listed) and (bool(ssh) or not is_scheduled)
+    if options.min_ranks is not None:
+        _check_min_ranks(options.min_ranks, ranks, bool(listed), uses_ssh)
     variables |= mpirun.ssh_settings() if uses_ssh else {}
+
+    def line_for(slots: Sequence[hosts.Slot]) -> list[str]:
+        count = len(slots) or ranks
+        return mpirun.command(command, count, slots, ssh, passed_on, options.mpirun_flags)
+
+    def find_faults(names: Iterable[str]) -> dict[str, str]:
+        return reach.find_faults(names, ssh or "ssh", command[:1]) if uses_ssh else {}
+
     if options.dry_run:
+        line = line_for(hosts.fill(listed, ranks))
         settings = [f"{name}={value}" for name, value in variables.items()]
         console.print(shlex.join(["env", *settings, *line] if settings else line))
         return 0
 
-    def check_hosts() -> None:
-        if uses_ssh:
-            reach.check_hosts((slot.host for slot in slots), ssh or "ssh", command[:1])
-
-    check_hosts()
+    chooser = HostChooser(listed, ranks, options.min_ranks, find_faults)
+    line = line_for(chooser.choose())
     with Supervisor(mpirun) as supervisor:
-        environment = job_environment() | variables
-        status = _run(supervisor, line, environment, options.max_restarts, check_hosts)
+        environment, restarts = job_environment() | variables, options.max_restarts
+        status = _run(supervisor, line, environment, restarts, lambda: line_for(chooser.choose()))
     if supervisor.stopped_by is None or not status:
         return status
     if supervisor.stopped_by == signal.SIGINT:
@@ -104,7 +118,7 @@ def _run(
     line: Sequence[str],
     environment: Mapping[str, str],
     restarts: int,
-    check_hosts: Callable[[], None],
+    next_line: Callable[[], Sequence[str]],
 ) -> int:
     status = supervisor.run(line, environment)
     for restart in range(1, restarts + 1):
@@ -118,7 +132,8 @@ def _run(
         supervisor.pause(seconds)
         try:
             if not supervisor.stopped_by:
-                check_hosts()
+                line = next_line()
+            if not supervisor.stopped_by:  # Trying a dead host takes a while.
                 status = supervisor.run(line, environment)
         except RankError as error:
             console.notice(str(error))
@@ -155,7 +170,23 @@ def _refuse_to_start_over(command: Sequence[str]) -> None:
         )
 
 
-def _slots(options: argparse.Namespace) -> list[hosts.Slot]:
+def _check_min_ranks(min_ranks: int, ranks: int, has_hosts: bool, uses_ssh: bool) -> None:
+    if not has_hosts:
+        raise UsageError(
+            "--min-ranks leaves dead hosts out of a list. Give one with --hostfile or "
+            "--resource-info."
+        )
+    if not uses_ssh:
+        raise UsageError(
+            "--min-ranks finds dead hosts by ssh, which a scheduler's job may not be allowed. If "
+            "yours is, add --ssh ssh. Otherwise leave out --min-ranks, and let the scheduler "
+            "requeue the job: it resumes on any number of ranks."
+        )
+    if min_ranks > ranks:
+        raise UsageError(f"--min-ranks is {min_ranks}, but the job has only {ranks}. Lower it.")
+
+
+def _listed_slots(options: argparse.Namespace) -> list[hosts.Slot]:
     if options.hostfile is not None:
         slots = hosts.read_hostfile(options.hostfile)
     elif options.resource_info is not None:
@@ -166,7 +197,7 @@ def _slots(options: argparse.Namespace) -> list[hosts.Slot]:
     # A list of bare names says nothing of how many ranks a host can take.
     if ranks > len(slots) and slots != list(dict.fromkeys(hosts.Slot(s.host) for s in slots)):
         console.notice(f"There are {len(slots)} slots for {ranks} ranks, so ranks will share them.")
-    return hosts.fill(slots, ranks)
+    return slots
 
 
 def _default_ranks() -> int:

@@ -3,7 +3,7 @@
 import codecs
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,9 +47,13 @@ def read_resource_info(path: Path) -> list[Slot]:
     return _read(path, parse)
 
 
-def fill(slots: Sequence[Slot], ranks: int) -> list[Slot]:
-    """Each rank's slot. The list repeats if it is too short. A host's ranks are consecutive."""
-    taken = list(itertools.islice(itertools.cycle(slots), ranks))
+def fill(slots: Sequence[Slot], ranks: int, without: Container[str] = ()) -> list[Slot]:
+    """Each rank's slot. The list repeats if it is too short. A host's ranks are consecutive.
+
+    Spare slots stand in for those of the hosts ``without``. Beyond that there are fewer ranks.
+    """
+    offered = itertools.islice(itertools.cycle(slots), max(ranks, len(slots)))
+    taken = [slot for slot in offered if slot.host not in without][:ranks]
     order = {host: at for at, host in enumerate(dict.fromkeys(slot.host for slot in taken))}
     return sorted(taken, key=lambda slot: order[slot.host])
 

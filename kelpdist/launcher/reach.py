@@ -5,10 +5,8 @@ import shlex
 import socket
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-
-from kelpdist.errors import RankError
 
 _CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 30
@@ -20,23 +18,21 @@ def is_this_machine(host: str) -> bool:
     return host.lower() in ("localhost", "127.0.0.1", name, name.partition(".")[0])
 
 
-def check_hosts(hosts: Iterable[str], ssh: str, programs: Iterable[str]) -> None:
-    """Each host must accept ssh without a prompt, and have this folder and the ``programs``."""
+def find_faults(hosts: Iterable[str], ssh: str, programs: Iterable[str]) -> dict[str, str]:
+    """What is wrong, by host. Each must accept ssh, and have this folder and the ``programs``."""
     needs = [("-d", os.getcwd()), *(("-x", program) for program in programs)]
     others = [host for host in dict.fromkeys(hosts) if not is_this_machine(host)]
-    hosts_with: defaultdict[str, list[str]] = defaultdict(list)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         faults = pool.map(lambda host: _fault(host, ssh, needs), others)
-        for host, fault in zip(others, faults, strict=True):
-            if fault is not None:
-                hosts_with[fault].append(host)
-    if hosts_with:
-        lines = "".join(f"\n  {', '.join(names)}: {fault}" for fault, names in hosts_with.items())
-        raise RankError(
-            f"The job cannot start on every host:{lines}\nEach must let `ssh HOST true` in with no "
-            "question, and have the same folder and programs as this one. Mend those above, or "
-            "leave them out of the list."
-        )
+        return {host: fault for host, fault in zip(others, faults, strict=True) if fault}
+
+
+def listed(faults: Mapping[str, str]) -> str:
+    """A new line for each fault, with the hosts that have it."""
+    hosts_with: defaultdict[str, list[str]] = defaultdict(list)
+    for host, fault in faults.items():
+        hosts_with[fault].append(host)
+    return "".join(f"\n  {', '.join(names)}: {fault}" for fault, names in hosts_with.items())
 
 
 def _fault(host: str, ssh: str, needs: list[tuple[str, str]]) -> str | None:

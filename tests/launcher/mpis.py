@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support import jobs
 
-TRAIN = ["--model", "denoising", "--batch-size", 300, "--device", "numpy"]
+TRAIN = ["--model", "denoising", "--batch-size", 300, "--device", "cpu"]
 
 
 class MPI:
@@ -55,6 +56,11 @@ def train(*flags):
 
 def losses(run):
     return [json.loads(line)["loss"] for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def fingerprint(done):
+    (found,) = re.findall(r"^fingerprint: (\w+)$", done.stdout, re.MULTILINE)
+    return found
 
 
 def saved_steps(run):

@@ -71,14 +71,14 @@ def test_ranks_that_ignore_signals_are_ended(mpi, tmp_path, numbers):
 
 
 def test_a_restart_goes_on_to_the_same_result(mpi, tmp_path):
-    mpi.run(["python", *train("--epochs", 3, "--out", "whole")], tmp_path)
-    command = train("--epochs", 3, "--out", "run")
+    mpi.run(["python", *train("--epochs", 10, "--out", "whole")], tmp_path)
+    command = train("--epochs", 10, "--out", "run")
     job = mpi.start(mpi.launch(["-n", 2, "--max-restarts", 1], *command), tmp_path)
     jobs.wait_until(lambda: saved_steps(tmp_path / "run"), job)
     os.kill(jobs.ranks_in(tmp_path)[1], signal.SIGKILL)
     done = jobs.finish(job)
     assert done.returncode == 0 and "Restart 1 of 1" in done.stderr and "Resuming" in done.stderr
-    assert losses(tmp_path / "run") == pytest.approx(losses(tmp_path / "whole"), rel=1e-4)
+    assert losses(tmp_path / "run") == losses(tmp_path / "whole")
 
 
 @pytest.mark.parametrize(("status", "starts"), [(3, 2), slow(2, 1), (75, 1), slow(130, 1)])
@@ -94,7 +94,7 @@ def test_the_scripts_for_one_machine_and_for_ssh(mpi, tmp_path):
     done = mpi.run([scripts / "local.sh", *flags, "--out", "a b"], tmp_path, RANKS="3")
     assert "3 ranks" in done.stdout
     mpi.run([scripts / "ssh.sh", jobs.ROOT / "hostfile.example", "c d", *flags], tmp_path)
-    assert losses(tmp_path / "a b") == pytest.approx(losses(tmp_path / "c d"), rel=1e-4)
+    assert losses(tmp_path / "a b") == losses(tmp_path / "c d")
 
 
 @pytest.mark.slow

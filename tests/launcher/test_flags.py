@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from kelpdist.cli import main
+from kelpdist.launcher.supervisor import Supervisor
 
 MPICH, OPEN_MPI = "HYDRA build details: Version: 4.3", "mpirun (Open MPI) 5.0.1"
 
@@ -59,6 +60,9 @@ def test_a_slurm_job_gets_a_rank_for_each_task(tmp_path, capsys, monkeypatch):
         ("--env NOT_SET_ANYWHERE -- true", "NOT_SET_ANYWHERE=VALUE"),
         ("--max-restarts 1 -- env python -m kelpdist.train", "--out DIR"),
         ("--max-restarts 1 -- env bin/kelpdist train --epochs 2", "--out DIR"),
+        ("-n 2 --min-ranks 1 -- true", "Give one with --hostfile"),
+        ("--hostfile hosts --min-ranks 4 -- true", "the job has only 3"),
+        ("--hostfile hosts --min-ranks 0 -- true", "at least 1"),
     ],
 )
 def test_bad_usage(tmp_path, capsys, arguments, message):
@@ -100,3 +104,40 @@ def test_every_bad_host_is_named(tmp_path, capsys, monkeypatch):
         f"  bare: has no {sys.executable}",
     ]
     assert not (folder / "started").exists()
+
+
+def test_min_ranks_in_a_schedulers_job_needs_leave_to_use_ssh(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    flags = ["--hostfile", "hosts", "--min-ranks", "1", "--dry-run"]
+    assert launch(tmp_path, MPICH, *flags, "true") == 2
+    assert "add --ssh ssh" in capsys.readouterr().err
+    assert launch(tmp_path, MPICH, *flags, "--ssh", program(tmp_path, "ssh", ""), "true") == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "dead", "starts", "said"),
+    [
+        ("", ["", "b", ""], ["a:2,b:1"] * 2, "or pass --min-ranks"),
+        ("--min-ranks 2", ["", "b"], ["a:2,b:1", "a:2"], "2 of 3 ranks, without:\n  b: unreach"),
+        ("--min-ranks 2", ["b", ""], ["a:2", "a:2,b:1"], "all hosts are back"),
+        ("--min-ranks 2", ["", "a", "b"], ["a:2,b:1", "a:2"], "Only 1 of 3 ranks can start"),
+        ("--min-ranks 1", ["", "a", ""], ["a:2,b:1", "b:1", "b:1,a:2"], "moves from a to b"),
+        ("--min-ranks 1 -n 1", ["", "a"], ["a:1", "b:1"], "1 of 1 ranks, without:\n  a: "),
+    ],
+    ids=["by default", "a death", "a return", "too few", "the first host", "a spare host"],
+)
+def test_the_hosts_of_each_start(tmp_path, capsys, monkeypatch, flags, dead, starts, said):
+    """The job always fails. ``dead`` names the host that is down at each try."""
+    first, *later = dead
+    (tmp_path / "dead").write_text(first)
+    monkeypatch.setattr(
+        Supervisor, "pause", lambda *_: (tmp_path / "dead").write_text(later.pop(0))
+    )
+    ssh = program(tmp_path, "ssh", '[ "$3" != "$(cat dead)" ] || exit 255')
+    body = f"""[ $1 = --version ] && echo '{MPICH}' && exit; echo "$6 $8" >> starts; exit 1"""
+    flags = [*flags.split(), "--hostfile", "hosts", "--ssh", ssh, "--max-restarts", str(len(later))]
+    assert main(["launch", "--mpirun", program(tmp_path, "mpirun", body), *flags, "true"]) == 1
+    ranks = [sum(int(host[2:]) for host in start.split(",")) for start in starts]
+    lines = (tmp_path / "starts").read_text().splitlines()
+    assert lines == [f"{start} {count}" for start, count in zip(starts, ranks, strict=True)]
+    assert said in capsys.readouterr().err

@@ -53,6 +53,14 @@ def test_a_bad_line_is_named(tmp_path, reader, line, fix):
     assert f"hosts, line 3: cannot use {line!r}" in str(raised.value) and fix in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("listed", "ranks", "placed"),
+    [("aabbc", 5, "aac"), ("aabbc", 4, "aac"), ("abcd", 2, "ac"), ("ab", 8, "aaaa"), ("b", 2, "")],
+)
+def test_only_spare_slots_stand_in_for_a_host_that_is_left_out(listed, ranks, placed):
+    assert "".join(slot.host for slot in fill(list(map(Slot, listed)), ranks, {"b"})) == placed
+
+
 def test_an_empty_or_missing_file(tmp_path):
     with pytest.raises(ArgumentError, match="lists no host"):
         read(read_hostfile, tmp_path, "# none yet\n")
