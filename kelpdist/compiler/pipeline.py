@@ -81,10 +81,9 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
             shared = shard_update(shared, target)  # `None` if no variable is large enough.
         plan = shared or tile(plan, target.tiling)
         observe("tile and shard_update" if shared else "tile", plan)
-    plan = allocate_arena(plan)
     if target.overlaps:
         observe("overlap_all_reduce", plan := overlap_all_reduce(plan))
-    return Compiled(plan, placements)
+    return Compiled(allocate_arena(plan), placements)
 
 
 def _as_far_as_possible(target: Target, step: Computation) -> Target:

@@ -13,7 +13,7 @@ from kelpdist.data.datasets import ArrayDataset, Dataset, fingerprint, spread_ov
 from kelpdist.data.seeding import GlobalGenerators
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array, DType
-from kelpdist.graph.placement import chunk_of
+from kelpdist.graph.row_assignment import assign_rows
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.sites import user_site
 
@@ -24,7 +24,11 @@ _warned_of: weakref.WeakValueDictionary[int, Dataset] = weakref.WeakValueDiction
 
 def own_rows(count: int) -> range:
     """The rows that a session will ask this rank for, of a batch of ``count``."""
-    return chunk_of(count, *comm.position())
+    rank, size = comm.position()
+    if count < size:
+        return range(count)
+    # Until MPI has started, the hosts are not known. A wrong guess only costs a second reading.
+    return assign_rows(count, world.machines if (world := comm.started()) else [0] * size)[rank]
 
 
 class Selection:

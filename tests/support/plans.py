@@ -26,7 +26,10 @@ def calls_of(plan, name):
 
 
 def collectives_of(plan):
-    return [collective.kind for collective in plan.collectives]
+    """The all-reduces of one phase run at the same time, so they count as one."""
+    return [
+        kind for x in plan.phases for kind in dict.fromkeys(each.kind for each in x.collectives)
+    ]
 
 
 class Classifier:
