@@ -9,6 +9,7 @@ import pytest
 import kelpdist as kd
 from kelpdist.comm.threads import run_on_threads
 from kelpdist.data import ArrayDataset, DataLoader
+from kelpdist.graph.row_assignment import assign_rows
 from tests.support import jobs
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 
@@ -106,7 +107,8 @@ def test_each_rank_reads_its_own_rows_once():
         return reads
 
     for rank, reads in enumerate(run_on_threads(program, 3)):
-        own = [np.array_split(IDS[at : at + 16], 3)[rank].tolist() for at in range(0, 103, 16)]
+        batches = [IDS[at : at + 16] for at in range(0, 103, 16)]
+        own = [rows[assign_rows(len(rows), [0] * 3)[rank]].tolist() for rows in batches]
         assert reads[1:7] == reads[8:] == own[1:]
         # An epoch's first step also reads a few rows for the fingerprint, at first twice.
         assert (len(reads[0]), len(reads[7])) == (len(own[0]) + 30, len(own[0]) + 2)
@@ -218,7 +220,7 @@ def test_under_mpirun(tmp_path):
     done = jobs.run_script(script, tmp_path, ranks=3)
     reports = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(3)]
     reads, given, results = zip(*reports, strict=True)
-    assert reads == (35 + 30, 34 + 30, 34 + 30)
+    assert sorted(reads) == [34 + 30, 34 + 30, 35 + 30]
     assert given[0] != given[1] and results[0] == results[1] == results[2]
     assert_close([list(map(np.array, step)) for step in results[0]], plain(given[0]))
     assert done.stderr.count("KelpWarning") == 1
