@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kelpdist.graph import dtypes
-from kelpdist.graph.dtypes import ANYTHING, BOOL, BOOLS, DType, DTypeLike
+from kelpdist.graph.dtypes import ANYTHING, BOOL, BOOLS, Array, DType, DTypeLike
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.elementwise import binary, elementwise, unary
 from kelpdist.ops.identity import named
@@ -73,9 +73,20 @@ def where(condition: TensorLike, x: TensorLike, y: TensorLike, name: str | None 
     return where_p(convert_to_tensor(condition), *convert_together(x, y), name=name)
 
 
+def _cast(x: Array, dtype: DType) -> Array:
+    if x.dtype.kind != "f" or dtype.kind not in dtypes.INTEGERS:
+        return x.astype(dtype)
+    # Out of range, numpy gives whatever the processor does.
+    limits = np.iinfo(dtype)
+    above, below = x >= limits.max, x <= limits.min
+    result = np.where(above | below | np.isnan(x), 0, x).astype(dtype)
+    result[above], result[below] = limits.max, limits.min
+    return result
+
+
 cast_p = elementwise(
     "cast",
-    lambda x, dtype: x.astype(dtype),
+    _cast,
     "({type}){0}",
     lambda g, _, x: cast(g, x.dtype),
     dtype=lambda x, dtype: dtype,
@@ -93,8 +104,8 @@ def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor:
 
     Args:
         x: The values.
-        dtype: The new type. Floats become integers by dropping their fraction, and numbers become
-            booleans by ``x != 0``.
+        dtype: The new type. Floats become integers by dropping their fraction; they stop at the
+            type's limits, and NaN becomes 0. Numbers become booleans by ``x != 0``.
         name: The result's name.
     """
     dtype = dtypes.as_dtype(dtype)

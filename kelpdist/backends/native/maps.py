@@ -3,9 +3,9 @@
 import functools
 import math
 
-from kelpdist.backends.codegen import c_expression, c_type, column_indices
+from kelpdist.backends.codegen import c_expression, c_type, column_indices, limit
 from kelpdist.backends.native.launch import Launch, kernel_file
-from kelpdist.compiler.plan import Formula, Map, RowMap, loops
+from kelpdist.compiler.plan import Formula, Instruction, Map, RowMap, loops
 
 
 def launch_map(step: Map, addresses: list[int]) -> Launch:
@@ -62,8 +62,7 @@ def _source(formula: Formula, indices: tuple[str, ...], tables: tuple[bool, ...]
             load = f"{ctype} v{k} = row{k}[{index}];"
             (per_row if index == "0" else per_element).append(load)
     for value, instruction in enumerate(formula.instructions, count):
-        text = c_expression(instruction, [f"v{at}" for at in instruction.operands])
-        per_element.append(f"const {types[value]} v{value} = {text};")
+        per_element.append(f"const {types[value]} v{value} = {_expression(instruction, types)};")
     for k, value in enumerate(formula.outputs, count):
         per_element.append(f"row{k}[{indices[k]}] = v{value};")
 
@@ -75,3 +74,12 @@ def _source(formula: Formula, indices: tuple[str, ...], tables: tuple[bool, ...]
     ):
         source = source.replace(marker, ("\n" + " " * indent).join(lines))
     return source
+
+
+def _expression(instruction: Instruction, types: list[str]) -> str:
+    operands, dtype = instruction.operands, instruction.dtype
+    is_cast_to_integer = instruction.primitive.name == "cast" and dtype.kind != "f"
+    if is_cast_to_integer and types[operands[0]] in ("float", "double"):
+        limits = f"{limit(dtype, highest=False)}, {limit(dtype, highest=True)}"
+        return f"SATURATED({c_type(dtype)}, v{operands[0]}, {limits})"
+    return c_expression(instruction, [f"v{at}" for at in operands])

@@ -19,14 +19,14 @@ import xxhash
 from kelpdist import console, files
 from kelpdist.backends.codegen import header
 from kelpdist.backends.host import processor
-from kelpdist.backends.native.launch import STANDALONE, kernel_file
+from kelpdist.backends.native.launch import STANDALONE, kernel_file, template
 from kelpdist.errors import DeviceError
 
-# No -ffast-math: NaN and infinity must survive. No contraction either, so that an element comes
-# out the same in a vector as in a loop's scalar tail, wherever a rank's rows happen to end.
+# No fast-math, which is the default of Intel's icx: NaN and infinity must survive. No contraction
+# either, so that an element comes out the same under any compiler, in a vector or in a scalar tail.
 _FLAGS = [
     *("-std=gnu11", "-O3", "-w", "-shared", "-fPIC", "-pthread", "-fwrapv"),
-    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
+    *("-fno-fast-math", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
 ]
 # On ARM, gcc's early scheduling makes a matrix product's tile run out of registers.
 _PROCESSOR_FLAGS = {
@@ -34,6 +34,16 @@ _PROCESSOR_FLAGS = {
     "aarch64": ["-mcpu=native", "-fno-schedule-insns"],
 }
 _SHARED_HEADERS = ("float_math.h", "integer_pow.h", "threefry.h")
+_MATH_HEADERS = ("double_math.h", "trigonometry.h", "vector_math.h")
+# What each bit of the report of self_test.c stands for.
+_FAILURES = (
+    "reorders sums or keeps extra digits",
+    "fuses products with sums",
+    "assumes that there is no NaN or infinity",
+    "ignores the sign of zero",
+    "rounds quotients or functions differently",
+    "changes the floating-point mode of the whole process",
+)
 
 
 def find_toolchain() -> "Toolchain":
@@ -67,7 +77,24 @@ class Toolchain:
         self._folder = folder
         self._built: dict[str, int] = {}
         self._lock = threading.Lock()
+        self._report: int | None = None
         self.compilations = 0
+
+    def check_arithmetic(self) -> bool:
+        """Refuse a compiler that rounds in its own way. Returns whether its code uses FMA.
+
+        Call this before loading any other kernel, as it undoes what loading did to the process.
+        """
+        (entry,) = self.addresses([template("self_test")])
+        if self._report is None:
+            self._report = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(entry)(None)
+        if failures := [text for bit, text in enumerate(_FAILURES) if self._report >> bit & 1]:
+            raise DeviceError(
+                f"{self.command[0]} fails the arithmetic self-test: its code "
+                f"{'; '.join(failures)}. Take options such as -ffast-math out of CC and "
+                "KELPDIST_CFLAGS, or name another compiler in CC."
+            )
+        return bool(self._report >> len(_FAILURES))
 
     def addresses(self, sources: Sequence[str]) -> list[int]:
         """The entry point of each kernel. Those that are new are built together."""
@@ -101,7 +128,9 @@ class Toolchain:
         found = [_load(self._path(text)) for text in texts]
         if missing := [text for text, library in zip(texts, found, strict=True) if not library]:
             with ThreadPoolExecutor(len(missing)) as compilers:
-                built = compilers.map(self._build, missing)
+                others = compilers.map(self._build, missing[1:])
+                # The self-test must be loaded by this thread, whose floating-point mode it watches.
+                built = iter([self._build(missing[0]), *others])
         return [library or next(built) for library in found]
 
     def _path(self, text: str) -> Path:
@@ -138,7 +167,7 @@ _toolchain = functools.cache(Toolchain)
 def library_text(sources: Sequence[str]) -> str:
     kernels = (source.replace("KERNEL", f"kernel{n}") for n, source in enumerate(sources))
     headers = [kernel_file("prelude.h"), *map(header, _SHARED_HEADERS)]
-    return "\n".join([*headers, kernel_file("vector_math.h"), *kernels])
+    return "\n".join([*headers, *map(kernel_file, _MATH_HEADERS), *kernels])
 
 
 def _checksum(library: Path) -> bytes:

@@ -8,10 +8,15 @@ typedef int64_t word;
 
 #define INFINITY __builtin_inff()
 
-#if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__aarch64__)
+/* A processor without FMA rounds twice, since emulating it is far too slow. It gets other bits. */
+#if defined(__FMA__) || defined(__aarch64__)
+#define HAS_FMA 1
 #define MULTIPLY_ADD(a, b, c) __builtin_fmaf(a, b, c)
+#define MULTIPLY_ADD_DOUBLE(a, b, c) __builtin_fma(a, b, c)
 #else
+#define HAS_FMA 0
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#define MULTIPLY_ADD_DOUBLE MULTIPLY_ADD
 #endif
 
 /* Promises that the passes of the next loop do not depend on each other. */
