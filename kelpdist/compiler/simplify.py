@@ -17,6 +17,14 @@ from kelpdist.ops.joining import concat_p
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.windows import embed_p
 
+# Ops on floats that have one right result, which numpy gives on any processor. Its other functions,
+# its sums and even its choice between two zeros vary, so those are left to kernels.
+_EXACT = {
+    *("add", "add_n", "subtract", "multiply", "divide", "negative", "abs", "square", "sqrt"),
+    *("floor", "ceil", "round", "sign", "float_mod", "cast", "where", "uniform_at"),
+    *("gather", "pick"),
+}
+
 
 def simplify(computation: Computation) -> Computation:
     seen: dict[Hashable, Tensor] = {}
@@ -52,11 +60,18 @@ def _identity(operand: Tensor) -> Hashable:
 
 
 def _simplest(node: Tensor) -> Tensor:
-    if node.inputs and all(map(is_constant, node.inputs)) and _worth_folding(node):
+    is_known = node.inputs and all(map(is_constant, node.inputs))
+    if is_known and _is_exact(node) and _worth_folding(node):
         return constant_p(value=compute(node, [x.attrs["value"] for x in node.inputs]))
     rule = _RULES.get(node.primitive.name)
     simpler = rule(node, *node.inputs) if rule else None
     return node if simpler is None else simpler
+
+
+def _is_exact(node: Tensor) -> bool:
+    op = node.primitive
+    only_moves = op.view is not None or op.windows is not None
+    return node.dtype.kind != "f" or only_moves or op.name in _EXACT
 
 
 def _worth_folding(node: Tensor) -> bool:

@@ -190,7 +190,8 @@ class MultiHeadAttention(Layer):
         self.check_input(query, (None, None, self._widths[0]))
         self.check_input(value, (query.sizes[0], None, self._widths[2]))
         self.check_input(key, (*value.sizes[:2], self._widths[1]))
-        q = ops.transpose(self.query_dense(query) * self.key_dim**-0.5, (0, 2, 1, 3))
+        scale = 1 / math.sqrt(self.key_dim)
+        q = ops.transpose(self.query_dense(query) * scale, (0, 2, 1, 3))
         k = ops.transpose(self.key_dense(key), (0, 2, 3, 1))
         v = ops.transpose(self.value_dense(value), (0, 2, 1, 3))
         logits = q @ k

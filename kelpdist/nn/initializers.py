@@ -40,7 +40,7 @@ __all__ = [
 ]
 
 # The standard deviation of a unit normal distribution that is cut off at ±2.
-_TRUNCATED_STDDEV = math.sqrt(1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * math.erf(2**0.5)))
+_TRUNCATED_STDDEV = 0.8796256610342398
 _BLOCK = 2**15
 
 
@@ -147,7 +147,14 @@ class RandomUniform(Initializer):
         self.minval, self.maxval = minval, maxval
 
     def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
-        return generator.uniform(self.minval, self.maxval, shape)
+        return _uniform(generator, self.minval, self.maxval, shape)
+
+
+def _uniform(generator: np.random.Generator, low: ArrayLike, high: ArrayLike, shape: Dims) -> Array:
+    # Given `low`, numpy's builds for ARM fuse this sum with a product, and so round differently.
+    values = generator.uniform(0, np.subtract(high, low, dtype=np.float64), shape)
+    values += low
+    return values
 
 
 class RandomNormal(Initializer):
@@ -166,7 +173,9 @@ class RandomNormal(Initializer):
         self.mean, self.stddev = mean, checks.non_negative("stddev", stddev)
 
     def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
-        return generator.normal(self.mean, self.stddev, shape)
+        values = generator.normal(0, self.stddev, shape)
+        values += self.mean  # Apart from the product, as in `_uniform`.
+        return values
 
 
 class TruncatedNormal(RandomNormal):
@@ -225,7 +234,7 @@ class VarianceScaling(Initializer):
         units = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
         stddev = math.sqrt(self.scale / max(1, units * math.prod(window)))
         if self.distribution == "uniform":
-            return generator.uniform(-math.sqrt(3) * stddev, math.sqrt(3) * stddev, shape)
+            return _uniform(generator, -math.sqrt(3) * stddev, math.sqrt(3) * stddev, shape)
         if self.distribution == "truncated_normal":
             return _within_two_sigma(generator, shape) * (stddev / _TRUNCATED_STDDEV)
         return generator.normal(0, stddev, shape)
@@ -312,8 +321,13 @@ class Orthogonal(Initializer):
         self.gain = gain
 
     def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
+        from threadpoolctl import threadpool_limits
+
         rows, columns = math.prod(shape[:-1]), math.prod(shape[-1:])
-        q, r = np.linalg.qr(generator.standard_normal((max(rows, columns), min(rows, columns))))
+        normal = generator.standard_normal((max(rows, columns), min(rows, columns)))
+        # LAPACK's rounding depends on its threads, whose number depends on that of the ranks.
+        with threadpool_limits(1, "blas"):
+            q, r = np.linalg.qr(normal)
         q *= np.sign(np.diag(r))  # Without this, QR favours some matrices over others.
         return np.asarray(self.gain * (q if rows >= columns else q.T)).reshape(shape)
 

@@ -144,7 +144,7 @@ def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return convert_to_tensor(result)
 
 
-# Taylor's series of sin(x) / x in x², exact to float64 up to π/2. Unlike libm's, it vectorizes.
+# Taylor's series of sin(x) / x in x², exact to float64 up to π/2. It is cheaper than `sin`.
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(10)]
 
 
@@ -172,16 +172,12 @@ def random_normal(
     return add(standard * stddev, mean, name or "random_normal")
 
 
-_MASS_WITHIN_TWO_SIGMA = math.erf(math.sqrt(2))
-
-
-def _fit_normal_quantile() -> list[float]:
-    """A polynomial in ``w = -log(1 - p²)`` for ``z / p``, where ``p = erf(z / √2)``, |z| ≤ 2."""
-    z = np.linspace(0.01, 2, 200)
-    p = np.array([math.erf(each / math.sqrt(2)) for each in z])
-    fit = np.polynomial.Polynomial.fit(-np.log1p(-p * p), z / p, deg=7).convert()
-    # Rounded, so that ranks whose LAPACKs differ in the last bit build one graph.
-    return [round(float(coefficient), 11) for coefficient in fit.coef]
+_MASS_WITHIN_TWO_SIGMA = 0.9544997361036416  # erf(√2)
+# A least-squares fit of z / p as a polynomial in -log(1 - p²), where p = erf(z / √2) and |z| ≤ 2.
+_NORMAL_QUANTILE = [
+    *(1.25331413284, 0.32811711746, 0.01633105057, -0.00329492264),
+    *(-0.00019324708, 7.648894e-05, -1.92273e-06, -5.4221e-07),
+]
 
 
 def truncated_normal(
@@ -203,5 +199,5 @@ def truncated_normal(
         name: The result's name.
     """
     p = (_uniform(shape, dtype, seed) * 2 - 1) * _MASS_WITHIN_TWO_SIGMA
-    standard = p * _polynomial(-log1p(-square(p)), _fit_normal_quantile())
+    standard = p * _polynomial(-log1p(-square(p)), _NORMAL_QUANTILE)
     return add(clip_by_value(standard, -2, 2) * stddev, mean, name or "truncated_normal")

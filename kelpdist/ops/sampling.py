@@ -1,9 +1,8 @@
 """Draws distinct classes by Zipf's law, for losses that look at only a sample of all classes."""
 
-import math
-
 import numpy as np
 
+from kelpdist.graph import portable_math
 from kelpdist.graph.dtypes import FLOAT64, Array
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.tensor import Tensor
@@ -12,10 +11,10 @@ from kelpdist.ops.random import random_key_p, uniform_at_p
 
 def _draw_distinct(key: Array, count: int, classes: int) -> Array:
     assert uniform_at_p.compute is not None
-    tries = 2 * count
+    tries, span = 2 * count, portable_math.log1p(classes)
     while True:
         uniform = uniform_at_p.compute(key, np.arange(tries), FLOAT64)
-        drawn = np.minimum(np.expm1(uniform * math.log1p(classes)).astype(np.int64), classes - 1)
+        drawn = np.minimum(portable_math.expm1(uniform * span).astype(np.int64), classes - 1)
         firsts = np.sort(np.unique(drawn, return_index=True)[1])[:count]
         if len(firsts) == count:
             return np.append(drawn[firsts], firsts[-1] + 1)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from kelpdist.graph import portable_math
 from kelpdist.graph.dtypes import Array
 from kelpdist.ops.elementwise import Unary, unary
 
@@ -18,7 +19,7 @@ expm1 = unary(
 log = unary("log", np.log, "log({0})", lambda g, y, x: g / x, doc="The natural logarithm")
 log1p = unary(
     "log1p",
-    np.log1p,
+    portable_math.log1p,  # Initial values from `random_normal` and `truncated_normal` use this.
     "log1p({0})",
     lambda g, y, x: g / (1 + x),
     doc="``log(1 + x)``, accurate near 0",

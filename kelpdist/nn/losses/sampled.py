@@ -1,12 +1,10 @@
 """A softmax over a sample of the classes, for training with very many (Jean et al. 2015)."""
 
-import math
-
 import numpy as np
 
 from kelpdist import checks, ops
 from kelpdist.errors import ArgumentError, ShapeError
-from kelpdist.graph import shapes
+from kelpdist.graph import portable_math, shapes
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
@@ -80,7 +78,7 @@ def sampled_softmax_cross_entropy(
 
 def _expected_count(ids: Tensor, classes: int, num_sampled: int, tries: Tensor) -> Tensor:
     """How often a class is among the sampled ones, as TensorFlow's sampler estimates it."""
-    chance = ops.log1p(1 / (ids + 1)) / math.log1p(classes)
+    chance = ops.log1p(1 / (ids + 1)) / float(portable_math.log1p(classes))
     at_least_once = -ops.expm1(tries * ops.log1p(-chance))
     return ops.where(ops.equal(tries, num_sampled), chance * num_sampled, at_least_once)
 

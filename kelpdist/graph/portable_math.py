@@ -1,0 +1,51 @@
+"""Functions for values that are computed outside kernels, and must be equal on all processors.
+
+numpy's and Python's own depend on the processor and the C library. These use only arithmetic that
+IEEE 754 rounds exactly, and stay within a few units in the last place of float64.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kelpdist.graph.dtypes import Array
+
+_LN2 = 0.6931471805599453
+# ln 2 in two parts, the first so short that its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.6931471805601177, -1.7239444525614835e-13
+# Taylor's series of (2 atanh(s) - 2 s) / s³ in s², and of (e^r - 1 - r) / r².
+_ATANH = [2 / (2 * k + 3) for k in range(10)]
+_EXP = [1 / math.factorial(k + 2) for k in range(13)]
+
+
+def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
+    result = np.full_like(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result *= x
+        result += coefficient
+    return result
+
+
+@np.errstate(all="ignore")
+def log1p(values: ArrayLike) -> Array:
+    x = np.asarray(values, np.float64)
+    total = 1 + x
+    # 1 + x = 2^n (1 + f), with the last factor between 1/√2 and √2.
+    fraction, n = np.frexp(total)
+    is_low = fraction < math.sqrt(0.5)
+    f, n = np.where(is_low, 2 * fraction, fraction) - 1, n - is_low
+    s = f / (2 + f)
+    lost = np.where(x < 2, (x - (total - 1)) / total, 0)
+    small = s * (_polynomial(s * s, _ATANH) * (s * s) - f) + (n * _LN2_LOW + lost)
+    result = np.copysign(n * _LN2_HIGH + (f + small), x)
+    return np.select([x < -1, x == -1, x == np.inf], [np.nan, -np.inf, np.inf], result)
+
+
+def expm1(x: Array) -> Array:
+    """For finite values up to 700 in magnitude."""
+    n = np.rint(x / _LN2)
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    scale = np.ldexp(1.0, n.astype(np.int32))
+    return np.asarray((_polynomial(r, _EXP) * (r * r) + r) * scale + (scale - 1))
