@@ -60,7 +60,7 @@ class HostBackend:
         self._arena = aligned_bytes(0)
 
     def arithmetic(self) -> str:
-        return f"{self.name}, numpy {np.__version__}, {processor()}, {thread_count()} threads"
+        return f"{self.name}, {numpy_arithmetic()}"
 
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         if plan.arena_bytes > self._arena.size:
@@ -104,6 +104,11 @@ def in_turn(actions: Sequence[Callable[[], None]]) -> Callable[[], None]:
             action()
 
     return actions[0] if len(actions) == 1 else run
+
+
+def numpy_arithmetic() -> str:
+    """What decides how numpy's functions, its BLAS and its LAPACK round."""
+    return f"numpy {np.__version__}, {platform.libc_ver()}, {processor()}, {thread_count()} threads"
 
 
 @functools.cache

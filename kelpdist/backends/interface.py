@@ -40,7 +40,10 @@ class Backend(Protocol):
     tiling: Tiling | None
 
     def arithmetic(self) -> str:
-        """Equal on two ranks only if the same plan on the same values gives the same bits."""
+        """Equal on two ranks only if the same plan on the same values gives the same bits.
+
+        A plan that calls LAPACK needs an equal ``host.numpy_arithmetic()`` as well.
+        """
 
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         """Allocate, compile and bind. Programs of one back end may share scratch memory."""

@@ -148,6 +148,8 @@ determinant_p = Primitive(
     compute=np.linalg.det,
     sharding=by_labels(_matrix_labels),
 )
+# Every device leaves these to numpy, whose LAPACK rounds differently on each processor.
+IN_LAPACK = frozenset([inverse_p, determinant_p])
 
 
 def matrix_inverse(input: TensorLike, name: str | None = None) -> Tensor:

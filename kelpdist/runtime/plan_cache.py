@@ -16,6 +16,7 @@ from kelpdist.compiler.target import Target
 from kelpdist.errors import PlacementError
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.linalg import IN_LAPACK
 from kelpdist.runtime.distributed import partitions
 from kelpdist.runtime.distributed.shared_state import SharedState
 from kelpdist.runtime.executable import Executable
@@ -45,6 +46,7 @@ class Specialization:
         self.request, self.step = request, step
         # Runs that update nothing draw from a stream of their own, so they leave training's alone.
         self.stream = ("training" if step.updates else "sampling") if step.is_random else None
+        self.calls_lapack = any(node.primitive in IN_LAPACK for node in step.nodes)
         self.drift_period = drift.period_for(request.variables)
         self.alone: Executable | None = None  # For this rank by itself, on the whole batch.
         self.distributed: dict[bool, Executable] = {}  # By whether the ranks are alike.

@@ -45,6 +45,7 @@ class NativeBackend(HostBackend):
     def __init__(self, toolchain: Toolchain) -> None:
         super().__init__()
         self._toolchain = toolchain
+        self._has_fma = toolchain.check_arithmetic()
         # The block loop and the barrier are built up front, so a larger batch compiles nothing.
         names = "replay", "thread_pool", "block_loop", "barrier"
         self._replay, pool, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
@@ -53,8 +54,9 @@ class NativeBackend(HostBackend):
         self.tiling = Tiling(self._pool.threads, runs_in_blocks)
 
     def arithmetic(self) -> str:
-        # Which compiler does not matter: the flags leave it no freedom in rounding.
-        return f"{super().arithmetic()}, {platform.libc_ver()}"
+        # Threads, vector widths, compilers and C libraries have no say in how a kernel rounds.
+        rounding = "FMA" if self._has_fma else f"{platform.machine()} without FMA"
+        return f"{self.name}, {rounding}"
 
     def release(self) -> None:
         super().release()

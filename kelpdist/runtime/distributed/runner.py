@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kelpdist import console
+from kelpdist.backends.host import numpy_arithmetic
 from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.randomness import RandomState, derive_key
 from kelpdist.graph.sites import user_site
@@ -25,6 +26,7 @@ class DistributedRunner:
         self, world: Communicator, plans: PlanCache, arithmetic: str, transport: str
     ) -> None:
         self._world, self._plans, self._arithmetic = world, plans, derive_key(arithmetic)
+        self._lapack_arithmetic = derive_key(f"{arithmetic}, {numpy_arithmetic()}")
         # Ranks with different transports would send different messages: these are different calls.
         self._transport = 0 if transport == "exact" else derive_key(transport)
         self._job = job_state(world)
@@ -56,7 +58,7 @@ class DistributedRunner:
             digest,
             request.constants_digest,
             replicas.variables_digest(request.variables),
-            self._arithmetic,
+            self._lapack_arithmetic if entry.calls_lapack else self._arithmetic,
             random.peek(entry.stream) if entry.stream else 0,
             self._job.stop_request,
             self._job.save_request,
@@ -148,8 +150,9 @@ def _are_alike(headers: list[Header]) -> bool:
     if len(headers) == 1 or not _differ(headers, "arithmetic"):
         return True
     console.notice_once(
-        "The ranks differ in device, processor or thread count, and so in rounding. Each slice of "
-        "an update is computed by one rank and shared, to keep them identical."
+        "The ranks round differently: they differ in device, or in a processor or library that "
+        "this step depends on. Each slice of an update is computed by one rank and shared, to keep "
+        "them identical."
     )
     return False
 

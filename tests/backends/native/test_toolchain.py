@@ -1,6 +1,7 @@
 """Finding a C compiler, and keeping what it builds."""
 
 import ctypes
+import platform
 import re
 import subprocess
 
@@ -9,6 +10,7 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import console
+from kelpdist.backends import open_device
 from kelpdist.backends.native.maps import launch_map
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain, library_text
 from kelpdist.compiler.plan import Map
@@ -59,6 +61,67 @@ def test_extra_flags_come_last_and_get_kernels_of_their_own(monkeypatch, tmp_pat
     monkeypatch.setenv("KELPDIST_CFLAGS", "'unclosed")
     with pytest.raises(kd.errors.DeviceError, match="KELPDIST_CFLAGS"):
         find_toolchain()
+
+
+def wrapper(folder, flags):
+    """A compiler that has the last word."""
+    (path := folder / "wrapped-cc").write_text(f'#!/bin/sh\nexec cc "$@" {flags}\n')
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ("-ffast-math", "reorders sums"),
+        ("-ffinite-math-only", "no NaN"),
+        ("-fno-signed-zeros", "sign of zero"),
+        ("-freciprocal-math", "quotients"),
+        ("-ffp-contract=fast", "fuses products"),
+    ],
+)
+def test_a_compiler_that_rounds_in_its_own_way_is_refused(
+    flags, complaint, monkeypatch, tmp_path, capsys
+):
+    if "contract" in flags and not find_toolchain().check_arithmetic():
+        pytest.skip("this processor has no FMA")
+    monkeypatch.setenv("CC", wrapper(tmp_path, flags))
+    monkeypatch.setenv("KELPDIST_CACHE", str(tmp_path))
+    assert kd.Session(device="cpu").device == "numpy"
+    (notice,) = capsys.readouterr().err.splitlines()
+    assert "wrapped-cc fails the arithmetic self-test" in notice and complaint in notice
+    assert (np.float32(1e-30) * np.float32(1e-10)).view(np.int32) > 0
+
+
+def test_fast_math_as_a_default_is_turned_off_and_a_warm_check_builds_nothing(tmp_path):
+    for compilations in (1, 0):
+        tools = Toolchain(("cc", "-ffast-math"), tmp_path)
+        assert tools.check_arithmetic() == find_toolchain().check_arithmetic()
+        assert tools.compilations == compilations
+
+
+def test_ranks_are_alike_whatever_their_threads_unless_a_step_calls_lapack(tmp_path):
+    source = """
+        import numpy as np
+        import kelpdist as kd
+        from kelpdist.backends import host, native
+
+        host.thread_count = native.thread_count = lambda: 1 + kd.rank()
+        x, w = kd.placeholder("float32", [None, 600]), kd.Variable(np.eye(600, dtype="float32"))
+        session, feeds = kd.Session(device="cpu"), {x: np.ones((64, 600))}
+        for factor in (1, kd.matrix_determinant(w[:2, :2])):
+            loss = kd.reduce_mean(kd.tanh(x @ w)) * factor
+            session.run(kd.optimizers.Adam().minimize(loss), feeds)
+            kd.console.notice_once(f"Took a step times {type(factor).__name__}.")
+    """
+    first, notice, last = jobs.run_script(source, tmp_path, ranks=2).stderr.splitlines()
+    assert "Took a step" in first and "round differently" in notice and "Took a step" in last
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="ARM always has FMA")
+def test_a_processor_without_fma_has_an_arithmetic_of_its_own(monkeypatch):
+    monkeypatch.setenv("KELPDIST_CFLAGS", "-mno-fma -mno-avx512f")
+    assert "without FMA" in open_device("cpu").arithmetic()
 
 
 def test_an_unwritable_cache_gets_one_notice(tmp_path, capsys):
