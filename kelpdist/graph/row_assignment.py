@@ -6,6 +6,7 @@ edges of large subtrees, at some cost in balance: three ranks get 3/8, 3/8 and 2
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 
 from kelpdist.graph.sum_tree import halves, subtree_count
@@ -14,6 +15,8 @@ from kelpdist.graph.sum_tree import halves, subtree_count
 _MOST_PARTIALS_A_HOST, _MOST_PARTIALS_A_RANK = 2, 3
 # What a further partial is taken to cost, as a share of the holder's work.
 _COST_OF_A_PARTIAL = 0.05
+# No saving of partials is worth more than so many times an even share. Unequal hosts can reach it.
+_LARGEST_SHARE = 1.4
 
 
 def assign_rows(rows: int, machines: Sequence[int]) -> tuple[range, ...]:
@@ -46,16 +49,21 @@ def _divide(batch: range, part: range, weights: list[int], most_partials: int) -
         even = part.start + len(part) * before // total
         options.append(_edges_near(batch, even, len(part) * max(weights) / total))
 
+    @functools.cache
+    def partials(start: int, stop: int) -> int:
+        return subtree_count(range(start, stop), batch)
+
     def best(cap: float) -> tuple[float, list[int]]:
         """Dynamic programming over the cuts. Times below ``cap`` count as equal."""
         # For each latest cut: the partials beyond the limit, the longest time, and all partials.
         found = {part.start: ((0, cap, 0), [part.start])}
         for weight, stops in zip(weights, [*options, [part.stop]], strict=True):
             before, found = found, {}
+            most_rows = math.ceil(_LARGEST_SHARE * len(part) * weight / total)
             for (start, (cost, cuts)), stop in itertools.product(before.items(), stops):
-                if stop - start < weight:
+                if not weight <= stop - start <= most_rows:
                     continue
-                count = subtree_count(range(start, stop), batch)
+                count = partials(start, stop)
                 time = (stop - start) / weight * (1 + _COST_OF_A_PARTIAL * (count - 1))
                 new = cost[0] + max(count - most_partials, 0), max(cost[1], time), cost[2] + count
                 if stop not in found or new < found[stop][0]:
