@@ -1,4 +1,4 @@
-"""Data-parallel training in which the number of ranks changes the speed, never the result.
+"""Data-parallel training in which the number of ranks changes no bit of the result.
 
 Every name exported here is a lasting promise. Importing the package never starts MPI.
 """
