@@ -6,6 +6,11 @@ from kelpdist.backends.codegen import c_type
 from kelpdist.backends.native.launch import Launch, template
 from kelpdist.backends.native.workspace import Workspace
 from kelpdist.compiler.plan import Call
+from kelpdist.graph.sum_tree import SumTree
+
+_ONE_LEAF = SumTree(rows=1, leaf=1)
+# For a thread's packed operand and unfinished sums. The kernel cuts its work to fit.
+_SCRATCH_BYTES = 2 << 20
 
 
 def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch | None:
@@ -13,7 +18,10 @@ def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch | N
         return None
     (a, b), (result,) = step.inputs, step.outputs
     *batch, rows, columns = result.shape
-    arguments = [*workspace.pool, rows, columns, a.shape[-1], math.prod(batch), len(batch), *batch]
+    tree = step.node.attrs.get("tree") or _ONE_LEAF
+    scratch = workspace.reserve(workspace.pool.threads * _SCRATCH_BYTES, _SCRATCH_BYTES)
+    arguments = [*workspace.pool, rows, columns, math.prod(batch), a.shape[-1], *tree, *scratch]
+    arguments += [_SCRATCH_BYTES // result.dtype.itemsize, len(batch), *batch]
     for view, start in zip((a, b, result), addresses, strict=True):
         matrix = view.as_matrix()
         assert matrix is not None

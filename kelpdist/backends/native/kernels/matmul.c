@@ -1,58 +1,116 @@
-/* Batched GEMM: C = A B for each plane, divided among the threads by planes, columns and rows. An
- * operand's two words are its strides. */
-#include "gemm.h"
+/* Batched GEMM: C = A B for each plane, divided among the threads by planes, columns, rows and
+ * subtrees of the sum. An operand's two words are its strides. */
+#include "product/methods.h"
 
 /* Fewer multiplications than this are not worth a thread's while. */
 enum { SMALLEST_TASK = 1 << 17 };
+enum { MOST_SUBTREES = 256 };
 
+/* Its result takes in `merges` earlier ones, as a block's does. */
 typedef struct {
-    word m, n, k, row_parts, column_parts;
+    Sum sum;
+    word merges;
+} Subtree;
+
+/* `scratch` has `room` elements for each thread. If the sum is cut into several subtrees, their
+ * results go to `partials`, which has as many. */
+typedef struct {
+    word m, n, planes;
+    T *scratch, *partials;
+    word room;
     const word *stack;
-} Product;
+    Subtree *subtree;
+    word subtrees, row_parts, column_parts;
+} Job;
 
 INLINE Matrix matrix_of(const word *stack, int k, word plane) {
     return (Matrix){PLANE(T, stack, k, plane), DOWN(stack, k), ACROSS(stack, k)};
 }
 
-/* Where a part begins. The last takes the remainder, so that none is thin enough to be multiplied
- * by another method than the whole would be: the number of threads changes no bit. */
+INLINE Matrix partial_of(const Job *job, word plane, word subtree) {
+    return (Matrix){job->partials + (plane * job->subtrees + subtree) * job->m * job->n, job->n, 1};
+}
+
+/* Where a part begins. The last takes the remainder. */
 INLINE word edge(word part, word parts, word total, word unit) {
     return part == parts ? total : total / unit * part / parts * unit;
 }
 
-static void multiply_part(const void *job, word task, word thread) {
-    const Product p = *(const Product *)job;
-    const word column = task % p.column_parts, row = task / p.column_parts % p.row_parts;
-    const word plane = task / p.column_parts / p.row_parts;
-    const word i = edge(row, p.row_parts, p.m, STRIP / 2);
-    const word j = edge(column, p.column_parts, p.n, PANEL);
-    multiply(edge(row + 1, p.row_parts, p.m, STRIP / 2) - i,
-             edge(column + 1, p.column_parts, p.n, PANEL) - j, p.k,
-             from(matrix_of(p.stack, 0, plane), i, 0), from(matrix_of(p.stack, 1, plane), 0, j),
-             from(matrix_of(p.stack, 2, plane), i, j), 0);
+static void multiply_part(const void *shared, word task, word thread) {
+    const Job *job = shared;
+    const word parts = job->column_parts * job->row_parts, part = task % parts, sum = task / parts;
+    const word column = part % job->column_parts, row = part / job->column_parts;
+    const word subtree = sum % job->subtrees, plane = sum / job->subtrees;
+    Product p = {job->m, job->n, job->subtree[subtree].sum, matrix_of(job->stack, 0, plane),
+                 matrix_of(job->stack, 1, plane), matrix_of(job->stack, 2, plane),
+                 job->scratch + thread * job->room, job->room};
+    if (job->subtrees > 1) p.c = partial_of(job, plane, subtree);
+    const word i = edge(row, job->row_parts, p.m, STRIP / 2);
+    const word j = edge(column, job->column_parts, p.n, PANEL);
+    multiply(part_of(p, i, j, edge(row + 1, job->row_parts, p.m, STRIP / 2) - i,
+                     edge(column + 1, job->column_parts, p.n, PANEL) - j));
+}
+
+/* Lists subtrees of at most `longest` terms, as far as `*cuts` more cuts allow. */
+OUTLINED Subtree *cut_sum(Sum sum, word longest, word merges, word *cuts, Subtree *next) {
+    for (; sum.terms > longest && *cuts > 0; sum = second_half(sum), merges++) {
+        --*cuts;
+        next = cut_sum(first_half(sum), longest, 0, cuts, next);
+    }
+    *next = (Subtree){sum, merges};
+    return next + 1;
+}
+
+/* A long sum with a small result is cut into subtrees, which share no operand, as parts of the
+ * result would. Several for each thread even out their lengths. */
+static word list_subtrees(const Job *job, Sum sum, word threads) {
+    const word wanted = SMALLER(4 * CEILING(threads, job->planes), MOST_SUBTREES / 4);
+    const word longest = sum.terms / wanted, results = job->planes * job->m * job->n;
+    const int is_long = longest >= SPAN && longest >= 16 * LARGER(job->m, job->n);
+    const int pays = is_long && threads > job->planes && 4 * wanted * results <= job->room;
+    word cuts = pays ? 4 * wanted - 1 : 0;
+    return cut_sum(sum, longest, 0, &cuts, job->subtree) - job->subtree;
+}
+
+static void add_subtrees(const Job *job, word plane) {
+    T *stack[MOST_SUBTREES], **top = stack;
+    for (word subtree = 0; subtree < job->subtrees; subtree++) {
+        *top++ = partial_of(job, plane, subtree).at;
+        for (word merges = job->subtree[subtree].merges; merges; merges--, top--) {
+            T *first = top[-2], *second = top[-1];
+            INDEPENDENT for (word i = 0; i < job->m * job->n; i++) first[i] += second[i];
+        }
+    }
+    copy_tile(job->m, job->n, stack[0], job->n, matrix_of(job->stack, 2, plane));
 }
 
 word KERNEL(const word *args) {
     ThreadPool pool = *(const ThreadPool *)args;
-    Product p = {args[2], args[3], args[4], 1, 1, args + 6};
-    const word planes = args[5];
+    const word k = args[5], tree_rows = args[6];
+    const Sum sum = {0, k, tree_rows, k / tree_rows, args[7]};
+    Subtree subtrees[MOST_SUBTREES];
+    Job job = {args[2], args[3], args[4], (T *)args[8], (T *)args[9], args[10], args + 11,
+               subtrees, 1, 1, 1};
     /* With few rows the time goes into reading B. */
-    const word work = planes * LARGER(p.m, 8) * p.n * p.k;
+    const word work = job.planes * LARGER(job.m, 8) * job.n * k;
     pool.threads = LARGER(SMALLER(pool.threads, work / SMALLEST_TASK), 1);
+    job.subtrees = list_subtrees(&job, sum, pool.threads);
+    const word sums = job.planes * job.subtrees;
 
     /* Cutting the rows makes each part pack the same B, so the columns go first. */
-    for (word wanted = CEILING(pool.threads, planes), factor = 2; wanted > 1; factor++)
+    for (word wanted = CEILING(pool.threads, sums), factor = 2; wanted > 1; factor++)
         for (; wanted % factor == 0; wanted /= factor) {
-            const word rows = p.m / p.row_parts, columns = p.n / p.column_parts;
+            const word rows = job.m / job.row_parts, columns = job.n / job.column_parts;
             const int rows_suffice = rows / factor >= STRIP / 2;
             if (columns / factor >= PANEL && (2 * columns >= rows || !rows_suffice))
-                p.column_parts *= factor;
+                job.column_parts *= factor;
             else if (rows_suffice)
-                p.row_parts *= factor;
+                job.row_parts *= factor;
         }
     /* Where it costs nothing, smaller tasks let a fast thread relieve a slow one. */
-    for (int halved = 0; pool.threads > 1 && halved < 3 && p.n / p.column_parts >= 256; halved++)
-        p.column_parts *= 2;
-    parallel_for(pool, planes * p.row_parts * p.column_parts, multiply_part, &p);
+    for (int cut = 0; pool.threads > 1 && cut < 3 && job.n / job.column_parts >= 256; cut++)
+        job.column_parts *= 2;
+    parallel_for(pool, sums * job.row_parts * job.column_parts, multiply_part, &job);
+    for (word plane = 0; job.subtrees > 1 && plane < job.planes; plane++) add_subtrees(&job, plane);
     return 0;
 }

@@ -10,7 +10,7 @@
 #ifndef VECTOR_BYTES
 #define VECTOR_BYTES WIDEST_VECTOR
 #endif
-#if VECTOR_BYTES > WIDEST_VECTOR || (VECTOR_BYTES != 16 && VECTOR_BYTES != 32 && VECTOR_BYTES != 64)
+#if VECTOR_BYTES > WIDEST_VECTOR || VECTOR_BYTES < 16 || VECTOR_BYTES & (VECTOR_BYTES - 1)
 #error "VECTOR_BYTES must be 16, 32 or 64, and no more than this processor's vectors hold."
 #endif
 
