@@ -26,6 +26,8 @@ class Graph:
         self.tensors: dict[str, Tensor] = {}
         self.collections: defaultdict[str, list[Any]] = defaultdict(list)
         self.random = RandomState(_process.seed)
+        # Set by `compat.v1`. Python's operators then mean what they do in TensorFlow 1.
+        self.is_tensorflow1 = False
         self._name_uses: dict[str, int] = {}
 
     @contextmanager

@@ -46,8 +46,8 @@ class Tensor:
     Ops make tensors; do not call this class. A tensor has no value until a session runs it, so
     Python cannot branch on it.
 
-    The operators ``+ - * / // % ** @ < <= > >= & | ~`` and ``abs`` build ops. ``==`` and hashing
-    go by identity, so that tensors can be the keys of a feed dict; ``kd.equal`` compares values.
+    The operators ``+ - * / // % ** @ == != < <= > >= & | ~`` and ``abs`` build ops. Where Python
+    asks whether ``a == b`` is true, as ``if``, ``in`` and dicts do, it means ``a is b``.
     An index takes integers, slices, ``None`` and ``...`` as in numpy, or one tensor or list of
     positions beside slices. In place of a boolean mask, use ``kd.where``.
 
@@ -167,6 +167,13 @@ class Tensor:
             raise GraphError(f"Cannot iterate over {self.label}, whose shape is {self.shape}.")
         return (self[row] for row in range(self.shape[0]))
 
+    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
+        return OPERATORS["compare"](self, other, True)
+
+    def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
+        return OPERATORS["compare"](self, other, False)
+
+    __hash__ = object.__hash__
     __array_ufunc__ = None  # Makes `array * tensor` come to `__rmul__`.
 
     __getitem__ = _binary("index")

@@ -304,7 +304,7 @@ class Layer:
     def _children(self) -> list[Variable | Layer]:
         found = list(dict.fromkeys([*self._held(), *self._made]))
         weights = [part for part in found if isinstance(part, Variable)]
-        weights.sort(key=lambda weight: weight.graph.collections["variables"].index(weight))
+        weights.sort(key=lambda weight: weight.serial)
         return [*weights, *(part for part in found if isinstance(part, Layer))]
 
     @property

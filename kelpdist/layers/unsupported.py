@@ -9,7 +9,7 @@ from kelpdist.graph.sites import user_site
 _CONSTRAINED = ("kernel", "recurrent", "bias", "embeddings", "beta", "gamma")
 _ADVICE = {
     "stateful": "Fetch the state with return_state=True, and feed it back through initial_state=.",
-    "mask_zero": "Call the layers that need the mask with mask=kd.not_equal(ids, 0).",
+    "mask_zero": "Call the layers that need the mask with mask=ids != 0.",
     "activity_regularizer": "Add a penalty on the layer's output to the loss.",
     "weights": "Call the layer once, and then set_weights.",
     "lora_rank": "Freeze the layer, and add the output of a narrow Embedding and a Dense to it.",

@@ -43,6 +43,7 @@ from kelpdist.ops.broadcasting import (
 )
 from kelpdist.ops.convolution import conv2d, conv2d_transpose
 from kelpdist.ops.effects import group, no_op, report
+from kelpdist.ops.equality import compare
 from kelpdist.ops.gathering import gather, one_hot, pick
 from kelpdist.ops.identity import ensure_same_shape, ensure_shape, identity, named, stop_gradient
 from kelpdist.ops.indexing import index, reverse, slice
@@ -137,6 +138,7 @@ OPERATORS.update(
     abs=abs,
     add=add,
     cast=cast,
+    compare=compare,
     divide=divide,
     floordiv=floordiv,
     greater=greater,

@@ -55,7 +55,8 @@ _floordiv = binary(
 _float_mod = binary(
     "float_mod",
     np.mod,
-    "fmod({0}, {1}) + (fmod({0}, {1}) != 0 && ({0} < 0) != ({1} < 0) ? {1} : 0)",
+    "fmod({0}, {1}) == 0 ? ({1} < 0 ? -0.0f : 0.0f) "
+    ": fmod({0}, {1}) + (({0} < 0) != ({1} < 0) ? {1} : 0)",
     lambda g, *_: g,
     lambda g, rest, x, y: g * round((rest - x) / y),
     accepts=FLOATS,
@@ -161,7 +162,21 @@ def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
         name: The result's name.
     """
     x, y = convert_together(x, y)
-    return floor(x / y, name) if x.dtype.kind == "f" else _floordiv(x, y, name)
+    if x.dtype.kind != "f":
+        return _floordiv(x, y, name)
+    # This is wrong where the quotient rounds up to a whole number, or underflows to zero.
+    plain = floor(x / y)
+    trusted = ~equal(plain, 0) if plain.graph.is_tensorflow1 else equal(y, 0)
+    return where(trusted | equal(x, 0), plain, _exact_floordiv(x, y), name or "floordiv")
+
+
+def _exact_floordiv(x: Tensor, y: Tensor) -> Tensor:
+    """Without its remainder, x is a multiple of y. Their quotient is then nearly whole."""
+    rest = _float_mod(abs(x), abs(y))
+    times = (abs(x) - rest) / abs(y)
+    nearly = where(equal(x < 0, y < 0), times, -where(rest > 0, times + 1, times))
+    below = floor(nearly)
+    return where(nearly - below > 0.5, below + 1, below)
 
 
 def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -28,6 +29,7 @@ from kelpdist.ops.sources import (
 )
 
 variable_p = Primitive("variable", shape=lambda: None)
+_serials = itertools.count()  # Variables are numbered in the order of their making.
 
 
 class Variable(Tensor):
@@ -44,7 +46,7 @@ class Variable(Tensor):
         dtype: The variable's type, by default that of ``initial_value``.
     """
 
-    __slots__ = ("_initial", "_storage", "frozen", "replica_id", "trainable")
+    __slots__ = ("_initial", "_storage", "frozen", "replica_id", "serial", "trainable")
 
     def __init__(
         self,
@@ -64,7 +66,7 @@ class Variable(Tensor):
             variable_p, (), {}, initial_value.shape, initial_value.dtype, graph, name, user_site()
         )
         self.shape = shapes.ShapeList(self.sizes)
-        self.trainable = trainable
+        self.trainable, self.serial = trainable, next(_serials)
         self.frozen = False  # Set by a frozen layer, on weights that were never trainable too.
         # The number by which all ranks know this variable, or 0 while its value may differ
         # from rank 0's.

@@ -52,7 +52,7 @@ BINARY = [
     (kd.subtract, np.subtract),
     (kd.multiply, np.multiply),
     (kd.divide, np.divide),
-    (kd.floordiv, lambda x, y: np.floor(x / y)),
+    (kd.floordiv, np.floor_divide),
     (kd.mod, np.mod),
     (kd.pow, np.power),
     (kd.maximum, np.maximum),

@@ -7,6 +7,7 @@ import numpy as np
 
 from kelpdist import ops
 from kelpdist.compat.v1._arguments import either, known, refuse, unsupported
+from kelpdist.compat.v1._state import as_tensorflow1
 from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import FLOAT32, Array, DTypeLike
@@ -37,6 +38,7 @@ def constant(
     if shape is not None:
         array = dtypes.as_array(value, None if dtype is None else dtypes.as_dtype(dtype))
         value = filled(array, shape, verify_shape)
+    as_tensorflow1()
     return ops.constant(value, dtype, name)
 
 
@@ -54,6 +56,7 @@ def convert_to_tensor(
 
 def placeholder(dtype: DTypeLike, shape: Any = None, name: str | None = None) -> Tensor:
     """A value that each run is fed. The ranks share out its rows if ``shape`` starts with None."""
+    as_tensorflow1()
     return ops.placeholder(dtype, shape, name or "Placeholder")
 
 

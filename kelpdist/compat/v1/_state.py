@@ -30,6 +30,11 @@ class GraphKeys:
     WEIGHTS = "weights"
 
 
+def as_tensorflow1() -> None:
+    """Give Python's operators TensorFlow 1's meaning in the default graph: ``==`` is ``is``."""
+    get_default_graph().is_tensorflow1 = True
+
+
 def trainable_in(graph: Graph) -> list[Variable]:
     """No list of them is kept, so that the weights of kelpdist's own layers count too."""
     return [each for each in graph.collections[GraphKeys.GLOBAL_VARIABLES] if each.trainable]

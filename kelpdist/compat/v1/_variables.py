@@ -5,7 +5,7 @@ from typing import Any
 
 from kelpdist import ops
 from kelpdist.compat.v1._arguments import refuse, unsupported
-from kelpdist.compat.v1._state import GraphKeys, add_to_collections, get_collection
+from kelpdist.compat.v1._state import GraphKeys, add_to_collections, as_tensorflow1, get_collection
 from kelpdist.errors import ArgumentError
 from kelpdist.graph import shapes
 from kelpdist.graph.dtypes import DTypeLike
@@ -55,6 +55,7 @@ class Variable(ops.Variable):
                 "a trainable variable outside GraphKeys.GLOBAL_VARIABLES",
                 "Add that key to collections, or pass trainable=False.",
             )
+        as_tensorflow1()
         super().__init__(initial_value, trainable, name=name, dtype=dtype)
         self.graph.collections[GraphKeys.GLOBAL_VARIABLES].remove(self)
         if shape is not None and shapes.as_shape(shape) != self.shape:
