@@ -17,6 +17,7 @@ from kelpdist.backends.native.command_buffer import (
     runs_in_blocks,
     sources_of,
 )
+from kelpdist.backends.native.conv.dispatch import chosen_convolution
 from kelpdist.backends.native.launch import Launch, ThreadPool, address, template
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.backends.native.workspace import Workspace
@@ -50,17 +51,18 @@ class NativeBackend(HostBackend):
         names = "replay", "thread_pool", "block_loop", "barrier"
         self._replay, pool, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
         self._pool = ThreadPool(pool(None), thread_count())
-        self._workspace = Workspace(self._pool)
+        self._workspace = Workspace(self._pool, direct_only=chosen_convolution() == "direct")
         self.tiling = Tiling(self._pool.threads, runs_in_blocks)
 
     def arithmetic(self) -> str:
         # Threads, vector widths, compilers and C libraries have no say in how a kernel rounds.
         rounding = "FMA" if self._has_fma else f"{platform.machine()} without FMA"
-        return f"{self.name}, {rounding}"
+        convolution = ", direct convolution" if self._workspace.direct_only else ""
+        return f"{self.name}, {rounding}{convolution}"
 
     def release(self) -> None:
         super().release()
-        self._workspace = Workspace(self._pool)
+        self._workspace = Workspace(self._pool, self._workspace.direct_only)
 
     def adder(self, dtype: DType) -> Adder:
         """numpy would keep the subnormal sums that kernels flush to zero."""

@@ -8,8 +8,10 @@ from kelpdist.memory.storage import aligned_bytes, padded
 
 
 class Workspace:
-    def __init__(self, pool: ThreadPool) -> None:
-        self.pool = pool
+    """With ``direct_only``, convolutions use neither Winograd's nor Fourier's method."""
+
+    def __init__(self, pool: ThreadPool, direct_only: bool = False) -> None:
+        self.pool, self.direct_only = pool, direct_only
         # Earlier launches hold the addresses of the smaller buffers. Doubling bounds their sum.
         self._buffers: list[Array] = [aligned_bytes(0)]
 

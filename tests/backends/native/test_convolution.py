@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import kelpdist as kd
-from kelpdist.backends.native.conv import dispatch, methods, transformed
+from kelpdist.backends.native import open_cpu
+from kelpdist.backends.native.conv import dispatch, transformed
+from kelpdist.compiler.summation import convolution_methods as methods
 from tests.support import spatial
 from tests.support.ranks import assert_close, assert_identical
 
@@ -57,21 +59,19 @@ def random_geometry(rng, method):
 @pytest.mark.parametrize("name", METHODS)
 def test_transforms_of_any_geometry_on_any_threads(name, choose, threads, monkeypatch):
     choose(name)
-    rng, reached, lay_out = np.random.default_rng(2), collections.Counter(), transformed._memory
+    rng, reached = np.random.default_rng(2), collections.Counter()
+    lay_out = transformed._target_memory
 
     def watch(sizes, blocking, by_tiles, *rest):
-        whole = blocking.piece == sizes.channels
         reached.update(
             flat=sizes.points == METHODS[name].flat_points,
             kept=blocking.kept > 1,
             sliced=blocking.slices > 1,
-            long_sum=whole and sizes.tiles > 16 * blocking.block,
-            rows_in_pieces=not blocking.slices and blocking.piece[0] < min(sizes.channels[0], 64),
             by_tiles=by_tiles or name == "fourier",
         )
         return lay_out(sizes, blocking, by_tiles, *rest)
 
-    monkeypatch.setattr(transformed, "_memory", watch)
+    monkeypatch.setattr(transformed, "_target_memory", watch)
     cases = [random_geometry(rng, METHODS[name]) for _ in range(14)]
     cases += [
         ((1, 5, 6, 65), (3, 3, 65, 99), (1, 1), "same", (1, 1)),
@@ -80,7 +80,7 @@ def test_transforms_of_any_geometry_on_any_threads(name, choose, threads, monkey
     ]
     for number, (images, kernel, *geometry) in enumerate(cases):
         print(images, kernel, *geometry)
-        monkeypatch.setattr(transformed, "_SHARED_BLOCK_BYTES", 1 << (22 if number % 2 else 0))
+        monkeypatch.setattr(transformed, "_SUMMED_BLOCK_BYTES", 1 << (22 if number % 2 else 0))
         arrays = draw(rng, images, kernel, *geometry)
         threads(1)
         alone = convolved(arrays, geometry)
@@ -105,6 +105,8 @@ WAYS = {
     "wide pixels": ((3, 9, 9, 128), (3, 3, 128, 70), (2, 2), "same", (1, 1)),
     "groups": ((3, 17, 18, 24), (3, 3, 12, 32), (1, 1), "same", (2, 1)),
     "depthwise": ((4, 21, 20, 59), (3, 3, 1, 59), (1, 2), "same", (2, 1)),
+    "few channels": ((3, 15, 14, 3), (3, 4, 3, 170), (2, 2), "same", (1, 1)),
+    "depthwise, no strides": ((3, 12, 9, 21), (3, 3, 1, 21), (1, 1), "same", (1, 1)),
     "winograd": ((9, 8, 12, 32), (3, 3, 32, 24), (1, 1), "same", (1, 1)),
     "fourier": ((9, 14, 13, 16), (5, 5, 16, 40), (1, 1), "same", (1, 1)),
 }
@@ -163,3 +165,21 @@ def test_zeros_stay_exact(name, size, choose):
     assert not noise[0].any() and not noise[1].any()
     assert not got[2][:, :, 3].any() and not got[2][..., 5].any()
     assert noise[2].mean() < 0.01
+
+
+@pytest.mark.parametrize("way", METHODS)
+def test_the_switch_to_direct_convolution_keeps_a_nan_in_its_windows(way, monkeypatch):
+    arrays = draw(np.random.default_rng(7), *WAYS[way])
+    arrays[0][0, 0, 0, 0] = arrays[2][1, 0, 0, 0] = np.nan
+    expected = [np.isnan(each) for each in exactly(arrays)[:2]]
+    assert np.isnan(convolved(arrays)[0]).sum() > expected[0].sum()
+    usual = open_cpu().arithmetic()
+    monkeypatch.setenv("KELPDIST_CONVOLUTION", "direct")
+    assert_identical([np.isnan(each) for each in convolved(arrays)[:2]], expected)
+    assert open_cpu().arithmetic() != usual
+
+
+def test_a_misspelled_switch_is_refused(monkeypatch):
+    monkeypatch.setenv("KELPDIST_CONVOLUTION", "drect")
+    with pytest.raises(kd.errors.DeviceError, match=r"KELPDIST_CONVOLUTION.*'direct'"):
+        kd.Session(device="cpu")

@@ -1,46 +1,54 @@
 """Chooses the kernel for a convolution or one of its gradients, and cuts its work into tasks."""
 
+import os
+
+from kelpdist import checks
 from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type, ceiling
 from kelpdist.backends.native.conv import transformed
-from kelpdist.backends.native.conv.geometry import (
-    FEATURES,
-    IMAGES,
-    TASKS_PER_THREAD,
-    WIDEST_PANEL,
-    Geometry,
-    geometry_of,
-)
-from kelpdist.backends.native.conv.methods import FOURIER, best_method
+from kelpdist.backends.native.conv.block_tree import BlockTree
+from kelpdist.backends.native.conv.tasks import TASKS_PER_THREAD, WIDEST_PANEL
 from kelpdist.backends.native.launch import Launch, template
 from kelpdist.backends.native.workspace import Workspace
 from kelpdist.compiler.plan import Call
+from kelpdist.compiler.summation.convolution_geometry import FEATURES, IMAGES, Geometry, geometry_of
+from kelpdist.compiler.summation.convolution_methods import FOURIER, best_method
+from kelpdist.graph.sum_tree import SumTree
 
 # Fewer multiplications than this are not worth a thread's while.
 _SMALLEST_TASK = 1 << 17
 # A depthwise multiplication reads a factor of its own from memory, so it counts as several.
 _DEPTHWISE_COST = 4
 _FRAME_WINDOWS = 384
-_MOST_PARTS = 32
-_PARTS_BYTES = 2 << 20
+# A block's terms are added in turn, which rounds more than a tree does.
+_BLOCK_WINDOWS = 1024
+_SUBTREES_BYTES = 2 << 20
 _FEWEST_IN_SLICE = 24
 
 
+def chosen_convolution() -> str:
+    """``"direct"``, or ``"auto"`` for the fastest method."""
+    chosen = os.environ.get("KELPDIST_CONVOLUTION") or "auto"
+    return checks.among("KELPDIST_CONVOLUTION", chosen, ("auto", "direct"))
+
+
 def launch_convolution(step: Call, addresses: list[int], workspace: Workspace) -> Launch:
-    g, size, element = geometry_of(step), step.node.dtype.itemsize, c_type(step.node.dtype)
-    arrays = [addresses[at] for at in CONVOLUTION_ROLES[step.node.primitive.name]]
+    roles, views = CONVOLUTION_ROLES[step.node.primitive.name], [*step.inputs, *step.outputs]
+    g = geometry_of(roles.index(2), [views[at].shape for at in roles], step.node.attrs)
+    size, element = step.node.dtype.itemsize, c_type(step.node.dtype)
+    arrays = [addresses[at] for at in roles]
+    tree = step.node.attrs.get("tree") or SumTree(g.batch, g.batch)
     threads = min(workspace.pool.threads, _worthwhile_tasks(g))
     pool = [workspace.pool.run_tasks, threads]
-    if method := best_method(g):
+    if not workspace.direct_only and (method := best_method(g)):
         source = template("conv/transformed", T=element, FOURIER=f"{method is FOURIER:d}")
-        return Launch(
-            source, pool + transformed.arguments(method, g, arrays, size, threads, workspace)
-        )
+        rest = transformed.arguments(method, g, tree, arrays, size, threads, workspace)
+        return Launch(source, pool + rest)
 
     if flipped := _is_better_flipped(g):
         g, arrays = g.flipped(), arrays[::-1]
     if g.wanted != IMAGES:
         source = template("conv/direct", T=element, DEPTHWISE=f"{g.is_depthwise:d}")
-        rest = [flipped, *_frame_arguments(g, size, threads, workspace)]
+        rest = [flipped, *_frame_arguments(g, tree, arrays[1], size, threads, workspace)]
     elif g.is_depthwise:
         source, rest = template("conv/depthwise_to_images", T=element), [threads * TASKS_PER_THREAD]
     else:
@@ -66,18 +74,22 @@ def _col2im_arguments(g: Geometry, size: int, threads: int, workspace: Workspace
     return [min(threads * rounds, g.batch * g.image[0]), *workspace.reserve(packed)]
 
 
-def _frame_arguments(g: Geometry, size: int, threads: int, workspace: Workspace) -> list[int]:
+def _frame_arguments(
+    g: Geometry, tree: SumTree, kernel: int, size: int, threads: int, workspace: Workspace
+) -> list[int]:
     """``Job`` of ``frames.h``, from its lines on."""
-    lines, parts, slices = max(_FRAME_WINDOWS // g.grid[1], 1), 1, 1
+    lines, subtrees, slices = max(_FRAME_WINDOWS // g.grid[1], 1), 1, 1
+    blocks = BlockTree(tree, g.lines, max(_BLOCK_WINDOWS // g.grid[1], 1))
+    elements = g.weights * g.filters
     if g.wanted == FEATURES:
         lines = ceiling(g.lines, ceiling(ceiling(g.lines, lines), threads) * threads)
         scratch = 0 if g.is_depthwise else g.weights * (g.filters + g.groups * WIDEST_PANEL)
     else:
-        # The parts decide the order of the sums, so the threads have no say in them.
-        most = min(_MOST_PARTS, 1 + _PARTS_BYTES // (g.weights * g.filters * size))
-        parts = min(_worthwhile_tasks(g), ceiling(g.lines, lines), most)
-        scratch = (parts - 1) * g.weights * g.filters
-        if parts % threads and parts < threads * TASKS_PER_THREAD:
+        if threads > 1:
+            most = min(2 * threads * TASKS_PER_THREAD - 1, 1 + _SUBTREES_BYTES // (elements * size))
+            subtrees = blocks.subtrees(most)
+        scratch = blocks.spare_gradients(subtrees) * elements
+        if subtrees % threads and subtrees < threads * TASKS_PER_THREAD:
             rows = g.weights if g.is_depthwise else g.weights * g.groups
             slices = min(threads, ceiling(rows, _FEWEST_IN_SLICE))
 
@@ -93,4 +105,5 @@ def _frame_arguments(g: Geometry, size: int, threads: int, workspace: Workspace)
     else:
         frame, width, pitch = 0, g.image[1] * g.channels, g.channels
     addresses = workspace.reserve(threads * frame * size, scratch * size, g.weights * 8)
-    return [lines, frame, width, pitch, parts, slices, *addresses]
+    summed = blocks.words(subtrees, elements, kernel, addresses[1])
+    return [lines, frame, width, pitch, slices, *addresses, *summed]

@@ -4,26 +4,27 @@ import math
 from typing import NamedTuple
 
 from kelpdist.backends.codegen import ceiling
-from kelpdist.backends.native.conv.geometry import (
-    IMAGES,
-    TASKS_PER_THREAD,
-    WEIGHTS,
-    WIDEST_PANEL,
-    Geometry,
-    Pair,
-)
-from kelpdist.backends.native.conv.methods import WINOGRAD, Method
+from kelpdist.backends.native.conv.block_tree import BlockTree
+from kelpdist.backends.native.conv.tasks import TASKS_PER_THREAD, WIDEST_PANEL
 from kelpdist.backends.native.workspace import Workspace
+from kelpdist.compiler.summation.convolution_geometry import IMAGES, WEIGHTS, Geometry, Pair
+from kelpdist.compiler.summation.convolution_methods import WINOGRAD, Method
+from kelpdist.graph.sum_tree import SumTree
 
 # Neither the spectra of a block nor those of the kernel take more than this.
 _MOST_BYTES = 16 << 20
 _CACHED_BYTES = 400 << 10
-_SHARED_BLOCK_BYTES = 4 << 20
+_SUMMED_BLOCK_BYTES = 4 << 20
+# A larger kernel's gradient is not worth a copy for each subtree.
+_LARGEST_COPIED = 1 << 20
 _FEWEST_TILES, _MOST_TILES = 12, 256
 # The transforms magnify the rounding errors of a sum, so longer ones are made in pieces.
 _LONGEST_SUM = 128
 # The rows that the matrix product takes at a time, on most processors.
 _STRIP = 6
+# As in transformed_kernel.h.
+_MOST_TILE_ROWS = 8
+_PIECE_ROWS, _PIECE_COLUMNS = 24, 96
 
 
 class _Sizes(NamedTuple):
@@ -90,15 +91,6 @@ def _blocks_for_target(s: _Sizes, threads: int) -> _CacheBlocking:
     return _CacheBlocking(block, (depth, width), pieces)
 
 
-def _blocks_for_kernel(s: _Sizes) -> _CacheBlocking:
-    """This decides the order of the sums, so the threads have no say."""
-    most = s.tiles_within(max(_SHARED_BLOCK_BYTES, 2 * s.kernel_bytes), _LONGEST_SUM)
-    # Each piece reads the block again. If that is small, so are they, and stay in the cache.
-    nbytes = _MOST_BYTES if s.tiles > most else min(s.tiles * s.tile_bytes, _MOST_BYTES)
-    rows = _even_part(s.channels[0], nbytes * s.channels[0] // s.kernel_bytes, _STRIP)
-    return _CacheBlocking(_even_part(s.tiles, most), (min(rows, s.channels[0]), s.channels[1]), 1)
-
-
 def _axis(method: Method, g: Geometry, axis: int, channels: Pair) -> list[int]:
     source, target, before = g.sides(axis)
     pixels = g.sides(1) if axis == 0 else (1, 1)
@@ -108,29 +100,71 @@ def _axis(method: Method, g: Geometry, axis: int, channels: Pair) -> list[int]:
     return [*taps, *tiles, source, target, pixels[0] * channels[0], pixels[1] * channels[1]]
 
 
-def _memory(
-    s: _Sizes, b: _CacheBlocking, by_tiles: bool, workers: int, workspace: Workspace
-) -> list[int]:
+def _layouts(s: _Sizes, block: int, by_tiles: bool) -> tuple[list[int], int]:
+    """The two ``Layout`` of a block, and the elements that it takes."""
     size = s.element
     layouts, scratch = [], _odd_lines(s.channels[1], size)
     for pitch in s.pitches:
         if by_tiles:
             layouts += [scratch, stride := _odd_lines(s.points * pitch, size), pitch]
-            scratch += b.block * stride
+            scratch += block * stride
         else:
-            layouts += [scratch, pitch, stride := _odd_lines(b.block * pitch, size)]
+            layouts += [scratch, pitch, stride := _odd_lines(block * pitch, size)]
             scratch += s.points * stride
+    return layouts, scratch
+
+
+def _target_memory(
+    s: _Sizes, b: _CacheBlocking, by_tiles: bool, threads: int, workspace: Workspace
+) -> list[int]:
+    size, (layouts, scratch) = s.element, _layouts(s, b.block, by_tiles)
     step = _odd_lines(math.prod(b.piece), size)
     own, kept = s.points * step * bool(b.slices), s.points * step * b.kept
     zeros, spectra, pieces = workspace.reserve(
-        max(s.channels) * size, workers * (scratch + own) * size, kept * size
+        max(s.channels) * size, threads * (scratch + own) * size, kept * size
     )
     pieces = spectra + scratch * size if b.slices else pieces
     return [*layouts, *b.piece, step, b.slices, scratch + own, zeros, spectra, pieces]
 
 
+def _kernel_arguments(
+    s: _Sizes, tree: SumTree, kernel: int, elements: int, threads: int, workspace: Workspace
+) -> list[int]:
+    """``KernelJob`` of ``transformed_kernel.h``, from its block on."""
+    size, line = s.element, 64 // s.element
+    # This decides the order of the sums, so neither the batch nor the threads have a say.
+    most = s.tiles_within(max(_SUMMED_BLOCK_BYTES, 2 * s.kernel_bytes), _LONGEST_SUM)
+    blocks = BlockTree(tree, s.tiles, most)
+    subtrees = blocks.subtrees(2 * threads * TASKS_PER_THREAD - 1)
+    together = elements * size > _LARGEST_COPIED or (subtrees % threads and subtrees < 2 * threads)
+    # A small kernel has too few pieces for many threads, and then even a few subtrees are better.
+    width = _even_part(ceiling(s.channels[1], line) * line, _PIECE_COLUMNS, line)
+    piece = _PIECE_ROWS if s.channels[0] > 96 else _MOST_TILE_ROWS, width
+    pieces = ceiling(s.channels[0], piece[0]) * ceiling(s.channels[1], width)
+    if threads == 1 or (together and pieces > subtrees // 2):
+        subtrees = 1
+    workers, tasks = (threads, 1) if subtrees > 1 else (1, threads * TASKS_PER_THREAD)
+
+    layouts, scratch = _layouts(s, blocks.largest_block, by_tiles=False)
+    step = _odd_lines(s.points * line, size)
+    *addresses, stacks = workspace.reserve(
+        max(s.channels) * size,
+        workers * scratch * size,
+        threads * _MOST_TILE_ROWS * width // line * step * size,
+        blocks.spare_gradients(subtrees) * elements * size,
+    )
+    words = [blocks.largest_block, tasks, *layouts, *piece, step, 0, scratch, *addresses]
+    return words + blocks.words(subtrees, elements, kernel, stacks)
+
+
 def arguments(
-    method: Method, g: Geometry, arrays: list[int], size: int, threads: int, workspace: Workspace
+    method: Method,
+    g: Geometry,
+    tree: SumTree,
+    arrays: list[int],
+    size: int,
+    threads: int,
+    workspace: Workspace,
 ) -> list[int]:
     """``TransformJob`` of ``transformed.h``, after its thread pool."""
     source, kernel, target = arrays
@@ -149,10 +183,10 @@ def arguments(
     pitches = _pitch(channels[0], size), _pitch(channels[1], size)
     sizes = _Sizes(tiles, method.points(g), channels, pitches, size)
     if g.wanted == WEIGHTS:
-        blocking, by_tiles, workers = _blocks_for_kernel(sizes), False, 1
-    else:
-        # Few points of many channels are best kept together, tile by tile.
-        by_tiles = method is WINOGRAD and min(channels) >= 64
-        blocking, workers = _blocks_for_target(sizes, threads), threads
+        elements = g.weights * g.filters
+        return words + _kernel_arguments(sizes, tree, kernel, elements, threads, workspace)
+    # Few points of many channels are best kept together, tile by tile.
+    by_tiles = method is WINOGRAD and min(channels) >= 64
+    blocking = _blocks_for_target(sizes, threads)
     words += [blocking.block, threads * TASKS_PER_THREAD]
-    return words + _memory(sizes, blocking, by_tiles, workers, workspace)
+    return words + _target_memory(sizes, blocking, by_tiles, threads, workspace)

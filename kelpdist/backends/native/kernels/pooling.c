@@ -25,7 +25,8 @@ INLINE vector choose(mask first, vector a, vector b) {
     return (vector)((first & (mask)a) | (~first & (mask)b));
 }
 
-/* One vector of channels of the usual window: two by two, which no other overlaps. */
+/* One vector of channels of the usual window: two by two, which no other overlaps. The vector
+ * width decides who gets here, so this matches `any_window` to the bit: a sum starts from +0. */
 INLINE void square(const T *x, T *gradient, T *pooled, word down, word across) {
     const word at[] = {0, across, down, down + across};
 #if MAXIMA
@@ -35,18 +36,19 @@ INLINE void square(const T *x, T *gradient, T *pooled, word down, word across) {
     const vector above = choose(left[0], a, b), below = choose(left[1], c, d);
     const mask upper = leads(above, below);
 #if BACK
-    const mask top = upper & (mask)VECTOR_AT(pooled), bottom = ~upper & (mask)VECTOR_AT(pooled);
+    const mask whole = (mask)(0 + VECTOR_AT(pooled));
+    const mask top = upper & whole, bottom = ~upper & whole;
     const mask shares[] = {top & left[0], top & ~left[0], bottom & left[1], bottom & ~left[1]};
     UNROLLED for (int i = 0; i < 4; i++) VECTOR_AT(gradient + at[i]) = (vector)shares[i];
 #else
     VECTOR_AT(pooled) = choose(upper, above, below);
 #endif
 #elif BACK
-    const vector share = VECTOR_AT(pooled) / 4;
+    const vector share = 0 + VECTOR_AT(pooled) / 4;
     UNROLLED for (int i = 0; i < 4; i++) VECTOR_AT(gradient + at[i]) = share;
 #else
     const int lanes = LANES;
-    EACH_LANE pooled[l] = ((double)x[l] + x[at[1] + l] + x[at[2] + l] + x[at[3] + l]) / 4;
+    EACH_LANE pooled[l] = (0. + x[l] + x[at[1] + l] + x[at[2] + l] + x[at[3] + l]) / 4;
 #endif
 }
 
@@ -65,7 +67,8 @@ INLINE void any_window(const T *images, T *gradient, word corner, T *pooled, Win
     const T *x = images + corner;
     T best[16];
     EACH_LANE best[l] = x[l];
-    EACH_PIXEL(w) EACH_LANE best[l] = LARGER(best[l], x[at + l]);
+    EACH_PIXEL(w) EACH_LANE /* Of -0 and +0, the first stays. */
+        best[l] = (best[l] >= x[at + l]) | (best[l] != best[l]) ? best[l] : x[at + l];
 #if BACK
     T left[16]; /* The first maximum takes it all, and leaves zero for the others. */
     EACH_LANE left[l] = pooled[l];

@@ -28,12 +28,13 @@ INLINE void depthwise_tiles(const int rows, word n, word depth, Indirect a, Matr
         else if (n >= LANES)
             depthwise_tile(rows, 1, depth, a, b, c, add), done = LANES;
         else {
-            T sums[4] = {0};
+            vector sums[4] = {0}; /* So that a channel rounds here as it does in a full vector. */
             for (word k = 0; k < depth; k++)
                 UNROLLED for (int i = 0; i < rows; i++)
-                    sums[i] += a.at[a.rows[i] + a.steps[k]] * b.at[k * b.down];
+                    sums[i] = multiply_add(splat(b.at[k * b.down]),
+                                           splat(a.at[a.rows[i] + a.steps[k]]), sums[i]);
             UNROLLED for (int i = 0; i < rows; i++)
-                c.at[i * c.down] = add ? c.at[i * c.down] + sums[i] : sums[i];
+                c.at[i * c.down] = add ? sums[i][0] + c.at[i * c.down] : sums[i][0];
             done = 1;
         }
 }
@@ -72,4 +73,10 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
                            (Indirect){frame, job->taps + places.first, corners + first},
                            (Matrix){features + first * n, n, 1},
                            (Matrix){gradient + places.first * n, n, 1}, add || first);
+}
+
+static void add_slice(const Job *job, word slice, T *first, const T *second) {
+    const word n = job->c.channels;
+    const Range places = part_of(weights_of(&job->c), slice, job->slices);
+    add_to(first + places.first * n, second + places.first * n, (places.end - places.first) * n);
 }

@@ -62,9 +62,9 @@ INLINE void gather(word n, const T *features, const T *weights, Taps down, Taps 
     for (; k + LANES <= n; k += LANES)
         gather_vectors(1, features + k, weights + k, down, across, steps, pixel + k);
     for (; k < n; k++) {
-        T sum = 0;
-        EACH_TERM(f, w) sum += features[f + k] * weights[w + k];
-        pixel[k] = sum;
+        vector sum = {0}; /* So that a channel rounds here as it does in a full vector. */
+        EACH_TERM(f, w) sum = multiply_add(splat(features[f + k]), splat(weights[w + k]), sum);
+        pixel[k] = sum[0];
     }
 }
 

@@ -2,19 +2,16 @@
  * the matrix of the images' patches, which is never formed. The batch is processed one frame at a
  * time (see frames.h). */
 #include "conv/geometry.h"
-#include "conv/frames.h"
 #include "conv/indirect_gemm.h"
+
+#include "conv/block_tree.h"
+#include "conv/frames.h"
 
 #if DEPTHWISE
 #include "conv/depthwise.h"
 #else
 #include "conv/grouped.h"
 #endif
-
-INLINE PartialSums sums_of(const Job *job) {
-    const Convolution *c = &job->c;
-    return (PartialSums){c->kernel, job->scratch, job->parts, weights_of(c) * c->filters};
-}
 
 static void convolve_lines(const void *shared, word task, word thread) {
     const Job *job = shared;
@@ -32,27 +29,41 @@ static void convolve_lines(const void *shared, word task, word thread) {
     }
 }
 
-static void sum_lines(const void *shared, word task, word thread) {
-    const Job *job = shared;
+typedef struct {
+    const Job *job;
+    word slice, thread;
+} Worker;
+
+static void sum_block(const void *shared, const Block *block) {
+    const Worker *worker = shared;
+    const Job *job = worker->job;
     const Convolution *c = &job->c;
-    const word part = task / job->slices;
-    const Range mine = part_of(c->count * c->rows, part, job->parts);
-    const PartialSums sums = sums_of(job);
+    const Range mine = block->units;
+    T *gradient = stack_at(block->tree, block->subtree, block->place);
     const word most_lines = even_part(mine.end - mine.first, job->lines, 1);
     word corners[SUMMED_WINDOWS];
     Frame frame;
     for (word first = mine.first; first < mine.end; first += most_lines) {
         const word lines = SMALLER(most_lines, mine.end - first), windows = lines * c->columns;
         const word most = even_part(windows, SUMMED_WINDOWS, 1);
-        fill(&frame, job, first, lines, thread);
+        fill(&frame, job, first, lines, worker->thread);
         for (word window = 0; window < windows; window += most) {
             const word count = SMALLER(most, windows - window);
             find_corners(&frame, job, window, count, corners);
             sum_windows(job, frame.at, corners, count,
                         c->features + (first * c->columns + window) * c->filters,
-                        task % job->slices, partial_sum(&sums, part), first > mine.first || window);
+                        worker->slice, gradient, first > mine.first || window);
         }
     }
+    for (word place = block->place; place > block->place - block->finished; place--)
+        add_slice(job, worker->slice, stack_at(block->tree, block->subtree, place - 1),
+                  stack_at(block->tree, block->subtree, place));
+}
+
+static void sum_blocks(const void *shared, word task, word thread) {
+    const Job *job = shared;
+    const Worker worker = {job, task % job->slices, thread};
+    sum_subtree(&job->tree, task / job->slices, sum_block, &worker);
 }
 
 word KERNEL(const word *args) {
@@ -63,9 +74,8 @@ word KERNEL(const word *args) {
         prepare_kernel(&job);
         parallel_for(c->pool, CEILING(c->count * c->rows, job.lines), convolve_lines, &job);
     } else {
-        const PartialSums sums = sums_of(&job);
-        parallel_for(c->pool, job.parts * job.slices, sum_lines, &job);
-        add_up(c->pool, &sums);
+        parallel_for(c->pool, subtrees_in(&job.tree) * job.slices, sum_blocks, &job);
+        add_subtrees(c->pool, &job.tree);
     }
     return 0;
 }

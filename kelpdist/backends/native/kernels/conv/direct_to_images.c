@@ -7,7 +7,7 @@
 #include "conv/geometry.h"
 #include "conv/indirect_gemm.h"
 
-enum { MOST_WINDOWS = 192, MOST_WEIGHTS = 96 };
+enum { MOST_WINDOWS = 192, MOST_WEIGHTS = 96, MOST_TRANSPOSED_STEPS = 160 };
 
 typedef struct {
     Convolution c;
@@ -40,7 +40,7 @@ static void pack_some(const void *shared, word task, word thread) {
 static Matrix multiply_block(const Job *job, word group, Range windows, Range weights, T *block) {
     const Convolution *c = &job->c;
     const word m = windows.end - windows.first, n = weights.end - weights.first;
-    T panels[BLOCK_OF_B] __attribute__((aligned(64)));
+    T panels[MOST_WINDOWS * MOST_TRANSPOSED_STEPS] __attribute__((aligned(64)));
     for (word filter = 0; filter < job->n; filter += job->piece) {
         const word depth = SMALLER(job->piece, job->n - filter), first = group * job->n + filter;
         T *features = c->features + windows.first * c->filters + first;
@@ -146,7 +146,7 @@ word KERNEL(const word *args) {
     const Convolution *c = &job.c;
     job.depth = c->channels / c->groups, job.n = c->filters / c->groups;
     job.weights = c->window[0] * c->window[1] * job.depth;
-    job.piece = even_part(job.n, is_transposed(&job) ? BLOCK_OF_B / MOST_WINDOWS : MOST_STEPS, 4);
+    job.piece = even_part(job.n, is_transposed(&job) ? MOST_TRANSPOSED_STEPS : MOST_STEPS, 4);
     for (word i = 0; i < MOST_STEPS; i++) job.ones[i] = i;
     for (word i = 0; i < MOST_WINDOWS; i++) job.rows[i] = i * c->filters;
     if (!is_transposed(&job))

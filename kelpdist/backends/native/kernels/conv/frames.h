@@ -8,9 +8,10 @@ typedef struct {
     word flipped;                   /* The kernel is read backwards, with filters for channels. */
     word lines;                    /* Those of one frame. */
     word frame_size, width, pitch; /* A frame's elements (0 for none), and a row's and a pixel's. */
-    word parts, slices;            /* Of the lines and of the weights, for the kernel's gradient. */
+    word slices;                   /* Of the weights, for the kernel's gradient. */
     T *frames, *scratch;
     word *taps; /* From a window's corner to the element that each weight multiplies. */
+    BlockTree tree;
 } Job;
 
 typedef struct {

@@ -70,3 +70,15 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
         }
     }
 }
+
+static void add_slice(const Job *job, word slice, T *first, const T *second) {
+    const Convolution *c = &job->c;
+    const word n = c->filters / c->groups, weights = weights_of(c);
+    const Range rows = part_of(c->groups * weights, slice, job->slices);
+    if (c->groups == 1)
+        return add_to(first + rows.first * n, second + rows.first * n, (rows.end - rows.first) * n);
+    for (word row = rows.first; row < rows.end; row++) {
+        const word at = row % weights * c->filters + row / weights * n;
+        add_to(first + at, second + at, n);
+    }
+}

@@ -24,7 +24,7 @@ word KERNEL(const word *args) {
     const TransformJob job = *(const TransformJob *)args;
     const word channels = LARGER(job.channels[SOURCE], job.channels[TARGET]);
     __builtin_memset(job.zeros, 0, channels * sizeof(T));
-    if (job.wants_kernel) compute_kernel_gradient(&job);
+    if (job.wants_kernel) compute_kernel_gradient((const KernelJob *)args);
     else compute_target(&job);
     return 0;
 }

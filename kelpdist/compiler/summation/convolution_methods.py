@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from kelpdist.backends.codegen import ceiling
-from kelpdist.backends.native.conv.geometry import Geometry
+from kelpdist.compiler.summation.convolution_geometry import Geometry
 
 # An image's result must not depend on its batch, so costs are compared for this many images.
 _USUAL_BATCH = 16
@@ -35,12 +34,20 @@ class Method(NamedTuple):
         return target if self is FOURIER and wraps else self.size + 1 - window
 
     def tiles(self, g: Geometry, axis: int) -> int:
-        return ceiling(g.sides(axis)[1], self.step(g, axis))
+        return -(-g.sides(axis)[1] // self.step(g, axis))
+
+    def tiles_cost(self, g: Geometry) -> float:
+        """To transform the batch's tiles and multiply their spectra."""
+        product = _PRODUCT_COST * (g.channels * g.filters)
+        point = product + self.channel_cost * (g.channels + g.filters)
+        return g.batch * self.tiles(g, 0) * self.tiles(g, 1) * self.points(g) * point
+
+    def kernel_cost(self, g: Geometry) -> float:
+        """To transform the kernel, or to transform its gradient back."""
+        return _WEIGHT_COST * self.points(g) * g.channels * g.filters
 
     def cost(self, g: Geometry) -> float:
-        tiles, weights = g.batch * self.tiles(g, 0) * self.tiles(g, 1), g.channels * g.filters
-        tile = _PRODUCT_COST * weights + self.channel_cost * (g.channels + g.filters)
-        return self.points(g) * (tiles * tile + _WEIGHT_COST * weights)
+        return self.tiles_cost(g) + self.kernel_cost(g)
 
 
 WINOGRAD = Method("winograd", 6, 5, 6, 36, channel_cost=12)

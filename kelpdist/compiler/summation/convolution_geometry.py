@@ -1,16 +1,12 @@
-"""The sizes of a convolution, as the kernels' launchers and ``geometry.h`` see them."""
+"""The sizes of a convolution, as the ``cpu`` device's ``geometry.h`` sees them."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from kelpdist.backends.codegen import CONVOLUTION_ROLES
-from kelpdist.compiler.plan import Call
+from kelpdist.graph.shapes import Dims
 
 IMAGES, WEIGHTS, FEATURES = range(3)
-# A multiple of every processor's panel of a packed matrix.
-WIDEST_PANEL = 48
-# With a few tasks each, a fast thread can relieve a slow one.
-TASKS_PER_THREAD = 4
 
 Pair = tuple[int, int]
 
@@ -71,11 +67,10 @@ class Geometry(NamedTuple):
         return [word for each in self for word in (each if isinstance(each, tuple) else [each])]
 
 
-def geometry_of(step: Call) -> Geometry:
-    roles, views = CONVOLUTION_ROLES[step.node.primitive.name], [*step.inputs, *step.outputs]
-    (batch, height, width, channels), kernel, features = (views[at].shape for at in roles)
-    attrs = step.node.attrs
+def geometry_of(wanted: int, shapes: Sequence[Dims], attrs: Mapping[str, Any]) -> Geometry:
+    """From the shapes of the images, the kernel and the features, and a node's attributes."""
+    (batch, height, width, channels), kernel, features = shapes
     (top, _), (left, _) = attrs["padding"]
     sizes = batch, (height, width), channels, (features[1], features[2]), features[3]
     steps = (kernel[0], kernel[1]), attrs["strides"], attrs["dilations"], (top, left)
-    return Geometry(roles.index(2), *sizes, channels // kernel[2], *steps)
+    return Geometry(wanted, *sizes, channels // kernel[2], *steps)

@@ -1,0 +1,107 @@
+"""Convolution and pooling on `cpu` give the same bits on any ranks, threads and vector width."""
+
+import platform
+import shutil
+
+import numpy as np
+import pytest
+
+import kelpdist as kd
+from kelpdist.backends.native import open_cpu
+from kelpdist.graph.sum_tree import SumTree, halves
+from kelpdist.ops.convolution import convolve_to_kernel_p
+from tests.backends.native.test_convolution import WAYS, convolved, draw, exactly
+from tests.support import spatial
+from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
+
+# These have leaves of several blocks, kernels of several pieces, or tiles along one axis.
+LARGE = {
+    "winograd, long": ((5, 45, 50, 17), (3, 3, 17, 19), (1, 1), "same", (1, 1)),
+    "winograd, wide": ((7, 4, 4, 200), (3, 3, 200, 150), (1, 1), "same", (1, 1)),
+    "winograd, flat": ((5, 1, 300, 64), (1, 3, 64, 70), (1, 1), "same", (1, 1)),
+    "fourier, long": ((5, 50, 45, 18), (7, 7, 18, 33), (1, 1), "valid", (1, 1)),
+    "direct, long": ((5, 60, 41, 2), (3, 3, 2, 5), (1, 1), "same", (1, 1)),
+}
+CASES = WAYS | LARGE
+DTYPES = ["float32", pytest.param("float64", marks=pytest.mark.very_slow)]
+
+
+def kernel_gradient(case, x, g, tree):
+    _, kernel, strides, padding, dilations = CASES[case]
+    margins = tuple(spatial.margins(x.shape[1:3], kernel[:2], strides, padding, dilations))
+    geometry = {"strides": strides, "padding": margins, "dilations": dilations}
+    with kd.Graph().as_default():
+        # With known sizes there is no batch, so the compiler leaves the tree as it is.
+        fed = [kd.placeholder(each.dtype, each.shape) for each in (x, g)]
+        gradient = convolve_to_kernel_p(*fed, shape=kernel, tree=tree, **geometry)
+        return kd.Session(device="cpu").run(gradient, dict(zip(fed, (x, g), strict=True)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("case", CASES)
+def test_the_gradient_of_a_kernel_is_the_sum_of_its_halves(case, dtype, threads):
+    rng = np.random.default_rng(8)
+    for rows, leaf, images_a_row in (5, 1, 1), (7, 2, 1), (3, 2, 2):
+        images, *rest = CASES[case]
+        arrays = draw(rng, (rows * images_a_row, *images[1:]), *rest)
+        x, _, g = (each.astype(dtype) for each in arrays)
+        threads(1)
+        sums = []
+        for half in halves(range(rows)):
+            own = slice(half.start * images_a_row, half.stop * images_a_row)
+            sums.append(kernel_gradient(case, x[own], g[own], SumTree(len(half), leaf)))
+        for count in (1, 2, 3):
+            threads(count)
+            assert_identical(kernel_gradient(case, x, g, SumTree(rows, leaf)), sums[0] + sums[1])
+    assert_close(sums[0] + sums[1], exactly(arrays, rest[1:], dtype=dtype)[2])
+
+
+@pytest.mark.parametrize("case", ["framed", "depthwise", "winograd", "winograd, wide", "fourier"])
+def test_ranks_change_no_bit(case):
+    images, kernel, strides, padding, dilations = CASES[case]
+    arrays = draw(np.random.default_rng(9), (11, *images[1:]), *CASES[case][1:])
+
+    def program():
+        x, g = (kd.placeholder("float32", [None, *each.shape[1:]]) for each in arrays[::2])
+        w = kd.placeholder("float32", kernel)
+        y = kd.conv2d(x, w, strides, padding, dilations=dilations)
+        feeds = dict(zip((x, w, g), arrays, strict=True))
+        return kd.Session(device="cpu").run([y, *kd.gradients(y, [x, w], g)], feeds)
+
+    assert_ranks_agree(program, sizes=(2, 5))
+
+
+def pooled(dtype):
+    """Ties, zeros of both signs, and channel counts on both sides of each vector width."""
+    rng, fetches, feeds = np.random.default_rng(10), [], {}
+    with kd.Graph().as_default():
+        for channels in (3, 5, 11, 21):
+            for pool, window in (kd.max_pool, 2), (kd.avg_pool, 2), (kd.max_pool, 3):
+                x, g = (kd.placeholder(dtype, (3, n, n, channels)) for n in (7, 4))
+                y = pool(x, window, 2, "same")
+                fetches += [y, *kd.gradients(y, [x], g)]
+                for each in (x, g):
+                    values = rng.standard_normal(each.shape)
+                    feeds[each] = values * (rng.random(each.shape) < 0.4)
+        return kd.Session(device="cpu").run(fetches, feeds)
+
+
+def bits_of_all_methods(dtype):
+    results = pooled(dtype)
+    for shapes in CASES.values():
+        results += convolved(draw(np.random.default_rng(11), *shapes), shapes[2:], dtype=dtype)
+    return results
+
+
+@pytest.mark.very_slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("compiler", "width"), [("cc", 16), ("cc", 32), ("clang", 0)])
+def test_vector_widths_and_compilers_change_no_bit(compiler, width, dtype, monkeypatch):
+    if not shutil.which(compiler):
+        pytest.skip(f"there is no {compiler}")
+    if "without FMA" in open_cpu().arithmetic() or (width > 16 and platform.machine() != "x86_64"):
+        pytest.skip("this processor lacks FMA, or such vectors")
+    usual = bits_of_all_methods(dtype)
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("KELPDIST_CFLAGS", f"-DVECTOR_BYTES={width}" if width else "")
+    assert_identical(bits_of_all_methods(dtype), usual)
