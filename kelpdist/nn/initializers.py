@@ -153,7 +153,7 @@ class RandomUniform(Initializer):
 def _uniform(generator: np.random.Generator, low: ArrayLike, high: ArrayLike, shape: Dims) -> Array:
     # Given `low`, numpy's builds for ARM fuse this sum with a product, and so round differently.
     values = generator.uniform(0, np.subtract(high, low, dtype=np.float64), shape)
-    values += low
+    values += np.asarray(low)
     return values
 
 
