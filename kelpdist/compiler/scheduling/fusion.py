@@ -115,7 +115,8 @@ def _fusible(producer: Tensor, consumer: Tensor) -> bool:
 
 def _group(nodes: list[Tensor], consumers: Consumers, commits: Collection[Tensor]) -> list[Group]:
     # A node's depth counts the unfusible edges on its longest way to the round's end. Joining
-    # only neighbours of equal depth cannot make two groups wait for each other.
+    # only neighbours of equal depth cannot make two groups wait for each other. A way through
+    # views counts once, so the reshapes around a sum over the batch do not break a loop up.
     depth: dict[Tensor, int] = {}
     leader = {node: node for node in nodes}
 
@@ -127,7 +128,9 @@ def _group(nodes: list[Tensor], consumers: Consumers, commits: Collection[Tensor
 
     for node in reversed(nodes):
         readers = [reader for reader in consumers[node] if reader in leader]
-        depth[node] = max((depth[r] + (not _fusible(node, r)) for r in readers), default=0)
+        is_view = node.primitive.view is not None
+        depths = (depth[r] + (not is_view and not _fusible(node, r)) for r in readers)
+        depth[node] = max(depths, default=0)
         for reader in readers:
             if depth[reader] == depth[node] and _fusible(node, reader):
                 leader[find(node)] = find(reader)

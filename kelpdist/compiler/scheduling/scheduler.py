@@ -179,9 +179,7 @@ class _Scheduler:
         if (seen := node.primitive.view(node, operand.strides)) is None:
             return self._look_at(node, self._copy_of(operand))
         offset, strides = seen
-        return View(
-            operand.buffer, operand.dtype, node.dims, strides, operand.offset + offset, node.name
-        )
+        return replace(operand, shape=node.dims, strides=strides, offset=operand.offset + offset)
 
     def _view(self, node: Tensor) -> View:
         if node not in self.views:
