@@ -31,7 +31,7 @@ cases = [{}, {"wrap": own}, {"transport": "bfloat16"}]
 whole = [train(rows, **case) for case in cases]
 mpi.MAX_MESSAGE_BYTES = 100
 for case, expected in zip(cases, whole):
-    np.testing.assert_allclose(train(rows, **case), expected, atol=1e-6)
+    np.testing.assert_array_equal(train(rows, **case), expected)
 np.testing.assert_array_equal(whole[0], whole[1])
 np.testing.assert_allclose(whole[0], whole[2], atol=0.01)
 """

@@ -52,13 +52,10 @@ def test_ops_have_their_shapes_placements_and_lines():
         ["x = feed", "float32[10, 3]", "Shard(0)", str(x.site)],
         ["w = variable", "float32[3, 5]", "Replicate", str(w.site)],
         ["%1 = matmul(x, w)", "float32[10, 5]", "Shard(0)", str(y.site)],
-        [
-            "%2 = reduce_sum(%1, axes=(0, 1), keepdims=False)",
-            "float32[]",
-            "Partial",
-            str(total.site),
-        ],
-        ["return %2"],
+        ["%2 = reshape(%1)", "float32[50]", "Shard(0, [10] x 5)", str(total.site)],
+        ["%3 = batch_sum(%2, tree=10/1)", "float64[]", "Partial", str(total.site)],
+        ["%4 = cast(%3)", "float32[]", "Replicate", str(total.site)],
+        ["return %4"],
     ]
     assert re.split(" {2,}", section(text, "Kernels")[0]) == ["%1 = matmul(x, w)", "float32[2, 5]"]
 
@@ -141,7 +138,7 @@ def test_every_stage_prints():
     net = Classifier()
     text = kd.Session().explain(net.step, net.feeds(8), ranks=2, passes=True)
     titles = re.findall(r"^After (.*):", text, re.M)
-    assert titles == ["specialize", "simplify", "partition", "schedule", "tile"]
+    assert titles == ["specialize", "simplify", "order_batch_sums", "partition", "schedule", "tile"]
     assert "all_reduce(" not in text.partition("After partition")[0]
     assert "float32[4, 20]" in "".join(section(text, "After partition"))
     assert len(repr(plan_of(net.step, net.feeds(8)))) < 80
@@ -177,5 +174,6 @@ def test_the_command_loads_no_mpi_and_writes_nothing(tmp_path):
     """
     text = jobs.run_script(source, tmp_path).stdout
     assert text.startswith("One step on 4 ranks of 2 hosts") and "float32[40, 784]" in text
-    assert "between hosts: 2,508,800 bytes" in text  # 784 by 800 weights.
+    # 784 by 800 weights, which each host adds up before it sends them.
+    assert re.search("in shared memory, then all-reduce.*: 2,508,800 bytes, in 2 partials", text)
     assert [each.name for each in tmp_path.iterdir()] == ["job.py"]

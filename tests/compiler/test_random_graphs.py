@@ -4,9 +4,11 @@ import pytest
 import kelpdist as kd
 from kelpdist import nesting
 from kelpdist.comm.threads import run_on_threads
+from tests.support.awkward_graphs import AwkwardBuilder
 from tests.support.plain_session import PlainSession
 from tests.support.random_graphs import program
 from tests.support.ranks import TOLERANCE, assert_identical
+from tests.support.same_bits import Layout, assert_same_bits, layouts, one_layout
 
 pytestmark = pytest.mark.filterwarnings("ignore::kelpdist.errors.KelpWarning")
 slow, very_slow = pytest.mark.slow, pytest.mark.very_slow
@@ -24,14 +26,16 @@ def assert_same(got, expected, dtype="float64"):
         np.testing.assert_allclose(a, b, rtol=0, atol=limit, strict=True)
 
 
-def check_ranks(seed, size, expected, device=lambda: "numpy", machines=()):
-    first, *others = run_on_threads(lambda: program(seed, device=device()), size, 60, machines)
+def check_ranks(seed, size, expected, device=lambda: "numpy"):
+    first, *others = run_on_threads(lambda: program(seed, device=device()), size)
     assert_same(first, expected)
     for other in others:
         assert_identical(other, first)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(
+    "seed", [*range(12), *seeds(range(12, 100), slow), *seeds(range(100, 500), very_slow)]
+)
 def test_compiled_steps_equal_plain_evaluation_on_any_rank_count(seed):
     expected = program(seed, session=PlainSession)
     assert_same(program(seed), expected)
@@ -49,15 +53,34 @@ def test_unlike_ranks_stay_identical(seed, size):
 
 
 @pytest.mark.parametrize(
-    "seed", [2, 5, 7, *seeds(range(8, 24), slow), *seeds(range(24, 200), very_slow)]
+    "seed", [2, *seeds([5, 7, *range(8, 24)], slow), *seeds(range(24, 200), very_slow)]
 )
 def test_blocks_and_shared_memory_change_nothing(seed, tiny_blocks):
-    expected = program(seed, session=PlainSession)
-    assert_same(program(seed, device="cpu"), expected)
-    machines = [[0, 0], [0, 0, 0], [0, 1, 0], [0, 0, 1, 1, 1]][seed % 4]
-    check_ranks(seed, len(machines), expected, lambda: "cpu", machines)
+    layout = Layout(["00", "000", "010", "00111"][seed % 4])
+    got = assert_same_bits(lambda: program(seed, device="cpu"), [layout])
+    assert_same(got, program(seed, session=PlainSession))
 
 
-@pytest.mark.parametrize("seed", seeds(range(24, 100), slow) + seeds(range(100, 500), very_slow))
-def test_many_more_seeds(seed):
-    test_compiled_steps_equal_plain_evaluation_on_any_rank_count(seed)
+@pytest.mark.parametrize(
+    "seed", [*range(6), *seeds(range(6, 48), slow), *seeds(range(48, 300), very_slow)]
+)
+def test_ordering_the_sums_keeps_their_values(seed):
+    expected = program(seed, session=PlainSession, kind=AwkwardBuilder)
+    assert_same(program(seed, kind=AwkwardBuilder), expected)
+
+
+def check_bits(seed, jobs, request):
+    if seed % 3 == 0:
+        request.getfixturevalue("tiny_blocks")
+    expected = assert_same_bits(lambda: program(seed, "float32", "cpu", kind=AwkwardBuilder), jobs)
+    assert all(np.isfinite(each).all() for each in nesting.leaves(expected))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_job_has_the_bits_of_one_process(seed, request):
+    check_bits(seed, [one_layout(seed)], request)
+
+
+@pytest.mark.parametrize("seed", seeds(range(12, 48), slow) + seeds(range(48, 2000), very_slow))
+def test_every_rank_count_has_the_bits_of_one_process(seed, request):
+    check_bits(seed, layouts(seed), request)

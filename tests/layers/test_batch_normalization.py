@@ -42,7 +42,7 @@ def test_each_layer_costs_one_collective_each_way(count, fed, shape):
         return layers.Flatten()(x)
 
     model = Classifier(between)
-    feeds = model.feeds(16) | {flag: True}
+    feeds = model.feeds(64) | {flag: True}  # Enough rows that no leaf lies on two ranks.
     assert collectives_of(plan_of(model.step, feeds, size=3)) == ["all_reduce"] * (1 + 2 * count)
     assert collectives_of(plan_of([model.loss], feeds, size=3)) == ["all_reduce"] * (1 + count)
 
@@ -53,7 +53,8 @@ def test_inference_computes_no_statistics_even_under_a_gradient(frozen):
     model = Classifier(lambda x: layer(x, training=flag))
     plan = plan_of(model.step, model.feeds(16) | {flag: frozen}, size=2)
     assert collectives_of(plan) == ["all_reduce"]
-    assert {call.node.dtype.name for call in calls_of(plan, "reduce_sum")} == {"float32"}
+    sums = [*calls_of(plan, "reduce_sum"), *calls_of(plan, "batch_sum")]
+    assert {call.inputs[0].dtype.name for call in sums} == {"float32"}  # Statistics are wider.
 
 
 def test_a_large_mean_does_not_cancel_a_small_spread(device):

@@ -8,6 +8,7 @@ from kelpdist import layers, nesting
 from tests.support.layer_table import RATE, families
 from tests.support.op_table import weighted_total
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
+from tests.support.same_bits import Layout, assert_same_bits, table_jobs
 
 FAMILIES = families()
 ROWS = [row for module in FAMILIES.values() for row in module.ROWS]
@@ -57,9 +58,26 @@ def test_gradients_match_finite_differences(row):
         assert np.sum(gradient * way) == pytest.approx((above - below) / 2e-6, rel=1e-6, abs=1e-7)
 
 
+@pytest.mark.slow
 @every_row
-def test_ranks_agree_and_nothing_runs_whole(row):
+def test_ranks_agree_on_numpy(row):
     assert_ranks_agree(lambda: row.trained("float64", 2, device="numpy", strict=True))
+
+
+def run_family(family, device):
+    """One plan for the whole family, since each plan costs a run of the device's compiler."""
+    with kd.Graph().as_default():
+        built = {row.name: row.step("float32") for row in FAMILIES[family].ROWS}
+        feeds = {x: array for _, fed, _ in built.values() for x, array in fed.items()}
+        session = kd.Session(device=device, strict=True)
+        got = session.run({name: b[2] for name, b in built.items()}, feeds)
+        return {name: [got[name][:2], built[name][0].get_weights()] for name in built}
+
+
+@table_jobs(quick=[Layout("010")])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ranks_have_the_bits_of_one_process_and_nothing_runs_whole(family, jobs):
+    assert_same_bits(lambda: run_family(family, "cpu"), jobs)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -68,16 +86,8 @@ def test_device_agrees_with_numpy(family, device):
     if device == "numpy":
         pytest.skip("it is the reference")
 
-    def run_on(device):
-        # One plan for the whole family, since each plan costs a run of the device's compiler.
-        with kd.Graph().as_default():
-            built = {row.name: row.step("float32") for row in FAMILIES[family].ROWS}
-            feeds = {x: array for _, fed, _ in built.values() for x, array in fed.items()}
-            got = kd.Session(device=device).run({name: b[2] for name, b in built.items()}, feeds)
-            return {name: [got[name][:2], built[name][0].get_weights()] for name in built}
-
-    got, wrong = run_on(device), {}
-    for name, expected in run_on("numpy").items():
+    got, wrong = run_family(family, device), {}
+    for name, expected in run_family(family, "numpy").items():
         try:
             assert_close(got[name], expected)
         except AssertionError as error:

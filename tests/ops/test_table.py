@@ -12,6 +12,7 @@ from kelpdist.errors import KelpWarning
 from kelpdist.graph.primitive import PRIMITIVES, Primitive
 from tests.support.op_table import families, weighted_total, weights_like
 from tests.support.ranks import assert_close, assert_ranks_agree
+from tests.support.same_bits import Layout, assert_same_bits, table_jobs
 
 FAMILIES = families()
 ROWS = [row for module in FAMILIES.values() for row in module.ROWS]
@@ -88,23 +89,24 @@ def test_second_derivative_matches_finite_differences(row):
             assert np.sum(got * way) == pytest.approx(slope, rel=1e-6, abs=1e-7)
 
 
+def run_family(family, dtype, device):
+    """One plan for the whole family, since each plan costs a run of the device's compiler."""
+    with kd.Graph().as_default():
+        fetches, feeds = {}, {}
+        for row in FAMILIES[family].ROWS:
+            fetches[row.name], fed = row.fetches(dtype)
+            feeds |= fed
+        return kd.Session(device=device).run(fetches, feeds)
+
+
 @pytest.mark.parametrize("dtype", [pytest.param("float32", marks=pytest.mark.on_opencl), "float64"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_device_agrees_with_numpy(family, dtype, device):
     if device == "numpy":
         pytest.skip("it is the reference")
 
-    def run_on(device):
-        # One plan for the whole family, since each plan costs a run of the device's compiler.
-        with kd.Graph().as_default():
-            fetches, feeds = {}, {}
-            for row in FAMILIES[family].ROWS:
-                fetches[row.name], fed = row.fetches(dtype)
-                feeds |= fed
-            return kd.Session(device=device).run(fetches, feeds)
-
-    got, wrong = run_on(device), {}
-    for name, expected in run_on("numpy").items():
+    got, wrong = run_family(family, dtype, device), {}
+    for name, expected in run_family(family, dtype, "numpy").items():
         try:
             assert_close(got[name], expected)
         except AssertionError as error:
@@ -117,12 +119,25 @@ def test_blocks_agree_with_numpy(family, tiny_blocks):
     test_device_agrees_with_numpy(family, "float32", "cpu")
 
 
+@pytest.mark.filterwarnings("ignore::kelpdist.errors.KelpWarning")
+@table_jobs(quick=[Layout("010")])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ranks_have_the_bits_of_one_process(family, jobs):
+    assert_same_bits(lambda: run_family(family, "float32", "cpu"), jobs)
+
+
 def program_of(row, **options):
     return lambda: kd.Session(device="numpy", **options).run(*row.fetches("float64"))
 
 
 @rows(lambda row: row.splits)
-def test_ranks_agree(row):
+def test_nothing_runs_whole(row):
+    run_on_threads(program_of(row, strict=True), 2)
+
+
+@pytest.mark.slow
+@rows(lambda row: row.splits)
+def test_ranks_agree_on_numpy(row):
     assert_ranks_agree(program_of(row, strict=True))
 
 

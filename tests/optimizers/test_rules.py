@@ -11,6 +11,7 @@ from tests.optimizers import oracle
 from tests.optimizers.problem import Problem, changes, ten_steps, values
 from tests.support.plans import plan_of
 from tests.support.ranks import assert_close, assert_ranks_agree
+from tests.support.same_bits import Layout, assert_same_bits, table_jobs
 
 BY_NAME = {rule.name: rule for rule in table.RULES}
 ONE_OF_EACH = list({rule.kind: rule for rule in table.RULES if "clip" not in rule.name}.values())
@@ -89,7 +90,13 @@ def all_at_once(chosen, dtype, device, steps=table.STEPS):
         return values(state)
 
 
-def test_ranks_agree():
+@table_jobs(quick=[Layout("010")])
+def test_ranks_have_the_bits_of_one_process(jobs):
+    assert_same_bits(lambda: {"state": all_at_once(table.RULES, "float32", "cpu", steps=3)}, jobs)
+
+
+@pytest.mark.slow
+def test_ranks_agree_on_numpy():
     assert_ranks_agree(lambda: all_at_once(ONE_OF_EACH, "float64", "numpy", steps=3))
 
 

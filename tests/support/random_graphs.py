@@ -10,27 +10,26 @@ import numpy as np
 
 import kelpdist as kd
 
-STEPS = 3
-MAX_ELEMENTS = 1500
 
-
-def program(seed, dtype="float64", device="numpy", session=kd.Session):
+def program(seed, dtype="float64", device="numpy", session=kd.Session, kind=None):
     """Train the graph of this seed. Returns each step's results, and the variables at the end."""
     with kd.Graph().as_default():
-        builder = Builder(seed, dtype)
+        builder = (kind or Builder)(seed, dtype)
         train, results = builder.build()
         running = session(device=device)
-        steps = [running.run([train, *results], builder.feeds())[1:] for _ in range(STEPS)]
+        steps = [running.run([train, *results], builder.feeds())[1:] for _ in range(builder.steps)]
         return {"results": steps, "variables": [v.numpy() for v in kd.global_variables()]}
 
 
 class Builder:
     """Grows a pool of tensors. Each ``op_*`` method makes a new one from the one it is given."""
 
+    steps, most_elements = 3, 1500
+
     def __init__(self, seed, dtype):
         self.choose, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.dtype = dtype
-        rows = self.choose.choice([1, 3, 4, 5, 6, 7, 12])
+        rows = self.batch_size()
         self.ids = kd.placeholder("int64", [rows], batch_axis=0)
         self.pool = [
             kd.placeholder(dtype, [rows, 3], batch_axis=0),
@@ -39,6 +38,9 @@ class Builder:
             kd.placeholder(dtype, [3, 3]),
         ]
         self.fed, self.weights = list(self.pool), []
+
+    def batch_size(self):
+        return self.choose.choice([1, 3, 4, 5, 6, 7, 12])
 
     def feeds(self):
         floats = {x: self.numbers.uniform(-1, 1, x.shape) for x in self.fed}
@@ -49,20 +51,22 @@ class Builder:
         self.pool.append(self.op_dense(self.pool[0]))
         for _ in range(self.choose.randint(4, 22)):
             new = self.choose.choice(ops)(self.recent())
-            if new is not None and new.ndim <= 4 and math.prod(new.shape) <= MAX_ELEMENTS:
+            if new is not None and new.ndim <= 4 and math.prod(new.shape) <= self.most_elements:
                 self.pool.append(new)
         terms = [self.term(x) for x in (self.pool[-1], self.recent(), self.pool[len(self.fed)])]
         terms += [0.1 * kd.reduce_sum(w * w) for w in self.weights if self.chance(0.4)]
         loss = kd.add_n(terms) if self.chance(0.5) else sum(terms)
+        train = kd.group(self.optimizer().minimize(loss), self.assignments())
+        fetched = [*self.choose.sample(self.pool, 2), self.choose.choice(self.weights)]
+        return train, [loss, *fetched]
+
+    def optimizer(self):
         # No Adam: it would blow the rounding noise of a gradient that cancels up to a whole step.
-        optimizer = kd.optimizers.SGD(
+        return kd.optimizers.SGD(
             0.05,
             momentum=self.choose.choice([0, 0.5]),
             global_clipnorm=self.choose.choice([None, 1]),
         )
-        train = kd.group(optimizer.minimize(loss), self.assignments())
-        fetched = [*self.choose.sample(self.pool, 2), self.choose.choice(self.weights)]
-        return train, [loss, *fetched]
 
     def term(self, x):
         total = self.choose.choice([kd.reduce_sum, kd.reduce_mean])

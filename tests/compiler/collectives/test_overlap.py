@@ -30,15 +30,15 @@ def test_a_bucket_leaves_early_and_a_bad_label_still_changes_nothing(small_bucke
         train = kd.optimizers.SGD().minimize(kd.losses.softmax_cross_entropy(y, net(x)))
         sess, before = kd.Session(device=device), net.get_weights()
         with pytest.raises(errors.OutOfRangeError, match="label 7"):
-            sess.run(train, {x: np.ones((4, 9)), y: [0, 1, 2, 7]})
+            sess.run(train, {x: np.ones((64, 9)), y: [0] * 63 + [7]})
         assert_identical(net.get_weights(), before)
         (entry,) = sess._plans.entries._entries.values()
         return entry.distributed[True].plan.phases
 
     for phases in run_on_threads(program, 2, machines=[0, 1]):
-        assert [(e.kind, e.message.shape) for e in phases[0].collectives] == [
-            ("start_all_reduce", (8, 7))
-        ]
+        (bucket,) = phases[0].collectives
+        assert (bucket.kind, bucket.early) == ("all_reduce", True)
+        assert [part.shape for part in bucket.parts] == [(8, 7)]
         later = [step for phase in phases[1:-1] for step in phase.steps]
         assert any(step.outputs[0].shape == (9, 8) for step in later)
 
@@ -56,13 +56,13 @@ def test_with_real_mpi_on_two_machines(tmp_path):
             kd.set_seed(0)
             messages.SMALLEST_BUCKET_BYTES = 2**20 if early else 2**40
             model = kd.Sequential([kd.layers.Dense(600, "tanh"), kd.layers.Dense(500)])
-            model.compile("sgd", "mse", device="numpy")
+            model.compile("sgd", "mse", device="cpu")
             x = np.random.default_rng(0).normal(size=(20, 500))
             model.fit(x, x, 7, verbose=0)
             return model.get_weights()
 
         assert comm.world().spans_machines
         for got, expected in zip(trained(True), trained(False)):
-            np.testing.assert_allclose(got, expected, atol=1e-7)
+            assert got.tobytes() == expected.tobytes()
     """
     jobs.run_script(program, tmp_path, ranks=3, env={"MPIR_CVAR_NUM_CLIQUES": "2"})

@@ -47,7 +47,7 @@ def test_one_rank_or_a_short_batch_sends_nothing(rows, size):
 def test_a_shared_weight_is_sent_once():
     x, w = kd.placeholder("float32", [None, 32]), kd.Variable(np.eye(32, dtype="float32"))
     loss = kd.reduce_sum(kd.tanh(kd.tanh(x @ w) @ w) @ w) + kd.reduce_sum(w * w)
-    plan = plan_of(kd.gradients(loss, w), {x: np.ones((8, 32))}, 0, 2)
+    plan = plan_of(kd.gradients(loss, w), {x: np.ones((64, 32))}, 0, 2)
     (exchange,) = plan.phases[0].collectives
     assert exchange.message.size == 32 * 32 + 1
 

@@ -36,7 +36,9 @@ def test_a_softmax_with_its_loss_and_gradient_is_one_pass_that_stores_nothing(th
     session.run(net.step, net.feeds(400))
     plan, logits = last_plan_of(session), 400 * 5000
     touching = [s for s in plan.steps if any(x.size == logits for x in s.inputs)]
-    assert [type(step) is BlockLoop for step in touching] == [True, False, False]  # Two products.
+    assert type(touching[0]) is BlockLoop
+    gradients = sorted(step.node.primitive.name for step in touching[1:])
+    assert gradients == ["batch_sum", "matmul", "matmul"]  # For the bias, the kernel and the input.
     assert plan.arena_bytes < 1.2 * 4 * logits  # The gradient takes the place of the logits.
 
 

@@ -12,6 +12,7 @@ from kelpdist.backends.host import HostBackend
 from kelpdist.comm.threads import run_on_threads
 from tests.cases.programs import PROGRAMS
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
+from tests.support.same_bits import Layout, assert_same_bits, table_jobs
 
 ROWS = np.arange(14.0).reshape(7, 2)
 
@@ -21,10 +22,18 @@ def session(**options):
 
 
 @pytest.mark.filterwarnings("ignore:The ranks were fed different values")
+@table_jobs(quick=[Layout("01201")])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_programs_agree(name):
-    losses, *_ = assert_ranks_agree(lambda: PROGRAMS[name]("float64", "numpy"), sizes=(2, 5))
+def test_programs_have_the_bits_of_one_process(name, jobs):
+    losses, *_ = assert_same_bits(lambda: {name: PROGRAMS[name]("float32", "cpu")}, jobs)[name]
     assert np.isfinite(losses).all() and len(set(losses)) == len(losses)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The ranks were fed different values")
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_programs_agree_on_numpy(name):
+    assert_ranks_agree(lambda: PROGRAMS[name]("float64", "numpy"), sizes=(2, 5))
 
 
 def test_averaging_the_ranks_gradients_would_differ():
@@ -43,7 +52,7 @@ def test_unlike_ranks_keep_identical_replicas():
 
 @pytest.mark.parametrize(
     ("shape", "batch_axis", "shares"),
-    [([None, 2], None, [3, 2, 2]), ([7, 2], None, [7, 7, 7]), ([7, 2], 0, [3, 2, 2])],
+    [([None, 2], None, [2, 2, 3]), ([7, 2], None, [7, 7, 7]), ([7, 2], 0, [2, 2, 3])],
 )
 def test_only_a_declared_batch_axis_is_split(shape, batch_axis, shares):
     def program():

@@ -1,4 +1,4 @@
-"""Under real mpirun, the number of ranks does not change the result."""
+"""Under real mpirun, the number of ranks changes no bit."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support import jobs
-from tests.support.ranks import assert_close, assert_identical
+from tests.support.same_bits import differences
 
 JOB = Path(__file__).with_name("same_result_job.py")
 
@@ -17,18 +17,15 @@ def results(folder, rank, size):
 
 
 @pytest.mark.timeout(900)
-def test_programs_match_one_process_with_identical_replicas(tmp_path):
+def test_every_rank_has_the_bits_of_one_process(tmp_path):
     jobs.run([JOB], cwd=tmp_path, timeout=300)
     expected = results(tmp_path, 0, 1)
-    for size in (2, 3, 4):
-        done = jobs.run([JOB], ranks=size, cwd=tmp_path, timeout=300)
-        first = results(tmp_path, 0, size)
-        assert first.keys() == expected.keys()
-        for name, array in expected.items():
-            try:
-                assert_close(first[name], array)
-            except AssertionError as error:
-                pytest.fail(f"{name} on {size} ranks: {error}")
-        for rank in range(1, size):
-            assert_identical(results(tmp_path, rank, size), first)
+    for size, hosts in (2, 1), (3, 1), (4, 2):
+        pretence = {"MPIR_CVAR_NUM_CLIQUES": str(hosts)}  # Open MPI ignores it, and sees one host.
+        done = jobs.run([JOB], ranks=size, cwd=tmp_path, env=pretence, timeout=300)
+        for rank in range(size):
+            got = results(tmp_path, rank, size)
+            assert got.keys() == expected.keys()
+            wrong = [f"{name}: {x}" for name in got for x in differences(got[name], expected[name])]
+            assert not wrong, f"on rank {rank} of {size}"
         assert done.stderr.count("fed different values") == 2  # Once for each precision.

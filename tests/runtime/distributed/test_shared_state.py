@@ -19,7 +19,7 @@ from kelpdist.ops.guards import require_finite
 from kelpdist.runtime.executable import Executable
 from tests.support import jobs
 from tests.support.plans import last_plan_of
-from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
+from tests.support.ranks import assert_identical, assert_ranks_agree
 
 pytestmark = pytest.mark.skipif(not shared_memory.FOLDER.is_dir(), reason="needs /dev/shm")
 
@@ -105,9 +105,9 @@ def test_between_machines_only_slices_travel(monkeypatch):
         x, w = kd.placeholder("float32", [None, 200]), kd.Variable(np.ones((200, 300), "f"))
         train, meter = kd.optimizers.SGD().minimize(kd.reduce_sum(x @ w)), comm.world().meter
         session = kd.Session(device="cpu")
-        session.run(train, {x: np.ones((6, 200))})
+        session.run(train, {x: np.ones((512, 200))})
         before = meter.bytes_sent
-        session.run(train, {x: np.ones((6, 200))})
+        session.run(train, {x: np.ones((512, 200))})
         return meter.bytes_sent - before
 
     sent = run_on_threads(sent_by_a_step, 6, machines=[0, 0, 0, 1, 1, 1])
@@ -404,7 +404,7 @@ np.save(f"{kd.rank()}.npy", [together, trained(rows + kd.rank() // 2, comm=group
     for shift, got in enumerate([first, third]):
         kd.reset_default_graph()
         exec(MODEL, alone := {})
-        assert_close(list(got), [alone["trained"](alone["rows"] + n) for n in (0, shift)])
+        assert_identical(list(got), [alone["trained"](alone["rows"] + n) for n in (0, shift)])
 
 
 def test_a_rank_that_freezes_before_the_update_is_named(tmp_path):
