@@ -3,6 +3,7 @@
 import builtins
 import sys
 import warnings
+import weakref
 from typing import Any
 
 from kelpdist import comm
@@ -10,6 +11,7 @@ from kelpdist.errors import KelpWarning
 from kelpdist.graph.sites import Site
 
 _noticed: set[str] = set()
+_warnings: weakref.WeakKeyDictionary[object, set[str]] = weakref.WeakKeyDictionary()
 
 
 def print(*values: object, **options: Any) -> None:
@@ -36,3 +38,10 @@ def notice_once(text: str) -> None:
 def warn(text: str, site: Site) -> None:
     if comm.position().rank == 0:
         warnings.warn_explicit(text, KelpWarning, site.file, site.line)
+
+
+def warn_once(text: str, site: Site, about: object) -> None:
+    """Once for as long as ``about`` lives."""
+    if text not in (given := _warnings.setdefault(about, set())):
+        given.add(text)
+        warn(text, site)

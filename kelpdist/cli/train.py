@@ -40,6 +40,7 @@ def train(given: argparse.Namespace) -> int:
         time_limit=options.time_limit
         and max(options.time_limit - (time.monotonic() - began), 1e-9),
         settings=job.settings(),
+        check_data=False,  # The settings hold a checksum of the files.
     )
     log, watcher = JSONLogger(folder / "metrics.jsonl"), _watcher(options)
     callbacks = [

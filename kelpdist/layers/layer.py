@@ -22,7 +22,7 @@ from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers import calls, phase
-from kelpdist.layers.unsupported import refuse_options
+from kelpdist.layers.unsupported import refuse_options, warn_of_masking
 from kelpdist.nn import initializers, regularizers
 from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.regularizers import RegularizerLike
@@ -164,6 +164,7 @@ class Layer:
             with graph.as_default(), phase.within(training), name_scope(self.name):
                 known, first_node = len(graph.collections["variables"]), len(graph.tensors)
                 settled = self._children() if self.output_shape is not None else None
+                warn_of_masking(self)
                 if not self.built:
                     self._build_for(inputs, tensors)
                 if "training" in inspect.signature(self.call).parameters:
@@ -327,7 +328,7 @@ class Layer:
         """Whether training changes the weights.
 
         Setting it freezes or unfreezes this layer and all layers inside it. Do so before calling
-        ``minimize`` or ``compile``.
+        ``minimize`` or ``compile``. A later change has no effect, of which ``fit`` warns.
         """
         return self._trainable
 

@@ -1,9 +1,11 @@
-"""Keras's arguments that our layers lack, and what to do in their place."""
+"""Keras's arguments and methods that our layers lack, and what to do in their place."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from kelpdist import console
 from kelpdist.errors import ArgumentError, UnsupportedError
+from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.sites import user_site
 
 _CONSTRAINED = ("kernel", "recurrent", "bias", "embeddings", "beta", "gamma")
@@ -27,3 +29,13 @@ def refuse_options(layer: str, options: Mapping[str, Any]) -> None:
             raise ArgumentError(f"At {user_site()}: {layer} has no argument {name!r}.")
         if value is not None and value is not False:
             raise UnsupportedError(f"At {user_site()}: {name} is not supported. {_ADVICE[name]}")
+
+
+def warn_of_masking(layer: object) -> None:
+    if getattr(layer, "compute_mask", None) is not None:
+        console.warn_once(
+            f"{type(layer).__name__}.compute_mask is never called, as masks do not travel from "
+            "layer to layer here. Pass mask= to each layer that needs one, such as mask=ids != 0.",
+            user_site(),
+            about=get_default_graph(),
+        )

@@ -145,6 +145,11 @@ class Optimizer:
         """How many runs make one step, or ``None`` if each run takes a step."""
         return None if self._accumulation is None else self._accumulation.steps
 
+    def _waiting_micro_batches(self) -> int:
+        """How many have been gathered since the last step."""
+        seen = self._scalars.get("micro_batches")
+        return 0 if seen is None else int(seen.numpy())
+
     def exclude_from_weight_decay(
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
     ) -> None:

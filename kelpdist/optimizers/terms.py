@@ -32,7 +32,7 @@ class Terms:
         self.growth: dict[Tensor, Growth] = {}
         for node in order:
             if node in self._of_data:
-                self.growth[node] = STEADY if _is_open(node) and batch_axis_of(node) == 0 else None
+                self.growth[node] = STEADY if is_open(node) and batch_axis_of(node) == 0 else None
             elif self._of_data.isdisjoint(node.inputs):
                 self.growth[node] = STEADY
             else:
@@ -57,16 +57,16 @@ class Terms:
 
     def divisors(self, mean: Tensor) -> list[Tensor]:
         """The counts and sums that the means over rows in a scalar divide by."""
-        rows = {node for node in self.growth if _is_open(node)}
+        rows = {node for node in self.growth if is_open(node)}
         after_rows = (node for node in topological([mean], rows) if node not in rows)
         found = (node.inputs[1] for node in after_rows if node.primitive.name == "divide")
-        return [_unguarded(x) for x in found if self.growth[x] == SUMMED and x.shape == ()]
+        return [unguarded(x) for x in found if self.growth[x] == SUMMED and x.shape == ()]
 
     def counts_rows(self, node: Tensor) -> bool:
         """Whether it is a fixed multiple of the number of rows, in any batch."""
         fed = (x for x in topological([node]) if x.primitive is placeholder_p)
         same_rows = all(x.shape is not None and None not in x.shape[1:] for x in fed)
-        return same_rows and _growth_of_size(_uncast(node)) == SUMMED
+        return same_rows and growth_of_size(_uncast(node)) == SUMMED
 
     def contradicts(self, mean: Tensor, weight: Tensor) -> bool:
         """Whether one of a mean's divisors is a sum and ``weight`` a size, or the other way."""
@@ -75,25 +75,25 @@ class Terms:
 
     def _growth_of(self, node: Tensor) -> Growth:
         kind, operands = node.primitive.name, node.inputs[: node.primitive.static_from]
-        if (size := _growth_of_size(node)) is not NotImplemented:
+        if (size := growth_of_size(node)) is not NotImplemented:
             return size
         known = [growth for x in operands if (growth := self.growth[x]) is not None]
         if len(known) < len(operands) or node.shape is None:
             return None
         if kind == "reduce_sum":
             return _combined(operator.add, known[0], _over(operands[0].shape, node.attrs["axes"]))
-        if any(map(_is_open, operands)) and not _is_open(node) and kind not in _BUNDLES:
+        if any(map(is_open, operands)) and not is_open(node) and kind not in _BUNDLES:
             return None
         if kind in ("multiply", "divide"):
             return _combined(operator.add if kind == "multiply" else operator.sub, *known)
         if kind in _UNCHANGED + _ADDING:
             return frozenset().union(*known)
-        if _unguarded(node) is not node:
+        if unguarded(node) is not node:
             return known[-1]
         return STEADY if node.dtype.kind == "b" or all(g == STEADY for g in known) else None
 
 
-def _is_open(node: Tensor) -> bool:
+def is_open(node: Tensor) -> bool:
     return node.shape is not None and None in node.shape
 
 
@@ -103,7 +103,7 @@ def _uncast(node: Tensor) -> Tensor:
     return node
 
 
-def _unguarded(node: Tensor) -> Tensor:
+def unguarded(node: Tensor) -> Tensor:
     """``x``, from the guard against a division by zero that is ``where(equal(x, 0), 1, x)``."""
     if node.primitive.name == "where" and is_constant(node.inputs[1]):
         condition, _, x = node.inputs
@@ -112,7 +112,7 @@ def _unguarded(node: Tensor) -> Tensor:
     return node
 
 
-def _growth_of_size(node: Tensor) -> Growth:
+def growth_of_size(node: Tensor) -> Growth:
     """``NotImplemented`` for a node that is no count and no entry of a shape."""
     if node.primitive.name == "shape":
         return None

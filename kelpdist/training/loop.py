@@ -60,6 +60,7 @@ class Loop:
 
     def run(self) -> None:
         self.model.stop_training = False
+        self.runner.warn_of_changes_since_compile()
         logs: dict[str, float] = {}
         world, can_save = comm.world(), any(each._saves_on_stop for each in self.callbacks)
         counting = job_state(world).steps_counted_by(lambda: self.step)
@@ -72,9 +73,19 @@ class Loop:
             self._tell("_resume")
             while not self.is_finished:
                 logs = self._run_epoch()
+            self._mention_unfinished_step()
             self._tell("on_train_end", logs)
             if reason := stopping.unanswered_signal(world):
                 raise stopping.paused(reason, self.step) if can_save else KeyboardInterrupt
+
+    def _mention_unfinished_step(self) -> None:
+        optimizer = self.model.optimizer
+        if optimizer is not None and (waiting := optimizer._waiting_micro_batches()):
+            console.notice_once(
+                f"The last {waiting} of the batches did not change the weights, as a step takes "
+                f"{optimizer.gradient_accumulation_steps} (gradient_accumulation_steps). Their "
+                "gradients are kept, and count if this optimizer trains on."
+            )
 
     def _begin_epoch(self) -> None:
         self._order = self.batches.begin_pass(self.epoch)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from kelpdist import checks, ops
+from kelpdist import checks, console, ops
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.tensor import Tensor
@@ -15,6 +15,7 @@ from kelpdist.nn.losses.weighting import Totals
 from kelpdist.nn.metrics import MetricLike
 from kelpdist.optimizers.accumulation import Weight
 from kelpdist.optimizers.terms import STEADY, SUMMED, Terms
+from kelpdist.training.metric_forms import depends_on_batching
 
 # What a loss adds up, each with its weight among micro-batches, or None if a user's code hides it.
 Parts: TypeAlias = list[tuple[Tensor, Weight | None]]
@@ -111,9 +112,11 @@ def build_loss(
                     "kd.metrics.Metric(function, name)."
                 )
             with name_scope("metrics"):
-                values = metric.function(target, output.prediction)
+                values = ops.convert_to_tensor(metric.function(target, output.prediction))
                 totals = _over_rows(weighting.totals(values, weight), values, rows)
             terms.append(Term(prefix + metric.name, 1.0, totals))
+            if target is not None and depends_on_batching(values, [target, output.prediction]):
+                _warn_of_batching(metric, values)
     for penalty in penalties:
         parts.append((penalty, None))
         terms.append(Term("loss", 1.0, _over_rows(weighting.totals(penalty), penalty, rows)))
@@ -122,6 +125,16 @@ def build_loss(
     terms.sort(key=lambda term: term.name != "loss")
     dtype = parts[0][0].dtype
     return ops.add_n([ops.cast(part, dtype) for part, _ in parts], name="loss"), terms, parts
+
+
+def _warn_of_batching(metric: metrics.Metric, values: Tensor) -> None:
+    console.warn_once(
+        f"The metric '{metric.name}' is not a mean over rows, so its log changes with the batch "
+        "size: it is the mean of the batches' values. For the value on all the data, log its parts "
+        "as metrics with a value for each row, or compute it from predict.",
+        values.site,
+        about=values.graph,
+    )
 
 
 def _prepared(target: Tensor, output: Output, weight: Tensor | None) -> Tensor:
@@ -162,6 +175,6 @@ def micro_batch_weights(loss: Tensor, parts: Parts, rows: Tensor) -> dict[Tensor
 
 def _over_rows(totals: Totals, values: Tensor, rows: Tensor) -> Totals:
     """A value of the whole batch counts as often as the batch has rows."""
-    if values.shape != ():
+    if values.shape is None or None in values.shape:
         return totals
     return Totals(*(total * ops.cast(rows, total.dtype) for total in totals))

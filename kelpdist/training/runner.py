@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kelpdist import nesting
+from kelpdist import console, nesting
 from kelpdist.errors import DataError, GraphError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.shapes import Shape
+from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
-from kelpdist.ops import Variable
 from kelpdist.ops.guards import require_finite
+from kelpdist.optimizers import Optimizer
 from kelpdist.runtime.session import Session
 from kelpdist.training.batches import Batch, Batches, arrays_of, is_one_array
+from kelpdist.training.compiled_state import CompiledState
 from kelpdist.training.network import Network
 from kelpdist.training.objective import Objective
 from kelpdist.training.steps import Steps, Tally, input_feeds, placeholder_for, takes_kind
@@ -46,28 +47,24 @@ class Runner:
         self._options: dict[str, Any] = {}
         self._steps: list[Steps] = []
         self._shortcut: _Shortcut | None = None
-        self._compiled: dict[Variable, tuple[bool, bool]] = {}
+        self._compiled = CompiledState()
+        self._optimizer: Optimizer | None = None  # The one that the steps so far were built with.
 
     def configure(self, objective: Objective, **session_options: Any) -> None:
         self._objective, self._steps, self._shortcut = objective, [], None
-        self._options = session_options
+        self._options, self._optimizer = session_options, None
         self.__dict__.pop("session", None)
-        self._compiled = {w: (w.trainable, w.frozen) for w in self._model.weights}
+        self._compiled = CompiledState(self._model.weights)
 
-    def _changed_since_compile(self) -> list[Variable]:
-        return [w for w, then in self._compiled.items() if (w.trainable, w.frozen) != then]
-
-    @contextmanager
-    def _as_compiled(self) -> Iterator[None]:
-        """Frozen is what was at ``compile``, so two models may share a layer that one freezes."""
-        now = {w: (w.trainable, w.frozen) for w in self._changed_since_compile()}
-        for weight in now:
-            weight.trainable, weight.frozen = self._compiled[weight]
-        try:
-            yield
-        finally:
-            for weight in now:
-                weight.trainable, weight.frozen = now[weight]
+    def warn_of_changes_since_compile(self) -> None:
+        self._compiled.warn_of_changes(self._model.name)
+        if self._optimizer not in (None, self._model.optimizer):
+            self._optimizer = None
+            console.warn(
+                f"The optimizer of '{self._model.name}' was replaced, but fit has built its step "
+                "with the earlier one. For the change to count, pass it to compile.",
+                user_site(),
+            )
 
     @functools.cached_property
     def session(self) -> Session:
@@ -129,14 +126,16 @@ class Runner:
             if (feeds := steps.feeds(batch, training)) is not None:
                 break
         else:
-            with self.graph.as_default(), self._as_compiled():
+            with self.graph.as_default(), self._compiled.restored():
                 penalties = [*self._model._penalties(), *network.added_losses]
                 steps = Steps(network, self._objective, penalties, batch)
             self._steps.append(steps)
             feeds = steps.feeds(batch, training)
         if training and steps.update is None:
             assert self._model.optimizer is not None
-            with self._as_compiled():
+            self._compiled.include(self._model.weights)
+            self._optimizer = self._model.optimizer
+            with self._compiled.restored():
                 weights = [w for w in self._model.trainable_weights if w.dtype.kind == "f"]
                 pairs = steps.gradients(self._model.optimizer, weights)
                 steps.update = self._model.optimizer.apply_gradients(pairs)
@@ -147,8 +146,8 @@ class Runner:
     def train(self, batch: Batch, tally: Tally) -> None:
         steps, feeds = self.prepare(batch, training=True)
         fetches = steps.training_fetches
-        if self._changed_since_compile():
-            with self._as_compiled():
+        if self._compiled.changed():
+            with self._compiled.restored():
                 fetched = self.session.run(fetches, feeds)
         else:
             fetched = self.session.run(fetches, feeds)
@@ -156,7 +155,7 @@ class Runner:
 
     def explain(self, batch: Batch, **options: Any) -> str:
         steps, feeds = self.prepare(batch, training=True)
-        with self._as_compiled():
+        with self._compiled.restored():
             return self.session.explain(steps.training_fetches, feeds, **options)
 
     def evaluate(self, batches: Batches) -> Tally:

@@ -28,6 +28,7 @@ def test_weights_set_after_an_explicit_build_are_the_ones_used():
     assert model.predict(np.array([0, 2])).tolist() == [[2], [2]]
 
 
+@pytest.mark.filterwarnings("ignore:trainable has changed")
 def test_a_model_trains_as_it_was_compiled_whatever_was_frozen_later():
     def trained(freeze_later):
         kd.set_seed(0)

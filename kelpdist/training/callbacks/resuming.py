@@ -21,6 +21,7 @@ from kelpdist.runtime.distributed import partitions, rendezvous
 from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.training import stopping
 from kelpdist.training.callbacks.base import Callback, Logs
+from kelpdist.training.data_identity import checksum
 
 _SERIES = "step"
 # After epochs so short that saving each would cost more than this, some saves are left out.
@@ -35,8 +36,7 @@ class Checkpoint(Callback):
 
     A checkpoint holds the weights, the optimizer's state, the random counters, the place in the
     epoch, the logs so far and the callbacks' state. Weights that are not finite are never saved.
-    Resuming is refused with another model, optimizer, first learning rate, batch size or number
-    of rows.
+    Resuming is refused with another model, optimizer, first learning rate, batch size or data.
 
     Args:
         directory: The folder for the checkpoints. Only one job at a time can train in it.
@@ -46,6 +46,8 @@ class Checkpoint(Callback):
         max_to_keep: How many checkpoints to keep. ``None`` or 0 keeps all.
         time_limit: Stop this many seconds after the callback was made, with exit status 75.
         settings: Values of your own that decide the result. Resuming with others is refused.
+        check_data: Whether to refuse other data, for training or validation. Arrays are compared
+            whole, a loader's data set by a few examples, and a generator not at all.
     """
 
     _saves_on_stop = True
@@ -59,8 +61,10 @@ class Checkpoint(Callback):
         max_to_keep: int | None = 3,
         time_limit: float | None = None,
         settings: Mapping[str, Any] | None = None,
+        check_data: bool = True,
     ) -> None:
         self.directory, self.settings = Path(directory), dict(settings or {})
+        self._checks_data = check_data
         self._every = None if every is None else checks.whole_number("every", every)
         self._seconds = _seconds("every_seconds", every_seconds)
         self._keep = checks.whole_number("max_to_keep", max_to_keep or 0, minimum=0)
@@ -71,6 +75,8 @@ class Checkpoint(Callback):
         self._affordable_at = self._saved_at
         assert self.model.optimizer is not None
         self._own_settings = self.model.optimizer._settings() | self._loop.batches.settings()
+        data = {"training": self._loop.batches, "validation": self._loop.validation}
+        self._data = {use: checksum(data[use]) for use in data if self._checks_data}
         with rendezvous.call(self._world, "fit with a Checkpoint") as ranks:
             found = snapshot.on_rank_zero(ranks, lambda: self._open(self._loop.cleanups))
             self._found = snapshot.outline(ranks, found)
@@ -102,6 +108,11 @@ class Checkpoint(Callback):
         changed = _changes(state["settings"], self.settings) or _changes(
             state.get("own settings", {}), self._own_settings
         )
+        changed = changed or [
+            f"the {use} data has changed (to allow that, pass check_data=False)"
+            for use, before in state.get("data", {}).items()
+            if before and self._data.get(use) not in (None, before)
+        ]
         place = state["place"]
         if (begun := place["epoch"] + bool(place["batch"])) > self._loop.epochs:
             changed.append(f"it is past epoch {begun - 1}, and epochs is now {self._loop.epochs}")
@@ -172,6 +183,7 @@ class Checkpoint(Callback):
         state = {
             "settings": self.settings,
             "own settings": self._own_settings,
+            "data": self._data,
             "place": loop.place(),
             "callbacks": {name: each.state_dict() for name, each in self._callbacks().items()},
         }
