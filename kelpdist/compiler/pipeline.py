@@ -24,6 +24,7 @@ from kelpdist.compiler.spmd.partitioning import partition
 from kelpdist.compiler.spmd.propagation import Placements, propagate
 from kelpdist.compiler.spmd.sparse.rowwise import keep_to_rows
 from kelpdist.compiler.summation.batch_sums import order_batch_sums
+from kelpdist.compiler.summation.table_sums import order_table_sums
 from kelpdist.compiler.target import Target
 from kelpdist.compiler.tiling.row_blocks import tile
 from kelpdist.graph.dtypes import Array
@@ -57,6 +58,7 @@ def specialize_step(
     if averaged and (updating := update_moving_averages(step, averaged, shapes)) is not step:
         observe("update_moving_averages", step := simplify(updating))
     observe("order_batch_sums", step := order_batch_sums(step))
+    observe("order_table_sums", step := order_table_sums(step))
     return step
 
 

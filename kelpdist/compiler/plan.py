@@ -270,6 +270,7 @@ class Transfer(NamedTuple):
     counts: View
     send: View
     receive: View
+    senders: Sequence[int] = ()  # The order in which their rows arrive, if not that of the ranks.
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,10 @@ it were a whole batch, and a collective can finish the same tree.
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
+from kelpdist.graph.dtypes import Array
+
 T = TypeVar("T")
 
 # The top of a tree, down to the subtrees that single ranks compute: a rank, or a pair of these.
@@ -36,13 +40,28 @@ def halves(rows: range) -> tuple[range, range]:
     return rows[:middle], rows[middle:]
 
 
-def subtree_count(part: range, rows: range) -> int:
-    """How many subtrees of ``rows`` it takes to make up ``part``, if a leaf is one row."""
+def subtrees(part: range, rows: range) -> list[range]:
+    """The fewest subtrees of ``rows`` that make up ``part``, if a leaf is one row."""
     if part.stop <= rows.start or rows.stop <= part.start:
-        return 0
+        return []
     if part.start <= rows.start and rows.stop <= part.stop:
-        return 1
-    return sum(subtree_count(part, half) for half in halves(rows))
+        return [rows]
+    return [each for half in halves(rows) for each in subtrees(part, half)]
+
+
+def subtree_count(part: range, rows: range) -> int:
+    return len(subtrees(part, rows))
+
+
+def paths_of(rows: int) -> Array:
+    """For each row the way down to it, as bits from the highest on: 1 for a second half."""
+    paths, place, length = np.zeros(rows, np.int64), np.arange(rows), np.full(rows, rows)
+    for _ in range((rows - 1).bit_length()):
+        middle = (length + 1) // 2
+        is_second = place >= middle
+        paths, place = 2 * paths + is_second, place - middle * is_second
+        length = np.where(is_second, length - middle, middle)
+    return paths
 
 
 def one_each(ranks: range) -> Holders:

@@ -14,9 +14,10 @@ all_reduce_p = Primitive(
 # Every rank's operand, stacked in rank order along a new first axis.
 all_gather_p = Primitive("all_gather", shape=lambda x, size, channel: (size, *x.sizes))
 # Sends `counts[r]` of the rows to rank r, one piece after another; or if there is just one count,
-# that many to all. The result is what arrives, in rank order. Integers are padded with -1.
+# that many to all. The result is what arrives, in rank order or in that of the attribute `senders`.
+# Integers are padded with -1.
 all_to_all_p = Primitive(
-    "all_to_all", shape=lambda rows, counts, capacity, channel: (capacity, *rows.sizes[1:])
+    "all_to_all", shape=lambda rows, counts, capacity, **_: (capacity, *rows.sizes[1:])
 )
 
 COLLECTIVES = (all_reduce_p, all_gather_p, all_to_all_p)

@@ -2,9 +2,15 @@
 
 A plan has fixed sizes, so a list of ids has room for the worst case, and ``NO_ROW`` fills the
 rest. The values that belong to ``NO_ROW`` are undefined.
+
+On ``cpu``, the rows of a repeated id are added by the batch's tree (see ``graph/sum_tree.py``),
+less the branches in which the id does not occur. Each comes with its path in that tree, and those
+with equal paths are added one after another. A sum is never -0, so adding a branch of zeros, as a
+sum of whole tables does, changes no bit of it.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,45 +37,52 @@ class Distinct(NamedTuple):
     nexts: Tensor  # For each given id, where it stands again among the given ones, if it does.
 
 
-def distinct_lengths(count: int, limit: int, ranks: int) -> list[int]:
+def distinct_lengths(count: int, limit: int, ranks: int, cuts: Sequence[int]) -> list[int]:
     """Of the fields of ``Distinct``, which lie end to end, and of a kernel's scratch space."""
     # At least two, as an axis of size 1 would broadcast.
-    room = max(2, min(count, limit))
+    room = max(2, min(count, limit * (len(cuts) + 1)))
     return [ranks, room, room, count, count, 6 * room]
 
 
-def _distinct(given: Array, limit: int, ranks: int, padded: bool) -> Array:
+def _distinct(given: Array, limit: int, ranks: int, padded: bool, cuts: Sequence[int]) -> Array:
     present = np.flatnonzero(given != NO_ROW) if padded else np.arange(given.size)
     check_indices(given[present], limit)
-    found, first, place = np.unique(given[present], return_index=True, return_inverse=True)
+    labels = given + limit * np.searchsorted(cuts, np.arange(given.size), "right")
+    _, first, place = np.unique(labels[present], return_index=True, return_inverse=True)
+    found = given[present[first]]
     order = np.lexsort((first, found % ranks))
-    fields = [np.full(n, NO_ROW) for n in distinct_lengths(given.size, limit, ranks)]
+    fields = [np.full(n, NO_ROW) for n in distinct_lengths(given.size, limit, ranks, cuts)]
     counts, ids, firsts, places, nexts, _ = fields
     counts[:] = np.bincount(found % ranks, minlength=ranks)
     ids[: found.size], firsts[: found.size] = found[order], present[first[order]]
     places[present] = np.argsort(order)[place]
     by_id = present[np.argsort(place, kind="stable")]
-    repeated = given[by_id[1:]] == given[by_id[:-1]]
+    repeated = labels[by_id[1:]] == labels[by_id[:-1]]
     nexts[by_id[:-1][repeated]] = by_id[1:][repeated]
     return np.concatenate(fields)
 
 
 distinct_p = Primitive(
     "distinct",
-    shape=lambda ids, limit, ranks, padded: (sum(distinct_lengths(ids.dims[0], limit, ranks)),),
+    shape=lambda ids, padded, **others: (sum(distinct_lengths(ids.dims[0], **others)),),
     compute=_distinct,
 )
 
 
-def distinct(ids: Tensor, limit: int, ranks: int = 1, padded: bool = False) -> Distinct:
-    """An id outside ``range(limit)`` is an error, but for ``NO_ROW`` in a ``padded`` list."""
+def distinct(
+    ids: Tensor, limit: int, ranks: int = 1, padded: bool = False, cuts: Sequence[int] = ()
+) -> Distinct:
+    """An id outside ``range(limit)`` is an error, but for ``NO_ROW`` in a ``padded`` list.
+
+    From each of the positions ``cuts`` on, an id counts as new again.
+    """
     flat = reshape_p(ids, shape=(math.prod(ids.dims),))
-    packed = distinct_p(flat, limit=limit, ranks=ranks, padded=padded)
-    lengths = distinct_lengths(flat.dims[0], limit, ranks)
+    packed = distinct_p(flat, limit=limit, ranks=ranks, padded=padded, cuts=cuts)
+    lengths = distinct_lengths(flat.dims[0], limit, ranks, cuts)
     return Distinct(*(narrow(packed, 0, sum(lengths[:at]), lengths[at]) for at in range(5)))
 
 
-def _sum_rows(rows: Array, firsts: Array, nexts: Array, repeats: int) -> Array:
+def _sum_rows(rows: Array, firsts: Array, nexts: Array, paths: Array, repeats: int) -> Array:
     # Equal ids are those whose lists end at the same place, which doubled steps reach soon.
     ends = np.where(nexts == NO_ROW, np.arange(nexts.size), nexts)
     while (ends != ends[ends]).any():
@@ -83,11 +96,12 @@ def _sum_rows(rows: Array, firsts: Array, nexts: Array, repeats: int) -> Array:
 
 
 # A row for each distinct id: the sum of the given ones, each of which serves `repeats` ids.
+# The `paths` are shared evenly among the ids too, and never fall along a list.
 sum_rows_p = Primitive(
     "sum_rows",
-    shape=lambda rows, firsts, nexts, repeats: (*firsts.dims, *rows.dims[1:]),
+    shape=lambda rows, firsts, nexts, paths, repeats: (*firsts.dims, *rows.dims[1:]),
     compute=_sum_rows,
-    sharding=by_labels(lambda node: ([[], [0], []], [0, *[None] * (node.ndim - 1)])),
+    sharding=by_labels(lambda node: ([[], [0], [], []], [0, *[None] * (node.ndim - 1)])),
 )
 
 

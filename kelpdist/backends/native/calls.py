@@ -16,6 +16,8 @@ def launch_call(step: Call, addresses: list[int], workspace: Workspace) -> Launc
     name = step.node.primitive.name
     if not all(view.size for view in step.inputs):
         return None
+    if rows.is_scatter_of_batch(step):
+        return rows.scatter_batch(step, addresses, workspace)
     if name in _WITH_THREADS:
         return _WITH_THREADS[name](step, addresses, workspace)
     return _PLAIN[name](step, addresses) if name in _PLAIN else None
@@ -24,7 +26,8 @@ def launch_call(step: Call, addresses: list[int], workspace: Workspace) -> Launc
 def has_plain_kernel(step: Call) -> bool:
     """A plain kernel takes its sizes from the views, so it can run in a block loop."""
     name = step.node.primitive.name
-    return (name in _PLAIN or name in _REDUCTIONS) and all(view.size for view in step.inputs)
+    is_plain = name in _PLAIN and not rows.is_scatter_of_batch(step)
+    return (is_plain or name in _REDUCTIONS) and all(view.size for view in step.inputs)
 
 
 def _position(step: Call, addresses: list[int]) -> Launch:
@@ -70,7 +73,7 @@ _PLAIN: dict[str, Callable[[Call, list[int]], Launch]] = {
     "gather": _lookup,
     "scatter_add": _lookup,
     "distinct": rows.distinct,
-    "sum_rows": rows.move,
+    "sum_rows": rows.sum_rows,
     "take_rows": rows.move,
     "spread_rows": rows.move,
     "pick": _pick,

@@ -1,21 +1,53 @@
-"""Launches the kernels for a few rows of a table."""
+"""Launches the kernels for a few rows of a table, and for the gradient of a batch's look-ups."""
 
 import math
 
-from kelpdist.backends.codegen import c_type
-from kelpdist.backends.native.launch import Launch, template
+from kelpdist.backends.codegen import around, c_type, with_macros
+from kelpdist.backends.native.launch import Launch, kernel_file, template
+from kelpdist.backends.native.workspace import Workspace
 from kelpdist.compiler.plan import Call
+from kelpdist.graph.dtypes import INT64
 from kelpdist.ops.rows import distinct_lengths
+
+# Fewer terms than this are not worth a thread's while.
+_SMALLEST_TASK = 2**15
+# Some ids are far more frequent than others.
+_TASKS_A_THREAD = 16
 
 
 def distinct(step: Call, addresses: list[int]) -> Launch:
-    count, (limit, ranks, padded) = step.inputs[0].size, step.node.attrs.values()
-    capacity = distinct_lengths(count, limit, ranks)[1]
+    count, (limit, ranks, padded, cuts) = step.inputs[0].size, step.node.attrs.values()
+    capacity = distinct_lengths(count, limit, ranks, cuts)[1]
     source = template("distinct", SLOT="int32_t" if capacity < 2**31 else "int64_t")
-    return Launch(source, [*addresses, count, capacity, limit, ranks, padded])
+    return Launch(source, [*addresses, count, capacity, limit, ranks, padded, *cuts, count])
 
 
 def move(step: Call, addresses: list[int]) -> Launch:
     node, (length, *row) = step.node, step.node.dims
-    arguments = [*addresses, step.inputs[1].size, math.prod(row), node.attrs.get("repeats", length)]
+    arguments = [*addresses, step.inputs[1].size, math.prod(row), length]
     return Launch(template(node.primitive.name, T=c_type(node.dtype)), arguments)
+
+
+def sum_rows(step: Call, addresses: list[int]) -> Launch:
+    node, (_, firsts, nexts, paths) = step.node, step.inputs
+    sizes = firsts.size, math.prod(node.dims[1:]), node.attrs["repeats"], nexts.size // paths.size
+    return Launch(_adding_lists("sum_rows", step), [*addresses, *sizes])
+
+
+def is_scatter_of_batch(step: Call) -> bool:
+    return step.node.primitive.name == "scatter_add" and "tree" in step.node.attrs
+
+
+def scatter_batch(step: Call, addresses: list[int], workspace: Workspace) -> Launch:
+    (rows, ids), axis, batch = step.inputs, step.node.attrs["axis"], step.node.attrs["tree"].rows
+    outer, length, inner = around(step.node.dims, axis, axis)
+    scratch = workspace.reserve(*(n * INT64.itemsize for n in (length, ids.size, batch)))
+    threads = max(min(workspace.pool.threads, rows.size // _SMALLEST_TASK), 1)
+    sizes = outer, length, inner, ids.size, batch, threads * _TASKS_A_THREAD
+    arguments = [workspace.pool.run_tasks, threads, *addresses, *scratch, *sizes]
+    return Launch(_adding_lists("scatter_batch", step), arguments)
+
+
+def _adding_lists(kernel: str, step: Call) -> str:
+    text = kernel_file("add_list.h") + kernel_file(f"{kernel}.c")
+    return with_macros(text, {"T": c_type(step.node.dtype)})

@@ -73,10 +73,10 @@ def _scatter_add(step: Call, style: Style) -> list[Launch]:
 
 
 def _sum_rows(step: Call, style: Style) -> list[Launch]:
-    (_, firsts, _), (sums,) = step.inputs, step.outputs
+    (rows, firsts, nexts, _), (sums,) = step.inputs, step.outputs
     sizes = [firsts.size, sums.size // firsts.size, step.node.attrs["repeats"]]
     source = template("sum_rows.cl", T=c_type(sums.dtype))
-    return [Launch(source, [*step.inputs, sums], sizes, style.items(*sizes[:2]))]
+    return [Launch(source, [rows, firsts, nexts, sums], sizes, style.items(*sizes[:2]))]
 
 
 def _move_rows(step: Call, style: Style) -> list[Launch]:

@@ -108,7 +108,8 @@ class Messages:
         values = [x for node in nodes for x in (node.inputs[1], node.inputs[0], node)]
         message = View.fresh(BYTE, (_packed_bytes(values),))
         views = _end_to_end(values, message)
-        transfers = list(map(Transfer, views[::3], views[1::3], views[2::3]))
+        senders = [node.attrs.get("senders", ()) for node in nodes]
+        transfers = list(map(Transfer, views[::3], views[1::3], views[2::3], senders))
         for node, transfer in zip(nodes, transfers, strict=True):
             self.received[node] = transfer.receive
             self.sent += zip(node.inputs, (transfer.send, transfer.counts), strict=True)

@@ -33,6 +33,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.arithmetic import add_n_p
 from kelpdist.ops.broadcasting import broadcast_p
 from kelpdist.ops.collectives import all_gather_p
+from kelpdist.ops.gathering import scatter_add_p
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.windows import narrow, widen
@@ -54,7 +55,7 @@ class Partitioner:
         self.made: dict[Demand, Tensor] = {}
         self.channels = itertools.count()
         self.partials = Partials(placements, self.channels)
-        self.router = Router(self.rank, self.size, self.channels)
+        self.router = Router(placements, self.channels)
 
     def local_computation(self, step: Computation) -> Computation:
         updates = {}
@@ -143,6 +144,7 @@ class Partitioner:
 
     def _add_up_rows(self, node: Tensor, scatters: Sequence[Tensor]) -> Builder:
         shardings, needs = self.placements.shardings, list[Demand]()
+        scatters = list(dict.fromkeys(scatters))
         is_replicated = self.placements.of[node] is REPLICATE
         # Where look-ups are pooled in large bags, it is cheaper to all-gather one row a bag.
         bagged = [x for x in scatters if is_replicated and has_large_bags(x)]
@@ -152,21 +154,17 @@ class Partitioner:
             needs += [
                 (y, s or REPLICATE) for y, s in zip(x.inputs, shardings[x].operands, strict=True)
             ]
-        source, total = tuple(needs[1::2]), sum(math.prod(x.inputs[1].dims) for x in sharded)
         for x in others:
             rows, ids = x.inputs
             needs += [(rows.inputs[0] if x in bagged else rows, REPLICATE), (ids, REPLICATE)]
 
         def build(*operands: Tensor) -> Tensor:
             terms = list(map(Term, operands[::2], operands[1::2]))
-            own = terms[: len(sharded)]
-            common = [
-                Term(broadcast_p(rows, shape=x.inputs[0].dims), ids)
+            common = {
+                x: Term(broadcast_p(rows, shape=x.inputs[0].dims), ids)
                 for x, (rows, ids) in zip(others, terms[len(sharded) :], strict=True)
-            ]
-            if is_replicated:
-                return self.router.add_up(own, common, node.dims, total)
-            return self.router.add_up_at_owners(own, common, node.dims, total, source)
+            }
+            return self.router.add_up(node, dict(zip(sharded, terms, strict=False)), common)
 
         return needs, build
 
@@ -220,7 +218,13 @@ class Partitioner:
         needs: list[Demand] = [
             (x, s or REPLICATE) for x, s in zip(node.inputs, shards, strict=True)
         ]
-        return needs, lambda *operands: self.partials.all_reduce(node, operands, shards)
+
+        def build(*operands: Tensor) -> Tensor:
+            total = self.partials.all_reduce(node, operands, shards)
+            # Partials can underflow to -0, which a scatter never gives (see `ops/rows.py`).
+            return total + 0 if node.primitive is scatter_add_p else total
+
+        return needs, build
 
     def _all_gather(self, local: Tensor) -> Tensor:
         return all_gather_p(local, size=self.size, channel=next(self.channels))

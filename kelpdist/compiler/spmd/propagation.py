@@ -55,7 +55,7 @@ class Placements:
 def propagate(computation: Computation, target: Target | None) -> Placements:
     placements = Placements(target)
     rank, size = placements.rank, placements.size
-    for_owners = behind_partitioned(computation.updates) if size > 1 else set()
+    for_owners = behind_partitioned(computation.updates)
     scatters: dict[Tensor, list[Tensor]] = {}
     for node in computation.nodes:
         if is_scatter(node):
@@ -80,8 +80,8 @@ def propagate(computation: Computation, target: Target | None) -> Placements:
                 del scatters[node]  # Each rank has columns of its own, so nothing has to travel.
             elif node in for_owners:
                 placements.by_rows[node] = scatters[node]
-                placements.of[node] = cyclic(node, rank, size)
-            elif rows_are_cheaper(scatters[node], placements.shardings):
+                placements.of[node] = cyclic(node, rank, size) if size > 1 else REPLICATE
+            elif rows_are_cheaper(scatters[node]):
                 placements.by_rows[node], placements.of[node] = scatters[node], REPLICATE
     return placements
 
@@ -117,13 +117,14 @@ def _with_sharded_operand(node: Tensor, placements: Placements) -> Placement:
 def _has_partials(node: Tensor, sharding: Sharding) -> bool:
     """Whether ranks can reduce their own rows, and still get the bits of one process.
 
-    If not, the rows are gathered. That is so for a product of floats, and for a sum whose rows
-    only turn out to be sharded since another feed has too few to be.
+    If not, the rows are gathered. That is so for a product of floats, for a matrix product over a
+    partitioned table's rows, and for a sum whose rows only turn out to be sharded since another
+    feed has too few to be.
     """
     if node.dtype.kind != "f" or node.primitive in (max_p, min_p):
         return True
     tree, shards = node.attrs.get("tree"), filter(None, sharding.operands)
-    return all(x.cyclic or (tree and (x.rows, x.outer) == (tree.rows, 1)) for x in shards)
+    return all(tree and (x.rows, x.outer, x.cyclic) == (tree.rows, 1, False) for x in shards)
 
 
 def _obstacle(node: Tensor, shards: dict[int, Shard], sharding: Sharding | None) -> str:

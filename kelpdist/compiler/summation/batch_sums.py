@@ -12,6 +12,7 @@ from dataclasses import replace
 from kelpdist import ops
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.spmd.propagation import propagate
+from kelpdist.compiler.spmd.sparse.analysis import has_large_bags, is_scatter, rows_are_cheaper
 from kelpdist.compiler.summation.convolution_leaves import convolution_leaf
 from kelpdist.compiler.summation.product_leaves import product_leaf
 from kelpdist.graph.placement import PARTIAL, Shard
@@ -91,6 +92,8 @@ class _Ordering:
         """Equal for terms that differ only in what they sum. ``None`` if it is no such sum."""
         if term not in self._private:
             return None
+        if is_scatter(term) and has_large_bags(term) and rows_are_cheaper([self._done[term]]):
+            return None  # Joined to others, it could no longer travel as one row a bag.
         described = term.primitive, term.dims, tuple(term.attrs.items())
         if term in self._shards:
             pairs = zip(term.inputs, _summed_axes(term), strict=True)

@@ -17,7 +17,10 @@ class AllToAll:
             return flat.reshape(view.shape[0], math.prod(view.shape[1:]))
 
         self._comm = comm
-        self._transfers = [tuple(map(array, transfer)) for transfer in collective.transfers]
+        self._transfers = [
+            (array(x.counts), array(x.send), array(x.receive), x.senders or range(comm.size))
+            for x in collective.transfers
+        ]
         # For each rank: the number of rows in each transfer, and whether the sender has failed.
         self._counts_sent, self._counts_received = np.zeros(
             (2, comm.size, len(self._transfers) + 1), np.int64
@@ -25,7 +28,7 @@ class AllToAll:
 
     def __call__(self, failed: bool) -> bool:
         """Whether any rank has failed, in which case no rows travel."""
-        for at, (counts, _, _) in enumerate(self._transfers):
+        for at, (counts, *_) in enumerate(self._transfers):
             self._counts_sent[:, at] = counts[:, 0]
         self._counts_sent[:, -1] = failed
         self._comm.all_to_all(list(self._counts_sent), list(self._counts_received))
@@ -34,12 +37,13 @@ class AllToAll:
             return True
 
         pairs = []
-        for (counts, send, receive), theirs in zip(self._transfers, arriving, strict=True):
+        for (counts, send, receive, order), theirs in zip(self._transfers, arriving, strict=True):
             if len(counts) == 1:
                 outgoing = [send[: counts[0, 0]]] * self._comm.size
             else:
                 outgoing = pieces(send, counts[:, 0].tolist())
-            pairs.append((outgoing, pieces(receive, theirs)))
+            incoming = dict(zip(order, pieces(receive, [theirs[x] for x in order]), strict=True))
+            pairs.append((outgoing, [incoming[x] for x in range(self._comm.size)]))
             if receive.dtype.kind == "i":
                 receive[sum(theirs) :] = NO_ROW
         self._comm.all_to_alls(pairs)

@@ -3,7 +3,7 @@
 word KERNEL(const word *args) {
     const int64_t *given = (const int64_t *)args[0];
     const word count = args[2], capacity = args[3], limit = args[4];
-    const word ranks = args[5], padded = args[6];
+    const word ranks = args[5], padded = args[6], *cut = args + 7; /* The last cut is `count`. */
     int64_t *counts = (int64_t *)args[1], *ids = counts + ranks, *firsts = ids + capacity;
     int64_t *places = firsts + capacity, *nexts = places + count, *first_seen = nexts + count;
     int64_t *moved = first_seen + capacity, *lasts = moved;
@@ -24,13 +24,14 @@ word KERNEL(const word *args) {
     const uint64_t mask = (1UL << bits) - 1;
     __builtin_memset(slots, -1, sizeof *slots << bits);
     word found = 0;
-    for (word i = 0; i < count; i++) {
+    for (word i = 0, outdated = 0; i < count; i++) {
+        if (i == *cut) outdated = found, cut++;
         const int64_t id = places[i] = given[i];
         nexts[i] = -1;
         if (id < 0) continue;
         uint64_t at = (uint64_t)id * 0x9E3779B97F4A7C15UL >> (64 - bits);
         while (slots[at] >= 0 && ids[slots[at]] != id) at = (at + 1) & mask;
-        if (slots[at] < 0) {
+        if (slots[at] < outdated) {
             ids[found] = id;
             firsts[found] = i;
             slots[at] = found++;

@@ -1,4 +1,5 @@
-/* table[o, indices[i], :] += rows[o, i, :], into zeros of [outer, length, inner]. */
+/* table[o, indices[i], :] += rows[o, i, :], into zeros of [outer, length, inner].
+ * The `+ 0` is for a sum that underflows, which must not be -0 (see ops/rows.py). */
 word KERNEL(const word *args) {
     const T *rows = (const T *)args[0];
     const int64_t *indices = (const int64_t *)args[1];
@@ -10,7 +11,7 @@ word KERNEL(const word *args) {
         for (word i = 0; i < count; i++, rows += inner) {
             T *target = table + indices[i] * inner;
             INDEPENDENT
-            for (word j = 0; j < inner; j++) target[j] += rows[j];
+            for (word j = 0; j < inner; j++) target[j] = target[j] + rows[j] + 0;
         }
     return 0;
 }

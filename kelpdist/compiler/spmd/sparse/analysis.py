@@ -1,7 +1,7 @@
 """Which gradients of look-ups travel as rows, and which belong to partitioned tables."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from kelpdist.graph.placement import Shard, Sharding
 from kelpdist.graph.shapes import with_size
@@ -50,11 +50,14 @@ def has_large_bags(scatter: Tensor) -> bool:
     return row_of_each_bag(rows, ids) is not None and ids.dims[-1] >= _LARGE_BAG
 
 
-def rows_are_cheaper(scatters: Sequence[Tensor], sharded: Container[Tensor]) -> bool:
-    """Judged by the worst case, in which no id repeats. ``sharded`` have sharded ids."""
+def rows_are_cheaper(scatters: Sequence[Tensor]) -> bool:
+    """Judged by the worst case, in which no id repeats.
+
+    The answer is the same on any number of ranks, as a row-wise update treats a NaN differently.
+    """
     rows, *row_shape = scatters[0].dims
     counts = {node: math.prod(node.inputs[1].dims) for node in scatters}
-    if not (travelling := sum(counts[node] for node in scatters if node in sharded)):
+    if not (travelling := sum(counts[node] for node in scatters if "tree" in node.attrs)):
         return sum(counts.values()) < rows
     # A row goes to each other rank once. In an all-reduce, each element goes round twice.
     row_bytes = math.prod(row_shape) * scatters[0].dtype.itemsize

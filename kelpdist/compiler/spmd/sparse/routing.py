@@ -1,14 +1,17 @@
 """Routes a table's rows between the ranks by all-to-all: look-ups, and their gradients."""
 
+import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from kelpdist import ops
+from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.spmd.sparse.analysis import row_of_each_bag
-from kelpdist.graph.shapes import Dims
+from kelpdist.graph.placement import REPLICATE
+from kelpdist.graph.sum_tree import paths_of, subtrees
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.collectives import all_to_all_p
 from kelpdist.ops.reshaping import reshape_p
@@ -26,96 +29,94 @@ class Router:
     """Builds one rank's side of these all-to-alls.
 
     A ``total`` is the number of ids on all ranks together. A buffer of that size is enough however
-    unevenly they fall. A ``source`` identifies a list of ids in the same way on every rank, so that
-    all of them reuse the same messages.
+    unevenly they fall.
     """
 
-    def __init__(self, rank: int, size: int, channels: Iterator[int]) -> None:
-        self._rank, self._size, self._channels = rank, size, channels
-        # A look-up and its gradient have the same ids, which are merged and sent only once.
+    def __init__(self, placements: Placements, channels: Iterator[int]) -> None:
+        self._placements, self._channels = placements, channels
+        self._rank, self._size = placements.rank, placements.size
+        # Tables that are looked up with the same ids merge and send them only once.
         self._asked: dict[tuple[Hashable, int], tuple[Distinct, Tensor]] = {}
 
     def look_up(
         self, part: Tensor, ids: Tensor, limit: int, total: int, source: Hashable
     ) -> Tensor:
-        """Rows of a table of ``limit`` rows, of which each rank holds its ``part``."""
-        wanted, asked = self._ask(ids, limit, total, source)
+        """Rows of a table of ``limit`` rows, of which each rank holds its ``part``.
+
+        ``source`` identifies the ids in the same way on every rank.
+        """
+        if (source, limit) not in self._asked:
+            wanted, capacity = distinct(ids, limit, self._size), min(total, limit + self._size)
+            asked = self._all_to_all(wanted.ids // self._size, wanted.counts, capacity)
+            self._asked[source, limit] = wanted, asked
+        wanted, asked = self._asked[source, limit]
         ones = ops.constant(np.ones(self._size, np.int64))
         counts = self._all_to_all(wanted.counts, ones, self._size)
         rows = self._all_to_all(take_rows_p(part, asked), counts, wanted.ids.dims[0])
         return ops.gather(rows, reshape_p(wanted.places, shape=ids.dims))
 
     def add_up(
-        self, own: Sequence[Term], common: Sequence[Term], shape: Dims, total: int
+        self, node: Tensor, own: Mapping[Tensor, Term], common: Mapping[Tensor, Term]
     ) -> Tensor:
-        """The whole table: the sum of each rank's ``own`` terms, and of the ``common`` ones."""
-        terms = []
-        if own:
-            mine = _joined(own)
-            found = distinct(mine.ids, shape[0])
-            capacity = min(total, self._size * shape[0])
-            sent = _summed(mine, found)
-            terms.append(Term(*(self._all_to_all(each, found.counts, capacity) for each in sent)))
-        if common:
-            terms.append(_merged(_joined(common), shape[0]))
-        term = _merged(_joined(terms), shape[0], padded=True) if own else terms[0]
-        return spread_rows_p(*term, shape=shape)
+        """A scatter or a sum of scatters: the whole table, or this rank's part if it is cyclic.
 
-    def add_up_at_owners(
-        self, own: Sequence[Term], common: Sequence[Term], shape: Dims, total: int, source: Hashable
-    ) -> Tensor:
-        """Like ``add_up``, but only this rank's part of the table."""
-        terms = []
-        if own:
-            mine = _joined(own)
-            wanted, asked = self._ask(mine.ids, shape[0], total, source)
-            rows = self._all_to_all(_summed(mine, wanted).rows, wanted.counts, asked.dims[0])
-            terms.append(Term(rows, asked))
-        if common:
-            rows, ids = _merged(_joined(common), shape[0])
-            is_mine = ops.equal(ids % self._size, self._rank)
-            terms.append(Term(rows, ops.where(is_mine, ids // self._size, NO_ROW)))
-        length = len(range(self._rank, shape[0], self._size))
-        term = _merged(_joined(terms), length, padded=True)
-        return spread_rows_p(*term, shape=(length, *shape[1:]))
+        Of the ``own`` scatters this rank has its rows of the batch, and of the others all.
+        """
+        owners = 1 if self._placements.of[node] is REPLICATE else self._size
+        length = len(range(self._rank % owners, node.dims[0], owners))
+        done = {x: self._from_all_ranks(x, term, owners, length) for x, term in own.items()}
+        done |= {x: self._from_this_rank(x, term, owners) for x, term in common.items()}
 
-    def _ask(
-        self, ids: Tensor, limit: int, total: int, source: Hashable
-    ) -> tuple[Distinct, Tensor]:
-        """What this rank wants, and which rows of its own part the ranks want."""
-        if (source, limit) not in self._asked:
-            wanted = distinct(ids, limit, self._size)
-            capacity = min(total, limit + self._size)
-            self._asked[source, limit] = (
-                wanted,
-                self._all_to_all(wanted.ids // self._size, wanted.counts, capacity),
-            )
-        return self._asked[source, limit]
+        def added(x: Tensor) -> Term:
+            if x not in done:
+                joined = Term(*(ops.concat(y, 0) for y in zip(*map(added, x.inputs), strict=True)))
+                done[x] = _summed(joined, distinct(joined.ids, length, padded=True), _paths(1))
+            return done[x]
 
-    def _all_to_all(self, rows: Tensor, counts: Tensor, capacity: int) -> Tensor:
-        return all_to_all_p(rows, counts, capacity=max(2, capacity), channel=next(self._channels))
+        return spread_rows_p(*added(node), shape=(length, *node.dims[1:]))
 
+    def _from_this_rank(self, scatter: Tensor, term: Term, owners: int) -> Term:
+        batch = scatter.attrs["tree"].rows if "tree" in scatter.attrs else 1
+        rows, ids = _summed(term, distinct(term.ids, scatter.dims[0]), _paths(batch))
+        if owners > 1:
+            ids = ops.where(ops.equal(ids % owners, self._rank), ids // owners, NO_ROW)
+        return Term(rows, ids)
 
-def _flat(term: Term) -> Term:
-    count, row_shape = math.prod(term.ids.dims), term.rows.dims[term.ids.ndim :]
-    return Term(
-        reshape_p(term.rows, shape=(count, *row_shape)), reshape_p(term.ids, shape=(count,))
-    )
+    def _from_all_ranks(self, scatter: Tensor, term: Term, owners: int, length: int) -> Term:
+        """Each rank sends a row for each id of each of its subtrees. Receivers finish the tree."""
+        batch, limit = range(scatter.attrs["tree"].rows), scatter.dims[0]
+        assigned, total = self._placements.rows_of_ranks(len(batch)), scatter.inputs[1].dims
+        mine, ids_a_row = assigned[self._rank], math.prod(total) // len(batch)
+        lengths = [len(each) * ids_a_row for each in subtrees(mine, batch)]
+        found = distinct(term.ids, limit, owners, cuts=tuple(itertools.accumulate(lengths[:-1])))
+        paths = ops.constant(paths_of(len(batch))[mine.start : mine.stop])
+        rows, ids = _summed(term, found, paths)
+
+        # The path of any row of a subtree will do for it, and travels in one number with the id.
+        labels = take_rows_p(paths, found.firsts // ids_a_row) * limit + ids // owners
+        partials = sum(len(subtrees(each, batch)) for each in assigned)
+        capacity = min(math.prod(total), partials * math.ceil(limit / owners))
+        senders = tuple(sorted(range(self._size), key=lambda rank: assigned[rank].start))
+        rows, labels = (
+            self._all_to_all(x, found.counts, capacity, senders=senders) for x in (rows, labels)
+        )
+        paths = labels // limit
+        ids = ops.where(labels < 0, NO_ROW, labels - paths * limit)
+        return _summed(Term(rows, ids), distinct(ids, length, padded=True), paths)
+
+    def _all_to_all(self, rows: Tensor, counts: Tensor, capacity: int, **order: object) -> Tensor:
+        attrs = {"capacity": max(2, capacity), "channel": next(self._channels), **order}
+        return all_to_all_p(rows, counts, name=None, **attrs)
 
 
-def _joined(terms: Sequence[Term]) -> Term:
-    if len(terms) == 1:
-        return terms[0]
-    return Term(*(ops.concat(each, 0) for each in zip(*map(_flat, terms), strict=True)))
+def _paths(rows: int) -> Tensor:
+    return ops.constant(paths_of(rows))
 
 
-def _merged(term: Term, limit: int, padded: bool = False) -> Term:
-    return _summed(term, distinct(term.ids, limit, padded=padded))
-
-
-def _summed(term: Term, found: Distinct) -> Term:
-    rows, repeats = _flat(term).rows, 1
-    if (bags := row_of_each_bag(*term)) is not None:
-        repeats = term.ids.dims[-1]
-        rows = reshape_p(bags, shape=(rows.dims[0] // repeats, *rows.dims[1:]))
-    return Term(sum_rows_p(rows, found.firsts, found.nexts, repeats=repeats), found.ids)
+def _summed(term: Term, found: Distinct, paths: Tensor) -> Term:
+    (rows, ids), repeats = term, 1
+    count, row_shape = math.prod(ids.dims), rows.dims[ids.ndim :]
+    if (bags := row_of_each_bag(rows, ids)) is not None:
+        rows, repeats = bags, ids.dims[-1]
+    rows = reshape_p(rows, shape=(count // repeats, *row_shape))
+    return Term(sum_rows_p(rows, found.firsts, found.nexts, paths, repeats=repeats), found.ids)

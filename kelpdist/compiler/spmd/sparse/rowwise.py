@@ -2,7 +2,7 @@
 
 Such a gradient is a table of zeros with a few rows in it. This pass follows two things through the
 ops that read it: those rows, and the rest. If an update leaves the rest as it is, it writes only
-the rows. If the rest adds nothing to a reduction, that reads only the rows. Any other op gets the
+the rows. If the rest is a known number, a reduction reads only the rows. Any other op gets the
 whole table.
 """
 
@@ -80,10 +80,21 @@ def _reduced(node: Tensor, tables: dict[Tensor, _Table]) -> Tensor | None:
     if (neutral := _neutral(node)) is None or 0 not in node.attrs["axes"]:
         return None
     ids, rows, rest, presumed = tables[node.inputs[0]]
-    if presumed or rest is None or _number(rest) != neutral:
+    if presumed or rest is None or _number(rest) is None:
         return None
+    if node.primitive is sum_p:
+        # A sum of floats would depend on the order of the ids. See `summation/table_sums.py`.
+        if _number(rest) != 0 or node.dtype.kind == "f":
+            return None
+    elif _number(rest) != neutral and ids.dims[0] >= node.inputs[0].dims[0]:
+        return None  # There may be no other rows.
     present = reshape_p(ops.not_equal(ids, NO_ROW), shape=ids.dims + (1,) * (rows.ndim - 1))
-    return node.primitive(ops.where(present, rows, rest), **node.attrs)
+    total = node.primitive(ops.where(present, rows, rest), **node.attrs)
+    if _number(rest) == neutral:
+        return total
+    return node.primitive(
+        ops.stack([total, ops.broadcast_to(rest, total.dims)]), axes=(0,), keepdims=False
+    )
 
 
 def _followed(node: Tensor, tables: dict[Tensor, _Table], taken: _Taken) -> _Table | None:
@@ -123,6 +134,9 @@ def _elementwise(node: Tensor, tables: dict[Tensor, _Table], taken: _Taken) -> _
 
     operands = [as_table(x) for x in node.inputs]
     rows = node.primitive(*(each.rows for each in operands), **node.attrs)
+    if node.primitive.name == "where" and (condition := _number(operands[0].rest)) is not None:
+        chosen = operands[1] if condition else operands[2]
+        return _Table(ids, rows, chosen.rest, operands[0].presumed or chosen.presumed)
     rest, presumed = _rest_of(node, [each.rest for each in operands])
     return _Table(ids, rows, rest, presumed or any(each.presumed for each in operands))
 
@@ -147,8 +161,6 @@ def _rest_of(node: Tensor, rests: Sequence[Tensor | None]) -> tuple[Tensor | Non
     kind, numbers = node.primitive.name, [_number(rest) for rest in rests]
     if all(number is not None for number in numbers):
         return constant_p(value=np.asarray(compute(node, numbers))), False
-    if kind == "where" and numbers[0] is not None:
-        return rests[1] if numbers[0] else rests[2], False
     if kind in ("add", "subtract", "multiply", "divide"):
         for zero, other in ((0, 1), (1, 0)):
             if numbers[zero] != 0:

@@ -60,8 +60,10 @@ def test_the_plan_sends_whichever_is_fewer_bytes():
     assert collectives_of(plan_for(Problem(SGD()), 2, rows=38)) == ["all_reduce"]
 
 
-def test_rows_join_a_tied_gradient_that_travels_anyway():
-    assert collectives_of(plan_for(Problem(SGD(), models.tied), 2)) == ["all_reduce"]
+def test_the_look_ups_of_a_tied_table_still_travel_as_rows():
+    plan = plan_for(Problem(SGD(), models.tied, rows=1000), 2)
+    assert collectives_of(plan) == ["all_reduce", "all_to_all"]
+    assert sum(x.size for each in plan.collectives for x in each.parts) < 1.1 * 1000 * WIDTH
 
 
 def bytes_of_a_step(ids, size, partitioned=False, loss=models.bag):
@@ -85,6 +87,15 @@ def test_a_large_bag_travels_as_its_ids_and_one_row():
     ids = np.arange(768).reshape(192, 4)
     few, many = (bytes_of_a_step(ids[:rows], 2, loss=models.large_bag)[0] for rows in (64, 192))
     assert many - few == 64 * (8 * WIDTH + 8 * 8)
+
+
+def test_several_large_bags_travel_as_one_row_each():
+    def loss(layer, ids):
+        return models.large_bag(layer, ids) + models.large_bag(layer, ids + 1)
+
+    ids = np.arange(768).reshape(192, 4)
+    few, many = (bytes_of_a_step(ids[:rows], 2, loss=loss)[0] for rows in (64, 192))
+    assert many - few == 2 * 64 * (8 * WIDTH + 8 * 8)
 
 
 def test_a_ranks_bytes_hardly_grow_with_the_ranks():

@@ -66,4 +66,4 @@ def test_random_updates(seed):
 @pytest.mark.filterwarnings("ignore:.*cannot be split")
 def test_random_updates_on_each_device(device):
     for seed in range(10, 30):
-        check(seed, device, [1, 3])
+        check(seed, device, [1, 2 + seed % 4])

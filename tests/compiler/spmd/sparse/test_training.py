@@ -12,7 +12,7 @@ from kelpdist.ops.guards import require_finite
 from kelpdist.optimizers import SGD, Adagrad, Adam
 from tests.compiler.spmd.sparse import models
 from tests.compiler.spmd.sparse.models import ROWS, Problem, batches
-from tests.support.ranks import assert_close, assert_identical
+from tests.support.ranks import assert_close, assert_identical, devices_used
 
 CASES = {
     "sgd": (lambda: SGD(0.01), models.bag),
@@ -41,9 +41,15 @@ def with_whole_tables(program):
 
 
 def assert_all_match(program, expected, sizes=(1, 2, 3, 4)):
+    """``expected`` comes from numpy. On `cpu`, all sizes must also give the same bits."""
+    in_one_process = None
     for size in sizes:
-        first, *others = run_on_threads(program, size)
+        with devices_used() as devices:
+            first, *others = run_on_threads(program, size)
         assert_close(first, expected)
+        if devices == {"cpu"}:
+            in_one_process = in_one_process or run_on_threads(program, 1)
+            assert_identical(first, in_one_process[0])
         for other in others:
             assert_identical(other, first)
 

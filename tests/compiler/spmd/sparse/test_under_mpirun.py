@@ -45,8 +45,8 @@ def check(size, device, tmp_path):
     assert done.returncode and done.stderr.count("can only read it together") == 1, done.stderr
 
     ((losses, state),) = run_on_threads(
-        lambda: models.Problem(Adagrad(0.1), models.sampled).train(), 1
+        lambda: models.Problem(Adagrad(0.1), models.sampled).train(device), 1
     )
     first, *others = (list(np.load(tmp_path / f"rank{r}.npz").values()) for r in range(size))
-    assert_close(first, [*losses, *state] * 2)
+    (assert_identical if device == "cpu" else assert_close)(first, [*losses, *state] * 2)
     assert_identical(others, [first] * (size - 1))
