@@ -6,8 +6,8 @@
 #include "product/tile.h"
 
 enum {
-    MAX_DEPTH = 256,
-    PACKED_B = 144 * 1024 / sizeof(T),
+    MAX_DEPTH = 512,
+    PACKED_B = 288 * 1024 / sizeof(T),
     STRIP = 48, /* The rows of a transposed A that are copied together: whole cache lines. */
     FEW_ROWS = 16,
     MIRRORED_ROWS = 32,
@@ -86,7 +86,7 @@ static void block_by_panels(const void *job, const Block *block) {
 OUTLINED void multiply_by_panels(Product p) {
     p.room -= PACKED_B;
     const word levels = stack_levels(p.sum, MAX_DEPTH);
-    const word width = even_part(p.n, PACKED_B / SMALLER(p.sum.terms, MAX_DEPTH), PANEL);
+    const word width = even_part(p.n, PACKED_B / longest_block(p.sum, MAX_DEPTH), PANEL);
     const word height = levels ? even_part(p.m, p.room / levels / whole_panels(width), STRIP) : p.m;
     for (word j = 0; j < p.n; j += width)
         for (word i = 0; i < p.m; i += height) {

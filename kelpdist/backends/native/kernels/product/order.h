@@ -91,3 +91,11 @@ OUTLINED word stack_levels(Sum sum, word longest) {
     if (sum.terms <= longest) return 0;
     return is_chain(sum) ? 1 : 1 + stack_levels(first_half(sum), longest);
 }
+
+/* The most terms of any block, if `limit` is at least a span. */
+OUTLINED word longest_block(Sum sum, word limit) {
+    if (sum.terms <= limit) return sum.terms;
+    const word first = longest_block(first_half(sum), limit);
+    const word second = longest_block(second_half(sum), limit);
+    return LARGER(first, second);
+}
