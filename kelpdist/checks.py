@@ -5,11 +5,14 @@ import math
 import numbers
 import sys
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from kelpdist.errors import ArgumentError, DTypeError
 
 T = TypeVar("T")
+_PLAIN = {bool, int, float, str, np.ndarray}
 
 
 def whole_number(name: str, value: object, minimum: int = 1) -> int:
@@ -56,12 +59,21 @@ def broadcasts(name: str, shape: tuple[int, ...], target: tuple[int, ...]) -> No
         raise ArgumentError(f"{name} has the shape {shape}, which does not broadcast to {target}.")
 
 
-def unmasked(value: T) -> T:
+def unmasked(value: Any) -> Any:
     """``np.asarray`` would drop a mask, and let the filler behind it pass for data."""
     masked = sys.modules.get("numpy.ma")
-    if masked is not None and isinstance(value, masked.MaskedArray) and masked.is_masked(value):
+    if masked is None or type(value) is np.ndarray or isinstance(value, np.generic):
+        return value
+    if isinstance(value, (list, tuple)):
+        if not _PLAIN.issuperset(map(type, value)):
+            for item in value:
+                unmasked(item)
+        return value
+    # What a variable of netCDF4 turns into is masked too.
+    array = np.asanyarray(value) if hasattr(value, "__array__") else value
+    if isinstance(array, masked.MaskedArray) and masked.is_masked(array):
         raise DTypeError("The array has masked entries. Leave those rows out, or use .filled().")
-    return value
+    return array
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

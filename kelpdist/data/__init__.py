@@ -5,6 +5,7 @@ Batch sizes count the rows of all ranks together. The ``load_*`` functions retur
 in [0, 1], and the labels are int64 of shape ``(N,)``.
 """
 
+from kelpdist.data.buckets import BucketBatchSampler
 from kelpdist.data.cifar import load_cifar10, load_cifar100
 from kelpdist.data.datasets import ArrayDataset
 from kelpdist.data.loader import DataLoader
@@ -15,9 +16,11 @@ from kelpdist.data.samplers import (
     ShuffledBatchSampler,
     WeightedBatchSampler,
 )
+from kelpdist.data.windows import timeseries_dataset_from_array
 
 __all__ = [
     "ArrayDataset",
+    "BucketBatchSampler",
     "DataLoader",
     "DecayingBatchSampler",
     "SequentialBatchSampler",
@@ -28,4 +31,5 @@ __all__ = [
     "load_fashion_mnist",
     "load_mnist",
     "load_mnist_sample",
+    "timeseries_dataset_from_array",
 ]

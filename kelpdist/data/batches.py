@@ -1,13 +1,14 @@
 """The arrays that a loader yields, which load their rows only when it is known which are needed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from kelpdist import nesting
-from kelpdist.data.sources import Selection, Source
+from kelpdist import checks, nesting
+from kelpdist.data.selection import Selection
+from kelpdist.data.sources import Source
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.shapes import Dims
 
@@ -19,12 +20,25 @@ class LazyArray(NDArrayOperatorsMixin):
     so. Any other use loads all rows, and it then acts as that ordinary array.
     """
 
-    def __init__(self, source: Source, selection: Selection, column: int) -> None:
+    def __init__(
+        self,
+        source: Source,
+        selection: Selection,
+        column: int,
+        function: Callable[[Array], Array] | None = None,
+    ) -> None:
         self._source, self._selection, self._column = source, selection, column
+        self._function, self._key = function, (column, function)
+
+    def _mapped(self, function: Callable[[Array], Array]) -> "LazyArray | Array":
+        """A field that ``function`` computes row by row. Ranks compare it by its ``repr``."""
+        if self.is_loaded or self._function is not None:
+            return function(self._whole())
+        return LazyArray(self._source, self._selection, self._column, function)
 
     @property
     def _array(self) -> Array | None:
-        return self._selection.whole_columns.get(self._column)
+        return self._selection.whole_columns.get(self._key)
 
     @property
     def is_loaded(self) -> bool:
@@ -37,7 +51,7 @@ class LazyArray(NDArrayOperatorsMixin):
 
     def origin(self) -> str:
         """Equal on ranks on which equal indices mean equal rows."""
-        return f"{self._source.origin(self._selection)}/{self._column}"
+        return f"{self._source.origin(self._selection)}/{self._key}"
 
     @property
     def repeats(self) -> bool:
@@ -45,7 +59,9 @@ class LazyArray(NDArrayOperatorsMixin):
         return self._source.repeats
 
     def rows(self, part: range) -> Array:
-        return self._source.read(self._selection, self._column, part)
+        self._source.demand.note(self._selection, part)
+        rows = self._source.rows(self._selection, self._column, part)
+        return rows if self._function is None else self._function(rows)
 
     def select(self, indices: Array) -> None:
         """Make this and the batch's other fields, loaded or not, stand for other examples."""
@@ -53,14 +69,18 @@ class LazyArray(NDArrayOperatorsMixin):
 
     def _whole(self) -> Array:
         if not self.is_loaded:
-            self._selection.whole_columns[self._column] = self.rows(range(len(self)))
-        return self._selection.whole_columns[self._column]
+            self._selection.whole_columns[self._key] = self.rows(range(len(self)))
+        return self._selection.whole_columns[self._key]
 
     def row_form(self) -> tuple[Dims, DType]:
         """The shape and the type of one row."""
         if (array := self._array) is not None:
             return array.shape[1:], array.dtype
-        return self._source.row_form(self._selection, self._column)
+        shape, dtype = self._source.row_form(self._selection, self._column)
+        if self._function is None:
+            return shape, dtype
+        sample = self._function(np.zeros((1, *shape), dtype))
+        return sample.shape[1:], sample.dtype
 
     def __len__(self) -> int:
         return len(self.indices if self._array is None else self._array)
@@ -103,7 +123,7 @@ class LazyArray(NDArrayOperatorsMixin):
         return self._whole()[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._whole()[key] = value
+        self._whole()[key] = checks.unmasked(value)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._whole())

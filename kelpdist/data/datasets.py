@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 from numpy.typing import ArrayLike
 
-from kelpdist import checks
+from kelpdist.data.stored import as_rows
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 
@@ -26,11 +26,12 @@ class ArrayDataset:
     An example is always a tuple, so a single array is read with ``for (xs,) in loader``.
 
     Args:
-        *arrays: One or more arrays with the same number of rows.
+        *arrays: One or more arrays with the same number of rows. One of h5py, netCDF4, Zarr or
+            xarray stays in its file if it has more than 16 MiB, and is read as rows are needed.
     """
 
     def __init__(self, *arrays: ArrayLike) -> None:
-        self.arrays = tuple(np.asarray(checks.unmasked(array)) for array in arrays)
+        self.arrays = tuple(map(as_rows, arrays))
         if len({array.shape[:1] for array in self.arrays}) != 1 or not self.arrays[0].ndim:
             raise DataError(
                 "ArrayDataset needs arrays with the same number of rows, got the shapes "

@@ -1,17 +1,23 @@
 """The loader: batches from a data set, in the order that a sampler gives."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-import numpy as np
-
+from kelpdist import checks
 from kelpdist.data.batches import LazyArray
+from kelpdist.data.buckets import BucketBatchSampler
+from kelpdist.data.collation import Collator, PaddingValue, refuse_masked
 from kelpdist.data.datasets import Dataset
-from kelpdist.data.samplers import SequentialBatchSampler, ShuffledBatchSampler
-from kelpdist.data.sources import ArraySource, SeededSource, Selection, open_source
+from kelpdist.data.samplers import SequentialBatchSampler, ShuffledBatchSampler, checked_indices
+from kelpdist.data.seeding import GlobalGenerators
+from kelpdist.data.selection import Prefetched, Selection
+from kelpdist.data.sources import SeededSource, open_source
+from kelpdist.data.streams import Stream, is_stream
+from kelpdist.data.workers import Failure, in_workers
 from kelpdist.errors import ArgumentError, DataError
-from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.randomness import derive_key
 
@@ -30,7 +36,8 @@ class DataLoader:
 
     Args:
         dataset: Any object with ``__len__`` and ``__getitem__``, such as an ``ArrayDataset``, a
-            list or a PyTorch data set.
+            list or a PyTorch data set. Or any iterable of examples: every rank then reads all of
+            them, in their order, and the fields of a batch are plain arrays.
         batch_size: The rows in a batch, on all ranks together; 1 if left out. The last batch may be
             short: no row is padded in or dropped.
         shuffle: Take a new order in each pass, which follows from ``kd.set_seed``.
@@ -38,37 +45,50 @@ class DataLoader:
             ``drop_last``. Its ``__iter__`` is called once an epoch, and empty lists are skipped. A
             generator lasts one pass, and a second pass is an error.
         drop_last: Leave out a short last batch.
+        num_workers: How many processes each rank forks, for each pass, to load the coming batches.
+            It changes no result. An iterable data set is read by one.
+        prefetch_factor: How many batches each worker loads in advance.
+        collate_fn: Makes a batch from the list of its examples, in place of stacking them. It may
+            draw random numbers as ``__getitem__`` does. Every rank then loads whole batches.
+        padding_value: Pad the first axis of each field, at its end, with this number. To choose
+            the fields, nest numbers and ``None`` as an example is, as in ``(0, None)``. With a
+            ``BucketBatchSampler``, the length is that of the bucket. Otherwise it is the longest
+            in the batch, and every rank loads whole batches to find it.
     """
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | Iterable[Any],
         batch_size: int | None = None,
         shuffle: bool = False,
         *,
         batch_sampler: Iterable[Sequence[int]] | None = None,
         drop_last: bool = False,
+        num_workers: int = 0,
+        prefetch_factor: int = 2,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        padding_value: PaddingValue = None,
     ) -> None:
-        if not hasattr(dataset, "__getitem__") or not hasattr(dataset, "__len__"):
-            raise ArgumentError(
-                f"A data set needs __getitem__ and __len__, which {type(dataset).__name__} lacks. "
-                "For arrays, use kd.data.ArrayDataset(x, y)."
-            )
-        if batch_sampler is None:
-            sampler = ShuffledBatchSampler if shuffle else SequentialBatchSampler
-            size = 1 if batch_size is None else batch_size
-            batch_sampler = sampler(dataset, size, drop_last=drop_last)
-        elif batch_size is not None or shuffle or drop_last:
-            raise ArgumentError(
-                "A batch_sampler decides the batches alone. Leave out batch_size, shuffle and "
-                "drop_last."
-            )
-        if not isinstance(batch_sampler, Iterable):
-            raise ArgumentError(
-                f"batch_sampler must be an iterable of index lists, got {batch_sampler!r:.60}."
-            )
-        self.dataset, self.batch_sampler = dataset, batch_sampler
-        self._source = open_source(dataset)
+        given: Any = dataset
+        self.dataset = given
+        self.num_workers = checks.whole_number("num_workers", num_workers, minimum=0)
+        self.prefetch_factor = checks.whole_number("prefetch_factor", prefetch_factor)
+        if collate_fn is not None and not callable(collate_fn):
+            raise ArgumentError(f"collate_fn must be a function, got {collate_fn!r:.60}.")
+        if collate_fn is not None and padding_value is not None:
+            raise ArgumentError("A collate_fn makes the batch alone. Leave out padding_value.")
+        self.collate_fn, collator = collate_fn, Collator(padding_value)
+        self._stream: Stream | None = None
+        if is_stream(dataset):
+            _check_stream(dataset, shuffle or batch_sampler is not None, self.num_workers)
+            size = checks.whole_number("batch_size", 1 if batch_size is None else batch_size)
+            self._stream = Stream(self.dataset, size, drop_last, collator, collate_fn)
+        else:
+            batch_sampler = _sampler(dataset, batch_size, shuffle, batch_sampler, drop_last)
+            buckets = batch_sampler if isinstance(batch_sampler, BucketBatchSampler) else None
+            length = None if buckets is None else buckets._padded_length
+            self._source = open_source(self.dataset, collator, length)
+        self.batch_sampler: Any = batch_sampler
         self._example_seed = get_default_graph().random.seed
         self._was_iterated = False
         # The number of the pass that is under way, or else of the coming one.
@@ -80,7 +100,7 @@ class DataLoader:
         state = {"epoch": self.epoch, "batch": self._taken or self._to_skip}
         if isinstance(self.batch_sampler, ShuffledBatchSampler):
             state["seed"] = self.batch_sampler.seed
-        if isinstance(self._source, SeededSource):
+        if self._stream is not None or self.collate_fn or isinstance(self._source, SeededSource):
             state["example_seed"] = self._example_seed
         return state
 
@@ -94,7 +114,9 @@ class DataLoader:
         """
         self.epoch, self._taken, self._to_skip = state["epoch"], 0, state["batch"]
         self._example_seed = state.get("example_seed", self._example_seed)
-        sampler: Any = self.batch_sampler
+        if self._stream is not None:
+            self._stream.rewind()
+        sampler = self.batch_sampler
         if isinstance(sampler, ShuffledBatchSampler):
             sampler.seed = state.get("seed", sampler.seed)
         if hasattr(sampler, "set_epoch"):
@@ -104,68 +126,147 @@ class DataLoader:
 
     def __len__(self) -> int:
         """The number of batches in the coming pass."""
+        if self._stream is not None:
+            return len(self._stream)
         if not isinstance(self.batch_sampler, Sized):
             raise TypeError(f"The batch sampler {type(self.batch_sampler).__name__} has no length.")
         return len(self.batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._was_iterated and isinstance(self.batch_sampler, Iterator):
-            first = list(itertools.islice(self.batch_sampler, 1))
-            if not first:
+        if self._stream is not None:
+            return self._pass(functools.partial(self._streamed, self._stream))
+        batches = self._lazy if self.collate_fn is None else self._collated
+        return self._pass(functools.partial(batches, self._index_lists()))
+
+    def _index_lists(self) -> Iterator[Any]:
+        sampler, checked = self.batch_sampler, functools.partial(checked_indices, self.dataset)
+        if self._was_iterated and isinstance(sampler, Iterator):
+            if not (first := list(itertools.islice(sampler, 1))):
                 raise DataError(
                     "The batch sampler is an iterator, and an earlier pass used it up. Pass a "
                     "list, or an object whose __iter__ starts a new epoch."
                 )
-            return self._batches(map(self._checked, itertools.chain(first, self.batch_sampler)))
+            return map(checked, itertools.chain(first, sampler))
         self._was_iterated = True
-        sampler: Any = self.batch_sampler
         if type(sampler).__iter__ is SequentialBatchSampler.__iter__:
-            return self._batches(sampler._arrays(self._checked))  # One check for all the epoch.
-        return self._batches(map(self._checked, sampler))
+            return sampler._arrays(checked)  # One check for all the epoch.
+        return map(checked, sampler)
 
-    def _batches(self, index_lists: Iterator[Any]) -> Iterator[Any]:
+    def _pass(self, batches_after: Callable[[int], Iterator[Any]]) -> Iterator[Any]:
         self.epoch += bool(self._taken)  # The last pass was left unfinished.
         skipped, self._to_skip, self._taken = self._to_skip, 0, 0
         if hasattr(self.dataset, "set_epoch"):
             self.dataset.set_epoch(self.epoch)
-        self._source.start_epoch()
-        selections = itertools.islice(self._selections(index_lists), skipped, None)
-        for taken, selection in enumerate(selections, skipped + 1):
+        for taken, batch in enumerate(batches_after(skipped), skipped + 1):
             self._taken = taken
-            yield self._batch(selection)
+            yield batch
         self.epoch, self._taken = self.epoch + 1, 0
 
-    def _selections(self, index_lists: Iterator[Any]) -> Iterator[Selection]:
+    def _key(self) -> int:
         # With the shuffling seed, a loader that is made anew for each epoch draws anew too.
-        sampler, place = self.batch_sampler, 0
+        sampler = self.batch_sampler
         shuffling = sampler.seed if isinstance(sampler, ShuffledBatchSampler) else 0
-        key = derive_key(int(self._example_seed), "examples", int(shuffling), int(self.epoch))
+        return derive_key(int(self._example_seed), "examples", int(shuffling), int(self.epoch))
+
+    def _selections(self, index_lists: Iterator[Any]) -> Iterator[Selection]:
+        key, place = self._key(), 0
         for indices in filter(len, index_lists):
             yield Selection(indices, key, place)
             place += len(indices)
 
-    def _batch(self, selection: Selection) -> Any:
+    def _lazy(self, index_lists: Iterator[Any], skipped: int) -> Iterator[Any]:
         source = self._source
-        if isinstance(source, ArraySource):
-            columns = range(len(source.dataset.arrays))
-            return tuple([LazyArray(source, selection, column) for column in columns])
-        fields = (LazyArray(source, selection, column) for column in itertools.count())
-        return source.arrange(selection, selection.own_first_row, fields)
+        source.start_epoch()
+        selections = itertools.islice(self._selections(index_lists), skipped, None)
+        for selection in self._prefetched(selections) if self.num_workers else selections:
+            fields = (LazyArray(source, selection, column) for column in itertools.count())
+            yield source.arrange(selection, fields)
 
-    def _checked(self, indices: Any) -> Array:
-        try:
-            listed = np.asarray(indices if hasattr(indices, "__array__") else list(indices))
-        except (TypeError, ValueError):
-            listed = None
-        if listed is None or listed.ndim != 1 or (listed.size and listed.dtype.kind not in "iu"):
-            raise DataError(
-                f"A batch sampler must yield lists of whole numbers, but it gave {indices!r:.60}."
-            )
-        count = len(self.dataset)
-        outside = (listed < -count) | (listed >= count)
-        if outside.any():
-            raise DataError(
-                f"The batch sampler gave the index {listed[outside][0]}, but the data set has "
-                f"{count} examples."
-            )
-        return listed.astype(np.int64) % max(count, 1)
+    def _prefetched(self, selections: Iterator[Selection]) -> Iterator[Selection]:
+        source, waiting = self._source, deque[tuple[Selection, range]]()
+
+        def task(selection: Selection) -> tuple[Selection, range]:
+            waiting.append((selection, source.expected(selection)))
+            return waiting[-1]
+
+        def load(task: tuple[Selection, range]) -> Any:
+            return source.read_columns(*task)
+
+        tasks = map(task, selections)
+        for columns in in_workers(load, tasks, self.num_workers, self.prefetch_factor):
+            selection, part = waiting.popleft()
+            selection.prefetched = Prefetched(part, columns)
+            yield selection
+
+    def _collated(self, index_lists: Iterator[Any], skipped: int) -> Iterator[Any]:
+        selections = itertools.islice(self._selections(index_lists), skipped, None)
+        if not self.num_workers:
+            return map(self._collate, selections)
+        made = in_workers(self._collate, selections, self.num_workers, self.prefetch_factor)
+        return map(_unless_failed, made)
+
+    def _collate(self, batch: Selection) -> Any:
+        assert self.collate_fn is not None
+        with (generators := GlobalGenerators()).borrowed():
+            examples = []
+            for place, index in enumerate(batch.indices.tolist(), batch.place):
+                generators.seed(batch.key, place)
+                examples.append(self.dataset[index])
+                refuse_masked(examples[-1], index)
+            generators.seed(batch.key, batch.place, "collate")
+            return self.collate_fn(examples)
+
+    def _streamed(self, stream: Stream, skipped: int) -> Iterator[Any]:
+        batches = stream.batches(self._key(), skipped)
+        if not self.num_workers:
+            return batches
+        # Only the worker runs the generator. Each answer holds one batch, or none at the end.
+        answers = in_workers(
+            lambda _: list(itertools.islice(batches, 1)),
+            itertools.repeat(None),
+            1,
+            self.num_workers * self.prefetch_factor,
+        )
+        return (batch for (batch,) in itertools.takewhile(len, map(_unless_failed, answers)))
+
+
+def _unless_failed(result: Any) -> Any:
+    return result.reraise() if isinstance(result, Failure) else result
+
+
+def _check_stream(dataset: object, chooses_order: bool, num_workers: int) -> None:
+    if chooses_order:
+        raise ArgumentError(
+            f"{type(dataset).__name__} is an iterable data set, which keeps its own order. Leave "
+            "out shuffle and batch_sampler, or give it __getitem__ and __len__."
+        )
+    if num_workers and isinstance(dataset, Iterator):
+        raise ArgumentError(
+            "A worker cannot move this process's iterator on. Pass an object whose __iter__ "
+            "starts a new epoch, or leave out num_workers."
+        )
+
+
+def _sampler(
+    dataset: Any, size: int | None, shuffle: bool, given: Iterable[Any] | None, drop_last: bool
+) -> Iterable[Any]:
+    if not hasattr(dataset, "__getitem__") or not hasattr(dataset, "__len__"):
+        raise ArgumentError(
+            f"A data set needs __getitem__ and __len__, or __iter__, which "
+            f"{type(dataset).__name__} lacks. For arrays, use kd.data.ArrayDataset(x, y)."
+        )
+    if given is None:
+        kind = ShuffledBatchSampler if shuffle else SequentialBatchSampler
+        return kind(dataset, 1 if size is None else size, drop_last=drop_last)
+    if size is not None or shuffle or drop_last:
+        raise ArgumentError(
+            "A batch_sampler decides the batches alone. Leave out batch_size, shuffle and "
+            "drop_last."
+        )
+    if not isinstance(given, Iterable):
+        raise ArgumentError(f"batch_sampler must be an iterable of index lists, got {given!r:.60}.")
+    if isinstance(given, BucketBatchSampler) and given.count != len(dataset):
+        raise ArgumentError(
+            f"The sampler has {given.count} lengths, but the data set has {len(dataset)} examples."
+        )
+    return given

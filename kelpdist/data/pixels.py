@@ -6,7 +6,8 @@ import numpy as np
 
 from kelpdist.data.datasets import ArrayDataset
 from kelpdist.data.loader import DataLoader
-from kelpdist.data.sources import ArraySource, Selection
+from kelpdist.data.selection import Selection
+from kelpdist.data.sources import ArraySource
 from kelpdist.graph.dtypes import FLOAT32, Array, DType
 from kelpdist.graph.shapes import Dims
 

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence, Sized
+from typing import Any
 
 import numpy as np
 
 from kelpdist import checks
-from kelpdist.errors import ArgumentError
+from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import get_default_graph
 
@@ -129,6 +130,7 @@ class WeightedBatchSampler(ShuffledBatchSampler):
         drop_last: bool = False,
         seed: int | None = None,
     ) -> None:
+        weights = checks.unmasked(weights)
         try:
             weights = np.asarray(weights, np.float64)
             usable = weights.ndim == 1 and (weights >= 0).all() and 0 < weights.sum() < math.inf
@@ -189,3 +191,24 @@ class DecayingBatchSampler(ShuffledBatchSampler):
 
     def batch_size_at(self, epoch: int) -> int:
         return max(1, math.ceil(self.batch_size * math.exp(-self.rate * epoch)))
+
+
+def checked_indices(dataset: Sized, indices: Any) -> Array:
+    """What any batch sampler gave, as indices from 0."""
+    indices = checks.unmasked(indices)
+    try:
+        listed = np.asarray(indices if hasattr(indices, "__array__") else list(indices))
+    except (TypeError, ValueError):
+        listed = None
+    if listed is None or listed.ndim != 1 or (listed.size and listed.dtype.kind not in "iu"):
+        raise DataError(
+            f"A batch sampler must yield lists of whole numbers, but it gave {indices!r:.60}."
+        )
+    count = len(dataset)
+    outside = (listed < -count) | (listed >= count)
+    if outside.any():
+        raise DataError(
+            f"The batch sampler gave the index {listed[outside][0]}, but the data set has "
+            f"{count} examples."
+        )
+    return listed.astype(np.int64) % max(count, 1)

@@ -1,5 +1,6 @@
 """Seeds the global random generators of Python, numpy and PyTorch for one example at a time."""
 
+import os
 import random
 import sys
 import threading
@@ -12,6 +13,9 @@ import xxhash
 
 # The generators belong to the process, so threads that read examples take turns.
 _LOCK = threading.RLock()
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
 
 
 class GlobalGenerators:
@@ -36,9 +40,9 @@ class GlobalGenerators:
                 if self._torch is not None:
                     self._torch.set_state(of_torch)
 
-    def seed(self, key: int, place: int) -> None:
+    def seed(self, key: int, place: int, purpose: str = "") -> None:
         """Each gets other bits, as all three are Mersenne Twisters and could draw alike."""
-        bits = xxhash.xxh3_128_intdigest(place.to_bytes(8, "little"), key)
+        bits = xxhash.xxh3_128_intdigest(place.to_bytes(8, "little") + purpose.encode(), key)
         random.seed(bits >> 64)
         np.random.seed(bits & 0xFFFFFFFF)
         if self._torch is not None:

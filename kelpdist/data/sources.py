@@ -1,19 +1,23 @@
 """How the rows of a batch are read from a data set, a column at a time."""
 
 import functools
+import itertools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from kelpdist import comm, console, nesting
+from kelpdist import comm, console
+from kelpdist.data.collation import Collator
 from kelpdist.data.datasets import ArrayDataset, Dataset, fingerprint, spread_over
 from kelpdist.data.seeding import GlobalGenerators
-from kelpdist.errors import DataError
+from kelpdist.data.selection import Demand, Selection
+from kelpdist.data.stored import LazyRows
+from kelpdist.data.workers import Failure
+from kelpdist.errors import KelpError
 from kelpdist.graph.dtypes import Array, DType
-from kelpdist.graph.row_assignment import assign_rows
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.sites import user_site
 
@@ -22,49 +26,20 @@ _EXAMPLES_IN_A_CLOSE_LOOK = 14
 _warned_of: weakref.WeakValueDictionary[int, Dataset] = weakref.WeakValueDictionary()
 
 
-def own_rows(count: int) -> range:
-    """The rows that a session will ask this rank for, of a batch of ``count``."""
-    rank, size = comm.position()
-    if count < size:
-        return range(count)
-    # Until MPI has started, the hosts are not known. A wrong guess only costs a second reading.
-    return assign_rows(count, world.machines if (world := comm.started()) else [0] * size)[rank]
-
-
-class Selection:
-    """The examples that make up one batch, and what was read of them already.
-
-    ``key`` is the epoch's random key, and ``place`` counts the epoch's examples before the batch.
-    """
-
-    def __init__(self, indices: Array, key: int, place: int) -> None:
-        self.indices, self.key, self.place = indices, key, place
-        self.examples: dict[int, list[Array]] = {}
-        self.whole_columns: dict[int, Array] = {}
-
-    @property
-    def own_first_row(self) -> int:
-        """A row that this rank has to load in any case."""
-        rows = len(self.indices)
-        return min(own_rows(rows).start, rows - 1)
-
-    def change_to(self, indices: Array) -> None:
-        if not np.array_equal(indices, self.indices):
-            self.indices = indices
-            self.examples.clear()
-            self.whole_columns.clear()
-
-
 class Source:
     """Reads an example at a time. A column is a leaf of an example's tuples and dicts."""
 
     # Whether an example comes out the same when it is read again.
     repeats = True
 
-    def __init__(self, dataset: Dataset) -> None:
-        self.dataset = dataset
-        self._template: Any = None
-        self._columns = 0
+    def __init__(
+        self,
+        dataset: Dataset,
+        collator: Collator | None = None,
+        padded_length: Callable[[Array], int] | None = None,
+    ) -> None:
+        self.dataset, self.demand = dataset, Demand()
+        self._collator, self._padded_length = collator or Collator(), padded_length
 
     def start_epoch(self) -> None:
         self.__dict__.pop("fingerprint", None)
@@ -95,55 +70,66 @@ class Source:
             return self._example(index)
         return []
 
-    def arrange(self, batch: Selection, position: int, columns: Iterator[Any]) -> Any:
-        """Nest the columns as an example is. To learn how, read the one at ``position``."""
-        if not self._columns:
-            self.read(batch, 0, range(position, position + 1))
-        return nesting.rebuild(self._template, columns, _is_list)
+    def arrange(self, batch: Selection, columns: Iterator[Any]) -> Any:
+        """Nest the columns as an example is. To learn how, one may have to be read."""
+        if not self._collator.columns:
+            self._load(batch, [self._own_first_row(batch)])
+        return self._collator.nest(columns)
+
+    def _own_first_row(self, batch: Selection) -> int:
+        """A row that this rank has to load in any case."""
+        return batch.prefetched.part.start if batch.prefetched else self.expected(batch).start
+
+    def expected(self, batch: Selection) -> range:
+        return self.demand.expected(len(batch.indices))
 
     def row_form(self, batch: Selection, column: int) -> tuple[Dims, DType]:
-        sample = self.sample(batch, column, batch.own_first_row)
+        sample = self.sample(batch, column, self._own_first_row(batch))
         return sample.shape[1:], sample.dtype
 
     def sample(self, batch: Selection, column: int, position: int) -> Array:
         """Rows that show a column's shape and type. If one must be read, then this one."""
-        return self.read(batch, column, range(position, position + 1))
+        return self.rows(batch, column, range(position, position + 1))
+
+    def rows(self, batch: Selection, column: int, part: range) -> Array:
+        """From a worker, if one has loaded them."""
+        ready = None if batch.prefetched is None else batch.prefetched.rows(column, part)
+        return self.read(batch, column, part) if ready is None else ready
+
+    def read_columns(self, batch: Selection, part: range) -> list[Array | Failure]:
+        """A worker's task. A column that cannot be stacked is no error unless it is used."""
+        columns: list[Array | Failure] = []
+        for column in range(self._count_columns(batch, part)):
+            try:
+                columns.append(self.read(batch, column, part))
+            except Exception as error:
+                columns.append(Failure(error))
+        return columns
+
+    def _count_columns(self, batch: Selection, part: range) -> int:
+        self._load(batch, part)
+        return self._collator.columns
 
     def read(self, batch: Selection, column: int, part: range) -> Array:
-        if missing := [position for position in part if position not in batch.examples]:
+        # Unless the sampler knows the lengths, it takes all rows to find the longest.
+        pads = self._collator.pads(column)
+        needed = range(len(batch.indices)) if pads and self._padded_length is None else part
+        if missing := [position for position in needed if position not in batch.examples]:
             self._load(batch, missing)
+        length = None
+        if pads and self._padded_length is not None:
+            length = self._padded_length(batch.indices)
+        elif pads:
+            length = max(len(fields[column]) for fields in batch.examples.values())
         rows = [batch.examples[position][column] for position in part]
-        for position, row in zip(part, rows, strict=True):
-            if row.shape != rows[0].shape:
-                raise DataError(
-                    f"Examples {batch.indices[part[0]]} and {batch.indices[position]} have the "
-                    f"shapes {rows[0].shape} and {row.shape} in field {column}, so they cannot "
-                    "share a batch. Pad or resize them in __getitem__."
-                )
-        return np.stack(rows)
+        return self._collator.stack(rows, batch.indices[part.start : part.stop], column, length)
 
     def _load(self, batch: Selection, positions: Iterable[int]) -> None:
         for position in positions:
             batch.examples[position] = self._example(int(batch.indices[position]))
 
     def _example(self, index: int) -> list[Array]:
-        example = self.dataset[index]
-        # As in PyTorch, an example that is a list holds fields. Any list inside it is an array.
-        example = tuple(example) if isinstance(example, list) else example
-        fields = nesting.leaves(example, _is_list)
-        if not self._columns:
-            self._template, self._columns = example, len(fields)
-        if len(fields) != self._columns or not fields:
-            raise DataError(
-                f"Example {index} has {len(fields)} fields, where {self._columns or 'some'} were "
-                "expected. __getitem__ must return the same fields for every example."
-            )
-        # Copies, since a data set may hand out one buffer again and again.
-        return [np.asarray(field).copy() for field in fields]
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list)
+        return self._collator.fields(self.dataset[index], index)
 
 
 class SeededSource(Source):
@@ -208,10 +194,17 @@ class ArraySource(Source):
 
     @functools.cached_property
     def _close_look(self) -> str:
-        return fingerprint(self.dataset.arrays)
+        return fingerprint(part for array in self.dataset.arrays for part in _looked_at(array))
 
     def _glance(self) -> str:
-        return fingerprint(self.dataset[spread_over(len(self.dataset), 64)])
+        rows = spread_over(len(self.dataset), 64)
+        return fingerprint(x[rows] for x in self.dataset.arrays if not isinstance(x, LazyRows))
+
+    def arrange(self, batch: Selection, columns: Iterator[Any]) -> Any:
+        return tuple(itertools.islice(columns, len(self.dataset.arrays)))
+
+    def _count_columns(self, batch: Selection, part: range) -> int:
+        return len(self.dataset.arrays)
 
     def row_form(self, batch: Selection, column: int) -> tuple[Dims, DType]:
         array = self.dataset.arrays[column]
@@ -219,14 +212,28 @@ class ArraySource(Source):
 
     def read(self, batch: Selection, column: int, part: range) -> Array:
         array, rows = self.dataset.arrays[column], batch.indices[part.start : part.stop]
+        if isinstance(array, LazyRows):
+            return array[rows]
         # `take` is quicker, but would first copy all of an array that is strided or unaligned.
         is_plain = array.flags.c_contiguous and array.flags.aligned
         return array.take(rows, 0) if is_plain else array[rows]
 
 
-def open_source(dataset: Dataset) -> Source:
+def _looked_at(array: Array | LazyRows) -> Iterator[Array]:
+    if not isinstance(array, LazyRows):
+        yield array
+        return
+    for row in spread_over(len(array), _EXAMPLES_IN_A_CLOSE_LOOK):
+        with suppress(KelpError):  # It is an error of the batch that holds it, and of no other.
+            yield array[[row]]
+
+
+def open_source(
+    dataset: Dataset, collator: Collator, padded_length: Callable[[Array], int] | None
+) -> Source:
     # A subclass may have its own __getitem__, which must not be passed by.
-    if type(dataset).__getitem__ is ArrayDataset.__getitem__:
+    is_arrays = type(dataset).__getitem__ is ArrayDataset.__getitem__
+    if is_arrays and collator.padding_value is None:
         return ArraySource(dataset)
-    runs_no_code = type(dataset) in (list, tuple, range, dict, np.ndarray, np.memmap)
-    return Source(dataset) if runs_no_code else SeededSource(dataset)
+    runs_no_code = is_arrays or type(dataset) in (list, tuple, range, dict, np.ndarray, np.memmap)
+    return (Source if runs_no_code else SeededSource)(dataset, collator, padded_length)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kelpdist.data import DataLoader
-from kelpdist.data.sources import Selection, Source, own_rows
+from kelpdist.data.selection import Selection
+from kelpdist.data.sources import Source
 from kelpdist.graph.dtypes import Array
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class _Source(Source):
     def _glance(self) -> str:
         return ""  # Prepared examples never change.
 
-    def arrange(self, batch: Selection, position: int, columns: Iterator[Any]) -> Any:
+    def arrange(self, batch: Selection, columns: Iterator[Any]) -> Any:
         return tuple(itertools.islice(columns, self.dataset.fields))
 
     def sample(self, batch: Selection, column: int, position: int) -> Array:
@@ -61,16 +62,15 @@ class _Source(Source):
         if key != self._last[0]:  # An autoencoder asks twice.
             ready = self._ahead.get(key)
             self._last = key, ready.result() if ready else self.dataset.read(positions, batch.epoch)
-            self._read_ahead(batch, is_whole=len(part) == len(batch.indices))
+            self._read_ahead(batch)
         return self._last[1].copy()
 
-    def _read_ahead(self, batch: _Selection, is_whole: bool) -> None:
+    def _read_ahead(self, batch: _Selection) -> None:
         self._ahead = {}
         if self._reader is None or (positions := batch.following) is None:
             return
-        if not is_whole:
-            part = own_rows(len(positions))
-            positions = positions[part.start : part.stop]
+        part = self.demand.expected(len(positions))
+        positions = positions[part.start : part.stop]
         reading = self._reader.submit(self.dataset.read, positions, batch.epoch)
         self._ahead[batch.epoch, positions.tobytes()] = reading
 

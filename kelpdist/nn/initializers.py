@@ -108,7 +108,7 @@ class Constant(Initializer):
 
     def __init__(self, value: ArrayLike = 0.0) -> None:
         super().__init__(seed=0)  # It draws nothing, so it must not shift the weights that do.
-        self.value = np.array(value)
+        self.value = np.array(checks.unmasked(value))
 
     def draw(self, generator: np.random.Generator, shape: Dims) -> Array:
         return np.full(shape, self.value)

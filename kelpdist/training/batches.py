@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from kelpdist import checks, comm, console, nesting
 from kelpdist.data import ArrayDataset, DataLoader
 from kelpdist.data.batches import LazyArray
+from kelpdist.data.stored import LazyRows, Rows, as_rows, part_of
 from kelpdist.errors import ArgumentError, DataError
-from kelpdist.graph.dtypes import Array
 from kelpdist.runtime.distributed import rendezvous, replicas
+from kelpdist.training.class_weights import ClassWeights
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -56,7 +57,17 @@ def arrays_of(structure: Any) -> list[Any]:
 class Batches:
     """Arrays that are cut into batches, or the user's own iterable of ``(x, y)`` batches."""
 
-    def __init__(self, data: Batch, batch_size: int | None = None, shuffle: bool = False) -> None:
+    def __init__(
+        self,
+        data: Batch,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        class_weight: Mapping[int, float] | None = None,
+        limit: int | None = None,
+    ) -> None:
+        """A pass ends after ``limit`` batches at the latest."""
+        self._class_weights = None if class_weight is None else ClassWeights(class_weight)
+        self._limit = limit
         self._arrays: Batch | None = None
         self.source: Iterable[Any]
         if holds_arrays(data.x):
@@ -76,10 +87,13 @@ class Batches:
             )
         else:
             self.source = data.x
-            _check_ranks_agree_on(self.count())
+            _check_ranks_agree_on(self._batches_in_a_pass())
 
     def count(self) -> int | None:
         """The number of batches in the coming pass, if it is known."""
+        return self._batches_in_a_pass()
+
+    def _batches_in_a_pass(self) -> int | None:
         try:
             return len(self.source) if isinstance(self.source, Sized) else None
         except TypeError:
@@ -125,12 +139,26 @@ class Batches:
         return self._as_batch(first)
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self._as_batch, self.source)
+        return map(self._as_batch, itertools.islice(self.source, self._limit))
 
     def skipping(self, count: int) -> Iterator[Batch]:
+        if count and isinstance(self.source, DataLoader):  # Its workers need not load them.
+            self.source.load_state_dict({**self.source.state_dict(), "batch": count})
+            count = 0
         return itertools.islice(self, count, None)
 
+    def close(self) -> None:
+        """End a pass that is kept from one epoch to the next, and with it its workers."""
+
     def _as_batch(self, fields: Any) -> Batch:
+        batch = self._named(fields)
+        if self._class_weights is None:
+            return batch
+        if batch.sample_weight is not None or len(targets := arrays_of(batch.y)) != 1:
+            raise ArgumentError("class_weight needs one array y, and no sample_weight beside it.")
+        return batch._replace(sample_weight=self._class_weights.of(targets[0]))
+
+    def _named(self, fields: Any) -> Batch:
         if self._arrays is not None:
             columns = iter(fields)
             return Batch(
@@ -149,7 +177,7 @@ class Batches:
         return Batch(*fields)
 
 
-def _columns_of_rank_zero(data: Batch) -> list[Array]:
+def _columns_of_rank_zero(data: Batch) -> list[Rows]:
     """A run sends rank 0's batch where they differ, but ranks must agree on how many there are."""
     columns = [_as_array(array) for field in data for array in arrays_of(field)]
     shapes = [column.shape for column in columns]
@@ -161,14 +189,19 @@ def _columns_of_rank_zero(data: Batch) -> list[Array]:
         )
     with rendezvous.call(comm.world(), "taking in arrays", rendezvous.Kind.READ) as ranks:
         if len(counts := set(ranks.all_gather_object(shapes[0][0]))) > 1:
+            if any(ranks.all_gather_object(any(isinstance(x, LazyRows) for x in columns))):
+                raise DataError(
+                    f"The ranks' files hold {min(counts)} to {max(counts)} rows. Open the same "
+                    "file on every rank: each reads only its own rows of it."
+                )
             replicas.warn_of_ignored_data(f"given data of {min(counts)} to {max(counts)} rows")
-            return [ranks.from_rank_zero(column) for column in columns]
+            return [ranks.from_rank_zero(np.asarray(column)) for column in columns]
     return columns
 
 
-def _as_array(value: Any) -> Array:
+def _as_array(value: Any) -> Rows:
     try:
-        return np.asarray(checks.unmasked(value))
+        return as_rows(value)
     except ValueError:
         raise DataError(
             "The rows of the data differ in shape. Pad them to one size, or pass a list of "
@@ -192,19 +225,6 @@ def holds_arrays(x: Any) -> bool:
     return isinstance(x, Mapping) or hasattr(x, "__array__")
 
 
-def weighted_by_class(data: Batch, class_weight: Mapping[int, float]) -> Batch:
-    if data.sample_weight is not None or len(arrays_of(data.y)) != 1:
-        raise ArgumentError("class_weight needs one array y, and no sample_weight beside it.")
-    for key in class_weight:
-        checks.whole_number("A key of class_weight", key, minimum=0)
-    labels = _as_array(*arrays_of(data.y))
-    if labels.ndim > 1:
-        labels = labels.argmax(-1) if labels.shape[-1] > 1 else labels[..., 0]
-    classes, which = np.unique(labels, return_inverse=True)
-    weights = np.array([class_weight.get(int(each), 1.0) for each in classes])
-    return data._replace(sample_weight=weights[which])
-
-
 def as_validation(given: Any) -> Batch:
     """``(x, y)`` or ``(x, y, sample_weight)``, also as a list; or a loader."""
     is_fields = isinstance(given, tuple) or (isinstance(given, list) and holds_arrays(given))
@@ -217,14 +237,15 @@ def split_off_validation(data: Batch, fraction: float) -> tuple[Batch, Batch]:
     """The last rows are set aside, before any shuffling, as in Keras."""
     if not holds_arrays(data.x):
         raise ArgumentError("validation_split needs arrays. With a loader, pass validation_data.")
-    rows = len(arrays_of(data.x)[0])
+    first = arrays_of(data.x)[0]
+    rows = len(first) if isinstance(first, Sized) else first.shape[0]  # Zarr's have no len.
     kept = int(rows * (1 - checks.fraction("validation_split", fraction)))
     if kept in (0, rows):
         raise ArgumentError(f"validation_split={fraction} leaves one side of {rows} rows empty.")
 
     def cut(part: slice) -> Batch:
         def rows_of(field: Any) -> Any:
-            pieces = (_as_array(array)[part] for array in arrays_of(field))
+            pieces = (part_of(_as_array(array), part) for array in arrays_of(field))
             return None if field is None else nesting.rebuild(field, pieces, is_one_array)
 
         return Batch(*map(rows_of, data))

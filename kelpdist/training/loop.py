@@ -65,6 +65,7 @@ class Loop:
         world, can_save = comm.world(), any(each._saves_on_stop for each in self.callbacks)
         counting = job_state(world).steps_counted_by(lambda: self.step)
         with self.cleanups, counting, stopping.on_signals(world, can_save):
+            self.cleanups.callback(self.batches.close)
             for callback in self.callbacks:
                 callback._attach(self)
             self._tell("on_train_begin", logs)

@@ -25,9 +25,9 @@ from kelpdist.training.batches import (
     as_validation,
     holds_arrays,
     split_off_validation,
-    weighted_by_class,
 )
 from kelpdist.training.callbacks import Callback, History
+from kelpdist.training.fixed_epochs import FixedEpochs
 from kelpdist.training.loop import Loop
 from kelpdist.training.network import Network, Tensors
 from kelpdist.training.objective import Losses, LossWeights, Metrics, Objective
@@ -191,6 +191,8 @@ class Model(Layer):
         sample_weight: Arrays | None = None,
         initial_epoch: int = 0,
         *,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
         validation_batch_size: int | None = None,
         on_nonfinite: Literal["stop", "skip"] = "stop",
     ) -> History:
@@ -216,6 +218,9 @@ class Model(Layer):
             sample_weight: Each row's weight in the loss and the metrics, for all outputs or, like
                 ``y``, for each.
             initial_epoch: The epoch to start at, counted from 0.
+            steps_per_epoch: The batches in an epoch, if not one pass over the data. Each epoch goes
+                on where the last one ended, and a new pass begins whenever the data runs out.
+            validation_steps: Validate on no more than this many batches.
             validation_batch_size: The batch size for validating on arrays, if not ``batch_size``.
             on_nonfinite: A step whose loss or gradient is NaN or infinite changes nothing.
                 ``"stop"`` then raises ``NonFiniteError``; ``"skip"`` goes on, and counts the step
@@ -229,12 +234,13 @@ class Model(Layer):
             held_out = as_validation(validation_data)
         elif validation_split:
             data, held_out = split_off_validation(data, validation_split)
-        if class_weight is not None:
-            data = weighted_by_class(data, class_weight)
+        if validation_steps is not None:
+            checks.whole_number("validation_steps", validation_steps)
         validation = None
         if held_out is not None:
             own_size = validation_batch_size or (None if held_out.y is None else batch_size)
-            validation = Batches(held_out, own_size)
+            validation = Batches(held_out, own_size, limit=validation_steps)
+        given = data, batch_size, shuffle, class_weight
 
         self.history = history = History()
         callbacks = [callbacks] if isinstance(callbacks, Callback) else callbacks
@@ -242,7 +248,7 @@ class Model(Layer):
         Loop(
             self,
             self._runner,
-            Batches(data, batch_size, shuffle),
+            Batches(*given) if steps_per_epoch is None else FixedEpochs(steps_per_epoch, *given),
             validation,
             range(
                 checks.whole_number("initial_epoch", initial_epoch, minimum=0),

@@ -102,7 +102,7 @@ def test_what_is_no_index_list_is_refused(batch):
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda: DataLoader(iter(NUMBERS)), ArgumentError, "needs __getitem__ and __len__"),
+        (lambda: DataLoader(5), ArgumentError, "needs __getitem__ and __len__"),
         (lambda: DataLoader(NUMBERS, 2, batch_sampler=[]), ArgumentError, "Leave out batch_size"),
         (lambda: DataLoader(NUMBERS, batch_sampler=4), ArgumentError, "iterable of index lists"),
         (lambda: DataLoader(NUMBERS, batch_sampler=[[5]]), DataError, "index 5, but .* has 5"),
