@@ -7,10 +7,10 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import layers
-from kelpdist.backends.native.conv.geometry import geometry_of
-from kelpdist.backends.native.conv.methods import FOURIER, WINOGRAD, best_method
 from kelpdist.comm import shared_memory
 from kelpdist.compiler.plan import Barrier, BlockLoop, SplitReduction
+from kelpdist.compiler.summation.convolution_geometry import WEIGHTS, geometry_of
+from kelpdist.compiler.summation.convolution_methods import FOURIER, WINOGRAD, best_method
 from tests.support.plans import calls_of, last_plan_of
 from tests.support.same_bits import ONE_PROCESS, Layout, assert_same_bits, differences, table_jobs
 
@@ -110,7 +110,10 @@ def test_the_dense_network_takes_the_fast_paths():
 @slow
 def test_the_convolutional_network_takes_the_fast_paths():
     plan = plan_in(Layout("00"), convolutional)
-    methods = {best_method(geometry_of(call)) for call in calls_of(plan, "convolve_to_kernel")}
+    methods = set()
+    for node in (call.node for call in calls_of(plan, "convolve_to_kernel")):
+        shapes = node.inputs[0].dims, node.dims, node.inputs[1].dims
+        methods.add(best_method(geometry_of(WEIGHTS, shapes, node.attrs)))
     assert methods == {None, WINOGRAD, FOURIER}
     assert SplitReduction in map(type, plan.steps)
 
