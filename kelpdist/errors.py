@@ -45,6 +45,10 @@ class DeviceError(KelpError):
     """A device is unknown or cannot be used."""
 
 
+class OutOfMemoryError(DeviceError, MemoryError):
+    """The machine, or the job's share of it, has too little memory."""
+
+
 class DataError(KelpError):
     """A data set is missing, damaged or malformed."""
 

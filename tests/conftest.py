@@ -50,6 +50,21 @@ def threads(monkeypatch):
     return lambda count: monkeypatch.setattr("kelpdist.backends.native.thread_count", lambda: count)
 
 
+@pytest.fixture
+def fake_cgroups(monkeypatch, tmp_path_factory):
+    """Takes the text of /proc/self/cgroup, and that of each file below /sys/fs/cgroup."""
+
+    def lay_out(membership, files):
+        root = tmp_path_factory.mktemp("cgroup")
+        for name, text in {"membership": membership, **files}.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(f"{text}\n")
+        monkeypatch.setattr("kelpdist.cgroups.ROOT", root)
+        monkeypatch.setattr("kelpdist.cgroups.MEMBERSHIP", root / "membership")
+
+    return lay_out
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

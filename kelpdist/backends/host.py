@@ -13,8 +13,8 @@ from kelpdist.comm.all_reduce import Adder, add_with_numpy
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Buffer, Plan, Step, View
 from kelpdist.compiler.target import Tiling
-from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array, DType
+from kelpdist.memory.limits import allocating
 from kelpdist.memory.storage import HOST, Residency, aligned_bytes
 from kelpdist.ops import Variable
 
@@ -64,14 +64,10 @@ class HostBackend:
 
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         if plan.arena_bytes > self._arena.size:
-            try:
+            need = plan.arena_bytes, "The working memory of this step"
+            with allocating(*need, "Feed fewer rows at a time, or ask for more memory."):
                 # Doubling bounds what older programs keep; untouched pages cost nothing.
                 self._arena = aligned_bytes(max(plan.arena_bytes, 2 * self._arena.size))
-            except MemoryError:
-                raise DeviceError(
-                    f"This step needs {plan.arena_bytes / 2**30:.1f} GiB of working memory, which "
-                    "is not available. Feed fewer rows at a time."
-                ) from None
         memory = HostMemory(self._arena, residency_of(plan, HOST), neighbours)
         phases = self.prepare([phase.steps for phase in plan.phases], memory)
         if not plan.phases[-1].steps:  # Yet a result may be a variable itself.

@@ -3,7 +3,7 @@
 import errno
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,8 +11,10 @@ import numpy as np
 import xxhash
 
 from kelpdist import files
+from kelpdist.checkpoint import safetensors_file
 from kelpdist.errors import CheckpointError
 from kelpdist.graph.dtypes import Array
+from kelpdist.memory.streaming import Source, Streamed, streamed
 
 VERSION = 1
 
@@ -22,7 +24,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 class Archive(NamedTuple):
     """``arrays`` keep their order. ``details`` is anything that JSON can hold."""
 
-    arrays: Mapping[str, Array]
+    arrays: Mapping[str, Source]
     details: Mapping[str, Any]
 
 
@@ -36,17 +38,25 @@ class DamagedError(CheckpointError):
 
 def write(path: PathLike, archive: Archive) -> None:
     """Replace ``path`` in one go, or leave it as it was."""
-    from safetensors.numpy import save
-
     path = Path(path)
-    arrays = {name: np.asarray(array, order="C") for name, array in archive.arrays.items()}
+    arrays = {name: streamed(array) for name, array in archive.arrays.items()}
     text = json.dumps({"version": VERSION, "order": list(arrays), **archive.details})
+
+    def layout(checksum: str) -> tuple[bytes, dict[str, int]]:
+        return safetensors_file.layout(arrays, {"kelpdist": text, "checksum": checksum})
+
+    _, starts = layout(_checksum("", {}))  # All checksums have one length.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(path) as temporary:
-            # The library's own file writer makes a file that only its owner can read.
-            metadata = {"kelpdist": text, "checksum": _checksum(text, arrays)}
-            temporary.write_bytes(save(arrays, metadata))
+        with files.replacing(path) as temporary, temporary.open("wb") as file:
+
+            def store(name: str, offset: int, data: Array) -> None:
+                file.seek(starts[name] + offset)
+                file.write(data.data)
+
+            header, _ = layout(_checksum(text, arrays, store))
+            file.seek(0)
+            file.write(header)
     except OSError as error:
         raise cannot_write(path, error) from None
 
@@ -60,16 +70,22 @@ def cannot_write(path: Path, error: OSError) -> CheckpointError:
 
 
 def read(path: PathLike) -> Archive:
-    from safetensors import SafetensorError, safe_open
+    """With the arrays in memory."""
+    arrays, details = verify(path)
+    return Archive({name: np.asarray(array) for name, array in arrays.items()}, details)
 
+
+def verify(path: PathLike) -> Archive:
+    """The whole file is checked, but its arrays stay there until they are used."""
     if not os.path.isfile(path):
         raise CheckpointError(f"There is no file {os.fspath(path)}.")
     try:
-        with safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            if not {"kelpdist", "checksum"} & metadata.keys():
-                raise DamagedError(f"{path} is a safetensors file, but kelpdist did not write it.")
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        file = safetensors_file.Reader(Path(path))
+        if not is_own(metadata := file.metadata):
+            raise DamagedError(f"{path} is a safetensors file, but kelpdist did not write it.")
+        arrays = {
+            name: file.array(name, safetensors_file.TYPES[t]) for name, t in file.types.items()
+        }
         if metadata["checksum"] != _checksum(metadata["kelpdist"], arrays):
             raise ValueError("its checksum does not match")
         details = json.loads(metadata["kelpdist"])
@@ -81,14 +97,27 @@ def read(path: PathLike) -> Archive:
         return Archive({name: arrays[name] for name in details.pop("order")}, details)
     except OSError as error:
         raise CheckpointError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (SafetensorError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except safetensors_file.DAMAGE as error:
         raise DamagedError(f"{path} is damaged or cut short ({str(error)[:100]}).") from None
 
 
-def _checksum(text: str, arrays: Mapping[str, Array]) -> str:
+def is_own(metadata: Mapping[str, str]) -> bool:
+    return bool({"kelpdist", "checksum"} & metadata.keys())
+
+
+def _checksum(
+    text: str,
+    arrays: Mapping[str, Streamed],
+    store: Callable[[str, int, Array], None] = lambda name, offset, data: None,
+) -> str:
+    """``store`` gets the very bytes that are hashed, even if another thread changes an array."""
     hasher = xxhash.xxh3_128(text.encode())
     for name in sorted(arrays):
-        array = arrays[name]
+        array, offset = arrays[name], 0
         hasher.update(json.dumps([name, array.dtype.name, array.shape]).encode())
-        hasher.update(array.reshape(-1).view(np.uint8).data)
+        for piece in array.pieces():
+            data = piece.astype(array.dtype.newbyteorder("<")).view(np.uint8)
+            hasher.update(data.data)
+            store(name, offset, data)
+            offset += data.size
     return hasher.hexdigest()

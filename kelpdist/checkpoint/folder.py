@@ -54,7 +54,7 @@ def newest(folder: Path, series: str | None = None) -> tuple[Path, Archive] | No
     ]
     for name in reversed([*strays, *listed]):
         try:
-            found = folder / name, archive.read(folder / name)
+            found = folder / name, archive.verify(folder / name)
         except DamagedError as error:
             damaged.append(error)
             continue

@@ -6,17 +6,20 @@ The names and attributes of the primitives that users' graphs hold are thereby p
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from kelpdist import ops
 from kelpdist.checkpoint.values import Decoder, Encoder
 from kelpdist.errors import CheckpointError, UnsupportedError
-from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.primitive import PRIMITIVES
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.layers import phase
+from kelpdist.memory.streaming import Source
 from kelpdist.ops.partitioned import GivenRows, PartitionedVariable
 from kelpdist.ops.sources import batch_axis_of, placeholder_p
+from kelpdist.ops.variables import Recipe
 
 
 class GraphWriter(Encoder):
@@ -53,7 +56,7 @@ class GraphWriter(Encoder):
             primitive, inputs = placeholder_p, ()
         elif isinstance(node, ops.Variable):
             name = node.name if node.name not in self.arrays else f"{node.name}:{len(self.arrays)}"
-            self.arrays[name] = node.numpy()
+            self.arrays[name] = node._streamed()
             state = {"trainable": node.trainable, "frozen": node.frozen} | node.attrs
             return {"op": "variable", "name": node.name, "array": name, **state}
         return {
@@ -67,7 +70,7 @@ class GraphWriter(Encoder):
 class GraphReader(Decoder):
     """Builds the nodes in the default graph."""
 
-    def __init__(self, nodes: Sequence[Mapping[str, Any]], arrays: Mapping[str, Array]) -> None:
+    def __init__(self, nodes: Sequence[Mapping[str, Any]], arrays: Mapping[str, Source]) -> None:
         super().__init__(arrays)
         self._nodes: list[Tensor] = []
         with name_scope(""):
@@ -78,11 +81,12 @@ class GraphReader(Decoder):
         if entry["op"] == "training_flag":
             return ops.convert_to_tensor(phase.current())
         if entry["op"] == "variable":
-            value = self.arrays[entry["array"]]
+            value = np.asarray(self.arrays[entry["array"]])
+            uncopied = Recipe(value.shape, value.dtype, lambda: value)
             variable = (
                 PartitionedVariable(GivenRows(value), entry["trainable"], name=entry["name"])
                 if entry.get("partitioned")
-                else ops.Variable(value, entry["trainable"], name=entry["name"])
+                else ops.Variable(uncopied, entry["trainable"], name=entry["name"])
             )
             variable.frozen = entry.get("frozen", False)
             return variable

@@ -108,7 +108,7 @@ class Saver:
                     "There is no checkpoint to restore: the path is None, which is what "
                     "latest_checkpoint gives for a folder without any."
                 )
-            stored = archive.read(folder.file_of(save_path))
+            stored = archive.verify(folder.file_of(save_path))
             self._check(folder.file_of(save_path), stored, variables)
             return stored
 

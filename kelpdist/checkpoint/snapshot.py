@@ -15,6 +15,7 @@ from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.checkpoint.values import Decoder, Encoder
 from kelpdist.comm.communicator import Communicator
 from kelpdist.errors import CheckpointError
+from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph
 from kelpdist.ops import Variable
 from kelpdist.runtime.distributed import rendezvous, replicas
@@ -31,7 +32,8 @@ def take(graph: Graph, variables: Mapping[str, Variable], state: Any, **details:
     details["state"] = encoder.encode(state)
     counters = {stream: graph.random.counters[stream] for stream in _RUNNING_STREAMS}
     details["random"] = {"seed": graph.random.seed, "counters": counters}
-    return Archive({name: v.numpy() for name, v in variables.items()} | encoder.arrays, details)
+    values = {name: variable._streamed() for name, variable in variables.items()}
+    return Archive({**values, **encoder.arrays}, details)
 
 
 def state_of(snapshot: Archive) -> Any:
@@ -69,7 +71,7 @@ def on_rank_zero(ranks: Communicator, work: Callable[[], T]) -> T | None:
 def read_for_all(path: PathLike) -> Archive:
     """Rank 0 reads, after whatever it was saving. A rank that makes this call alone reads too."""
     with rendezvous.call(comm.world(), f"loading {os.fspath(path)}", rendezvous.Kind.READ) as ranks:
-        stored = from_rank_zero(ranks, on_rank_zero(ranks, lambda: archive.read(path)))
+        stored = from_rank_zero(ranks, on_rank_zero(ranks, lambda: archive.verify(path)))
     assert stored is not None
     return stored
 
@@ -81,12 +83,7 @@ def outline(ranks: Communicator, snapshot: Archive | None) -> Archive | None:
 
 def assign(ranks: Communicator, snapshot: Archive, pairs: Sequence[tuple[str, Variable]]) -> None:
     """Each variable takes rank 0's array of that name; a partitioned one, only its own rows."""
-    for name, variable in pairs:
-        if ranks.rank == 0:
-            variable.set_value(snapshot.arrays[name])
-        variable.replica_id = 0
-    if ranks.size > 1:
-        replicas.align_after_reset(ranks, [variable for _, variable in pairs])
+    replicas.assign(ranks, {variable: snapshot.arrays[name] for name, variable in pairs})
 
 
 def from_rank_zero(ranks: Communicator, snapshot: Archive | None, only: str = "") -> Archive | None:
@@ -100,9 +97,15 @@ def from_rank_zero(ranks: Communicator, snapshot: Archive | None, only: str = ""
     layout, details = described
     if snapshot is None:
         zeros = {name: np.broadcast_to(np.zeros((), t), shape) for name, t, shape in layout}
-        sent = {name: np.empty(shape, t) for name, t, shape in layout if name.startswith(only)}
-        snapshot = Archive(zeros | sent, details)
-    for name, array in snapshot.arrays.items():
-        if name.startswith(only):
-            ranks.broadcast(array)
-    return snapshot
+        snapshot = Archive(zeros, details)
+
+    def allocate() -> dict[str, Array]:
+        chosen = ((name, x) for name, x in snapshot.arrays.items() if name.startswith(only))
+        return {
+            name: np.empty(x.shape, x.dtype) if ranks.rank else np.asarray(x) for name, x in chosen
+        }
+
+    sent = together(ranks, allocate)
+    for array in sent.values():
+        ranks.broadcast(array)
+    return Archive({**snapshot.arrays, **sent}, snapshot.details)

@@ -8,14 +8,14 @@ import numpy as np
 
 from kelpdist.errors import UnsupportedError
 from kelpdist.graph import dtypes
-from kelpdist.graph.dtypes import Array
+from kelpdist.memory.streaming import Source
 
 
 class Encoder:
     """What JSON lacks becomes an object with one key, which names its kind."""
 
     def __init__(self, array_prefix: str) -> None:
-        self.arrays: dict[str, Array] = {}
+        self.arrays: dict[str, Source] = {}
         self._array_prefix = array_prefix
 
     def encode(self, value: Any) -> Any:
@@ -43,7 +43,7 @@ class Encoder:
 
 
 class Decoder:
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
+    def __init__(self, arrays: Mapping[str, Source]) -> None:
         self.arrays = arrays
 
     def decode(self, stored: Any) -> Any:
@@ -58,7 +58,7 @@ class Decoder:
             case "dict":
                 return dict(self.decode(value))
             case "array":
-                return self.arrays[value]
+                return np.asarray(self.arrays[value])
             case "dtype":
                 return dtypes.as_dtype(value)
             case "float":

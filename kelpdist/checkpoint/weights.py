@@ -17,7 +17,7 @@ from kelpdist.runtime.distributed import partitions, rendezvous
 def save(path: PathLike, weights: Sequence[Variable]) -> None:
     with partitions.gathered(weights):
         if comm.position().rank == 0:
-            arrays = {weight.name: weight.numpy() for weight in weights}
+            arrays = {weight.name: weight._streamed() for weight in weights}
             archive.write(path, Archive(arrays, {"weights": list(arrays)}))
 
 
@@ -66,7 +66,7 @@ def _read_own(path: Path) -> Archive:
             "'chainer' or 'keras': shapes cannot tell, as a square kernel fits either way round."
         )
     formats.check_readable(path, kind)
-    return archive.read(path)
+    return archive.verify(path)
 
 
 def _load(

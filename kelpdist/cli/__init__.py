@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from kelpdist.cli import doctor, encode, evaluate, explain, export, launch, predict, train, verify
 from kelpdist.cli.parsing import Parser, UsageError
 from kelpdist.errors import KelpError
+from kelpdist.memory import limits
 from kelpdist.runtime.faults import shutdown
 from kelpdist.version import __version__
 
@@ -40,6 +41,8 @@ def run(parser: Parser, arguments: Sequence[str] | None) -> int:
         return int(options.command(options))
     except KelpError as error:
         return _fail(f"error: {error}", BAD_USAGE if isinstance(error, UsageError) else FAILED)
+    except MemoryError as error:
+        return _fail(f"error: {limits.explained(error)}", FAILED)
     except BrokenPipeError:
         # Whoever read our output has gone, as `head` does. Python would try once more at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

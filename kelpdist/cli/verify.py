@@ -109,7 +109,7 @@ def _compare(one: Archive, many: Archive, steps: int) -> bool:
     expected, got = (np.array(trial.details["losses"][:steps]) for trial in (one, many))
     loss = float(np.max(np.abs(got - expected) / np.maximum(np.abs(expected), 1e-12)))
     gaps = {
-        name.partition("/")[2]: np.abs(mine.astype(float) - theirs)
+        name.partition("/")[2]: np.abs(np.asarray(mine, float) - theirs)
         for (name, mine), theirs in zip(one.arrays.items(), many.arrays.values(), strict=True)
         if name.startswith(f"{steps}/")
     }

@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Sequence
-from pathlib import Path
+
+from kelpdist import cgroups
 
 # A variable counts as the user's own choice only for a library that reads it.
 _THREAD_VARIABLES = {
@@ -20,16 +21,15 @@ def allowed_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-def container_quota(root: Path = Path("/sys/fs/cgroup")) -> float:
-    """How many cores' worth of time a container may use, whichever cores it sees."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return quota / period
-    return math.inf
+def container_quota() -> float:
+    """How many cores' worth of time the process's cgroups allow, whichever cores it sees."""
+    quotas = [math.inf]
+    for folder in cgroups.folders("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            words = " ".join(cgroups.text(folder / name) for name in names).split()
+            if len(words) == 2 and all(map(str.isdecimal, words)):
+                quotas.append(int(words[0]) / int(words[1]))
+    return min(quotas)
 
 
 def fair_threads(mine: set[int], neighbours: Sequence[set[int]], quota: float) -> int:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.randomness import derive_key
-from kelpdist.memory.pages import Pages, reserve
+from kelpdist.memory.pages import Pages
 
 FOLDER = Path("/dev/shm")
 # MPI's own messages take their pages from there as they go, and it crashes if there are none.
@@ -22,7 +22,7 @@ _OPEN_FILES = 64
 
 
 def share(comm: Communicator, wanted: Sequence[Pages]) -> str | None:
-    """All ranks give pages with equal contents. If one cannot share them, all are told why."""
+    """Each rank gets the contents of its machine's first. If one cannot, all are told why."""
     for start in range(0, len(wanted), _OPEN_FILES):
         needed = sum(pages.nbytes for pages in wanted[start:])
         if problem := _share_some(comm, wanted[start : start + _OPEN_FILES], needed):
@@ -57,17 +57,17 @@ def _share_some(comm: Communicator, wanted: Sequence[Pages], needed: int) -> str
         for path in paths:
             os.unlink(path)
         for descriptor, pages in zip(descriptors, wanted, strict=True):
-            reserve(descriptor, pages.nbytes)
-            # Unlike a store into mapped memory, a write tells when there is no room.
-            with open(descriptor, "wb", closefd=False) as file:
-                file.write(pages.array.data)
+            pages.move_to(descriptor)
 
     with ExitStack() as cleanup:
         if problem := _on_all(comm, create if is_leader else None):
             return problem
         everyones = comm.all_gather_object(paths)
-        problem = _on_all(comm, None if is_leader else join)
-        if problem := problem or _on_all(comm, fill if is_leader else None):
+        if problem := _on_all(comm, None if is_leader else join):
+            return problem
+        if problem := _on_all(comm, fill if is_leader else None):
+            for pages in wanted if is_leader else ():
+                pages.make_private()  # Some have moved, and would take room that MPI needs.
             return problem
         for pages, descriptor, path in zip(wanted, descriptors, everyones[0], strict=True):
             pages.share(descriptor, comm, derive_key(path) + 1)
@@ -82,4 +82,6 @@ def _on_all(comm: Communicator, action: Callable[[], None] | None) -> str | None
             action()
     except OSError as error:
         problem = f"{FOLDER} on the machine of rank {comm.rank}: {error.strerror or error}"
+    except MemoryError as error:
+        problem = f"{FOLDER} on the machine of rank {comm.rank}: {error}"
     return next(filter(None, comm.all_gather_object(problem)), None)

@@ -9,8 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from kelpdist import forks
 from kelpdist.errors import RankError
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.shapes import Dims
 from kelpdist.memory.pages import Pages
 
@@ -35,17 +36,26 @@ class Storage:
     address, but holds the value only while the place is among the current ones.
     """
 
-    def __init__(self, value: Array) -> None:
-        self.pages = Pages(value.nbytes) if has_pages(value.shape) else None
-        memory = self.pages.array if self.pages else aligned_bytes(value.nbytes)
-        self.array = memory.view(value.dtype).reshape(value.shape)
+    def __init__(self, shape: Dims, dtype: DType) -> None:
+        """It holds zeros, which take no memory until they are overwritten."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        self.pages = Pages(nbytes) if has_pages(shape) else None
+        memory = self.pages.array if self.pages else aligned_bytes(nbytes)
+        self.array = memory.view(dtype).reshape(shape)
         self.mirrors: dict[Hashable, Mirror] = {}
         self.residencies: weakref.WeakSet[Residency] = weakref.WeakSet()
         self._current: set[Hashable] = {HOST}
-        self.write(value)
+        if self.pages:
+            _all_pages.add(self.pages)
+
+    @classmethod
+    def holding(cls, value: Array) -> Storage:
+        storage = cls(value.shape, value.dtype)
+        storage.write(value)
+        return storage
 
     def __reduce__(self) -> tuple[Callable[..., Storage], tuple[Any, ...]]:
-        return Storage, (self.read(),)
+        return Storage.holding, (self.read(),)
 
     def read(self) -> Array:
         """A copy of the value, which belongs to the caller."""
@@ -56,13 +66,13 @@ class Storage:
         return value
 
     def peek(self) -> Array:
-        """The value, uncopied if it is on the host. Do not change it, and do not keep it."""
-        self._refuse_if_torn()
-        return self.array if HOST in self._current else self.read()
+        """The value itself, on the host. Do not change it, and do not keep it."""
+        self.bring_to(HOST, alone=False)
+        return self.array
 
     def write(self, value: Array) -> None:
         if self.pages and self.pages.sharers:
-            self.pages.make_private(np.array(value, self.array.dtype, order="C"))
+            self.pages.overwrite_privately(np.asarray(value, self.array.dtype, order="C"))
         else:
             self.array[...] = value
         self._set_current({HOST})
@@ -79,7 +89,7 @@ class Storage:
         """
         self._refuse_if_torn()
         if alone and not shared and self.pages and self.pages.sharers:
-            self.pages.make_private(self.array.copy())
+            self.pages.make_private()
         current = {place, *self._current}
         if place not in self._current:
             if HOST not in self._current:
@@ -133,6 +143,18 @@ class Residency:
         for storage, changes in self._changes.items():
             storage.bring_to(self._place, alone=changes, shared=storage in self.shared)
         self.is_stale = False
+
+
+_all_pages: weakref.WeakSet[Pages] = weakref.WeakSet()
+
+
+def _leave_shared_pages_to_the_child() -> None:
+    """Copy on write, by hand: the ranks move a variable to new pages before they next change it."""
+    for pages in list(_all_pages):
+        pages.writers = None
+
+
+forks.before(_leave_shared_pages_to_the_child)
 
 
 def has_pages(shape: Dims) -> bool:

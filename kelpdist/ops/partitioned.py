@@ -15,6 +15,7 @@ from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.shapes import Dims
 from kelpdist.memory.storage import Storage
+from kelpdist.memory.streaming import Source, Streamed, streamed
 from kelpdist.ops.variables import Recipe, Variable
 
 
@@ -48,6 +49,8 @@ class Shards(Protocol):
 
     def read(self) -> Array: ...
 
+    def streamed(self) -> Streamed: ...
+
     def write(self, value: Array | None) -> None:
         """``None`` stands for the initial value."""
 
@@ -74,7 +77,7 @@ class PartitionedVariable(Variable):
         return self._parts[rank, size]
 
     def hand_over(self, shards: Shards) -> None:
-        shards.write(None if self._storage is None else self._storage.read())
+        shards.write(None if self._storage is None else self._storage.peek())
         self.shards, self._storage = shards, None
 
     @property
@@ -94,6 +97,17 @@ class PartitionedVariable(Variable):
         if self.shards is not None:
             return self.shards.read()
         return self._initial() if self._storage is None else self._storage.read()
+
+    def _streamed(self) -> Streamed:
+        if self.shards is not None:
+            return self.shards.streamed()
+        return streamed(self._initial()) if self._storage is None else super()._streamed()
+
+    def _load(self, value: Source) -> None:
+        if self.shards is None:
+            super()._load(value)
+        else:
+            self.set_value(np.asarray(value))
 
     def set_value(self, value: Any) -> None:
         if self.shards is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -17,7 +18,9 @@ from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.graph.traversal import rewrite, topological
+from kelpdist.memory.limits import allocating
 from kelpdist.memory.storage import Storage
+from kelpdist.memory.streaming import Source, Streamed, spans, streamed
 from kelpdist.ops.effects import effect
 from kelpdist.ops.random import random_key_p, stream_offset
 from kelpdist.ops.sources import (
@@ -79,9 +82,36 @@ class Variable(Tensor):
     @property
     def storage(self) -> Storage:
         """The memory that holds the value, for sessions and back ends. It is made on first use."""
-        if self._storage is None:
-            self._storage = Storage(self._initial())
+        return self._storage or self._allocate(self._initial)
+
+    @property
+    def _is_allocated(self) -> bool:
+        return self._storage is not None
+
+    def _blank_storage(self) -> Storage:
+        """``storage``, for a caller that will overwrite all of it."""
+        return self._storage or self._allocate(None)
+
+    def _allocate(self, make: Callable[[], Array] | None) -> Storage:
+        need = math.prod(self.dims) * self.dtype.itemsize, f"The variable {self.label}"
+        with allocating(*need):
+            value = make and make()
+        with allocating(*need):
+            storage = Storage(self.dims, self.dtype) if value is None else Storage.holding(value)
+        self._storage = self._storage or storage  # Another thread may have been faster.
         return self._storage
+
+    def _streamed(self) -> Streamed:
+        """The value, uncopied, for a caller that is done with it before the next run."""
+        shape, dtype = self.dims, self.dtype
+        return Streamed(shape, dtype, lambda at, stop: self.storage.peek().reshape(-1)[at:stop])
+
+    def _load(self, value: Source) -> None:
+        """``set_value``, a piece at a time, for a value of the right shape and kind."""
+        flat, source = self._blank_storage().to_change().reshape(-1), streamed(value)
+        self.replica_id = 0
+        for start, stop in spans(source.size, source.dtype):
+            flat[start:stop] = dtypes.as_array(source.read(start, stop), self.dtype)
 
     @property
     def initializer(self) -> Tensor:
@@ -98,10 +128,8 @@ class Variable(Tensor):
         Args:
             value: An array of the variable's shape, which is converted to its type.
         """
-        if self._storage is None:
-            self._storage = Storage(self.checked(value))
-        else:
-            self._storage.write(self.checked(value))
+        checked = self.checked(value)
+        self._blank_storage().write(checked)
         self.replica_id = 0
 
     def checked(self, value: ArrayLike) -> Array:

@@ -13,6 +13,7 @@ from kelpdist.comm import adopt, chosen_world, world
 from kelpdist.errors import ArgumentError, FeedError, GraphError
 from kelpdist.graph.graph import Graph, get_default_graph
 from kelpdist.graph.tensor import Tensor, default_session
+from kelpdist.memory import limits
 from kelpdist.runtime import explaining, feeds
 from kelpdist.runtime.distributed.runner import DistributedRunner
 from kelpdist.runtime.lru import RecentlyUsed
@@ -149,18 +150,21 @@ class Session:
 
     def _run(self, request: Request, feed_dict: Mapping[Any, Any]) -> list[Any]:
         random = self.graph.random
-        if self._distributed is not None:
-            arrays = self._distributed.run(request, feed_dict, random)
-        else:
-            values = feeds.convert_all(request.slots, feed_dict, self._comm)
-            entry = self._plans.look_up(request, values)
-            key = random.peek(entry.stream) if entry.stream else 0
-            arrays = (entry.alone or self._plans.alone(entry)).run(values, key)
-            if entry.stream:
-                random.counters[entry.stream] += 1
-            for variable in request.resets:
-                variable.reset()
-        return request.deliver(arrays)
+        try:
+            if self._distributed is not None:
+                arrays = self._distributed.run(request, feed_dict, random)
+            else:
+                values = feeds.convert_all(request.slots, feed_dict, self._comm)
+                entry = self._plans.look_up(request, values)
+                key = random.peek(entry.stream) if entry.stream else 0
+                arrays = (entry.alone or self._plans.alone(entry)).run(values, key)
+                if entry.stream:
+                    random.counters[entry.stream] += 1
+                for variable in request.resets:
+                    variable.reset()
+            return request.deliver(arrays)
+        except MemoryError as error:
+            raise limits.explained(error) from None
 
     @contextmanager
     def as_default(self) -> Iterator[Session]:

@@ -69,7 +69,18 @@ def test_fair_share_of_cores(mine, neighbours, quota, threads):
     assert fair_threads(set(mine), [set(each) for each in neighbours], quota) == threads
 
 
-@pytest.mark.parametrize(("text", "cores"), [("250000 100000", 2.5), ("max 100000", math.inf)])
-def test_container_quota(text, cores, tmp_path):
-    (tmp_path / "cpu.max").write_text(text)
-    assert container_quota(tmp_path) == cores
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 2.5),
+        ("0::/", {"cpu.max": "max 100000"}, math.inf),
+        ("0::/a/b", {"a/b/cpu.max": "300000 100000", "c/cpu.max": "1 2"}, 3),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "200000 100000"}, 2),
+        ("3:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": "40", "cpu/a/cpu.cfs_period_us": "10"}, 4),
+        ("3:cpu:/unseen", {"cpu/cpu.cfs_quota_us": "40", "cpu/cpu.cfs_period_us": "10"}, 4),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "10"}, math.inf),
+    ],
+)
+def test_the_quota_is_that_of_the_tightest_cgroup(membership, files, cores, fake_cgroups):
+    fake_cgroups(membership, files)
+    assert container_quota() == cores

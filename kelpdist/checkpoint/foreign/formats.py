@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kelpdist.checkpoint import archive
+from kelpdist.checkpoint import archive, safetensors_file
 from kelpdist.errors import CheckpointError
 from kelpdist.graph.dtypes import ANYTHING, Array
 
@@ -29,10 +29,14 @@ _ADVICE = {
     f"{KERAS_BY_NAME}, and in Chainer with save_npz.",
     None: "is damaged or cut short, or is no safetensors, NPZ or JSON file.",
 }
-_NUMPY_TYPES = {"BOOL": "?"} | {
-    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)
-}
-_DAMAGE = (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, MemoryError)
+_DAMAGE = (
+    *safetensors_file.DAMAGE,
+    EOFError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    MemoryError,
+)
 
 
 class NotNumbersError(CheckpointError):
@@ -45,20 +49,13 @@ def format_of(path: Path) -> str | None:
     with _reading(path), path.open("rb") as file:
         start = file.read(64)
         if start[4:9] == b"\0\0\0\0{":
-            return _kind_of_safetensors(path)
+            return OWN if archive.is_own(safetensors_file.Reader(path).metadata) else SAFETENSORS
         if start.startswith(b"PK"):
             with zipfile.ZipFile(file) as members:
                 return PICKLE if any(n.endswith(".pkl") for n in members.namelist()) else NPZ
     if start.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b"["):
         return JSON
     return HDF5 if start.startswith(b"\x89HDF") else PICKLE if start[:1] == b"\x80" else None
-
-
-def _kind_of_safetensors(path: Path) -> str:
-    from safetensors import safe_open
-
-    with safe_open(path, "numpy") as file:
-        return OWN if {"kelpdist", "checksum"} & (file.metadata() or {}).keys() else SAFETENSORS
 
 
 def check_readable(path: Path, kind: str | None) -> None:
@@ -74,38 +71,36 @@ def read(path: Path, kind: str | None) -> Stored:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    from safetensors import SafetensorError
-
     try:
         yield
     except OSError as error:
         raise CheckpointError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (SafetensorError, *_DAMAGE) as error:
+    except _DAMAGE as error:
         problem = f"{path} is damaged or cut short ({str(error)[:100]})."
         raise archive.DamagedError(problem) from None
 
 
 def _own(path: Path) -> Stored:
-    arrays, details = archive.read(path)
+    arrays, details = archive.verify(path)
     return {
         name: functools.partial(np.asarray, arrays[name]) for name in details.get("weights", ())
     }
 
 
 def _safetensors(path: Path) -> Stored:
-    # The library's numpy reader has no bfloat16, so this takes the bytes.
-    from safetensors import deserialize
+    file = safetensors_file.Reader(path)
 
-    def decode(entry: dict[str, Any]) -> Array:
-        if entry["dtype"] == "BF16":
-            upper_halves = np.frombuffer(entry["data"], "<u2").astype(np.uint32)
-            return (upper_halves << 16).view(np.float32).reshape(entry["shape"])
-        if entry["dtype"] not in _NUMPY_TYPES:
-            raise NotNumbersError(f"has the type {entry['dtype']}; convert it to float32")
-        return np.frombuffer(entry["data"], _NUMPY_TYPES[entry["dtype"]]).reshape(entry["shape"])
+    def decode(name: str) -> Array:
+        with _reading(path):
+            if (kind := file.types[name]) == "BF16":
+                upper_halves = np.asarray(file.array(name, np.dtype("<u2")), np.uint32)
+                upper_halves <<= 16
+                return upper_halves.view(np.float32)
+            if kind not in safetensors_file.TYPES:
+                raise NotNumbersError(f"has the type {kind}; convert it to float32")
+            return np.asarray(file.array(name, safetensors_file.TYPES[kind]))
 
-    entries = dict(deserialize(path.read_bytes()))  # type: ignore[no-untyped-call, unused-ignore]
-    return {name: functools.partial(decode, entries[name]) for name in sorted(entries)}
+    return {name: functools.partial(decode, name) for name in sorted(file.types)}
 
 
 def _npz(path: Path) -> Stored:

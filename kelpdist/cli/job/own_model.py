@@ -111,5 +111,6 @@ def describe(model: Model) -> str:
     for name, node in weights.items():
         node["shape"] = writer.arrays.pop(name).shape
     text = json.dumps([{**node, "name": None} for node in writer.nodes])
-    digest = fingerprint([np.frombuffer(text.encode(), np.uint8), *writer.arrays.values()])
+    constants = map(np.asarray, writer.arrays.values())
+    digest = fingerprint([np.frombuffer(text.encode(), np.uint8), *constants])
     return f"your own (graph {digest[:8]})"

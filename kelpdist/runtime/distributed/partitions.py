@@ -1,16 +1,19 @@
 """Scatters a partitioned variable's rows to the ranks, and gathers them again."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
 from kelpdist.comm.communicator import Communicator
 from kelpdist.errors import RankError
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, as_array
+from kelpdist.memory.streaming import Source, Streamed, spans, streamed
 from kelpdist.ops import Variable
 from kelpdist.ops.partitioned import GivenRows, PartitionedVariable
-from kelpdist.runtime.distributed import rendezvous
+from kelpdist.runtime.distributed import rendezvous, replication
 from kelpdist.runtime.faults.common_errors import together
 
 
@@ -22,7 +25,9 @@ class RowShards:
         self._part = variable.part(comm.rank, comm.size)
         self._is_written = False
         self._written: Array | None = None
-        self._gathered: Array | None = None
+        self._row = math.prod(variable.dims[1:])
+        # While the other ranks serve rank 0, this asks them for a range of rows.
+        self.fetch: Callable[[int, int], Array] | None = None
         if comm.rank and isinstance(variable.recipe, GivenRows):
             variable.recipe.array = np.empty(0)
 
@@ -48,43 +53,69 @@ class RowShards:
             self._part.set_value(part)
         self._is_written, self._written = False, None
 
+    def load(self, value: Source) -> None:
+        """A collective call: each rank takes its rows of rank 0's value."""
+        comm, part = self.comm, together(self.comm, self._part._blank_storage).to_change()
+        self._is_written, self._written = False, None
+        for start, piece in replication.from_rank_zero(comm, streamed(value), self._row):
+            first, rows = start // self._row, piece.reshape(-1, *part.shape[1:])
+            mine = rows[(comm.rank - first) % comm.size :: comm.size]
+            part[self._own_rows(first, first + len(rows))] = as_array(mine, part.dtype)
+
     def read(self) -> Array:
-        if self._gathered is not None:
-            return self._gathered
+        if self.fetch is not None:
+            return np.asarray(self.streamed())
         with _all_ranks(self._variable, self.comm, "read it"):
-            return self._gather(range(self.comm.size))
+            self.scatter()
+            whole, row = np.empty(self._variable.dims, self._part.dtype), self._row
+            for start, stop in spans(whole.size, whole.dtype, row):
+                rows = start // row, stop // row
+                whole[slice(*rows)] = self.gather(*rows, range(self.comm.size))
+            return whole
 
-    @contextmanager
-    def on_rank_zero(self) -> Iterator[None]:
-        whole = self._gather([0])
-        self._gathered = None if self.comm.rank else whole
-        try:
-            yield
-        finally:
-            self._gathered = None
+    def streamed(self) -> Streamed:
+        if (fetch := self.fetch) is None:
+            return streamed(self.read())
 
-    def _gather(self, receivers: Sequence[int]) -> Array:
-        self.scatter()
-        comm, part = self.comm, self._part.numpy()
-        length = self._variable.dims[0] if comm.rank in receivers else 0
-        whole = np.empty((length, *part.shape[1:]), part.dtype)
-        # One owner at a time, so that no more than a part is held beside the whole.
-        for owner in range(comm.size):
-            outgoing, incoming = [part[:0]] * comm.size, [part[:0]] * comm.size
-            for receiver in receivers if owner == comm.rank else ():
-                outgoing[receiver] = part
-            incoming[owner] = np.empty_like(whole[owner :: comm.size], order="C")
-            comm.all_to_all(outgoing, incoming)
-            whole[owner :: comm.size] = incoming[owner]
-        return whole
+        def read(start: int, stop: int) -> Array:
+            first, skipped = divmod(start, self._row)
+            rows = fetch(first, -(-stop // self._row))
+            return rows.reshape(-1)[skipped : skipped + stop - start]
+
+        return Streamed(self._variable.dims, self._part.dtype, read)
+
+    def gather(self, first: int, stop: int, receivers: Sequence[int]) -> Array:
+        """A collective call, which gives these rows of the table to the ``receivers``."""
+        comm, ranks = self.comm, range(self.comm.size)
+        mine = self._part.storage.peek()[self._own_rows(first, stop)]
+        rows = np.empty(((stop - first) * (comm.rank in receivers), *mine.shape[1:]), mine.dtype)
+        places = [rows[(owner - first) % comm.size :: comm.size] for owner in ranks]
+        incoming = [np.empty_like(place, order="C") for place in places]
+        comm.all_to_all([mine if rank in receivers else mine[:0] for rank in ranks], incoming)
+        for place, received in zip(places, incoming, strict=True):
+            place[...] = received
+        return rows
+
+    def _own_rows(self, first: int, stop: int) -> slice:
+        """Where this rank's part holds its share of these rows of the table."""
+        return slice(*(len(range(self.comm.rank, row, self.comm.size)) for row in (first, stop)))
 
 
 def align(variable: PartitionedVariable, comm: Communicator) -> None:
     """Give each rank its rows of the value that rank 0 holds for the variable."""
+    _shards_of(variable, comm).scatter()
+
+
+def assign(variable: PartitionedVariable, value: Source, comm: Communicator) -> None:
+    """Give each rank its rows of rank 0's ``value``."""
+    _shards_of(variable, comm).load(value)
+
+
+def _shards_of(variable: PartitionedVariable, comm: Communicator) -> RowShards:
     if variable.shards is None:
         variable.hand_over(RowShards(variable, comm))
     assert isinstance(variable.shards, RowShards)
-    variable.shards.scatter()
+    return variable.shards
 
 
 def refuse_other_ranks(variables: Iterable[Variable], comm: Communicator) -> None:
@@ -109,11 +140,51 @@ def any_scattered(variables: Iterable[Variable]) -> bool:
 @contextmanager
 def gathered(variables: Iterable[Variable]) -> Iterator[None]:
     """Within this, rank 0 can read the variables alone. If any is scattered, all must enter it."""
+    tables = _scattered(variables)
     with ExitStack() as stack:
-        for variable, shards in _scattered(variables):
+        for variable, shards in tables:
             with _all_ranks(variable, shards.comm, "save it"):
-                stack.enter_context(shards.on_rank_zero())
+                shards.scatter()
+        groups: dict[Communicator, list[RowShards]] = {}
+        for _, shards in tables:
+            groups.setdefault(shards.comm, []).append(shards)
+        for comm, own in list(groups.items())[1:]:
+            # The ranks can serve only one communicator at a time, so the others' tables come whole.
+            with _serving(comm, own):
+                wholes = [shards.read() for shards in own if comm.rank == 0]
+            for shards, whole in zip(own, wholes, strict=False):
+                shards.fetch = functools.partial(_rows_of, whole)
+                stack.callback(setattr, shards, "fetch", None)
+        if groups:
+            stack.enter_context(_serving(*next(iter(groups.items()))))
         yield
+
+
+def _rows_of(whole: Array, first: int, stop: int) -> Array:
+    return whole[first:stop]
+
+
+@contextmanager
+def _serving(comm: Communicator, tables: Sequence[RowShards]) -> Iterator[None]:
+    """The other ranks send rank 0 the rows that it asks for, so that it never holds a table."""
+
+    def exchange(table: int = -1, first: int = 0, stop: int = 0) -> Array | None:
+        comm.broadcast(request := np.array([table, first, stop]))
+        table, first, stop = request.tolist()
+        return tables[table].gather(first, stop, [0]) if table >= 0 else None
+
+    with comm.one_thread:
+        while comm.rank and exchange() is not None:
+            pass
+        for at, shards in enumerate(tables if comm.rank == 0 else ()):
+            shards.fetch = functools.partial(exchange, at)  # type: ignore[assignment]
+        try:
+            yield
+        finally:
+            for shards in tables:
+                shards.fetch = None
+            if comm.rank == 0 and not comm.interrupted:
+                exchange()
 
 
 def _scattered(variables: Iterable[Variable]) -> list[tuple[PartitionedVariable, RowShards]]:

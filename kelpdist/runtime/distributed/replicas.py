@@ -1,7 +1,8 @@
 """Rank 0 is the truth: where the headers show that ranks hold different values, send rank 0's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import TypeGuard
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from kelpdist.data.batches import LazyArray
 from kelpdist.errors import RankError
 from kelpdist.graph.randomness import derive_key
 from kelpdist.graph.sites import user_site
+from kelpdist.memory.streaming import Source
 from kelpdist.ops import Variable
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.runtime import feeds
-from kelpdist.runtime.distributed import partitions
+from kelpdist.runtime.distributed import partitions, replication
 from kelpdist.runtime.faults.common_errors import together
 from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.request import Request, Slot
@@ -33,6 +35,7 @@ def align_variables(comm: Communicator, variables: Sequence[Variable]) -> None:
     everyones = comm.all_gather_object(
         [[variable.replica_id, variable.name] for variable in variables]
     )
+    stale = {}
     for variable, copies in zip(variables, zip(*everyones, strict=True), strict=True):
         ids, names = zip(*copies, strict=True)
         if len(set(ids) - {0}) > 1:
@@ -41,18 +44,48 @@ def align_variables(comm: Communicator, variables: Sequence[Variable]) -> None:
                 f"{', '.join(map(repr, dict.fromkeys(names)))}. Fetch the same ops on all ranks."
             )
         if 0 in ids:
-            if isinstance(variable, PartitionedVariable) and comm.size > 1:
-                partitions.align(variable, comm)
-            else:
-                comm.broadcast(variable.storage.to_change())
-            variable.replica_id = max(ids) or derive_key(names[0]) + 1
+            stale[variable] = max(ids) or derive_key(names[0]) + 1
+    replication.replicate(comm, [v for v in stale if not _is_partitioned(v, comm)])
+    for variable, replica_id in stale.items():
+        if _is_partitioned(variable, comm):
+            partitions.align(variable, comm)
+        variable.replica_id = replica_id
 
 
 def align_after_reset(comm: Communicator, variables: Sequence[Variable]) -> None:
     """Align at once if all ranks reset the same variables; else each is aligned when next used."""
-    described = derive_key(repr([(v.name, v.shape, v.dtype.char) for v in variables]))
-    if len(set(comm.all_gather_object(described))) == 1:
+    if _are_the_same(comm, variables):
         align_variables(comm, variables)
+
+
+def assign(comm: Communicator, values: Mapping[Variable, Source]) -> None:
+    """Each variable takes rank 0's value. Of the other ranks' values, only the form counts."""
+
+    def load_on_rank_zero() -> None:
+        for variable in values if comm.rank == 0 else ():
+            variable._load(values[variable])
+
+    for variable in values:
+        variable.replica_id = 0
+    if comm.size == 1 or not _are_the_same(comm, list(values)):
+        together(comm, load_on_rank_zero)
+        return
+    partitions.refuse_other_ranks(values, comm)
+    whole = [variable for variable in values if not _is_partitioned(variable, comm)]
+    replication.assign(comm, whole, [values[variable] for variable in whole])
+    for variable, value in values.items():
+        if _is_partitioned(variable, comm):
+            partitions.assign(variable, value, comm)
+        variable.replica_id = derive_key(variable.name) + 1
+
+
+def _are_the_same(comm: Communicator, variables: Sequence[Variable]) -> bool:
+    described = derive_key(repr([(v.name, v.shape, v.dtype.char) for v in variables]))
+    return len(set(comm.all_gather_object(described))) == 1
+
+
+def _is_partitioned(variable: Variable, comm: Communicator) -> TypeGuard[PartitionedVariable]:
+    return isinstance(variable, PartitionedVariable) and comm.size > 1
 
 
 def align_constants(comm: Communicator, request: Request) -> None:

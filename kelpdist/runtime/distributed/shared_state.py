@@ -12,6 +12,7 @@ from kelpdist.comm import shared_memory
 from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler.plan import BlockLoop, Plan, Step
 from kelpdist.graph.randomness import derive_key
+from kelpdist.memory.limits import allocating
 from kelpdist.memory.pages import Pages
 from kelpdist.memory.storage import HOST
 from kelpdist.runtime.distributed.job_state import job_state
@@ -34,8 +35,8 @@ class SharedMemory:
 
     @property
     def is_mapped(self) -> bool:
-        """A rank that changes a variable by itself takes a copy of its own."""
-        return all([each.sharers is self._comm for each in self.pages])  # noqa: C419 (faster)
+        """A rank that changes a variable by itself takes a copy of its own; a fork, too."""
+        return all([each.writers is self._comm for each in self.pages])  # noqa: C419 (faster)
 
 
 class _Report(NamedTuple):
@@ -60,10 +61,10 @@ class SharedState:
 
     def memory_for(self, plan: Plan) -> SharedMemory:
         """It is still this rank's own until ``map_on_all_ranks``."""
-        if self.arena is None:
-            self.arena = Pages(plan.shared_bytes)
-        elif self.arena.array.size < plan.shared_bytes:
-            self.arena = Pages(plan.shared_bytes * 5 // 4)
+        if self.arena is None or self.arena.array.size < plan.shared_bytes:
+            nbytes = plan.shared_bytes * (4 if self.arena is None else 5) // 4
+            with allocating(nbytes, "The shared working memory of this step"):
+                self.arena = Pages(nbytes)
         return SharedMemory(self._comm, plan, self.arena)
 
     def map_on_all_ranks(self, shared: SharedMemory | None) -> bool:
@@ -93,7 +94,7 @@ class SharedState:
 
     def _report(self, shared: SharedMemory) -> _Report:
         comm, updates = self._comm, job_state(self._comm).updates
-        tokens = [pages.token if pages.sharers is comm else 0 for pages in shared.pages]
+        tokens = [pages.token if pages.writers is comm else 0 for pages in shared.pages]
         if any(pages.token and pages.sharers is not comm for pages in shared.pages):
             is_soon = updates - self._mapped_at_update < _STEPS_THAT_PAY
             self._early_remaps = self._early_remaps + 1 if is_soon else 0

@@ -16,6 +16,7 @@ from kelpdist import checks, comm, console
 from kelpdist.checkpoint import archive, folder, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.errors import CheckpointError, NonFiniteError
+from kelpdist.memory.streaming import streamed
 from kelpdist.ops import Variable
 from kelpdist.runtime.distributed import partitions, rendezvous
 from kelpdist.runtime.distributed.job_state import job_state
@@ -191,8 +192,10 @@ class Checkpoint(Callback):
         names = {kind: [name for name in named if name.startswith(kind)] for kind in groups}
         taken = snapshot.take(loop.runner.graph, named, state, **names)
         for name, variable in named.items():
-            array = taken.arrays[name]
-            if not (np.isfinite(array) if variable.trainable else ~np.isnan(array)).all():
+            pieces = streamed(taken.arrays[name]).pieces()
+            if not all(
+                (np.isfinite(x) if variable.trainable else ~np.isnan(x)).all() for x in pieces
+            ):
                 raise NonFiniteError(
                     f"After step {loop.step}, {variable.label} is not finite, so it is not saved "
                     "over the earlier checkpoints. Lower the learning rate."

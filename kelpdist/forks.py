@@ -1,0 +1,37 @@
+"""Hooks around ``os.fork``. A forked child is a job of its own, and must not disturb its parent."""
+
+import os
+import weakref
+from collections.abc import Callable
+from types import MethodType
+
+_functions: list[Callable[[], None]] = []
+_methods: weakref.WeakKeyDictionary[object, Callable[[object], None]] = weakref.WeakKeyDictionary()
+is_child = False
+
+
+def before(action: Callable[[], None]) -> None:
+    """Call ``action`` ahead of each fork, so that both processes see its effect."""
+    if hasattr(os, "register_at_fork"):  # Windows cannot fork.
+        os.register_at_fork(before=action)
+
+
+def in_child(action: Callable[[], None]) -> None:
+    """Call ``action`` in each child. Methods come last, and do not keep their objects alive."""
+    if isinstance(action, MethodType):
+        _methods[action.__self__] = action.__func__
+    else:
+        _functions.append(action)
+
+
+def _set_up_child() -> None:
+    global is_child
+    is_child = True
+    for function in _functions:
+        function()
+    for owner, method in list(_methods.items()):
+        method(owner)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_set_up_child)
