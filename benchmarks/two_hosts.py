@@ -9,12 +9,14 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 INTERFACE = "eth0"
 _ADDRESSES = ("10.77.0.1", "10.77.0.2")
+_SECONDS_TO_COME_UP = 10
 
 # Like ssh, it hands one line to a shell that has nothing of the caller's, and outlives it.
 _SSH = """\
@@ -65,6 +67,7 @@ class TwoHosts:
                 _run("ip", "-n", name, "address", "add", f"{address}/24", "dev", INTERFACE)
                 for interface in ("lo", INTERFACE):
                     _run("ip", "-n", name, "link", "set", interface, "up")
+            self._wait_for_the_link()
             if self._megabits:
                 self._shape(
                     "tbf", "rate", f"{self._megabits:g}mbit", "burst", "256kb", "latency", "50ms"
@@ -96,6 +99,16 @@ class TwoHosts:
 
     def processes(self) -> list[int]:
         return [pid for name in self.names for pid in _processes(name)]
+
+    def _wait_for_the_link(self) -> None:
+        """MPI passes over an interface that the kernel does not yet report as running."""
+        deadline = time.monotonic() + _SECONDS_TO_COME_UP
+        while not all(
+            " UP " in _run("ip", "-n", x, "-br", "link", "show", INTERFACE) for x in self.names
+        ):
+            if time.monotonic() > deadline:
+                raise TimeoutError("The link between the two hosts did not come up.")
+            time.sleep(0.05)
 
     def _shape(self, *queue: str) -> None:
         for name in self.names:

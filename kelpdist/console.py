@@ -29,9 +29,9 @@ def notice(text: str) -> None:
     print(f"kelpdist: {text}", file=sys.stderr)
 
 
-def notice_once(text: str) -> None:
-    if comm.position().rank == 0 and text not in _noticed:
-        _noticed.add(text)
+def notice_once(text: str, topic: str | None = None) -> None:
+    if comm.position().rank == 0 and (topic or text) not in _noticed:
+        _noticed.add(topic or text)
         notice(text)
 
 

@@ -12,6 +12,8 @@ from kelpdist.memory import storage
 
 # So that a GPU changes no test, and no job's output has the notice of what `auto` chose.
 os.environ.setdefault("KELPDIST_DEVICE", "cpu")
+# So that no measurement decides which code a test of several hosts runs.
+os.environ.setdefault("KELPDIST_SPLIT", "always")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

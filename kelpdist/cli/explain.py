@@ -14,10 +14,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "the flags of train, runs in one process without MPI, and trains and writes nothing."
     )
     parser.set_defaults(command=explain)
-    count, ranks = parsing.whole_number(), "how many ranks to plan for (default: 1)"
+    count, ranks = parsing.whole_number(), "how many ranks to plan for (default: one a host)"
     parser.add_argument("-n", dest="ranks", metavar="N", type=count, help=ranks)
     hosts = "over how many machines they are spread evenly (default: 1)"
     parser.add_argument("--hosts", metavar="N", type=count, help=hosts)
+    link = "the Mbit/s between them, for the estimate of the time (default: 10000)"
+    parser.add_argument("--link", metavar="MBIT", type=parsing.positive(), help=link)
     number, rank = parsing.whole_number(0), "whose plan to show (default: 0)"
     parser.add_argument("--rank", metavar="N", type=number, default=0, help=rank)
     passes = "show the program after each stage of the compiler instead"
@@ -28,6 +30,6 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def explain(given: argparse.Namespace) -> int:
     job = assemble(config.merged(given))
     x, y = next(iter(job.training_batches()))
-    options = {"hosts": given.hosts, "rank": given.rank, "passes": given.passes}
+    options = {"hosts": given.hosts, "link": given.link, "rank": given.rank, "passes": given.passes}
     console.print(job.model.explain(x, y, given.ranks, **options))
     return 0

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from kelpdist.comm.communicator import Communicator, Pending
+from kelpdist.compiler.target import ranks_by_machine
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.placement import chunk_of
 from kelpdist.graph.sum_tree import Holders, by_machine, combine, holder_list
@@ -88,9 +89,7 @@ class HierarchicalAllReduce:
         self._comm, self._add = comm, add
         self._additions: list[tuple[Array, Array]] = []
         self._in_lane: AllReduce | None = None
-        ranks: dict[int, list[int]] = {}
-        for rank, machine in enumerate(comm.machines):
-            ranks.setdefault(machine, []).append(rank)
+        ranks = {each[0]: each for each in ranks_by_machine(comm.machines)}
         if comm.local_rank >= (lanes := min(map(len, ranks.values()))):
             return
         chunk = chunk_of(rows.shape[1], comm.local_rank, lanes)

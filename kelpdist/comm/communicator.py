@@ -12,6 +12,7 @@ import numpy as np
 
 from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.meter import Meter
+from kelpdist.compiler.costs import Link
 from kelpdist.errors import RankError
 from kelpdist.graph.dtypes import Array
 from kelpdist.memory.storage import aligned_bytes
@@ -49,6 +50,7 @@ class Communicator:
     # False for a communicator of the user's that leaves some of the job's processes out.
     is_whole_job = True
     spans_machines = False
+    link = Link()  # Between its machines.
 
     def __init__(self) -> None:
         # The cores that each rank on this machine may use, this rank's own among them.
@@ -61,6 +63,11 @@ class Communicator:
         self._started = 0
         self._running: dict[Iterator[Pending], Pending] = {}
         self._scratch: dict[int, Array] = {}
+
+    @property
+    def job(self) -> "Communicator":
+        """All ranks, of which a ``Group`` has only some."""
+        return self
 
     def post(self, outgoing: Messages, incoming: Messages, tag: int = 0) -> Pending:
         """Start sending and receiving. Messages between two ranks with one tag keep their order."""

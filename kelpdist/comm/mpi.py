@@ -12,6 +12,8 @@ import numpy as np
 from kelpdist.comm import launcher
 from kelpdist.comm.communicator import Communicator, Messages, Pending
 from kelpdist.comm.cores import allowed_cores
+from kelpdist.comm.link import measure_link
+from kelpdist.comm.meter import Meter
 from kelpdist.comm.watchdog import Notice, Watchdog
 from kelpdist.errors import ArgumentError, RankError
 from kelpdist.graph.dtypes import Array
@@ -106,6 +108,8 @@ class MPICommunicator(Communicator):
             # The processes outside this communicator need cores too.
             self.neighbours_cores += [allowed_cores()] * (here - len(self.neighbours_cores))
         self._unfinished: Any = None
+        if self.spans_machines:
+            self.link, self.meter = measure_link(self), Meter()
 
     def post(self, outgoing: Messages, incoming: Messages, tag: int = 0) -> Pending:
         self._unfinished, requests = outgoing, []

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from kelpdist.compiler import pipeline
 from kelpdist.compiler.collectives.traffic import bytes_sent
 from kelpdist.compiler.computation import Computation, input_p
+from kelpdist.compiler.division import group_of
+from kelpdist.compiler.outlook import Outlook, outlook_lines
 from kelpdist.compiler.plan import Collective, Plan
 from kelpdist.compiler.printing import (
     Row,
@@ -14,33 +16,49 @@ from kelpdist.compiler.printing import (
     numbers_of,
     origin,
     plan_lines,
+    type_of,
 )
 from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.target import Target
-from kelpdist.graph.placement import REPLICATE
+from kelpdist.graph.placement import PARTIAL, REPLICATE
 from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.sum_tree import holder_list
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
 
 
-def report(step: Computation, target: Target, device: str, header_bytes: int) -> str:
+def report(
+    step: Computation, job: Target, device: str, header_bytes: int, outlook: Outlook | None = None
+) -> str:
     numbers = numbers_of(step)
     origins = {numbers.get(node, node.name): node for node in step.nodes}
     renamed = _renamed(step, numbers)
-    plan, placements = pipeline.compile_step(renamed, target)
+    plan, placements = pipeline.compile_step(renamed, target := job)
+    unsplit = list(_unsplit(renamed, placements, origins))
+    groups = outlook.divide(renamed, job, plan, 0).groups if outlook and job.spans_machines else 1
+    if groups > 1:
+        plan, placements = pipeline.compile_step(
+            renamed, target := job.among(group_of(job, groups))
+        )
     placed = {old: placements.of[new] for old, new in zip(step.nodes, renamed.nodes, strict=True)}
     sections = {
         "Ops, with the shapes of the whole batch": computation_lines(step, placed),
-        f"Kernels, with the shapes on rank {target.rank}": plan_lines(plan),
-        "Collectives": _collectives(plan, target, origins, header_bytes),
-        "Peak memory": _memory(plan, target),
-        "What cannot be split": list(_unsplit(renamed, placements, origins)),
+        f"Kernels, with the shapes on rank {job.rank}": plan_lines(plan),
     }
-    ranks, hosts = _counted(target.size, "rank"), _counted(len(target.machine_sizes), "host")
+    if target.spans_machines or placements.from_operands:
+        sections["The way of each gradient"] = aligned(list(_ways(placements, origins)))
+    sections["Collectives"] = _collectives(plan, job, target, origins, header_bytes)
+    sections["Peak memory"] = _memory(plan, job)
+    sections["What cannot be split"] = unsplit
+    if outlook:
+        sections[f"Estimated time, over {outlook.costs.link}"] = outlook_lines(step, job, outlook)
+    ranks, hosts = _counted(job.size, "rank"), _counted(len(job.machine_sizes), "host")
     parts = [f"One step on {ranks} of {hosts}, on the device {device}."]
-    if target.size > 1:
-        parts[0] += f" Besides the header, rank {target.rank} sends {_bytes_sent(plan, target)}."
+    if groups > 1:
+        who = "host" if groups == len(job.machine_sizes) else f"of {groups} groups of hosts"
+        parts[0] += f" It is not split among them: each {who} takes the whole batch."
+    if job.size > 1:
+        parts[0] += f" Besides the header, rank {job.rank} sends {_bytes_sent(plan, target)}."
     for title, lines in sections.items():
         parts.append("\n  ".join([f"{title}:", *(lines or ["nothing"])]))
     return "\n\n".join(parts)
@@ -63,10 +81,23 @@ def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def _ways(placements: Placements, origins: dict[str, Tensor]) -> Iterator[Row]:
+    for node, placement in placements.of.items():
+        if node in placements.from_operands:
+            way = "gather its operands"
+        elif node in placements.by_rows:
+            way = "send ids and rows"
+        elif placement is PARTIAL and node.ndim > 1:
+            way = "reduce"
+        else:
+            continue
+        yield [node.name, type_of(node), way, origin(origins[node.name])]
+
+
 def _collectives(
-    plan: Plan, target: Target, origins: dict[str, Tensor], header_bytes: int
+    plan: Plan, job: Target, target: Target, origins: dict[str, Tensor], header_bytes: int
 ) -> list[str]:
-    if target.size == 1:
+    if job.size == 1:
         return []
     rows: list[Row] = [[f"all-gather of the header: {header_bytes} bytes"]]
     for collective in plan.collectives:
@@ -89,6 +120,9 @@ def _title(collective: Collective, nbytes: int, target: Target) -> str:
         return f"all-to-all, at most: {size}"
     if collective.kind == "all_gather":
         return f"all-gather: {size}, or {message.nbytes:,} with padding"
+    if collective.kind == "all_gather_rows":
+        title = "all-gather" + " in shared memory" * message.buffer.shared
+        return f"{title}{' during the backward pass' * collective.early}: {size}"
     if not collective.parts:
         return "all-reduce of a failure flag"
     title = "all-reduce" + " during the backward pass" * collective.early
@@ -116,7 +150,7 @@ def _memory(plan: Plan, target: Target) -> list[str]:
     }
     if plan.shared_bytes:
         sizes["variables, once a host"] = shared
-        sizes["gradients in shared memory, once a host"] = plan.shared_bytes
+        sizes["gradients and their operands, once a host"] = plan.shared_bytes
     width = len(f"{max(sizes.values()):,}")
     return [f"{size:{width},} bytes  {what}" for what, size in sizes.items() if size]
 

@@ -19,6 +19,7 @@ from kelpdist.compiler.scheduling.fusion import fuse, widen_late
 from kelpdist.compiler.scheduling.scheduler import schedule
 from kelpdist.compiler.simplify import simplify
 from kelpdist.compiler.specialize import specialize
+from kelpdist.compiler.spmd.gathered_operands import gather_operands
 from kelpdist.compiler.spmd.owner_computes import partition_among_owners
 from kelpdist.compiler.spmd.partitioning import partition
 from kelpdist.compiler.spmd.propagation import Placements, propagate
@@ -68,6 +69,7 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
     # SPMD: from the whole batch to this rank's rows.
     placements = propagate(step, target)
     if target.alike:
+        gather_operands(step, placements, target)
         observe("partition", local := partition(step, placements))
         if placements.by_rows:
             observe("keep_to_rows", local := keep_to_rows(local))
@@ -96,5 +98,6 @@ def _as_far_as_possible(target: Target, step: Computation) -> Target:
     # With a partitioned variable, the ranks do different work after the last collective too.
     used = (*step.nodes, *step.updates) if shares else ()
     shares = shares and not any(isinstance(x, PartitionedVariable) for x in used)
-    overlaps = target.overlaps and is_plain
+    # Within one machine an all-reduce is work for the cores, so nothing could hide it.
+    overlaps = target.overlaps and target.spans_machines and is_plain
     return replace(target, shares_memory=shares, overlaps=overlaps, compresses=compresses)

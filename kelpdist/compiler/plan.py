@@ -280,23 +280,27 @@ class Collective:
     all_reduce  a matrix with a row for each of this rank's partials. The sum ends up in the first.
                 In shared memory, it has a row for each partial of the whole machine.
     all_gather  a row of bytes for each rank, which fills its own.
+    all_gather_rows  one large value as a matrix, of which each rank fills its ``rows``.
     all_to_all  bytes that hold ``transfers``. Only the rows in use travel.
 
-    The all-reduces of a phase run at the same time. It ends only when they have arrived, along with
-    all that were started earlier; unless all of its own are ``early``.
+    A phase's all-reduces and gathers of rows run at the same time. It ends only when they have
+    arrived, along with all that were started earlier; unless all of its own are ``early``.
     """
 
-    kind: Literal["all_reduce", "all_gather", "all_to_all"]
+    kind: Literal["all_reduce", "all_gather", "all_gather_rows", "all_to_all"]
     message: View
     parts: Sequence[View] = ()  # Where the results arrive.
     transfers: Sequence[Transfer] = ()
+    rows: Sequence[range] = ()
+    # Whether it is large enough to travel by itself, through shared memory or ahead of the rest.
+    is_bucket: bool = False
+    early: bool = False
     # Whether the last element of a row is spare, for the runtime to signal a failure.
     has_flag: bool = False
     # The rest is for an all-reduce. The ranks that hold its partials, and the order of adding:
     holders: Holders = 0
     direct: bool = False  # Whether it is small enough to send each partial whole to every rank.
     compressed: bool = False  # Whether it travels as bfloat16.
-    early: bool = False
 
 
 @dataclass(frozen=True)

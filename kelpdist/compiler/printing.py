@@ -59,7 +59,7 @@ def computation_lines(
         if not _is_number(node):
             text = _application(node, map(name, node.inputs)) if node.inputs else _leaf_kind(node)
             placement = [] if placements is None else [str(placements[node])]
-            rows.append([f"{name(node)} = {text}", _type(node), *placement, origin(node)])
+            rows.append([f"{name(node)} = {text}", type_of(node), *placement, origin(node)])
     rows += [[f"{variable.name} <- {name(new)}"] for variable, new in step.updates.items()]
     if step.results:
         rows.append([f"return {', '.join(map(name, step.results))}"])
@@ -94,7 +94,7 @@ def _application(node: Tensor, operands: Iterable[str]) -> str:
     return f"{node.primitive.name}({', '.join([*operands, *attrs])})"
 
 
-def _type(value: Tensor | View) -> str:
+def type_of(value: Tensor | View) -> str:
     return f"{value.dtype}[{', '.join(map(str, value.shape or ()))}]"
 
 
@@ -128,7 +128,7 @@ def _simple_row(step: SimpleStep, indent: str = "") -> Row:
     else:
         kernel = f"{'final' if step.is_final else 'running'} {step.node.primitive.name}"
     text = f"{indent}{_names(step.outputs)} = {kernel}({_names(step.inputs)})"
-    return text, _type(step.outputs[0])
+    return text, type_of(step.outputs[0])
 
 
 def _collective(collective: Collective) -> str:

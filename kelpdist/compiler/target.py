@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
 
+from kelpdist.compiler.costs import Costs
 from kelpdist.compiler.plan import SimpleStep
+
+# How a weight's gradient is summed over the ranks. See `spmd/gathered_operands.py`.
+Way: TypeAlias = Literal["cheapest", "reduce", "gather"]
 
 
 class Tiling(NamedTuple):
@@ -31,6 +35,8 @@ class Target:
     overlaps: bool = False
     # Whether large gradients travel as bfloat16.
     compresses: bool = False
+    way: Way = "cheapest"
+    costs: Costs = Costs()  # noqa: RUF009 (it is immutable)
 
     @property
     def size(self) -> int:
@@ -54,3 +60,24 @@ class Target:
     @property
     def spans_machines(self) -> bool:
         return self.local_size < self.size
+
+    def among(self, ranks: Sequence[int]) -> "Target":
+        """As if the job had only these ranks, which are whole machines and include this one."""
+        machines = [ranks.index(self.machines[rank]) for rank in ranks]
+        return replace(self, rank=ranks.index(self.rank), machines=machines)
+
+
+def ranks_by_machine(machines: Sequence[int]) -> list[list[int]]:
+    found: dict[int, list[int]] = {}
+    for rank, machine in enumerate(machines):
+        found.setdefault(machine, []).append(rank)
+    return list(found.values())
+
+
+def receivers(machines: Sequence[int], neighbours: Sequence[int]) -> list[int]:
+    """For each rank, the one of a machine's ranks that gets what it sends to that machine."""
+    found = [0] * len(machines)
+    for ranks in ranks_by_machine(machines):
+        for local_rank, rank in enumerate(ranks):
+            found[rank] = neighbours[local_rank % len(neighbours)]
+    return found

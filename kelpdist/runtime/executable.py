@@ -26,7 +26,7 @@ class Executable:
         shared: SharedMemory | None = None,
     ) -> None:
         self.plan, self.shared = plan, shared
-        self._comm = comm
+        self.comm = comm  # The ranks that divide the batch among them.
         self._results = program.results
         self._key: Array | None = None
         self._feeds: list[tuple[Array, int, tuple[slice, ...] | None]] = []
@@ -50,10 +50,10 @@ class Executable:
     def run(self, values: Sequence[Value], key: int) -> list[Any]:
         for buffer, position, rows in self._feeds:
             value = values[position]
-            if rows is None:
-                buffer[...] = value
+            if isinstance(value, OwnRows):
+                buffer[...] = value.rows
             else:
-                buffer[...] = value.rows if isinstance(value, OwnRows) else value[rows]
+                buffer[...] = value if rows is None else value[rows]
         if self._key is not None:
             self._key[...] = key
         if self._earlier_phases:
@@ -75,4 +75,4 @@ class Executable:
                 failure = error
             for send in senders:
                 if send(failure is not None):
-                    raise common_error(self._comm, failure)
+                    raise common_error(self.comm, failure)

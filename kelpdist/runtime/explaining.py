@@ -8,23 +8,27 @@ from kelpdist import checks
 from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler import pipeline
 from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.costs import Costs, Link
 from kelpdist.compiler.explain import report
+from kelpdist.compiler.outlook import Outlook
 from kelpdist.compiler.plan import Plan
 from kelpdist.compiler.printing import as_text
 from kelpdist.compiler.target import Target
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.placement import chunk_of
 from kelpdist.runtime import feeds
+from kelpdist.runtime.distributed import splitting
 from kelpdist.runtime.distributed.rendezvous import HEADER_BYTES
 from kelpdist.runtime.request import Request
+from kelpdist.runtime.speed import measured_speed
 
 
 def machines_for(ranks: int | None, hosts: int | None, comm: Communicator) -> Sequence[int]:
     """For each rank, the lowest rank on its machine."""
     if ranks is None and hosts is None:
         return comm.machines
-    ranks = comm.size if ranks is None else checks.whole_number("ranks", ranks)
     hosts = 1 if hosts is None else checks.whole_number("hosts", hosts)
+    ranks = max(comm.size, hosts) if ranks is None else checks.whole_number("ranks", ranks)
     if hosts > ranks:
         raise ArgumentError(f"{hosts} hosts need at least as many ranks, and there are {ranks}.")
     chunks = (chunk_of(ranks, host, hosts) for host in range(hosts))
@@ -37,12 +41,27 @@ def checked_rank(rank: int, machines: Sequence[int]) -> int:
     return rank
 
 
+def link_for(megabits: float | None, comm: Communicator, hosts: int) -> Link | None:
+    """``None`` if no link is given, and none is needed."""
+    if megabits is not None:
+        return Link(rate=checks.positive("link", megabits) * 1e6 / 8)
+    return comm.link if hosts > 1 else None
+
+
 def explain(
-    request: Request, feed_dict: Mapping[Any, Any], target: Target, device: str, passes: bool
+    request: Request,
+    feed_dict: Mapping[Any, Any],
+    target: Target,
+    device: str,
+    link: Link | None,
+    passes: bool,
 ) -> str:
     values = feeds.convert_all(request.slots, feed_dict, Communicator())
+    policy = splitting.policy(target, device, link)
+    target = policy.applied_to(target)
     if not passes:
-        return report(request.step_for(values), target, device, HEADER_BYTES)
+        outlook = link and Outlook(Costs(link, measured_speed(device)), policy.division)
+        return report(request.step_for(values), target, device, HEADER_BYTES, outlook)
     stages = []
 
     def observe(name: str, stage: Computation | Plan) -> None:

@@ -26,6 +26,8 @@ class OwnRows:
     batch: LazyArray | None
     rows: Array
     shape: Dims
+    part: range  # Which rows these are.
+    seconds_for_all: float = 0.0  # How long all rows would have taken to load.
 
 
 class LocalRows:
@@ -86,8 +88,23 @@ def convert(target: Tensor, value: Any, comm: Communicator, static: bool = False
 def _load(target: Tensor, batch: LazyArray, comm: Communicator, static: bool) -> Value:
     if static or not _stays_lazy(target, batch, comm):
         return as_array(target, batch)
-    rows = as_array(target, batch.rows(assign_rows(len(batch), comm.machines)[comm.rank]))
-    return OwnRows(batch, rows, (len(batch), *rows.shape[1:]))
+    part, start = own_part(len(batch), comm), time.monotonic()
+    rows = as_array(target, batch.rows(part))
+    seconds = (time.monotonic() - start) * len(batch) / len(part)
+    return OwnRows(batch, rows, (len(batch), *rows.shape[1:]), part, seconds)
+
+
+def load_for(
+    group: Communicator, slots: Sequence[tuple[Any, Tensor, bool]], values: list[Value]
+) -> None:
+    """Load those lazy batches again of which this rank needs other rows in this group."""
+    for at, ((_, target, _), x) in enumerate(zip(slots, values, strict=True)):
+        if isinstance(x, OwnRows) and x.batch is not None and x.part != own_part(x.shape[0], group):
+            values[at] = convert(target, x.batch, group)
+
+
+def own_part(rows: int, comm: Communicator) -> range:
+    return assign_rows(rows, comm.machines)[comm.rank]
 
 
 def whole(target: Tensor, value: Value) -> Array:
@@ -95,7 +112,7 @@ def whole(target: Tensor, value: Value) -> Array:
 
 
 def _stays_lazy(target: Tensor, value: LazyArray, comm: Communicator) -> bool:
-    return 1 < comm.size <= len(value) and not value.is_loaded and batch_axis_of(target) == 0
+    return 1 < comm.job.size <= len(value) and not value.is_loaded and batch_axis_of(target) == 0
 
 
 def _casts_safely(target: Tensor, value: Array) -> bool:

@@ -10,18 +10,21 @@ from kelpdist import console
 from kelpdist.backends.host import HostBackend
 from kelpdist.backends.interface import Backend
 from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.group import Group
 from kelpdist.compiler import pipeline
 from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.division import Division, group_of
+from kelpdist.compiler.plan import Plan
 from kelpdist.compiler.target import Target
 from kelpdist.errors import PlacementError
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.linalg import IN_LAPACK
-from kelpdist.runtime.distributed import partitions
+from kelpdist.runtime.distributed import partitions, splitting
 from kelpdist.runtime.distributed.shared_state import SharedState
 from kelpdist.runtime.executable import Executable
 from kelpdist.runtime.faults import drift
-from kelpdist.runtime.faults.common_errors import together
+from kelpdist.runtime.faults.common_errors import by_rank_zero, together
 from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.lru import RecentlyUsed
 from kelpdist.runtime.request import Request
@@ -50,11 +53,17 @@ class Specialization:
         self.drift_period = drift.period_for(request.variables)
         self.alone: Executable | None = None  # For this rank by itself, on the whole batch.
         self.distributed: dict[bool, Executable] = {}  # By whether the ranks are alike.
+        self.loading = splitting.Loading()
 
     @property
     def set_up(self) -> SetUp:
-        state = _SHARES_NOTHING if self.distributed else _NOT_SET_UP
+        if not self.distributed or self.loading.was_misjudged:
+            return _NOT_SET_UP
+        state = _SHARES_NOTHING
         for executable in self.distributed.values():
+            # Rows are loaded before their shapes tell the plan, so as for the request's last one.
+            if executable.comm is not (self.request.last_group or executable.comm):
+                return _NOT_SET_UP
             if shared := executable.shared:
                 state = SetUp(True, shared.arena.token) if shared.is_mapped else _NOT_SET_UP
         return state
@@ -66,6 +75,7 @@ class PlanCache:
         self._compress = compress
         self._shared_state = SharedState(comm)
         self.entries: RecentlyUsed[Specialization] = RecentlyUsed(MAX_PLANS)
+        self._groups: dict[int, Group] = {}  # By how many there are.
         self._warned_of: set[Site] = set()
 
     def look_up(self, request: Request, values: Sequence[Value]) -> Specialization:
@@ -86,34 +96,65 @@ class PlanCache:
         return replace(
             target,
             shares_memory=has_neighbours and self._shared_state.is_allowed,
-            # Within one machine an all-reduce is work for the cores, so nothing could hide it.
-            overlaps=target.spans_machines and isinstance(self._backend, HostBackend),
+            overlaps=isinstance(self._backend, HostBackend),
         )
 
     def alone(self, entry: Specialization) -> Executable:
         if entry.alone is None:
-            entry.alone = self._load(entry, Communicator(), alike=True)
+            plan = self._compile(entry, self.target(0, (0,)))
+            entry.alone = self._load(entry, plan, Communicator())
         return entry.alone
 
     def set_up_distributed(self, entry: Specialization, alike: bool) -> None:
         """A collective call: all ranks must make it if any of them is not set up."""
-        executable = together(self._comm, lambda: self._distributed(entry, alike))
-        if not self._shared_state.map_on_all_ranks(executable.shared):
+        self._plan_on_all_ranks(entry, alike)
+        if not self._shared_state.map_on_all_ranks(entry.distributed[alike].shared):
             self._forget_other_arenas(entry)
-            together(self._comm, lambda: self._distributed(entry, alike))
+            self._plan_on_all_ranks(entry, alike)
 
     def release(self) -> None:
         self.entries.clear()
         self._shared_state.arena = None
 
-    def _distributed(self, entry: Specialization, alike: bool) -> Executable:
-        if alike not in entry.distributed:
-            partitions.refuse_other_ranks(entry.request.variables, self._comm)
-            try:
-                entry.distributed[alike] = self._load(entry, self._comm, alike)
-            finally:
-                self._forget_other_arenas(entry)
-        return entry.distributed[alike]
+    def _plan_on_all_ranks(self, entry: Specialization, alike: bool) -> None:
+        comm, step = self._comm, entry.step
+        if all(
+            comm.all_gather_object(alike in entry.distributed and not entry.loading.was_misjudged)
+        ):
+            return
+        target = replace(self.target(comm.rank, comm.machines), alike=alike)
+        link = comm.link if comm.spans_machines else None
+        told = by_rank_zero(comm, lambda: splitting.policy(target, self._backend.name, link))
+        target = (policy := splitting.Policy.from_lists(*told)).applied_to(target)
+
+        def split_among_all() -> Plan:
+            partitions.refuse_other_ranks(entry.request.variables, comm)
+            return self._compile(entry, target)
+
+        plan, division = together(comm, split_among_all), Division(1, 0.0)
+        if comm.spans_machines:
+            loading = entry.loading.lately
+            division = Division(
+                *by_rank_zero(comm, lambda: policy.division(step, target, plan, loading))
+            )
+            entry.loading.assume(loading, division.seconds)
+            if step.updates:
+                policy.tell_of(division, target)
+        try:
+            entry.distributed[alike] = together(
+                comm, lambda: self._in_groups(entry, plan, target, division.groups)
+            )
+        finally:
+            self._forget_other_arenas(entry)
+
+    def _in_groups(
+        self, entry: Specialization, plan: Plan, target: Target, groups: int
+    ) -> Executable:
+        if groups == 1:
+            return self._load(entry, plan, self._comm)
+        ranks = group_of(target, groups)
+        plan = pipeline.compile_step(entry.step, target.among(ranks)).plan
+        return self._load(entry, plan, self._groups.setdefault(groups, Group(self._comm, ranks)))
 
     def _forget_other_arenas(self, current: Specialization) -> None:
         for entry in [current, *self.entries.values()]:
@@ -121,11 +162,13 @@ class PlanCache:
             if shared and shared.arena is not self._shared_state.arena:
                 del entry.distributed[True]
 
-    def _load(self, entry: Specialization, comm: Communicator, alike: bool) -> Executable:
-        target = replace(self.target(comm.rank, comm.machines), alike=alike)
+    def _compile(self, entry: Specialization, target: Target) -> Plan:
         plan, placements = pipeline.compile_step(entry.step, target)
         for node in placements.unsplittable:
             self._report_unsplittable(node)
+        return plan
+
+    def _load(self, entry: Specialization, plan: Plan, comm: Communicator) -> Executable:
         shared = self._shared_state.memory_for(plan) if plan.shared_bytes else None
         program = self._backend.load(plan, shared.neighbours if shared else None)
         return Executable(plan, program, entry.request.slots, comm, self._backend.adder, shared)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler import pipeline
 from kelpdist.compiler.computation import Computation, static_feeds
 from kelpdist.errors import FeedError, GraphError
@@ -57,6 +58,8 @@ class Request:
         # The usual training step: its ops give None, and the rest is what the step returns.
         self._has_reports = any(fetch.primitive is report_p for fetch in self.fetches)
         self._ops = [at for at, fetch in enumerate(self.fetches) if fetch.dtype == NO_ARRAY]
+        # The ranks that divided the batch among them in its last run on several hosts.
+        self.last_group: Communicator | None = None
         self._computation = Computation(results, _updates(inner, fed))
 
     def step_for(

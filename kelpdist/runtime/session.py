@@ -108,6 +108,7 @@ class Session:
         ranks: int | None = None,
         *,
         hosts: int | None = None,
+        link: float | None = None,
         rank: int = 0,
         passes: bool = False,
     ) -> str:
@@ -115,15 +116,18 @@ class Session:
 
         The text lists the ops with their shapes, placements and lines; the fused kernels; the
         collectives with their bytes; the peak memory; and what cannot be split, with the reason.
-        It assumes that all ranks have this session's device, and room for shared memory.
+        For several hosts or a ``link``, it adds each gradient's way, and estimates the step's time
+        from a brief measurement of this machine. It assumes that all ranks have this session's
+        device and threads, and room for shared memory.
 
         Args:
             fetches: As for ``run``.
             feed_dict: As for ``run``, with the whole batch. Only the shapes matter, apart from
                 flags and integers that decide a shape.
-            ranks: How many ranks to plan for; by default, those of this session.
+            ranks: How many ranks to plan for; by default, those of this session, or one a host.
             hosts: Over how many machines they are spread evenly; by default, one if ``ranks`` is
                 given.
+            link: The Mbit/s between the hosts; by default, as this job measured it, or else 10,000.
             rank: Whose plan to show.
             passes: Instead of that report, show the program after each stage of the compiler.
         """
@@ -132,7 +136,8 @@ class Session:
         with self._lock:
             request = self._request(nesting.leaves(fetches), feed_dict, keep=False)
             target = self._plans.target(explaining.checked_rank(rank, machines), machines)
-            return explaining.explain(request, feed_dict, target, self.device, passes)
+            between = explaining.link_for(link, self._comm, len(target.machine_sizes))
+            return explaining.explain(request, feed_dict, target, self.device, between, passes)
 
     def _request(
         self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any], keep: bool = True

@@ -313,6 +313,7 @@ class Model(Layer):
         ranks: int | None = None,
         *,
         hosts: int | None = None,
+        link: float | None = None,
         rank: int = 0,
         passes: bool = False,
     ) -> str:
@@ -325,6 +326,7 @@ class Model(Layer):
             y: Its targets.
             ranks: How many ranks to plan for; by default, those of the job.
             hosts: Over how many machines they are spread evenly.
+            link: The Mbit/s between them.
             rank: Whose plan to show.
             passes: Instead of the report, show the program after each stage of the compiler.
         """
@@ -333,7 +335,9 @@ class Model(Layer):
                 "explain takes one batch, as x and y. Take it from the loader first."
             )
         batch = Batches(Batch(x, y), sys.maxsize).peek()
-        return self._runner.explain(batch, ranks=ranks, hosts=hosts, rank=rank, passes=passes)
+        return self._runner.explain(
+            batch, ranks=ranks, hosts=hosts, link=link, rank=rank, passes=passes
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the weights and the graph to one safetensors file, for ``kd.load_model``.

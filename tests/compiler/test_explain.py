@@ -169,11 +169,14 @@ def test_the_command_loads_no_mpi_and_writes_nothing(tmp_path):
     source = """
         import sys
         from kelpdist.cli import main
-        assert main("explain -n 4 --hosts 2 --model mlp --batch-size 40".split()) == 0
+        assert main("explain -n 4 --hosts 2 --model mlp --batch-size 4000 --link 1000".split()) == 0
         assert "mpi4py" not in sys.modules
     """
     text = jobs.run_script(source, tmp_path).stdout
-    assert text.startswith("One step on 4 ranks of 2 hosts") and "float32[40, 784]" in text
+    assert text.startswith("One step on 4 ranks of 2 hosts") and "float32[4000, 784]" in text
     # 784 by 800 weights, which each host adds up before it sends them.
-    assert re.search("in shared memory, then all-reduce.*: 2,508,800 bytes, in 2 partials", text)
+    assert re.search(
+        "in shared memory, then all-reduce.*: 2,5\\d\\d,\\d00 bytes, in 2 partials", text
+    )
+    assert re.search(r"float32\[784, 800\] +reduce", text) and "over 1 Gbit/s" in text
     assert [each.name for each in tmp_path.iterdir()] == ["job.py"]

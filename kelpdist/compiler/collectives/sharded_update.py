@@ -1,16 +1,19 @@
 """The sharded update: a machine holds large variables once, and each rank updates a slice.
 
 After the last collective, all ranks would do the very same work. So those of one machine divide
-its tasks among them, as threads would, with a barrier wherever one needs what another has written.
-This is the first stage of ZeRO (Rajbhandari et al., 2020), with shared memory in place of the
-all-gather.
+its loops and products among them, as threads would, with a barrier wherever one needs what another
+has written. This is the first stage of ZeRO (Rajbhandari et al., 2020), with shared memory in place
+of the all-gather.
 """
 
 from dataclasses import replace
 
-from kelpdist.compiler.plan import Barrier, BlockLoop, Buffer, Phase, Plan, RowMap, Step, View
+from kelpdist.compiler.collectives import shared_products
+from kelpdist.compiler.plan import Barrier, BlockLoop, Buffer, Call, Phase, Plan, RowMap, Step, View
+from kelpdist.compiler.scheduling.arena import pack
 from kelpdist.compiler.scheduling.read_write_sets import (
     ReadWriteSet,
+    accesses,
     first_commit,
     may_fail,
     outside_steps,
@@ -22,10 +25,10 @@ from kelpdist.memory.storage import has_pages, padded
 
 
 def shard_update(plan: Plan, target: Target) -> Plan | None:
-    """Divide the last phase's loops among the ranks. ``None`` if these change no variable."""
+    """Divide the last phase's work among the ranks. ``None`` if these change no variable."""
     rank, ranks = target.local_rank, target.local_size
     *earlier, last = plan.phases
-    divided = _divisible_loops(plan)
+    divided = _divisible(plan)
     written = dict.fromkeys(view.buffer for step in divided.values() for view in step.outputs)
     others = (step for at, step in enumerate(last.steps) if at not in divided)
     if not any(buffer.owner is not None for buffer in written) or any(
@@ -34,12 +37,8 @@ def shard_update(plan: Plan, target: Target) -> Plan | None:
         return None
 
     counter = View.dense(Buffer(padded(1)), INT64, (1,))
-    gradients = [each.message.buffer for each in plan.collectives if each.message.buffer.shared]
-    size = 0
-    for buffer in dict.fromkeys([counter.buffer, *gradients, *written]):
+    for buffer in (counter.buffer, *written):
         buffer.shared = True
-        if buffer.owner is None:
-            buffer.arena_offset, size = size, size + padded(buffer.nbytes)
 
     steps: list[Step] = []
     replicated, sharded, commits = ReadWriteSet(), ReadWriteSet(), first_commit(last.steps)
@@ -52,25 +51,46 @@ def shard_update(plan: Plan, target: Target) -> Plan | None:
             steps.append(Barrier(ranks, [counter], amid_commits=at > commits))
             replicated, sharded = ReadWriteSet(), ReadWriteSet()
         (sharded if at in divided else replicated).add(step)
-        steps.append(_own_part(divided[at], rank, ranks) if at in divided else step)
-    phases = [*earlier, Phase([*steps, Barrier(ranks, [counter], amid_commits=True)], [])]
-    return replace(plan, phases=phases, shared_bytes=size)
+        steps.append(step)
+    steps.append(Barrier(ranks, [counter], amid_commits=True))
+    size = _allocate_shared(plan, steps, counter.buffer)
+    parts = {id(step): _own_part(step, rank, ranks) for step in divided.values()}
+    own = [part for step in steps if (part := parts.get(id(step), step))]
+    return replace(plan, phases=[*earlier, Phase(own, [])], shared_bytes=size)
 
 
-def _own_part(step: BlockLoop, rank: int, ranks: int) -> BlockLoop:
-    """Consecutive tasks stream best. But a list of ids ends in padding, so it goes cyclically."""
+def _allocate_shared(plan: Plan, steps: list[Step], counter: Buffer) -> int:
+    """Memory is free again after the barrier that follows its last use. All plans of a session
+    have their counter first, as they share one arena.
+    """
+    first = dict.fromkeys([counter, *(each.message.buffer for each in plan.collectives)], 0)
+    last, barriers = dict(first), 0
+    for step in steps:
+        barriers += isinstance(step, Barrier)
+        for view, _ in accesses(step):
+            first.setdefault(view.buffer, barriers)
+            last[view.buffer] = barriers
+    last.update(dict.fromkeys((view.buffer for view in plan.results), barriers))
+    return pack({x: range(first[x], last[x] + 1) for x in first if x.shared and x.owner is None})
+
+
+def _own_part(step: BlockLoop | Call, rank: int, ranks: int) -> Step | None:
+    if isinstance(step, Call):
+        return shared_products.own_part(step, rank, ranks)
+    # Consecutive tasks stream best. But a list of ids ends in padding, so it goes cyclically.
     if any(isinstance(each.step, RowMap) for each in step.body):
         return replace(step, own_tasks=range(rank, step.tasks, ranks))
     return replace(step, own_tasks=chunk_of(step.tasks, rank, ranks))
 
 
-def _divisible_loops(plan: Plan) -> dict[int, BlockLoop]:
-    """By position, the loops that cannot fail and write only where no rank writes by itself."""
+def _divisible(plan: Plan) -> dict[int, BlockLoop | Call]:
+    """By position, the steps that cannot fail and write only where no rank writes by itself."""
     *earlier, last = plan.phases
-    divided = {
+    divided: dict[int, BlockLoop | Call] = {
         at: step
         for at, step in enumerate(last.steps)
-        if isinstance(step, BlockLoop) and not any(may_fail(each.step) for each in step.body)
+        if (isinstance(step, BlockLoop) and not any(may_fail(each.step) for each in step.body))
+        or (isinstance(step, Call) and shared_products.is_divisible(step))
     }
     filled = {view.buffer for view in outside_steps(replace(plan, results=[]))}
     filled.update(x.buffer for phase in earlier for step in phase.steps for x in step.outputs)

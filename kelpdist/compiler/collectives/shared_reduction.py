@@ -3,17 +3,15 @@
 Each rank writes its partials into its own rows of a shared matrix. On one machine the plan adds the
 rows just before the update, and ``sharded_update`` gives each rank a slice of that work, which
 makes it a reduce-scatter. Between machines the runtime adds them, as the first stage of a
-hierarchical all-reduce.
+hierarchical all-reduce. Gathered rows need no more than to lie in shared memory.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kelpdist.compiler.collectives.overlap import is_bucket
 from kelpdist.compiler.plan import (
     Buffer,
-    Collective,
     Formula,
     Instruction,
     Map,
@@ -26,25 +24,25 @@ from kelpdist.compiler.scheduling.read_write_sets import any_touches, with_views
 from kelpdist.compiler.target import Target
 from kelpdist.graph.primitive import PRIMITIVES
 from kelpdist.graph.sum_tree import Holders, combine, holder_list
-from kelpdist.memory.storage import has_pages
 
 # More streams than this at once are too many for a processor to fetch ahead.
 _ROWS_A_LOOP = 8
 
 
 def reduce_in_shared_memory(plan: Plan, target: Target) -> Plan:
-    """Move the last all-reduces of large values into shared memory."""
+    """Move the last collectives' buckets into shared memory."""
     if len(plan.phases) == 1:
         return plan
+    plan = _gather_in_shared_memory(plan)
     *earlier, before, last = plan.phases
     collectives, readers = list(before.collectives), simple(last.steps)
     # For each message that moves, the row that takes the place of each of its own.
     written: dict[Buffer, Sequence[View]] = {}
     read: dict[Buffer, Sequence[View]] = {}
     for at, collective in enumerate(collectives):
-        if not _is_large(collective, target):
+        if not collective.is_bucket or collective.kind != "all_reduce":
             continue
-        message, (part,) = collective.message, collective.parts
+        message, part = collective.message, collective.parts[0]
         ranks = [x for x in holder_list(collective.holders) if target.is_neighbour(x)]
         count = max(len(ranks), 1)
         buffer = Buffer(count * message.strides[0] * message.dtype.itemsize, shared=True)
@@ -73,11 +71,24 @@ def reduce_in_shared_memory(plan: Plan, target: Target) -> Plan:
     return replace(plan, phases=phases, results=list(map(to_read, plan.results)))
 
 
-def _is_large(collective: Collective, target: Target) -> bool:
-    if target.spans_machines:
-        return is_bucket(collective)
-    parts = collective.parts if collective.kind == "all_reduce" and not collective.has_flag else ()
-    return len(parts) == 1 and has_pages(parts[0].shape)
+def _gather_in_shared_memory(plan: Plan) -> Plan:
+    gathers = (x for x in plan.phases[-2].collectives if x.kind == "all_gather_rows")
+    twins = {x.message.buffer: replace(x.message.buffer, shared=True) for x in gathers}
+    if not twins:
+        return plan
+
+    def move(view: View) -> View:
+        return replace(view, buffer=twins[view.buffer]) if view.buffer in twins else view
+
+    phases = [
+        Phase(
+            [with_views(step, move) for step in simple(phase.steps)],
+            [replace(each, message=move(each.message)) for each in phase.collectives],
+        )
+        for phase in plan.phases
+    ]
+    feeds = [replace(feed, view=move(feed.view)) for feed in plan.feeds]
+    return replace(plan, feeds=feeds, phases=phases, results=list(map(move, plan.results)))
 
 
 def _mover(

@@ -1,7 +1,7 @@
 """Predicts the bytes that a rank sends for a collective. ``comm/meter.py`` counts the same."""
 
 from kelpdist.compiler.plan import Collective, Transfer
-from kelpdist.compiler.target import Target
+from kelpdist.compiler.target import Target, ranks_by_machine, receivers
 from kelpdist.graph.placement import chunk_of
 from kelpdist.graph.sum_tree import by_machine, holder_list
 
@@ -13,6 +13,8 @@ def bytes_sent(collective: Collective, target: Target) -> int:
     size, message = target.size, collective.message
     if collective.kind == "all_gather":
         return message.nbytes * (size - 1) // size
+    if collective.kind == "all_gather_rows":
+        return _rows_sent(collective, target) * message.shape[1] * message.dtype.itemsize
     if collective.kind == "all_to_all":
         counts = _COUNT_BYTES * (len(collective.transfers) + 1) * (size - 1)
         return counts + sum(_most_bytes(each, size) for each in collective.transfers)
@@ -24,6 +26,17 @@ def bytes_sent(collective: Collective, target: Target) -> int:
     if collective.direct:
         return partials * message.shape[1] * message.dtype.itemsize * (size - 1)
     return _two_rounds(message.shape[1], partials, target.rank, size) * message.dtype.itemsize
+
+
+def _rows_sent(collective: Collective, target: Target) -> int:
+    """Its own to each other machine, and then all that it has to its neighbours."""
+    machines = ranks_by_machine(target.machines)
+    sent = len(collective.rows[target.rank]) * (len(machines) - 1)
+    if collective.message.buffer.shared:
+        return sent
+    neighbours = next(ranks for ranks in machines if target.rank in ranks)
+    pairs = zip(collective.rows, receivers(target.machines, neighbours), strict=True)
+    return sent + sum(len(rows) for rows, to in pairs if to == target.rank) * (len(neighbours) - 1)
 
 
 def _two_rounds(length: int, partials: int, position: int, size: int) -> int:

@@ -2,7 +2,7 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from kelpdist.compiler.plan import BlockLoop, Buffer, Plan, View
@@ -30,20 +30,25 @@ def allocate_arena(plan: Plan) -> Plan:
                 )
                 first.setdefault(allocation, moment)
                 last[allocation] = moment
-    born, dying = defaultdict(list), defaultdict(list)
-    for buffer in first:
-        born[first[buffer]].append(buffer)
-        dying[last[buffer]].append(buffer)
+    size = pack({buffer: range(first[buffer], last[buffer] + 1) for buffer in first})
+    for buffer, allocation in allocations.items():
+        buffer.arena_offset = allocation.arena_offset
+    return replace(plan, arena_bytes=size)
 
+
+def pack(lifetimes: Mapping[Buffer, range]) -> int:
+    """Set the buffers' offsets, and return the bytes that they take together."""
+    born, dying = defaultdict(list), defaultdict(list)
+    for buffer, moments in lifetimes.items():
+        born[moments[0]].append(buffer)
+        dying[moments[-1]].append(buffer)
     arena = _Arena()
-    for moment in range(len(moments)):
+    for moment in sorted({*born, *dying}):
         for buffer in born[moment]:
             buffer.arena_offset = arena.take(padded(buffer.nbytes))
         for buffer in dying[moment]:
             arena.give_back(buffer.arena_offset, padded(buffer.nbytes))
-    for buffer, allocation in allocations.items():
-        buffer.arena_offset = allocation.arena_offset
-    return replace(plan, arena_bytes=arena.size)
+    return arena.size
 
 
 class _Arena:

@@ -17,7 +17,7 @@ from kelpdist.compiler.computation import Computation
 from kelpdist.graph.primitive import derived_from, with_operands
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, rewrite, topological
-from kelpdist.ops.collectives import COLLECTIVES
+from kelpdist.ops.collectives import COLLECTIVES, Channel
 from kelpdist.ops.elementwise import elementwise
 from kelpdist.ops.logic import cast_p
 from kelpdist.ops.rows import put_rows_p
@@ -158,19 +158,22 @@ def _in_running_order(
         for reader in each:
             waiting_for[reader] += 1
 
-    def urgency(index: int) -> tuple[int, int]:
-        if groups[index][-1] in commits:
-            return 2, index
+    def urgency(index: int) -> tuple[int, list[Channel], int]:
+        last = groups[index][-1]
+        if last in commits:
+            return 2, [], index
         # A weight's gradient is best computed at once, while its operands are still in cache.
         finishes = all(groups[reader][-1] in commits for reader in readers[index])
-        is_view = groups[index][-1].primitive.view is not None  # It costs nothing to be ready.
-        return (0 if finishes or is_view else 1), index
+        is_view = last.primitive.view is not None  # It costs nothing to be ready.
+        if not finishes and not is_view:
+            return 1, [], index
+        return 0, [x.attrs["channel"] for x in consumers[last] if x.primitive in COLLECTIVES], index
 
     ready = [urgency(index) for index, count in enumerate(waiting_for) if not count]
     heapq.heapify(ready)
     ordered = []
     while ready:
-        _, index = heapq.heappop(ready)
+        *_, index = heapq.heappop(ready)
         ordered.append(groups[index])
         for reader in readers[index]:
             waiting_for[reader] -= 1

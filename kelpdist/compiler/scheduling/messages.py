@@ -11,10 +11,12 @@ from kelpdist.graph.dtypes import BYTE, FLOAT32
 from kelpdist.graph.sum_tree import holder_list, one_each
 from kelpdist.graph.tensor import Tensor
 from kelpdist.memory.storage import has_pages, padded
-from kelpdist.ops.collectives import all_gather_p, all_reduce_p, all_to_all_p
+from kelpdist.ops.collectives import all_gather_p, all_gather_rows_p, all_reduce_p, all_to_all_p
 
-# From this size on, a gradient is worth a message of its own, which can leave before the others.
-SMALLEST_BUCKET_BYTES = 2**20
+# Between machines, gradients are packed into buckets of this size or more, and each can leave as
+# soon as it is full. A larger model gets larger ones.
+SMALLEST_BUCKET_BYTES = 2**17
+_MOST_BUCKETS = 32
 # Smaller values, such as the loss, metrics and most biases, would save little and stay exact.
 SMALLEST_COMPRESSED = 4096
 # Up to this many bytes of partials, one round of messages to every rank is quicker than a
@@ -23,7 +25,9 @@ _MOST_DIRECT_BYTES = {"one machine": 2**16, "between machines": 2**11}
 
 
 class Messages:
-    """An all-gather, an all-to-all, and an all-reduce for each number type and order of adding."""
+    """Buckets for large values. The rest share an all-gather, an all-to-all, and an all-reduce for
+    each number type and order of adding.
+    """
 
     def __init__(self, nodes: Sequence[Tensor], target: Target) -> None:
         self._target = target
@@ -31,41 +35,49 @@ class Messages:
         # Where in a message each operand must be written, and where each result arrives.
         self.sent: list[tuple[Tensor, View]] = []
         self.received: dict[Tensor, View] = {}
+        # Those operands that their message leaves as they are.
+        self.kept: list[tuple[Tensor, View]] = []
 
-        if sums := [node for node in nodes if node.primitive is all_reduce_p]:
-            self._all_reduces(sums)
+        if started := [x for x in nodes if x.primitive in (all_reduce_p, all_gather_rows_p)]:
+            self._buckets_and_rest(started)
         if gathers := [node for node in nodes if node.primitive is all_gather_p]:
             self._all_gather(gathers, target.rank)
         if routed := [node for node in nodes if node.primitive is all_to_all_p]:
             self._all_to_all(routed)
 
-    def _all_reduces(self, nodes: list[Tensor]) -> None:
-        messages: defaultdict[tuple[object, ...], list[Tensor]] = defaultdict(list)
+    def _buckets_and_rest(self, nodes: list[Tensor]) -> None:
+        """The buckets come first, in the order in which they are expected to be full."""
+        sums = [node for node in nodes if node.primitive is all_reduce_p]
+        capacity = max(SMALLEST_BUCKET_BYTES, _packed_bytes(sums) // _MOST_BUCKETS)
+        target, waiting = self._target, defaultdict[tuple[object, ...], list[Tensor]](list)
+        has_buckets = target.spans_machines and (target.overlaps or target.shares_memory)
         for node in nodes:
-            alone = self._travels_alone(node) and node
-            messages[node.dtype, node.attrs["holders"], self._compresses(node), alone].append(node)
+            if node.primitive is all_gather_rows_p:
+                self._all_gather_rows(node)
+            elif target.shares_memory and not target.spans_machines and has_pages(node.dims):
+                self._all_reduce([node], is_bucket=True)
+            else:
+                kind = node.dtype, node.attrs["holders"], self._compresses(node)
+                waiting[kind].append(node)
+                if has_buckets and _packed_bytes(waiting[kind]) >= capacity:
+                    self._all_reduce(waiting.pop(kind), is_bucket=True)
         flagged = False
-        for members in messages.values():
+        for members in waiting.values():
             # A rank can only signal its failure in a sum to which it contributes.
-            from_all = len(set(holder_list(members[0].attrs["holders"]))) == self._target.size
-            special = self._travels_alone(members[0]) or self._compresses(members[0])
-            self._all_reduce(members, has_flag=from_all and not special and not flagged)
-            flagged |= self.collectives[-1].has_flag
+            from_all = len(set(holder_list(members[0].attrs["holders"]))) == target.size
+            has_flag = from_all and not self._compresses(members[0]) and not flagged
+            self._all_reduce(members, has_flag=has_flag)
+            flagged |= has_flag
         if not flagged:
-            self.collectives.append(failure_check(self._target))
+            self.collectives.append(failure_check(target))
 
     def _compresses(self, node: Tensor) -> bool:
         is_large = math.prod(node.dims) >= SMALLEST_COMPRESSED
         return self._target.compresses and node.dtype == FLOAT32 and is_large
 
-    def _travels_alone(self, node: Tensor) -> bool:
-        target, size = self._target, math.prod(node.dims)
-        if target.spans_machines:
-            is_large = size * node.dtype.itemsize >= SMALLEST_BUCKET_BYTES
-            return is_large and (target.overlaps or target.shares_memory)
-        return target.shares_memory and has_pages(node.dims)
-
-    def _all_reduce(self, nodes: list[Tensor], has_flag: bool) -> None:
+    def _all_reduce(
+        self, nodes: list[Tensor], is_bucket: bool = False, has_flag: bool = False
+    ) -> None:
         dtype, holders = nodes[0].dtype, nodes[0].attrs["holders"]
         ranks = holder_list(holders)
         count, nbytes = ranks.count(self._target.rank), _packed_bytes(nodes)
@@ -82,16 +94,30 @@ class Messages:
         most = _MOST_DIRECT_BYTES[
             "between machines" if self._target.spans_machines else "one machine"
         ]
+        # Two hosts send as much in one round as they would in two.
+        is_pair = self._target.machine_sizes == [1, 1] and sorted(ranks) == [0, 1]
         self.collectives.append(
             Collective(
                 "all_reduce",
                 message,
                 parts,
+                is_bucket=is_bucket,
                 has_flag=has_flag,
                 holders=holders,
-                direct=nbytes * len(ranks) <= most and not self._travels_alone(nodes[0]),
+                direct=is_pair or (nbytes * len(ranks) <= most and not is_bucket),
                 compressed=self._compresses(nodes[0]),
             )
+        )
+
+    def _all_gather_rows(self, node: Tensor) -> None:
+        whole, rows = View.fresh(node.dtype, node.dims, node.name), node.attrs["parts"]
+        mine = rows[self._target.rank]
+        self.received[node] = whole
+        self.sent.append((node.inputs[0], whole[(slice(mine.start, mine.stop),)]))
+        self.kept.append(self.sent[-1])
+        matrix = View.dense(whole.buffer, node.dtype, (node.dims[0], math.prod(node.dims[1:])))
+        self.collectives.append(
+            Collective("all_gather_rows", matrix, [whole], rows=rows, is_bucket=True)
         )
 
     def _all_gather(self, nodes: list[Tensor], rank: int) -> None:

@@ -29,6 +29,7 @@ from kelpdist.graph.primitive import constant_p, derived_from
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, topological
 from kelpdist.ops.linalg import matmul_p
+from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.rows import take_rows_p
 
 
@@ -56,13 +57,17 @@ class _Scheduler:
         self.final_steps: list[Step] = []
 
     def plan(self) -> Plan:
-        feeds = [
-            Feed(node.attrs["source"], node.attrs["axis"], node.attrs.get("rows"), self._view(node))
-            for node in self.nodes
-            if node.primitive is input_p
-        ]
+        messages = [Messages(each.collectives, self.target) for each in self.fused.rounds]
+        if self.target.tiling is not None:  # A GPU would have to download these apart.
+            for value, in_message in (pair for each in messages for pair in each.kept):
+                self._compute_in_message(value, in_message)
         self._elide_concats()
-        phases = [self._phase(each) for each in self.fused.rounds]
+        inputs = (node for node in self.nodes if node.primitive is input_p)
+        feeds = [
+            Feed(x.attrs["source"], x.attrs["axis"], x.attrs.get("rows"), self._new_result(x))
+            for x in inputs
+        ]
+        phases = list(map(self._phase, self.fused.rounds, messages))
         results = [self._before_commits(self._view(node)) for node in self.fused.results]
         if self.fused.may_fail_late:
             only_failures = failure_check(self.target)
@@ -70,6 +75,12 @@ class _Scheduler:
         else:
             self.steps += self.final_steps
         return Plan(feeds, phases, results)
+
+    def _compute_in_message(self, value: Tensor, in_message: View) -> None:
+        while value.primitive is reshape_p:
+            (value,) = value.inputs
+        dense = View.dense(in_message.buffer, value.dtype, value.dims, in_message.offset)
+        self.destinations.setdefault(value, dense)
 
     def _elide_concats(self) -> None:
         """Outer concats first, so that the gates of a time step land in the stack of all steps."""
@@ -79,9 +90,8 @@ class _Scheduler:
                 for part in parts:
                     self.destinations.setdefault(part.value, part.within(joined))
 
-    def _phase(self, work: Round) -> Phase:
+    def _phase(self, work: Round, messages: Messages) -> Phase:
         self.steps = []
-        messages = Messages(work.collectives, self.target)
         self.views.update(messages.received)
         for value, in_message in messages.sent:
             if len(self.consumers[value]) == 1 and value not in self.fetched:
@@ -95,7 +105,7 @@ class _Scheduler:
             else:
                 self._single(group[0])
         for value, in_message in messages.sent:
-            if self._view(value) != in_message:
+            if not same_elements(self._view(value), in_message):
                 self._copy(self._view(value), in_message)
         return Phase(self.steps, messages.collectives)
 
@@ -184,8 +194,7 @@ class _Scheduler:
     def _view(self, node: Tensor) -> View:
         if node not in self.views:
             self.views[node] = _fresh(node)
-            if node.primitive is not input_p:
-                self.views[node].buffer.owner = node
+            self.views[node].buffer.owner = node
         return self.views[node]
 
     def _new_result(self, node: Tensor) -> View:

@@ -15,7 +15,7 @@ from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.graph.placement import Shard
 from kelpdist.graph.sum_tree import Holders, SumTree, halves, one_each
 from kelpdist.graph.tensor import Tensor
-from kelpdist.ops.collectives import all_reduce_p, all_to_all_p
+from kelpdist.ops.collectives import Channel, all_reduce_p, all_to_all_p
 from kelpdist.ops.windows import narrow
 
 
@@ -25,7 +25,7 @@ class _Subtree(NamedTuple):
 
 
 class Partials:
-    def __init__(self, placements: Placements, channels: Iterator[int]) -> None:
+    def __init__(self, placements: Placements, channels: Iterator[Channel]) -> None:
         self._placements, self._channels = placements, channels
         # The multiplications that each rank has taken over from others, less those it gave away.
         self._extra_work: Counter[int] = Counter()
@@ -107,7 +107,7 @@ class _OperandRows:
         self._own = ops.transpose(local, self._order)
         self._received: dict[range, Tensor] = {}
 
-    def exchange(self, moved: Sequence[_Subtree], channel: int) -> Tensor:
+    def exchange(self, moved: Sequence[_Subtree], channel: Channel) -> Tensor:
         """All ranks take part, even those that neither send nor get a row."""
         me, inner, mine = self._rank, self._shard.inner, self._shard.mine
         outgoing = [(x.holder, _common(x.rows, mine)) for x in moved if x.holder != me]

@@ -16,6 +16,7 @@ from typing import TypeAlias
 
 from kelpdist import ops
 from kelpdist.compiler.computation import Computation, input_p
+from kelpdist.compiler.spmd.gathered_operands import source_of
 from kelpdist.compiler.spmd.partials import Partials
 from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.spmd.sparse.analysis import cyclic, has_large_bags, may_fail_at_an_owner
@@ -30,9 +31,10 @@ from kelpdist.graph.placement import (
 from kelpdist.graph.primitive import derived_from, rebuilt
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
+from kelpdist.memory.storage import has_pages
 from kelpdist.ops.arithmetic import add_n_p
 from kelpdist.ops.broadcasting import broadcast_p
-from kelpdist.ops.collectives import all_gather_p
+from kelpdist.ops.collectives import all_gather_p, all_gather_rows_p
 from kelpdist.ops.gathering import scatter_add_p
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reshaping import reshape_p
@@ -53,7 +55,12 @@ class Partitioner:
     def __init__(self, placements: Placements) -> None:
         self.placements, self.rank, self.size = placements, placements.rank, placements.size
         self.made: dict[Demand, Tensor] = {}
-        self.channels = itertools.count()
+        # For each value, the length of its longest way from a feed or a variable.
+        self._depths: dict[Tensor, int] = {}
+        for node in placements.of:
+            self._depths[node] = max((self._depths[x] + 1 for x in node.inputs), default=0)
+        self._depth = 0  # Of the value being built.
+        self.channels = ((self._depth, number) for number in itertools.count())
         self.partials = Partials(placements, self.channels)
         self.router = Router(placements, self.channels)
 
@@ -85,6 +92,7 @@ class Partitioner:
             if missing := [need for need in needs if need not in self.made]:
                 stack.extend(reversed(missing))
                 continue
+            self._depth = self._depths[demand[0]]
             with derived_from(demand[0]):
                 self.made[demand] = build(*(self.made[need] for need in needs))
         return self.made[wanted]
@@ -96,6 +104,9 @@ class Partitioner:
         if isinstance(wanted, Shard):
             return self._replicate_to_shard(node, wanted)
         if isinstance(natural, Shard):
+            if has_pages(node.dims) and source_of(node, self.placements) is not node:
+                # In the order in which it was computed, a value can be gathered without a copy.
+                return [(node.inputs[0], REPLICATE)], lambda x: _apply(node, (x,), node.attrs)
             gather = functools.partial(self._shard_to_replicate, shard=natural, shape=node.dims)
             return [(node, natural)], gather
         return self._partial_to_replicate(node)
@@ -202,6 +213,11 @@ class Partitioner:
             in_turn = ops.merge_axes(ops.transpose(everyone, (1, 2, 0, 3)), 1, 3)
             return reshape_p(narrow(in_turn, 1, 0, shard.rows), shape=shape)
         assigned = self.placements.rows_of_ranks(shard.rows)
+        if has_pages(shape):
+            rows = ops.transpose(mine, (1, 0, 2)) if ahead > 1 else mine
+            rows = reshape_p(rows, shape=(len(shard.mine), ahead, behind))
+            whole = all_gather_rows_p(rows, parts=tuple(assigned), channel=next(self.channels))
+            return reshape_p(ops.transpose(whole, (1, 0, 2)) if ahead > 1 else whole, shape=shape)
         everyone = self._all_gather(widen(mine, 1, 0, max(map(len, assigned))))
         # One copy serves each run of consecutive ranks that have equally many rows.
         in_order = enumerate(sorted(range(self.size), key=lambda rank: assigned[rank].start))

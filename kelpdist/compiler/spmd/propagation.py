@@ -35,6 +35,8 @@ class Placements:
     # The nodes whose sharded operands must be gathered, so that every rank computes them whole;
     # and the reason for each.
     unsplittable: dict[Tensor, str] = field(default_factory=dict)
+    # The sums over the batch that are formed whole, as it is cheaper to gather their operands.
+    from_operands: set[Tensor] = field(default_factory=set)
     # The look-ups in partitioned tables, whose rows come from the ranks that own them.
     remote_lookups: set[Tensor] = field(default_factory=set)
     # The sums of scatters that are added up as ids and rows, and those scatters.

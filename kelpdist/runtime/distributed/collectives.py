@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from kelpdist.comm.all_gather_rows import AllGatherRows
 from kelpdist.comm.all_reduce import Adder, AllReduce, HierarchicalAllReduce
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.compression import CompressedAllReduce
@@ -26,8 +27,8 @@ def senders_for(
 ) -> list[Sender]:
     """A phase without collectives ends only so that the early all-reduces can be polled."""
     pairs = list(zip(collectives, messages, strict=True))
-    sums = [pair for pair in pairs if pair[0].kind == "all_reduce"]
-    senders: list[Sender] = [_AllReduces(sums, comm, adder)] if sums or not pairs else []
+    started = [pair for pair in pairs if pair[0].kind in ("all_reduce", "all_gather_rows")]
+    senders: list[Sender] = [_Together(started, comm, adder)] if started or not pairs else []
     for collective, message in pairs:
         if collective.kind == "all_to_all":
             senders.append(AllToAll(collective, message, comm))
@@ -45,8 +46,8 @@ def _all_gather(message: Array, comm: Communicator) -> Sender:
     return send
 
 
-class _AllReduces:
-    """All of one phase. Without a flag among them they are early, and are only started."""
+class _Together:
+    """A phase's all-reduces and gathers of rows. Without a flag, they are only started."""
 
     def __init__(
         self,
@@ -56,14 +57,18 @@ class _AllReduces:
     ) -> None:
         self._comm = comm
         self._flags = next((rows[:, -1] for each, rows in pairs if each.has_flag), None)
-        self._exact: list[AllReduce | HierarchicalAllReduce] = []
+        self._exact: list[AllReduce | HierarchicalAllReduce | AllGatherRows] = []
         self._compressed: list[CompressedAllReduce] = []
         for collective, rows in pairs:
             holders = collective.holders
             own = rows[: holder_list(holders).count(comm.rank)]
-            if collective.compressed:
+            is_shared = collective.message.buffer.shared
+            if collective.kind == "all_gather_rows":
+                if comm.spans_machines or not is_shared:
+                    self._exact.append(AllGatherRows(comm, rows, collective.rows, is_shared))
+            elif collective.compressed:
                 self._compressed.append(CompressedAllReduce(comm, own, rows[0]))
-            elif not collective.message.buffer.shared:
+            elif not is_shared:
                 add, peers = adder(rows.dtype), range(comm.size)
                 exact = AllReduce(comm, holders, list(own), rows[0], add, peers, collective.direct)
                 self._exact.append(exact)

@@ -1,6 +1,7 @@
 """Feeds of which each rank holds some rows only, as it does a simulation's output."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -76,13 +77,33 @@ def _move(comm: Communicator, slot: Slot, rows: Array, shapes: list[Dims]) -> Ar
     stays_whole = total < comm.size or slot.static
     wanted = [range(total)] * comm.size if stays_whole else list(assign_rows(total, comm.machines))
 
-    if held != wanted:
-        own = rows.reshape(len(rows), *row)
-        rows = np.empty((len(wanted[comm.rank]), *row), target.dtype)
-        outgoing = [own[_within(held[comm.rank], theirs)] for theirs in wanted]
-        comm.all_to_all(outgoing, [rows[_within(wanted[comm.rank], theirs)] for theirs in held])
-    rows = np.moveaxis(rows.reshape(len(rows), *row), 0, axis)
-    return rows if stays_whole else OwnRows(None, rows, with_size(rows.shape, axis, total))
+    rows = np.moveaxis(_exchange(comm, rows.reshape(len(rows), *row), held, wanted), 0, axis)
+    if stays_whole:
+        return rows
+    shape = with_size(rows.shape, axis, total)
+    moving = math.prod(shape) * rows.itemsize / comm.link.rate * comm.machines.count(0)
+    return OwnRows(None, rows, shape, wanted[comm.rank], moving)
+
+
+def for_groups(comm: Communicator, target: Tensor, value: OwnRows, group: Communicator) -> OwnRows:
+    """Where each group of hosts takes the whole batch, every rank needs a larger part."""
+    axis = batch_axis_of(target) or 0
+    part = feeds.own_part(value.shape[axis], group)
+    held = assign_rows(value.shape[axis], comm.machines)
+    wanted = [range(*each) for each in comm.all_gather_object([part.start, part.stop])]
+    rows = _exchange(comm, np.ascontiguousarray(np.moveaxis(value.rows, axis, 0)), held, wanted)
+    return OwnRows(None, np.moveaxis(rows, 0, axis), value.shape, part)
+
+
+def _exchange(
+    comm: Communicator, own: Array, held: Sequence[range], wanted: Sequence[range]
+) -> Array:
+    if list(held) == list(wanted):
+        return own
+    rows = np.empty((len(wanted[comm.rank]), *own.shape[1:]), own.dtype)
+    outgoing = [own[_within(held[comm.rank], theirs)] for theirs in wanted]
+    comm.all_to_all(outgoing, [rows[_within(wanted[comm.rank], theirs)] for theirs in held])
+    return rows
 
 
 def _declared_row(target: Tensor) -> Dims:

@@ -44,6 +44,7 @@ class Header(NamedTuple):
     key: int = 0  # Of the run's random ops.
     stop_request: int = 0  # See `JobState`.
     save_request: int = False
+    updates: int = 0
     is_set_up: int = False  # See `plan_cache.SetUp`.
     arena: int = 0
 

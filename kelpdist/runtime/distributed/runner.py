@@ -12,9 +12,10 @@ from kelpdist.runtime import feeds
 from kelpdist.runtime.distributed import local_rows, partitions, rendezvous, replicas
 from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.runtime.distributed.rendezvous import Alone, Header, Kind
+from kelpdist.runtime.executable import Executable
 from kelpdist.runtime.faults import drift
-from kelpdist.runtime.faults.common_errors import common_error
-from kelpdist.runtime.feeds import LocalRows, Value
+from kelpdist.runtime.faults.common_errors import common_error, together
+from kelpdist.runtime.feeds import LocalRows, OwnRows, Value
 from kelpdist.runtime.plan_cache import PlanCache, Specialization
 from kelpdist.runtime.request import Request
 
@@ -39,7 +40,7 @@ class DistributedRunner:
         if has_local_rows:
             feed_dict = local_rows.redistribute(world, request.slots, feed_dict)
         try:
-            values = feeds.convert_all(request.slots, feed_dict, world)
+            values = feeds.convert_all(request.slots, feed_dict, request.last_group or world)
             entry = self._plans.look_up(request, values)
             digest = feeds.digest(values)
         except Exception as error:
@@ -62,6 +63,7 @@ class DistributedRunner:
             random.peek(entry.stream) if entry.stream else 0,
             self._job.stop_request,
             self._job.save_request,
+            self._job.updates,
             *entry.set_up,
         )
         joined = self._join(request, header)
@@ -96,7 +98,10 @@ class DistributedRunner:
         world, job, request = self._world, self._job, entry.request
         job.agreed_stop = max([header.stop_request for header in headers])
         job.agreed_save = bool(headers[0].save_request)
+        job.updates = headers[0].updates
         alike = _are_alike(headers)
+        if world.spans_machines:
+            entry.loading.note(values)
         # Taking over rank 0's constants or feeds may call for a new plan, and taking over its
         # variables ends their sharing.
         if (
@@ -105,8 +110,14 @@ class DistributedRunner:
             or (_variables_differ(headers) and not entry.set_up.is_done)
         ):
             self._plans.set_up_distributed(entry, alike)
+            if world.spans_machines:
+                group = request.last_group = entry.distributed[alike].comm
+                together(world, lambda: feeds.load_for(group, request.slots, values))
         executable = entry.distributed[alike]
-        arrays = executable.run(values, headers[0].key)
+        if world.spans_machines:
+            arrays = self._run_on_hosts(entry, executable, values, headers[0].key)
+        else:
+            arrays = executable.run(values, headers[0].key)
         if entry.step.updates:
             if (job.updates + 1) % entry.drift_period == 0:
                 drift.check(world, request.variables, job.current_step)
@@ -116,6 +127,22 @@ class DistributedRunner:
                 variable.reset()
             replicas.align_after_reset(world, request.resets)
         return arrays
+
+    def _run_on_hosts(
+        self, entry: Specialization, executable: Executable, values: list[Value], key: int
+    ) -> list[Any]:
+        """The plan may leave the whole batch to each of several groups of hosts."""
+        world, group, slots = self._world, executable.comm, entry.request.slots
+        for at, value in enumerate(values):
+            if isinstance(value, OwnRows) and value.batch is None and group is not world:
+                values[at] = local_rows.for_groups(world, slots[at].target, value, group)
+        try:
+            return executable.run(values, key)
+        except BaseException:
+            if group is not world:  # The other groups may have made the update.
+                for variable in entry.step.updates:
+                    variable.replica_id = 0
+            raise
 
     def _align(
         self,

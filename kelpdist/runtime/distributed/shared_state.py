@@ -10,7 +10,7 @@ from kelpdist import console
 from kelpdist.backends.interface import Neighbours, residency_of
 from kelpdist.comm import shared_memory
 from kelpdist.comm.communicator import Communicator
-from kelpdist.compiler.plan import BlockLoop, Plan, Step
+from kelpdist.compiler.plan import BlockLoop, Call, Plan, Step
 from kelpdist.graph.randomness import derive_key
 from kelpdist.memory.limits import allocating
 from kelpdist.memory.pages import Pages
@@ -127,5 +127,8 @@ def _outline(plan: Plan) -> str:
         return step.count, step.tasks, places
 
     steps = plan.phases[-1].steps
-    shared = (s for s in steps if any(view.buffer.shared for view in s.outputs))
+    # A rank may have no block of a product.
+    shared = (
+        s for s in steps if not isinstance(s, Call) and any(x.buffer.shared for x in s.outputs)
+    )
     return repr([plan.shared_bytes, *map(described, shared)])

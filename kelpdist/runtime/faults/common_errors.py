@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kelpdist import errors
 from kelpdist.comm.communicator import Communicator
@@ -20,6 +20,11 @@ def together(comm: Communicator, work: Callable[[], T]) -> T:
     if any(comm.all_gather_object(False)):
         raise common_error(comm, None)
     return result
+
+
+def by_rank_zero(comm: Communicator, work: Callable[[], object]) -> Any:
+    """Rank 0 does the work. All get its result, as JSON gives it back, or raise its error."""
+    return comm.all_gather_object(together(comm, lambda: None if comm.rank else work()))[0]
 
 
 def common_error(comm: Communicator, mine: Exception | None) -> Exception:

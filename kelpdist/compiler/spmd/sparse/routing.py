@@ -13,7 +13,7 @@ from kelpdist.compiler.spmd.sparse.analysis import row_of_each_bag
 from kelpdist.graph.placement import REPLICATE
 from kelpdist.graph.sum_tree import paths_of, subtrees
 from kelpdist.graph.tensor import Tensor
-from kelpdist.ops.collectives import all_to_all_p
+from kelpdist.ops.collectives import Channel, all_to_all_p
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.rows import NO_ROW, Distinct, distinct, spread_rows_p, sum_rows_p, take_rows_p
 
@@ -32,7 +32,7 @@ class Router:
     unevenly they fall.
     """
 
-    def __init__(self, placements: Placements, channels: Iterator[int]) -> None:
+    def __init__(self, placements: Placements, channels: Iterator[Channel]) -> None:
         self._placements, self._channels = placements, channels
         self._rank, self._size = placements.rank, placements.size
         # Tables that are looked up with the same ids merge and send them only once.
