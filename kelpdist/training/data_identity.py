@@ -14,7 +14,7 @@ def checksum(batches: Batches | None) -> str | None:
     It is ``None`` for data that cannot be looked at without using it up, or that does not repeat.
     """
     given = None if batches is None else batches.source
-    if isinstance(given, DataLoader):
+    if isinstance(given, DataLoader) and given._stream is None:
         given._source.start_epoch()
         return given._source.fingerprint if given._source.repeats else None
     if isinstance(given, (list, tuple)):
