@@ -21,8 +21,9 @@ def convolution_leaf(node: Tensor, rows: int) -> int:
     images, features = node.inputs
     g = geometry_of(WEIGHTS, [images.dims, node.dims, features.dims], node.attrs)
     work, overhead = float(g.products), float(_ADDITION_COST * g.weights * g.filters)
+    most = (rows + 1) // 2  # Two ranks never have to share a leaf.
     if method := best_method(g):
         work, overhead = method.tiles_cost(g), overhead + method.kernel_cost(g)
-    wanted = math.ceil(_WORK_PER_OVERHEAD * overhead * rows / work)
-    # Two ranks never have to share a leaf.
-    return min(wanted, (rows + 1) // 2)
+        # The kernel would cut a longer leaf into blocks anyway.
+        most = min(most, method.summed_tiles(g, node.dtype.itemsize) * rows // method.all_tiles(g))
+    return max(min(math.ceil(_WORK_PER_OVERHEAD * overhead * rows / work), most), 1)

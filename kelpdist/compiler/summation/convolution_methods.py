@@ -11,6 +11,11 @@ _FEWEST_CHANNELS = 16
 # Costs are times, in multiplications of the direct method. Each of these is for one point.
 _PRODUCT_COST = 1.15
 _WEIGHT_COST = 20
+# The spectra of a block of tiles take about this much, or more beside a large kernel.
+_BLOCK_BYTES, _MOST_BLOCK_BYTES = 4 << 20, 16 << 20
+_FEWEST_TILES = 12
+# The transforms magnify the rounding errors of a sum, so longer ones are made in pieces.
+LONGEST_SUM = 128
 
 
 class Method(NamedTuple):
@@ -36,11 +41,20 @@ class Method(NamedTuple):
     def tiles(self, g: Geometry, axis: int) -> int:
         return -(-g.sides(axis)[1] // self.step(g, axis))
 
+    def all_tiles(self, g: Geometry) -> int:
+        return g.batch * self.tiles(g, 0) * self.tiles(g, 1)
+
+    def summed_tiles(self, g: Geometry, itemsize: int) -> int:
+        """The most tiles whose gradients for the kernel are added before they are transformed."""
+        spectrum = self.points(g) * itemsize
+        nbytes = min(max(_BLOCK_BYTES, 2 * spectrum * g.channels * g.filters), _MOST_BLOCK_BYTES)
+        return min(max(nbytes // (spectrum * (g.channels + g.filters)), _FEWEST_TILES), LONGEST_SUM)
+
     def tiles_cost(self, g: Geometry) -> float:
         """To transform the batch's tiles and multiply their spectra."""
         product = _PRODUCT_COST * (g.channels * g.filters)
         point = product + self.channel_cost * (g.channels + g.filters)
-        return g.batch * self.tiles(g, 0) * self.tiles(g, 1) * self.points(g) * point
+        return self.all_tiles(g) * self.points(g) * point
 
     def kernel_cost(self, g: Geometry) -> float:
         """To transform the kernel, or to transform its gradient back."""

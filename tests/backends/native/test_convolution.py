@@ -80,7 +80,7 @@ def test_transforms_of_any_geometry_on_any_threads(name, choose, threads, monkey
     ]
     for number, (images, kernel, *geometry) in enumerate(cases):
         print(images, kernel, *geometry)
-        monkeypatch.setattr(transformed, "_SUMMED_BLOCK_BYTES", 1 << (22 if number % 2 else 0))
+        monkeypatch.setattr(methods, "_BLOCK_BYTES", 1 << (22 if number % 2 else 0))
         arrays = draw(rng, images, kernel, *geometry)
         threads(1)
         alone = convolved(arrays, geometry)

@@ -1,5 +1,6 @@
 """Convolution and pooling on `cpu` give the same bits on any ranks, threads and vector width."""
 
+import itertools
 import platform
 import shutil
 
@@ -8,9 +9,11 @@ import pytest
 
 import kelpdist as kd
 from kelpdist.backends.native import open_cpu
+from kelpdist.compiler.summation.convolution_geometry import WEIGHTS, geometry_of
+from kelpdist.compiler.summation.convolution_methods import best_method
 from kelpdist.graph.sum_tree import SumTree, halves
 from kelpdist.ops.convolution import convolve_to_kernel_p
-from tests.backends.native.test_convolution import WAYS, convolved, draw, exactly
+from tests.backends.native.test_convolution import METHODS, WAYS, convolved, draw, exactly
 from tests.support import spatial
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 
@@ -34,6 +37,8 @@ def kernel_gradient(case, x, g, tree):
         # With known sizes there is no batch, so the compiler leaves the tree as it is.
         fed = [kd.placeholder(each.dtype, each.shape) for each in (x, g)]
         gradient = convolve_to_kernel_p(*fed, shape=kernel, tree=tree, **geometry)
+        method = best_method(geometry_of(WEIGHTS, [x.shape, kernel, g.shape], geometry))
+        assert method is METHODS.get(case.split(",")[0])
         return kd.Session(device="cpu").run(gradient, dict(zip(fed, (x, g), strict=True)))
 
 
@@ -71,6 +76,16 @@ def test_ranks_change_no_bit(case):
     assert_ranks_agree(program, sizes=(2, 5))
 
 
+@pytest.mark.parametrize("case", ["winograd", "fourier"])
+def test_images_beyond_one_block_do_not_depend_on_their_batch(case, threads):
+    size, window = {"winograd": (8, 3), "fourier": (14, 5)}[case]
+    x, w, g = draw(np.random.default_rng(12), (50, size, size, 140), (window, window, 140, 100))
+    threads(2)
+    whole = convolved([x, w, g])
+    threads(3)
+    assert_identical(convolved([x[-2:], w, g[-2:]])[:2], [each[-2:] for each in whole[:2]])
+
+
 def pooled(dtype):
     """Ties, zeros of both signs, and channel counts on both sides of each vector width."""
     rng, fetches, feeds = np.random.default_rng(10), [], {}
@@ -93,13 +108,21 @@ def bits_of_all_methods(dtype):
     return results
 
 
-@pytest.mark.very_slow
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("compiler", "width"), [("cc", 16), ("cc", 32), ("clang", 0)])
+# Each build takes a while. With no width, it is the processor's own.
+BUILDS = itertools.product([("cc", 32), ("cc", 16), ("clang", None)], ["float32", "float64"])
+
+
+@pytest.mark.parametrize(
+    ("compiler", "width", "dtype"),
+    [
+        pytest.param(*build, dtype, marks=pytest.mark.very_slow if number else pytest.mark.slow)
+        for number, (build, dtype) in enumerate(BUILDS)
+    ],
+)
 def test_vector_widths_and_compilers_change_no_bit(compiler, width, dtype, monkeypatch):
     if not shutil.which(compiler):
         pytest.skip(f"there is no {compiler}")
-    if "without FMA" in open_cpu().arithmetic() or (width > 16 and platform.machine() != "x86_64"):
+    if "without FMA" in open_cpu().arithmetic() or (width == 32 and platform.machine() != "x86_64"):
         pytest.skip("this processor lacks FMA, or such vectors")
     usual = bits_of_all_methods(dtype)
     monkeypatch.setenv("CC", compiler)

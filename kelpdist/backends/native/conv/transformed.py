@@ -8,18 +8,15 @@ from kelpdist.backends.native.conv.block_tree import BlockTree
 from kelpdist.backends.native.conv.tasks import TASKS_PER_THREAD, WIDEST_PANEL
 from kelpdist.backends.native.workspace import Workspace
 from kelpdist.compiler.summation.convolution_geometry import IMAGES, WEIGHTS, Geometry, Pair
-from kelpdist.compiler.summation.convolution_methods import WINOGRAD, Method
+from kelpdist.compiler.summation.convolution_methods import LONGEST_SUM, WINOGRAD, Method
 from kelpdist.graph.sum_tree import SumTree
 
 # Neither the spectra of a block nor those of the kernel take more than this.
 _MOST_BYTES = 16 << 20
 _CACHED_BYTES = 400 << 10
-_SUMMED_BLOCK_BYTES = 4 << 20
 # A larger kernel's gradient is not worth a copy for each subtree.
 _LARGEST_COPIED = 1 << 20
 _FEWEST_TILES, _MOST_TILES = 12, 256
-# The transforms magnify the rounding errors of a sum, so longer ones are made in pieces.
-_LONGEST_SUM = 128
 # The rows that the matrix product takes at a time, on most processors.
 _STRIP = 6
 # As in transformed_kernel.h.
@@ -43,9 +40,6 @@ class _Sizes(NamedTuple):
     @property
     def kernel_bytes(self) -> int:
         return self.points * math.prod(self.channels) * self.element
-
-    def tiles_within(self, nbytes: int, most: int) -> int:
-        return min(max(min(nbytes, _MOST_BYTES) // self.tile_bytes, _FEWEST_TILES), most)
 
 
 class _CacheBlocking(NamedTuple):
@@ -75,8 +69,9 @@ def _pitch(channels: int, size: int) -> int:
 
 def _blocks_for_target(s: _Sizes, threads: int) -> _CacheBlocking:
     # Each block reads the whole kernel, so a large kernel needs large blocks.
-    most = s.tiles_within(max(_CACHED_BYTES, s.kernel_bytes), _MOST_TILES)
-    depth = _even_part(s.channels[0], _LONGEST_SUM, 4)
+    nbytes = min(max(_CACHED_BYTES, s.kernel_bytes), _MOST_BYTES)
+    most = min(max(nbytes // s.tile_bytes, _FEWEST_TILES), _MOST_TILES)
+    depth = _even_part(s.channels[0], LONGEST_SUM, 4)
     if s.kernel_bytes > _MOST_BYTES or (s.tiles <= most and s.kernel_bytes > 2 * _CACHED_BYTES):
         block = _even_part(s.tiles, most)
         slices = threads // math.gcd(threads, ceiling(s.tiles, block))
@@ -128,13 +123,10 @@ def _target_memory(
 
 
 def _kernel_arguments(
-    s: _Sizes, tree: SumTree, kernel: int, elements: int, threads: int, workspace: Workspace
+    s: _Sizes, blocks: BlockTree, kernel: int, elements: int, threads: int, workspace: Workspace
 ) -> list[int]:
     """``KernelJob`` of ``transformed_kernel.h``, from its block on."""
     size, line = s.element, 64 // s.element
-    # This decides the order of the sums, so neither the batch nor the threads have a say.
-    most = s.tiles_within(max(_SUMMED_BLOCK_BYTES, 2 * s.kernel_bytes), _LONGEST_SUM)
-    blocks = BlockTree(tree, s.tiles, most)
     subtrees = blocks.subtrees(2 * threads * TASKS_PER_THREAD - 1)
     together = elements * size > _LARGEST_COPIED or (subtrees % threads and subtrees < 2 * threads)
     # A small kernel has too few pieces for many threads, and then even a few subtrees are better.
@@ -179,12 +171,12 @@ def arguments(
     for axis in (1, 0) if g.window[1] == 1 else (0, 1):  # A flat tile lies along the second.
         words += _axis(method, g, axis, channels)
 
-    tiles = g.batch * method.tiles(g, 0) * method.tiles(g, 1)
     pitches = _pitch(channels[0], size), _pitch(channels[1], size)
-    sizes = _Sizes(tiles, method.points(g), channels, pitches, size)
+    sizes = _Sizes(method.all_tiles(g), method.points(g), channels, pitches, size)
     if g.wanted == WEIGHTS:
+        blocks = BlockTree(tree, sizes.tiles, method.summed_tiles(g, size))
         elements = g.weights * g.filters
-        return words + _kernel_arguments(sizes, tree, kernel, elements, threads, workspace)
+        return words + _kernel_arguments(sizes, blocks, kernel, elements, threads, workspace)
     # Few points of many channels are best kept together, tile by tile.
     by_tiles = method is WINOGRAD and min(channels) >= 64
     blocking = _blocks_for_target(sizes, threads)
