@@ -1,3 +1,6 @@
+import os
+import tempfile
+
 import numpy as np
 import pytest
 
@@ -69,18 +72,33 @@ def test_ordering_the_sums_keeps_their_values(seed):
     assert_same(program(seed, kind=AwkwardBuilder), expected)
 
 
-def check_bits(seed, jobs, request):
+def check_bits(seed, dtype, jobs, request):
     if seed % 3 == 0:
         request.getfixturevalue("tiny_blocks")
-    expected = assert_same_bits(lambda: program(seed, "float32", "cpu", kind=AwkwardBuilder), jobs)
+    expected = assert_same_bits(lambda: program(seed, dtype, "cpu", kind=AwkwardBuilder), jobs)
     assert all(np.isfinite(each).all() for each in nesting.leaves(expected))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [*range(4), *seeds(range(4, 12), slow), *seeds(range(12, 100), very_slow)]
+)
 def test_a_job_has_the_bits_of_one_process(seed, request):
-    check_bits(seed, [one_layout(seed)], request)
+    check_bits(2000 + seed, "float64" if seed % 5 == 4 else "float32", [one_layout(seed)], request)
 
 
-@pytest.mark.parametrize("seed", seeds(range(12, 48), slow) + seeds(range(48, 2000), very_slow))
-def test_every_rank_count_has_the_bits_of_one_process(seed, request):
-    check_bits(seed, layouts(seed), request)
+@pytest.fixture(scope="module")
+def own_cache():
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
+@pytest.fixture
+def quick_builds(own_cache, monkeypatch):
+    """Optimizing a program's C takes longer than all its jobs, and nobody needs it again."""
+    monkeypatch.setenv("KELPDIST_CFLAGS", f"-O0 {os.environ.get('KELPDIST_CFLAGS', '')}")
+    monkeypatch.setenv("KELPDIST_CACHE", own_cache)
+
+
+@pytest.mark.parametrize("seed", seeds(range(24), slow) + seeds(range(24, 2000), very_slow))
+def test_every_rank_count_has_the_bits_of_one_process(seed, request, quick_builds):
+    check_bits(seed, "float32", layouts(seed), request)

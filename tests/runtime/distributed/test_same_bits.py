@@ -30,7 +30,7 @@ def convolutional():
         layers.BatchNormalization(),
         layers.MaxPooling2D(),
         layers.Conv2D(64, 3, padding="same", activation="relu"),
-        layers.DepthwiseConv2D(3, padding="same"),
+        layers.Conv2D(64, 3, padding="same", groups=64),
         layers.Conv2DTranspose(8, 3, strides=2),
         layers.GlobalAveragePooling2D(),
         layers.Dense(10),
@@ -57,12 +57,13 @@ def examples(x, rows):
 
 
 class Training:
-    def __init__(self, network, **options):
+    def __init__(self, network, training=True, **options):
         (self.x, *stack), self.rows = network()
         self.y = kd.placeholder("int64", [None])
-        self.logits = kd.Sequential(stack)(self.x, training=True)
+        self.logits = kd.Sequential(stack)(self.x, training=training)
         self.loss = kd.reduce_mean(kd.losses.softmax_cross_entropy(self.y, self.logits))
-        self.train = kd.optimizers.Adam(**options).minimize(self.loss)
+        weight = kd.shape(self.x)[0] if "gradient_accumulation_steps" in options else None
+        self.train = kd.optimizers.Adam(**options).minimize(self.loss, weight=weight)
         self.session = kd.Session(device="cpu", strict=True)
 
     def feeds(self, rows, wrap=lambda array: array):
@@ -135,7 +136,7 @@ def test_local_rows_cut_anywhere(hosts):
 
 @slow
 @pytest.mark.parametrize("options", [{"clipnorm": 0.1}, {"clipvalue": 1e-3}], ids=str)
-@pytest.mark.parametrize("network", [dense, sequential])
+@pytest.mark.parametrize("network", [dense, pytest.param(sequential, marks=pytest.mark.very_slow)])
 def test_accumulation_and_clipping(network, options):
     program = functools.partial(trained, network, gradient_accumulation_steps=2, **options)
     assert_same_bits(program, [Layout("000"), Layout("01201")])
@@ -145,7 +146,7 @@ def test_accumulation_and_clipping(network, options):
 @pytest.mark.parametrize("hosts", ["000", "01201"])
 def test_a_run_made_alone_has_the_bits_of_one_made_together(hosts):
     def program():
-        job = Training(convolutional)
+        job = Training(convolutional, training=False)  # Or the run would move the averages.
         job.step(job.rows)
         fetches = [job.loss, job.logits, kd.gradients(job.loss, kd.trainable_variables())]
         together = job.session.run(fetches, job.feeds(job.rows))
