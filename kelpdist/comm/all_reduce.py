@@ -10,11 +10,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from kelpdist.comm.communicator import Communicator, Pending
+from kelpdist.comm.communicator import Communicator, Messages, Pending
 from kelpdist.compiler.target import ranks_by_machine
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.placement import chunk_of
 from kelpdist.graph.sum_tree import Holders, by_machine, combine, holder_list
+from kelpdist.memory.storage import aligned_bytes
 
 # Sets its third argument, which may be one of the first two, to their sum.
 Adder: TypeAlias = Callable[[Array, Array, Array], None]
@@ -52,15 +53,22 @@ class AllReduce:
         self._scattered = [(peer, x[theirs]) for peer, theirs in slices.items() for x in partials]
         self._shared = [] if direct else [(peer, self._total) for peer in slices]
         self._gathered = [] if direct else [(peer, total[x]) for peer, x in slices.items()]
+        self._arriving_bytes = (len(self._ranks) - len(partials)) * self._total.nbytes
+        # A small sum's time goes into Python, so it has its own memory, which is laid out once.
+        self._layout = self._lay_out(aligned_bytes(self._arriving_bytes)) if direct else None
+
+    def _lay_out(self, memory: Array) -> tuple[list[Array], Messages]:
+        """This rank's slice of every partial, and the messages that bring those of the others."""
+        me, total = self._comm.rank, self._total
+        rows = memory.view(total.dtype).reshape(len(self._ranks) - len(self._own), total.size)
+        own, arriving = iter(self._own), iter(rows)
+        terms = [next(own if rank == me else arriving) for rank in self._ranks]
+        return terms, [pair for pair in zip(self._ranks, terms, strict=True) if pair[0] != me]
 
     def rounds(self, number: int) -> Iterator[Pending]:
         """For ``Communicator.start``. It goes on when the messages that it yields have arrived."""
         comm, total = self._comm, self._total
-        others = len(self._ranks) - len(self._own)
-        scratch = comm.scratch(number, others * total.nbytes).view(total.dtype)
-        own, arriving = iter(self._own), iter(scratch.reshape(others, total.size))
-        terms = [next(own if rank == comm.rank else arriving) for rank in self._ranks]
-        incoming = [pair for pair in zip(self._ranks, terms, strict=True) if pair[0] != comm.rank]
+        terms, incoming = self._layout or self._lay_out(comm.scratch(number, self._arriving_bytes))
         yield comm.post(self._scattered, incoming, tag=2 * number + 1)
         if isinstance(self._holders, int):
             total[...] = terms[0]
