@@ -1,6 +1,5 @@
 """Shows how training goes: one line that updates on a terminal, and whole lines anywhere else."""
 
-import datetime
 import shutil
 import sys
 import time
@@ -38,22 +37,23 @@ class Progress(Callback):
         self._show(figures(logs), finished=True)
 
     def _show(self, middle: str, finished: bool) -> None:
+        from tqdm import tqdm
+
         loop = self._loop
         rate = (loop.tally.rows - self._first_row) / max(self._trained - self._began, 1e-9)
         epoch = f"epoch {loop.epoch + 1:{len(str(loop.epochs))}}/{loop.epochs}"
-        line = f"{epoch}  {middle}  {rate:,.0f} samples/s{self._time_left(finished)}"
-        if not self._in_place:
-            console.print(line, file=self._file)
-        elif finished:
-            console.print(f"\r\033[K{line}", file=self._file)
-        else:
-            width = shutil.get_terminal_size().columns - 1
-            console.print(f"\r\033[K{line[:width]}", end="", file=self._file)
-
-    def _time_left(self, finished: bool) -> str:
-        loop = self._loop
-        count, done = loop.batch if finished else loop.batch_count, loop.batch - self._first_batch
-        if not count or not done or not (left := (loop.epochs - loop.epoch) * count - loop.batch):
-            return ""
-        seconds = round(left * (time.monotonic() - self._began) / done)
-        return f"  {str(datetime.timedelta(seconds=seconds)).removeprefix('0:')} left"
+        count = loop.batch if finished else loop.batch_count
+        done = loop.batch - self._first_batch
+        left = (loop.epochs - loop.epoch) * count - loop.batch if count else 0
+        line = tqdm.format_meter(
+            done,
+            done + left,
+            time.monotonic() - self._began,
+            ncols=shutil.get_terminal_size().columns - 1
+            if self._in_place and not finished
+            else None,
+            prefix=f"{epoch}  {middle}  {rate:,.0f} samples/s",
+            bar_format="{desc}  {remaining} left" if done and left else "{desc}",
+        )
+        start, end = "\r\033[K" * self._in_place, "\n" * (finished or not self._in_place)
+        console.print(start + line, end=end, file=self._file)
