@@ -11,8 +11,9 @@ To train::
 
 ``data.validation`` is ``None`` with ``split=0``. ``task`` is one of ``TASKS``, ``image_size`` is
 ``(height, width)``, and ``augment`` holds any of ``AUGMENTATIONS``. ``numbers`` and ``categories``
-name columns of a table to read as such. A folder of pictures is classified by its subfolders,
-unless the task is another.
+name columns of a table to read as such, and ``as_written`` those in which each spelling is a label.
+``split_by`` or ``split_time`` names a column by which to hold out whole groups, or the latest rows.
+A folder of pictures is classified by its subfolders, unless the task is another.
 
 To use the model::
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import text_normalization
 from kelpdist.intake.wording import quoted
 
 
@@ -56,6 +55,8 @@ class Column:
     cells: Array | FactorizedTexts  # Numbers, with NaN for a missing one, or texts.
     place: Callable[[int], str]  # Where a row is, such as "a.csv, row 7".
     decimal: DecimalMark = field(default_factory=DecimalMark)
+    is_typed: bool = True  # Whether the file tells the number 1.0 from the text "1.0".
+    is_as_written: bool = False  # Whether each spelling is a label of its own, even NA.
 
     def words(self) -> FactorizedTexts:
         cells = self.cells
@@ -73,43 +74,3 @@ class Column:
         count = int(bad.sum())
         others = f" ({count:,} cells of the column are like that)" if count > 1 else ""
         return DataError(f"{self.cell(int(bad.argmax()))} {problem}{others}. {fix}")
-
-
-class Labels(NamedTuple):
-    """A column's labels, with spelling variants merged, sorted regardless of the file's order."""
-
-    codes: Array  # -1 where missing
-    keys: list[str]
-    words: FactorizedTexts
-    are_texts: bool
-
-    @staticmethod
-    def of(column: Column) -> "Labels":
-        words = column.words()
-        keys = [text_normalization.label_key(text) for text in words.texts]
-        distinct = sorted(set(keys) - {""}, key=text_normalization.label_order)
-        numbers = {key: number for number, key in enumerate(distinct)}
-        codes = words.spread(np.array([numbers.get(key, -1) for key in keys], np.int64), -1)
-        return Labels(codes, distinct, words, isinstance(column.cells, FactorizedTexts))
-
-    def names(self, rows: Array) -> tuple[str, ...]:
-        """The labels that occur in these rows, each in its most common spelling."""
-        counts = self.words.counts(rows)
-        used = (
-            (-n, text_normalization.tidy(t))
-            for n, t in zip(counts, self.words.texts, strict=True)
-            if n
-        )
-        best = {text_normalization.label_key(text): text for _, text in sorted(used, reverse=True)}
-        return tuple(best[key] for key in self.keys if key in best)
-
-    def among(self, names: Sequence[str]) -> tuple[Array, Array]:
-        """Each cell's place among the names or else -1, and which cells hold another label."""
-        places = {text_normalization.label_key(name): at for at, name in enumerate(names)}
-        if not self.are_texts:  # In a file without the column's words, "1,50" has become 1.5.
-            values = {text_normalization.fraction_of(key): at for key, at in places.items()}
-            for key in self.keys:
-                if (value := text_normalization.fraction_of(key)) is not None and value in values:
-                    places.setdefault(key, values[value])
-        found = np.array([places.get(key, -1) for key in (*self.keys, "")], np.int64)[self.codes]
-        return found, (found < 0) & (self.codes >= 0)

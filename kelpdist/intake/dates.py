@@ -19,6 +19,14 @@ _NAMED_MONTH = re.compile(
     rf"(?:[a-z]{{3,9}},? )?(?:\d\d?\.?[- ]{_MONTH}|{_MONTH} \d\d?),?[- ](?:\d{{4}}|\d\d){_TIME}"
 )
 _TIME_ALONE = re.compile(_CLOCK)
+_YEAR, _MONTH_NUMBER = r"(?P<year>(?:1[6-9]|2[01])\d\d)", r"(?P<month>0?[1-9]|1[0-2])"
+_MONTHS = [
+    re.compile(rf"{_YEAR}[-/m年]{_MONTH_NUMBER}月?"),
+    re.compile(rf"{_MONTH_NUMBER}[-/]{_YEAR}"),
+    re.compile(rf"(?P<month>{_MONTH})[- ]{_YEAR}"),
+    re.compile(rf"{_YEAR}[- ]?q(?P<quarter>[1-4])"),
+    re.compile(rf"q(?P<quarter>[1-4])[-/ ]{_YEAR}"),
+]
 
 
 def looks_like_date(text: str) -> bool:
@@ -26,6 +34,17 @@ def looks_like_date(text: str) -> bool:
     return any(
         pattern.fullmatch(text) for pattern in (_YEAR_FIRST, _YEAR_LAST, _NAMED_MONTH, _TIME_ALONE)
     )
+
+
+def first_day_of_month(text: str) -> str:
+    """Of a text such as 2012-01, Jan 2012 or 2012Q1; and nothing for any other."""
+    text = text_normalization.normalize(text)
+    for parts in filter(None, (pattern.fullmatch(text) for pattern in _MONTHS)):
+        month = parts.groupdict().get("month") or str(3 * int(parts["quarter"]) - 2)
+        return (
+            f"{parts['year']}-{month:0>2}-01" if month.isdigit() else f"1 {month} {parts['year']}"
+        )
+    return ""
 
 
 def parse_dates(column: Column, usual_order: str = "") -> ParsedColumn:
@@ -87,5 +106,5 @@ def _standard(text: str, order: str) -> str:
     elif _TIME_ALONE.fullmatch(text):
         return f"1970-01-01 {text.upper()}"
     else:
-        return text.upper() if _NAMED_MONTH.fullmatch(text) else ""
+        return text.upper() if _NAMED_MONTH.fullmatch(text) else first_day_of_month(text)
     return f"{year}-{month:0>2}-{day:0>2}{(parts['time'] or '').lstrip(',').upper()}"

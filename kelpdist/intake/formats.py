@@ -4,6 +4,7 @@ import bz2
 import gzip
 import importlib
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -34,6 +35,11 @@ _FOREIGN = {
     (b"<!DOCTYPE", b"<!doctype", b"<html", b"<?xml"): "a web page or XML",
     (b"version https://git-lfs",): "a Git LFS pointer, without its data",
 }
+_ARFF = re.compile(r"(?:[ \t]*(?:%.*)?\n)*[ \t]*@relation\s", re.IGNORECASE)
+# Clock times, as in "5 12:30", look much like its pairs of an index and a value.
+_LIBSVM = re.compile(
+    r"(?!\S+(?: +\d\d?:\d\d)+\s*$)[-+\d.,eE]+(?:\s+(?:qid|\d+):[-+\d.eE]+)+\s*(?:#.*)?"
+)
 
 
 @contextmanager
@@ -72,6 +78,18 @@ def format_of(path: Path) -> str:
     if found != TEXT and is_packed:
         raise DataError(f"{path} is packed, and only text and IDX files are read so. Unpack it.")
     return _format_of_zip(path) if found == NPZ else found
+
+
+def refuse_other_texts(path: Path, start: str) -> None:
+    """These would pass for a table, and then fail for some other reason."""
+    lines = [line for line in start.splitlines() if line and not line.startswith("#")][:10]
+    if _ARFF.match(start):
+        name, reader = "an ARFF file", "scipy.io.arff.loadarff"
+    elif 2 * sum(bool(_LIBSVM.fullmatch(line)) for line in lines) > len(lines):
+        name, reader = "a LIBSVM file", "sklearn.datasets.load_svmlight_file"
+    else:
+        return
+    raise DataError(f"{path} is {name}. Load it with {reader}, and save it as CSV. {_READ}")
 
 
 def _format_of_zip(path: Path) -> str:

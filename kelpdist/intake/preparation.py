@@ -10,13 +10,15 @@ import numpy as np
 from kelpdist.errors import CheckpointError, ShapeError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake.arrays.recipe import ArrayRecipe
+from kelpdist.intake.labels import LOOSE
 from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION, TASKS
 from kelpdist.intake.pictures.recipe import PictureRecipe
 from kelpdist.intake.protocols import Recipe
 from kelpdist.intake.tables.recipe import TableRecipe
 from kelpdist.intake.targets import Target
 
-VERSION = 1
+VERSION = 2
+_NEW_IN_VERSION_2 = ("matching", "text_columns")
 _RECIPES: dict[str, Any] = {each.kind: each for each in (TableRecipe, ArrayRecipe, PictureRecipe)}
 
 
@@ -29,7 +31,8 @@ class Preparation:
     @staticmethod
     def of_pictures(shape: tuple[int, ...], classes: int) -> "Preparation":
         """For pictures that come ready, from 0 to 1. Without classes, they are reconstructed."""
-        targets = (Target("label", tuple(map(str, range(classes)))),) if classes else ()
+        labels = tuple(map(str, range(classes)))
+        targets = (Target("label", labels, matching=LOOSE),) if classes else ()
         task = CLASSIFICATION if classes else RECONSTRUCTION
         return Preparation(task, targets, PictureRecipe(tuple(shape)))
 
@@ -85,6 +88,16 @@ class Preparation:
         stored = {"version": VERSION, "kind": self.kind} | asdict(self)
         return json.dumps(stored, allow_nan=False, separators=(",", ":"))
 
+    @property
+    def identity(self) -> str:
+        """For fingerprints. It is written as version 1 was, so that earlier runs still resume."""
+
+        def fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {name: value for name, value in pairs if name not in _NEW_IN_VERSION_2}
+
+        stored = {"version": 1, "kind": self.kind} | asdict(self, dict_factory=fields)
+        return json.dumps(stored, separators=(",", ":"))
+
     @staticmethod
     def from_json(text: str) -> "Preparation":
         try:
@@ -94,7 +107,10 @@ class Preparation:
                     f"The model's preparation of data has version {stored['version']}, and this "
                     f"kelpdist reads up to {VERSION}. Upgrade kelpdist."
                 )
-            targets = (Target(**t | {"labels": tuple(t["labels"])}) for t in stored["targets"])
+            targets = (
+                Target(**{"matching": LOOSE} | t | {"labels": tuple(t["labels"])})
+                for t in stored["targets"]
+            )
             recipe = _RECIPES[stored["kind"]].from_stored(stored["recipe"])
             return Preparation(TASKS[TASKS.index(stored["task"])], tuple(targets), recipe)
         except (KeyError, TypeError, ValueError) as error:

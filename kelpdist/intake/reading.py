@@ -11,16 +11,17 @@ import xxhash
 from kelpdist import checks
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import formats
+from kelpdist.intake import formats, splitting
 from kelpdist.intake.arrays.fitting import RawArrays
 from kelpdist.intake.augmenting import Augmentation
 from kelpdist.intake.examples import Examples
+from kelpdist.intake.labels import Labels, look_alikes
 from kelpdist.intake.options import AUGMENTATIONS, CLASSIFICATION, RECONSTRUCTION, TASKS
 from kelpdist.intake.pictures.fitting import RawPictures
 from kelpdist.intake.preparation import Preparation
 from kelpdist.intake.protocols import Contents, RawData
-from kelpdist.intake.splitting import split_rows
-from kelpdist.intake.tables.fitting import ColumnOptions, RawTable
+from kelpdist.intake.tables.fitting import RawTable
+from kelpdist.intake.tables.roles import ColumnOptions
 from kelpdist.intake.targets import choose_task, fit_target, strata_of
 from kelpdist.intake.wording import counted, quoted, some
 
@@ -47,9 +48,12 @@ def read_training(
     ignore: Sequence[str] = (),
     numbers: Sequence[str] = (),
     categories: Sequence[str] = (),
+    as_written: Sequence[str] = (),
     task: str | None = None,
     validation: str | Path | None = None,
     split: float = 0.2,
+    split_by: str | None = None,
+    split_time: str | None = None,
     seed: int = 0,
     image_size: tuple[int, int] | None = None,
     augment: Sequence[str] = (),
@@ -59,13 +63,23 @@ def read_training(
     kinds = tuple(sorted({checks.among("augmentation", each, AUGMENTATIONS) for each in augment}))
     if task is not None and checks.among("task", task, TASKS) == RECONSTRUCTION:
         targets, ignore = (), [*ignore, *targets]
-    raw = _open(path, targets, ColumnOptions(ignore, numbers, categories), task, image_size)
+    split = split if validation is None else 0
+    if split_by is not None and split_time is not None:
+        raise ArgumentError("--split-by and --split-time are two ways to split. Choose one.")
+    if not split and (split_by, split_time) != (None, None):
+        raise ArgumentError(
+            "--split-by and --split-time choose the rows of a split, and there is none with "
+            "--val-data or --val-split 0. Leave out one or the other."
+        )
+    splits = ([] if name is None else [name] for name in (split_by, split_time))
+    options = ColumnOptions(targets, ignore, numbers, categories, as_written, *splits)
+    raw = _open(path, options, task, image_size)
     report = raw.report
     if task is None and isinstance(raw, RawPictures) and raw.targets:
         task = CLASSIFICATION  # Whatever the subfolders are called.
     chosen = choose_task(raw.targets, task, isinstance(raw, RawArrays))
     strata = _strata(raw, chosen, path)
-    rows, held_out = split_rows(strata, split if validation is None else 0, seed)
+    rows, held_out = _split(raw, strata, split, seed)
 
     fitted = tuple(fit_target(column, chosen, rows) for column in raw.targets)
     recipe, contents = raw.fit(rows)
@@ -73,6 +87,7 @@ def read_training(
     if kinds and not preparation.is_pictures:
         raise ArgumentError(f"Flips and crops are for pictures, which {path} does not hold.")
     report += [f"  {target.name}: {target.describe()}" for target in fitted]
+    report += [line for target in fitted for line in look_alikes(target.name, target.labels)]
     everything = _examples(path, preparation, contents, report)
     train = replace(everything.subset(rows), notices=[])
     if kinds:
@@ -81,13 +96,15 @@ def read_training(
     if validation is not None:
         rest = _validation(Path(validation), preparation, report)
 
+    if isinstance(raw, RawTable) and split and (split_by, split_time) == (None, None):
+        report += raw.hints
     guessed = " (a guess, which --task overrides)" if task is None and fitted else ""
     report.append(
         f"{chosen}{guessed}: {counted(len(train), 'row')} to train on, "
         f"{len(rest or ()):,} to validate"
     )
     parts = [
-        preparation.to_json(),
+        preparation.identity,
         train.fingerprint,
         train.augmentation,
         rest and rest.fingerprint,
@@ -113,22 +130,36 @@ def read_examples(path: str | Path, preparation: Preparation, *, targets: bool =
 
 
 def _open(
-    path: Path,
-    targets: Sequence[str],
-    options: ColumnOptions,
-    task: str | None,
-    image_size: tuple[int, int] | None,
+    path: Path, options: ColumnOptions, task: str | None, image_size: tuple[int, int] | None
 ) -> RawData:
     kind = _KINDS[formats.format_of(path)]
-    if kind != "table" and (options.numbers or options.categories):
-        raise ArgumentError(f"--numbers and --categories are for a table, which {path} is not.")
-    if kind == "images":
-        return RawPictures(path, targets, options.ignore, task, image_size)
-    if image_size is not None:
+    if kind != "images" and image_size is not None:
         raise ArgumentError(f"An image size is for a folder of pictures, which {path} is not.")
     if kind == "table":
-        return RawTable(path, targets, options)
-    return RawArrays(path, targets, options.ignore)
+        return RawTable(path, options, task == CLASSIFICATION)
+    for name in ("numbers", "categories", "split_by", "split_time"):
+        if getattr(options, name):
+            raise ArgumentError(f"--{name.replace('_', '-')} is for a table, which {path} is not.")
+    raw: RawData
+    if kind == "images":
+        raw = RawPictures(path, options.target, options.ignore, task, image_size)
+    else:
+        raw = RawArrays(path, options.target, options.ignore)
+    names = [column.name for column in raw.targets]
+    for name in options.as_written:
+        if name not in names:
+            has = f"its target {some(names)}" if names else "a target"
+            raise ArgumentError(f"--as-written: {path} is no table, so name {has}, not {name!r}.")
+    raw.targets = [replace(c, is_as_written=c.name in options.as_written) for c in raw.targets]
+    return raw
+
+
+def _split(raw: RawData, strata: Array, fraction: float, seed: int) -> tuple[Array, Array]:
+    if isinstance(raw, RawTable) and raw.groups is not None:
+        return splitting.split_groups(raw.groups, strata, fraction, seed, raw.report)
+    if isinstance(raw, RawTable) and raw.times is not None:
+        return splitting.split_latest(raw.times, strata, fraction, raw.report)
+    return splitting.split_rows(strata, fraction, seed)
 
 
 def _strata(raw: RawData, task: str, path: Path) -> Array:
@@ -142,6 +173,8 @@ def _strata(raw: RawData, task: str, path: Path) -> Array:
                 f"Left out {counted(int(lacking.sum()), 'row')} without {quoted(column.name)} "
                 f"(the first: {column.place(int(lacking.argmax()))})."
             )
+            if task == CLASSIFICATION and (written := Labels(column).missing_spellings()):
+                raw.report[-1] += f" --as-written keeps {some(written)} as a class."
     strata = np.where(np.min(each, axis=0) < 0, -1, each[0])
     if (count := int((strata >= 0).sum())) < 2:
         raise DataError(

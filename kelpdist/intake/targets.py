@@ -8,7 +8,8 @@ import numpy as np
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import limits, text_normalization, type_inference
-from kelpdist.intake.cells import Column, Labels
+from kelpdist.intake.cells import Column
+from kelpdist.intake.labels import WORDS, Labels, encode, matching_of
 from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION, REGRESSION
 from kelpdist.intake.wording import counted, quoted, some
 
@@ -22,6 +23,7 @@ class Target:
     labels: tuple[str, ...] = ()
     mean: float = 0.0
     scale: float = 1.0
+    matching: str = WORDS  # Of spellings with the labels.
 
     @property
     def width(self) -> int:
@@ -37,13 +39,13 @@ class Target:
             return ((type_inference.numbers_of(column).values - self.mean) / self.scale).astype(
                 np.float32
             )
-        found, unseen = Labels.of(column).among(self.labels)
-        if unseen.any():
+        found = encode(column, self.labels, self.matching, notices)
+        if (unseen := found < -1).any():
             notices.append(
                 f"{column.cell(int(unseen.argmax()))} is a label that no training row has "
                 f"({counted(int(unseen.sum()), 'such row')}, which cannot be scored)."
             )
-        return found
+        return found.clip(-1)
 
     def restore(self, encoded: Array) -> Array:
         if self.labels:
@@ -56,17 +58,22 @@ def choose_task(columns: Sequence[Column], wanted: str | None, are_arrays: bool)
         if wanted not in (None, RECONSTRUCTION):
             raise ArgumentError(f"The task {wanted} needs a target. Name one with --target.")
         return RECONSTRUCTION
+    for column in columns:
+        if column.is_as_written and wanted == REGRESSION:
+            raise ArgumentError(
+                f"--as-written makes classes of {quoted(column.name)}. Leave out it or --task."
+            )
     if wanted is not None:
         return wanted
     inferred = [type_inference.infer_type(column, "--task classification") for column in columns]
     texts, quantities = [], []
     for column, each in zip(columns, inferred, strict=True):
-        if each.kind == type_inference.DATE:
+        if each.kind == type_inference.DATE and not each.are_months:
             raise DataError(
                 f"The target {quoted(column.name)} holds dates. Turn them into numbers, such as "
                 "days since a start, or take each as a class with --task classification."
             )
-        if each.kind == type_inference.TEXT:
+        if each.kind != type_inference.NUMBER:
             texts.append(column.name)
         elif not _are_classes(column.name, each.values, are_arrays):
             quantities.append(column.name)
@@ -95,7 +102,7 @@ def strata_of(column: Column, task: str) -> Array:
     if task == REGRESSION:
         return -np.isnan(type_inference.numbers_of(column).values).astype(np.int64)
     if (count := len(column.words().texts)) <= 10 * limits.CATEGORIES:
-        labels = Labels.of(column)
+        labels = Labels(column)
         count = len(labels.keys)
         is_each_alone = count > 5 and count == (labels.codes >= 0).sum()
         if count <= limits.CATEGORIES and not is_each_alone:
@@ -111,10 +118,10 @@ def fit_target(column: Column, task: str, rows: Array) -> Target:
     if task == REGRESSION:
         values = type_inference.numbers_of(column).values[rows]
         return Target(column.name, (), *type_inference.mean_and_scale(values))
-    names = Labels.of(column).names(rows)
+    names = Labels(column).names(rows)
     if len(names) < 2:
         raise DataError(
             f"The target {quoted(column.name)} is {some(names)} in every training row, so there "
             "is nothing to tell apart. Choose another target, or add rows of other classes."
         )
-    return Target(column.name, names)
+    return Target(column.name, names, matching=matching_of(column))

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 _SHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv")
 MISSING = frozenset(
@@ -12,7 +12,6 @@ MISSING = frozenset(
 # Among words, each of these may be a label in its own right.
 MISSING_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.d.", "--", "---", "..", *"-–—."}
 _INVISIBLE = re.compile("\x1b\\[[\\d;]*m|[\x00\u200b\u2060\ufeff]")
-_FRACTION = re.compile(r"-?[0-9]+[.,][0-9]+")
 _WHOLE = re.compile(r"(-?)0*(\d+)(?:[.,]0{1,2})?")
 
 
@@ -32,22 +31,22 @@ def is_missing_number(text: str) -> bool:
     return normalize(text) in MISSING_NUMBER
 
 
-def label_key(text: str) -> str:
-    """Equal for two spellings of a label, and empty for a missing one."""
+def loose_key(text: str) -> str:
+    """Equal for texts that might be one label, and empty for a missing one."""
     if (key := normalize(text)) in MISSING:
         return ""
     whole = _WHOLE.fullmatch(key)
     return whole[1] + whole[2] if whole else key.rstrip(".") or key
 
 
-def fraction_of(key: str) -> float | None:
-    """Equal for "1,50" and "1.5"; ``None`` for a label that is no decimal fraction."""
-    return float(key.replace(",", ".")) if _FRACTION.fullmatch(key) else None
-
-
 def name_key(name: str) -> str:
     """Equal for "body_mass", "Body Mass" and "bodyMass"."""
     return re.sub(r"[\s_]+", "", normalize(name))
+
+
+def header_key(name: str) -> str:
+    """Also equal for "# mass", as ``numpy.savetxt`` writes a first name."""
+    return name_key(name).removeprefix("#") or name_key(name)
 
 
 def words_of(name: str) -> list[str]:
@@ -70,10 +69,14 @@ class Names:
     """Finds a name as it is spelled, or else the only one that is spelled much like it."""
 
     def __init__(self, names: Sequence[str]) -> None:
+        self.count = len(names)
         self._exact = {name: at for at, name in enumerate(names)}
-        self._alike: dict[str, int | None] = {}
-        for at, key in enumerate(map(name_key, names)):
-            self._alike[key] = None if key in self._alike else at
+        self._alike: dict[Callable[[str], str], dict[str, int | None]] = {}
+        for key in (name_key, header_key):
+            places = self._alike[key] = {}
+            for at, each in enumerate(map(key, names)):
+                places[each] = None if each in places else at
 
     def find(self, name: str) -> int | None:
-        return self._exact.get(tidy(name), self._alike.get(name_key(name)))
+        alike = (places.get(key(name)) for key, places in self._alike.items())
+        return self._exact.get(tidy(name), next((at for at in alike if at is not None), None))

@@ -7,13 +7,15 @@ import numpy as np
 
 from kelpdist.data.datasets import spread_over
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import dates, number_parsing, text_normalization
+from kelpdist.intake import dates, limits, number_parsing, text_normalization
 from kelpdist.intake.cells import Column, FactorizedTexts
+from kelpdist.intake.labels import word_key
 from kelpdist.intake.number_parsing import ParsedColumn
+from kelpdist.intake.wording import quoted
 
 NUMBER, DATE, TEXT = "number", "date", "text"
 _LARGEST = 1e100  # Squares of anything less can be summed.
-_FEW_VALUES = 20
+_FEW_VALUES, _FEW_CODES = 20, 50
 _CACHED = 2**15  # So many values stay in the cache.
 
 
@@ -22,19 +24,24 @@ class InferredType(NamedTuple):
     values: Array  # Numbers or days; nothing for text.
     style: str = ""
     remark: str = ""
+    are_months: bool = False  # Dates without a day.
 
 
 def infer_type(column: Column, flag: str) -> InferredType:
     """``flag`` is the option that reads the column as text, for an error's hint."""
+    as_text = InferredType(TEXT, np.empty(0))
+    if column.is_as_written:
+        return as_text
     if not isinstance(words := column.cells, FactorizedTexts):
         return InferredType(NUMBER, numbers_of(column).values)
     filled = words.codes[words.codes >= 0]
     sample = [words.texts[code] for code in filled[spread_over(len(filled), 300)]]
     sample = [text for text in sample if not text_normalization.is_missing_number(text)]
-    as_text = InferredType(TEXT, np.empty(0))
     if not sample:
         return as_text
-    if 3 * sum(map(dates.looks_like_date, sample)) >= len(sample):
+    # Seasons, as in 2011-12 and 2012-13, and many codes are months only by chance.
+    are_months = sum(bool(dates.first_day_of_month(text)) for text in sample) >= 0.95 * len(sample)
+    if are_months or 3 * sum(map(dates.looks_like_date, sample)) >= len(sample):
         kind, parsed = DATE, dates.parse_dates(column)
     elif 3 * sum(number_parsing.parse_number(text) is not None for text in sample) >= len(sample):
         kind, parsed = NUMBER, number_parsing.parse_numbers(column)
@@ -49,8 +56,28 @@ def infer_type(column: Column, flag: str) -> InferredType:
     if are_grades or are_codes:
         first = column.cell(int(parsed.invalid.argmax()))
         return as_text._replace(remark=f"{invalid:,} cells are no {kind}s, such as {first}")
-    hint = f" If the column holds labels, say so with {flag}."
-    return InferredType(kind, _checked(column, parsed, kind, hint).values, parsed.style)
+    twins = _twins(words, parsed.values) if kind == NUMBER else []
+    remark = " and ".join(quoted(words.texts[at]) for at in twins)
+    if twins and len(words.texts) <= min(_FEW_CODES, good / 4) and min(words.counts()[twins]) > 1:
+        return as_text._replace(remark=f"{remark} both recur; --numbers takes them as one")
+    hint = f" If the column holds labels, say so with {flag}." if flag else ""
+    values = _checked(column, parsed, kind, hint).values
+    remark = f"{remark} count as one; --as-written keeps them apart" if twins else ""
+    return InferredType(kind, values, parsed.style, remark, are_months)
+
+
+def _twins(words: FactorizedTexts, values: Array) -> list[int]:
+    """The two commonest texts that are one number, but two codes: 01 and 1, or 3.1 and 3.10."""
+    if len(words.texts) > limits.CATEGORIES:
+        return []
+    of_texts = np.empty(len(words.texts) + 1)
+    of_texts[words.codes] = values
+    seen: dict[tuple[float, str], int] = {}
+    for at in np.argsort(-words.counts(), kind="stable").tolist():
+        first = seen.setdefault((float(of_texts[at]), words.texts[at].strip("0 ")), at)
+        if word_key(words.texts[first]) != word_key(words.texts[at]):
+            return [first, at]
+    return []
 
 
 def numbers_of(column: Column) -> ParsedColumn:

@@ -44,6 +44,17 @@ def test_flags_win_and_the_saved_config_reruns_the_job_from_elsewhere(cli, monke
     assert config.read(again / "config.toml")["ignore"] == [odd]
 
 
+def test_a_way_to_split_is_saved_and_another_replaces_it(cli):
+    write_table("t.csv", [row | {"nest": at // 4} for at, row in enumerate(insects())])
+    flags = "--data t.csv --target kind --as-written kind --epochs 1"
+    assert "values of 'nest'" in cli(f"train {flags} --split-by nest --out a").out
+    saved = config.read(Path("a/config.toml"))
+    assert (saved["split-by"], saved["as-written"]) == ("nest", ["kind"])
+    again = "train --config a/config.toml --split-time nest"
+    assert "latest rows" in cli(f"{again} --out b").out
+    assert "--split-by was nest" in cli(f"{again} --out a", check=False).err
+
+
 def test_options_reach_another_process_unchanged():
     flags.declare(parser := argparse.ArgumentParser())
     words = ["--config", str(STORED), "--data", "./mnist", "--ignore", '"a,b",-c,"d""e"']

@@ -71,9 +71,13 @@ def test_subfolders_are_classes_whatever_their_names(tmp_path):
         intake.read_training(root, categories=["A"])
 
 
-def test_subfolders_are_never_merged(tmp_path):
-    with pytest.raises(DataError, match="'07' and '7'"):
-        intake.read_training(folders(tmp_path, ["07", "7", "8"]))
+def test_subfolders_that_look_alike_are_two_classes(tmp_path):
+    root = folders(tmp_path, ["07", "7", "NA", "true"])
+    assert intake.read_training(root).preparation.targets[0].labels == ("07", "7", "true")
+    data = intake.read_training(root, as_written=["label"], split=0)
+    assert data.preparation.targets[0].labels == ("07", "7", "NA", "true")
+    with pytest.raises(ArgumentError, match="name its target 'label'"):
+        intake.read_training(root, as_written=["NA"])
 
 
 def test_a_label_that_is_spelled_like_its_column_is_no_header(tmp_path):

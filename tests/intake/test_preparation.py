@@ -11,7 +11,8 @@ from kelpdist.errors import CheckpointError, DataError
 from tests.intake.samples import everything, read, save, text
 from tests.support import jobs
 
-STORED = json.loads((Path(__file__).parent / "preparations_v1.json").read_text())
+FOLDER = Path(__file__).parent
+STORED = json.loads((FOLDER / "preparations_v1.json").read_text())
 
 
 def stored(kind, **changes):
@@ -36,6 +37,33 @@ def test_version_1_of_a_table(tmp_path):
     assert examples.targets.tolist() == [1, 0]
 
 
+def test_version_1_matches_spellings_as_it_did(tmp_path):
+    """Also once it is written again, as an export does."""
+    recipe = STORED["table"]["recipe"] | {
+        "quantities": [],
+        "categories": [{"name": "hue", "values": ["3.1", "7", ""], "kind": "category"}],
+    }
+    preparation = stored("table", recipe=recipe)
+    assert intake.Preparation.from_json(preparation.to_json()) == preparation
+    for cells, expected in [(("3.10", "7.00", "NA"), [0, 1, 2]), (("007", "3.1", "na"), [1, 0, 2])]:
+        path = save(tmp_path, "hue,kind\n{},B\n{},a.\n{},A\n".format(*cells))
+        examples = intake.read_examples(path, preparation)
+        assert everything(examples).tolist() == np.eye(3)[expected].tolist()
+        assert examples.targets.tolist() == [1, 0, 0]
+
+
+def test_a_run_of_version_1_keeps_its_fingerprint_and_so_resumes(tmp_path):
+    assert read(tmp_path, text()).fingerprint == "42bf7e712838e725"
+
+
+def test_version_2_of_a_table(tmp_path):
+    preparation = intake.Preparation.from_json(FOLDER.joinpath("preparation_v2.json").read_text())
+    path = save(tmp_path, "gene,code,region\naa,3.10,NA\nWILD,3.1,EU\nAA,3.100,na\n")
+    examples = intake.read_examples(path, preparation)
+    assert everything(examples).tolist() == [[0, 1, 0, 1, 0], [1, 0, 0, 0, 1], [0, 0, 0, 0, 0]]
+    assert examples.targets.tolist() == [1, 0, -1]
+
+
 def test_version_1_of_arrays_and_pictures(tmp_path, pictures):
     np.save(tmp_path / "new.npy", [[3.0, 6.0, 150.0]])
     examples = intake.read_examples(tmp_path / "new.npy", stored("array"))
@@ -47,7 +75,7 @@ def test_version_1_of_arrays_and_pictures(tmp_path, pictures):
 
 def test_newer_and_damaged_ones():
     with pytest.raises(CheckpointError, match="Upgrade kelpdist"):
-        stored("table", version=2)
+        stored("table", version=3)
     for changes in [{"recipe": {}}, {"task": "other"}, {"targets": 3}]:
         with pytest.raises(CheckpointError, match="damaged"):
             stored("table", **changes)

@@ -50,7 +50,8 @@ class Job(NamedTuple):
             "--val-data": "none" if options.val_data is None else "given",
         }
         names = "ignore numbers categories task val-split image-size augment hidden batch-size"
-        for name in [*names.split(), "patience", "keep", "optimizer", "lr", "seed", "transport"]:
+        names += " as-written split-by split-time patience keep optimizer lr seed transport"
+        for name in names.split():
             settings[f"--{name}"] = getattr(options, name.replace("-", "_"))
         return {name: _in_words(value) for name, value in settings.items()}
 

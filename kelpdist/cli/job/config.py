@@ -13,13 +13,21 @@ from kelpdist.cli.parsing import UsageError
 
 VERSION = 1
 HEADING = "# Written by kelpdist train. To run this job again: kelpdist train --config THIS_FILE\n"
+# A flag on the command line also overrides the keys that it would clash with.
+_REPLACES = {
+    "val-data": ("val-split", "split-by", "split-time"),
+    "val-split": ("val-data",),
+    "split-by": ("val-data", "split-time"),
+    "split-time": ("val-data", "split-by"),
+}
 
 
 def merged(given: argparse.Namespace) -> argparse.Namespace:
     """The flags, over the config file, over the defaults that do not depend on the data."""
     stored = {} if given.config is None else read(given.config)
-    if given.val_data is not None or given.val_split is not None:  # One replaces the other.
-        stored = {name: x for name, x in stored.items() if name not in ("val-data", "val-split")}
+    for flag_name, replaced in _REPLACES.items():
+        if getattr(given, FLAGS[flag_name].attribute) is not None:
+            stored = {name: x for name, x in stored.items() if name not in replaced}
     options = argparse.Namespace()
     for name, flag in FLAGS.items():
         value = getattr(given, flag.attribute)

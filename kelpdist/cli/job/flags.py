@@ -49,12 +49,18 @@ _GROUPS = {
         Flag("numbers", "COLUMNS", str,
              "a table's columns to read as numbers, even if they look like ids or text", (), True),
         Flag("categories", "COLUMNS", str, "columns to read as categories, likewise", (), True),
+        Flag("as-written", "COLUMNS", str,
+             "columns or targets in which each spelling is a label of its own, even NA", (), True),
         Flag("task", "NAME", parsing.among("task", TASKS),
              f"{', '.join(TASKS)} (default: as the target suggests)"),
         Flag("val-data", "PATH", parsing.path, "data to validate on, in place of a split"),
         Flag("val-split", "SHARE", parsing.fraction(),
              "the share of rows to validate on, drawn by the seed; 0 for none "
              f"(default: {data_sets.SPLIT})"),
+        Flag("split-by", "COLUMN", str,
+             "validate on whole groups, such as patients: rows that share this column's value stay "
+             "together"),
+        Flag("split-time", "COLUMN", str, "validate on the rows that are latest by this column"),
         Flag("image-size", "HxW", parsing.picture_size,
              "stretch pictures to this height and width, such as 48x64 (default: the median "
              "training picture's, shrunk to about 64x64 pixels if it has more than 128x128)"),

@@ -9,7 +9,7 @@ from kelpdist.data.datasets import spread_over
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import limits, text_normalization
-from kelpdist.intake.options import RECONSTRUCTION, REGRESSION
+from kelpdist.intake.options import RECONSTRUCTION
 from kelpdist.intake.pictures import decoding
 from kelpdist.intake.pictures.folder import Folder
 from kelpdist.intake.pictures.recipe import PictureInputs, PictureRecipe
@@ -50,8 +50,6 @@ class RawPictures:
             raise DataError(f"{path} has no subfolders. Put each class's pictures into one.")
         if classes is not None:
             self._check_classes(classes.words().texts)
-            if task != REGRESSION:
-                self._check_distinct(classes.words().texts)
         self.targets = [classes] if classes else []
 
     def _check_classes(self, names: Sequence[str]) -> None:
@@ -66,16 +64,6 @@ class RawPictures:
                 f"{root} has the one subfolder {quoted(names[0])}, and so one class. Name that "
                 "folder with --data, or add other classes."
             )
-
-    def _check_distinct(self, names: Sequence[str]) -> None:
-        """Labels are read alike in any letter case, but "a" and "A" may well be two classes."""
-        seen: dict[str, str] = {}
-        for name in names:
-            if (key := text_normalization.label_key(name)) and seen.setdefault(key, name) != name:
-                raise DataError(
-                    f"The subfolders {quoted(seen[key])} and {quoted(name)} of {self._folder.root} "
-                    "spell one label. Merge them if they are one class, or else rename one."
-                )
 
     def fit(self, rows: Array) -> tuple[PictureRecipe, Contents]:
         folder = self._folder

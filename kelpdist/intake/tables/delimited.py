@@ -4,7 +4,6 @@ import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,11 @@ from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import number_parsing, text_normalization
 from kelpdist.intake.cells import DecimalMark, FactorizedTexts
+from kelpdist.intake.tables.expectation import Expectation, Preview
 from kelpdist.intake.tables.header import find_header
-from kelpdist.intake.tables.table import Table, body_of, check_width
-from kelpdist.intake.tables.text import SEPARATORS, TextFile
+from kelpdist.intake.tables.separators import SEPARATORS
+from kelpdist.intake.tables.table import Table, body_of, check_width, used_columns
+from kelpdist.intake.tables.text import TextFile
 from kelpdist.intake.wording import counted
 
 _MISSING = sorted(
@@ -27,15 +28,15 @@ _MISSING = sorted(
 _LEADING_ZERO = re.compile(r"0\d+")
 
 
-def read_delimited(path: Path, expected: Sequence[str], labels: Collection[str]) -> Table:
-    return _Reader(TextFile(path), expected, labels).table()
+def read_delimited(path: Path, expected: Expectation) -> Table:
+    return _Reader(TextFile(path, expected), expected).table()
 
 
 class _Reader:
-    def __init__(self, file: TextFile, expected: Sequence[str], labels: Collection[str]) -> None:
-        self._file, self._path, self._labels = file, file.path, labels
+    def __init__(self, file: TextFile, expected: Expectation) -> None:
+        self._file, self._path, self._labels = file, file.path, expected.labels
         check_width(file.path, max(map(len, file.head)))
-        top = find_header(file.head, expected, labels)
+        top = find_header(file.head, expected)
         self._notes, self._skipped = top.notes(file.path, file.head), top.first_row
         self._header = None if top.header is None else file.head[top.header]
         self._head = [row for row in file.head[top.first_row :] if any(map(str.strip, row))]
@@ -48,6 +49,14 @@ class _Reader:
         self._width = max([self._most, *map(len, file.head[top.first_row :])])
         shown = number_parsing.decimal_mark(self._head)
         self._decimal = DecimalMark(shown, "," if file.separator == ";" else ".")
+        self._texts = self._text_columns(expected)
+
+    def _text_columns(self, expected: Expectation) -> set[int]:
+        columns = [*itertools.zip_longest(*self._head, fillvalue=""), *[()] * self._most]
+        used = used_columns(self._header, self._most, lambda at: any(map(str.strip, columns[at])))
+        places = list(used)
+        preview = Preview(list(used.values()), bool(self._header), [columns[at] for at in used])
+        return {places[at] for at in expected.text_columns(preview)}
 
     def _has_row_names(self) -> bool:
         """R writes them in a first column, for which the header has no cell."""
@@ -55,10 +64,7 @@ class _Reader:
         return any(row[-1].strip() for row in self._head) and len(set(names)) == len(names) > 1
 
     def table(self) -> Table:
-        # As numbers, labels such as 007 would lose their zeros.
-        frame = self._parse(
-            {at for row in self._head for at, c in enumerate(row) if _LEADING_ZERO.fullmatch(c)}
-        )
+        frame = self._parse()
         short, is_row = self._look_at_ends(frame)
         kept = body_of(self._path, frame, is_row, self._skipped + 1, self._labels, self._notes)
         for row in kept[np.isin(kept, list(short))][:1]:
@@ -74,14 +80,27 @@ class _Reader:
         form += " and decimal commas" * (self._decimal.shown == ",")
         cells = [frame[column] for column in range(self._most)]
         numbers = kept + self._skipped + 1
-        table = Table(self._path, form, self._header, cells, numbers, self._notes, self._decimal)
+        table = Table(
+            self._path,
+            form,
+            self._header,
+            cells,
+            numbers,
+            self._notes,
+            self._decimal,
+            is_typed=False,
+        )
         self._check_quotes(table)
         return table
 
-    def _parse(self, as_text: Iterable[int]) -> Any:
+    def _parse(self) -> Any:
         import pandas as pd
 
-        frame = self._read_csv(dtype=dict.fromkeys(as_text, object))
+        # As numbers, labels such as 007 would lose their zeros.
+        padded = {
+            at for row in self._head for at, c in enumerate(row) if _LEADING_ZERO.fullmatch(c)
+        }
+        frame = self._read_csv(dtype=dict.fromkeys(self._texts | padded, object))
         # Pandas types each stretch of rows by itself, so numbers may have ended up among texts.
         mixed = [
             column
@@ -97,11 +116,11 @@ class _Reader:
         import pandas as pd
 
         options |= {
-            "sep": self._file.separator,
+            "sep": r"\s+" if self._file.separator == " " else self._file.separator,
             "decimal": self._decimal.likely,
             "header": None,
             "names": range(self._width),
-            "na_values": _MISSING,
+            "na_values": {at: [""] if at in self._texts else _MISSING for at in range(self._width)},
             "keep_default_na": False,
             "skipinitialspace": True,
             "skip_blank_lines": False,
@@ -157,7 +176,9 @@ class _Reader:
     def _uneven(self, row: int, count: int) -> DataError:
         separator = self._file.separator
         fix = f"Put quotes around a cell that holds {separator!r}"
-        if count < self._least:
+        if separator == " ":
+            fix = "Put quotes around a cell that holds spaces, and write NA in an empty one"
+        elif count < self._least:
             fix = f"If the file is not cut short, add a {separator!r} for each empty cell"
         return DataError(
             f"{self._path}, row {self._skipped + row + 1} has {counted(count, 'cell')}, but the "

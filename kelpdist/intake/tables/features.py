@@ -7,8 +7,8 @@ import numpy as np
 
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import type_inference
-from kelpdist.intake.cells import Column, Labels
+from kelpdist.intake import labels, type_inference
+from kelpdist.intake.cells import Column
 from kelpdist.intake.wording import counted, quoted, some
 
 FARTHEST = 1e6  # In standard deviations. It keeps a wild value finite in float32.
@@ -73,19 +73,21 @@ class Category:
     name: str
     values: tuple[str, ...]
     kind: str = "category"
+    matching: str = labels.WORDS  # Of spellings with the values.
 
     @property
     def width(self) -> int:
         return len(self.values)
 
-    def encode(self, column: Column, labels: Labels, notices: list[str]) -> Array:
+    def encode(self, column: Column, notices: list[str]) -> Array:
         """Each row's value by its number, or -1."""
-        found, unseen = labels.among(self.values)
-        if unseen.any():
-            others = np.unique(labels.codes[unseen & (labels.codes != labels.codes[unseen][0])])
-            more = f"; also {some(labels.keys[code] for code in others)}" if len(others) else ""
+        found = labels.encode(column, self.values, self.matching, notices)
+        if (unseen := found < -1).any():
+            words = column.words()
+            others = np.setdiff1d(words.codes[unseen], words.codes[unseen.argmax()])
+            more = f"; also {some(words.texts[code] for code in others)}" if len(others) else ""
             notices.append(
                 f"{column.cell(int(unseen.argmax()))} is unseen in training, and counts as none "
                 f"of the categories ({counted(int(unseen.sum()), 'row')}{more})."
             )
-        return found
+        return found.clip(-1)

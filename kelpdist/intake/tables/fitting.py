@@ -1,26 +1,27 @@
 """Decides from the training rows what each column of a table becomes, or why it is left out."""
 
+import functools
 import re
-from collections.abc import Sequence
+import shlex
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from kelpdist.errors import ArgumentError, DataError
+from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import limits, text_normalization, type_inference
-from kelpdist.intake.cells import Column, FactorizedTexts, Labels
+from kelpdist.intake.cells import Column, FactorizedTexts
+from kelpdist.intake.labels import Labels, look_alikes, matching_of
 from kelpdist.intake.protocols import Contents
+from kelpdist.intake.tables import roles
+from kelpdist.intake.tables.expectation import Expectation
 from kelpdist.intake.tables.features import Category, Quantity
 from kelpdist.intake.tables.opening import read_table
 from kelpdist.intake.tables.recipe import TableInputs, TableRecipe
 from kelpdist.intake.type_inference import InferredType
 from kelpdist.intake.wording import counted, quoted, some
 
-_ID_WORDS = {"id", "uuid", "guid"}
-_COUNTER_WORDS = {"no", "nr", "num", "number", "key", "#"}
-_PROSE_WORDS = {"comment", "comments", "note", "notes", "remark", "remarks"}
 _PERIODS = {365.2425: "season", 7.0: "weekday", 1.0: "time of day"}
 _MOST_LINES = 60
 
@@ -29,61 +30,54 @@ class _LeftOut(Exception):
     """A column is of no use as an input. The message says why."""
 
 
-class ColumnOptions(NamedTuple):
-    """The columns that the user's options name, whose types are not inferred."""
-
-    ignore: Sequence[str]
-    numbers: Sequence[str]
-    categories: Sequence[str]
-
-
 class RawTable:
-    def __init__(self, path: Path, targets: Sequence[str], options: ColumnOptions) -> None:
-        named = [*targets, *options.ignore, *options.numbers, *options.categories]
-        self._table = table = read_table(path, named)
-        self._target_places = table.choose(targets, "--target")
-        self._ignored = set(table.choose(options.ignore, "--ignore"))
-        self._numbers = set(table.choose(options.numbers, "--numbers"))
-        self._categories = set(table.choose(options.categories, "--categories"))
-        for at in self._ignored.intersection(self._target_places):
-            raise ArgumentError(f"{quoted(table.names[at])} is both a target and ignored.")
-        inputs = self._numbers | self._categories
-        for at in inputs.intersection(self._target_places):
-            raise ArgumentError(
-                f"{quoted(table.names[at])} is a target, and --numbers and --categories are for "
-                "inputs. Say what a target holds with --task."
-            )
-        for at in (self._numbers & self._categories) | (self._ignored & inputs):
-            raise ArgumentError(
-                f"Name {quoted(table.names[at])} in only one of --ignore, --numbers and "
-                "--categories."
-            )
+    def __init__(self, path: Path, options: roles.ColumnOptions, has_classes: bool) -> None:
+        texts = functools.partial(options.text_columns, has_classes=has_classes)
+        named = [name for names in options for name in names]
+        self._table = table = read_table(path, Expectation(named, (), texts))
+        self._places = places = options.places(table)
+        for at in places["as_written"]:
+            table.columns[at] = replace(table.columns[at], is_as_written=True)
         self.length = table.length
-        self.targets = [table.columns[at] for at in self._target_places]
+        self.targets = [table.columns[at] for at in places["target"]]
+        self.groups = next((table.columns[at] for at in places["split_by"]), None)
+        # Even a column that is an input as written has its order.
+        times = (replace(table.columns[at], is_as_written=False) for at in places["split_time"])
+        self.times = next(times, None)
+        self.hints: list[str] = []  # On better splits than a random one.
         size = f"{counted(table.length, 'row')} of {counted(len(table.columns), 'column')}"
         self.report = [f"{path}: {table.form}, {size}{', no header' * (not table.has_header)}"]
 
     def fit(self, rows: Array) -> tuple[TableRecipe, Contents]:
         table, notices = self._table, list(self._table.notes)
-        places = [at for at in range(len(table.columns)) if at not in self._target_places]
-        is_alone = len(set(places) - self._ignored) == 1
+        told = {at for flag in ("numbers", "categories", "as_written") for at in self._places[flag]}
+        ignored = set(self._places["ignore"])
+        places = [at for at in range(len(table.columns)) if at not in self._places["target"]]
+        is_alone = len(set(places) - ignored) == 1
         quantities: dict[Quantity, Array] = {}
         categories: dict[Category, Array] = {}
         lines: list[tuple[str, str]] = []
+        times: list[Column] = []
         for at in places:
-            column, remark = table.columns[at], ""
+            column, remark, may_guess = table.columns[at], "", at not in told
             try:
-                if at in self._ignored:
+                if at in ignored:
                     raise _LeftOut("as asked")
+                if may_guess and at in self._places["split_by"]:
+                    raise _LeftOut("it splits the rows")
                 found = self._infer_type(at)
-                may_guess = at not in self._numbers and at not in self._categories
+                times += [column] * roles.seems_to_be_time(column.name, found)
                 remark = found.remark and f" ({found.remark})"
-                if found.kind == type_inference.TEXT or (may_guess and _is_named_id(column.name)):
-                    category, labels = _fit_category(column, rows, may_guess)
-                    categories[category] = category.encode(column, labels, notices)
-                    text = _describe_category(category)
+                is_id = may_guess and roles.is_named_id(column.name)
+                if found.kind == type_inference.TEXT or is_id:
+                    category, text = _fit_category(column, rows, may_guess)
+                    categories[category] = category.encode(column, notices)
+                    notices += look_alikes(column.name, category.values)
+                    remark *= found.kind == type_inference.TEXT
                 else:
-                    if may_guess and not is_alone and _is_counter(column.name, found, rows):
+                    is_index = at == 0 and table.has_index
+                    may_count = may_guess and not is_alone and found.kind == type_inference.NUMBER
+                    if may_count and roles.is_counter(column.name, found.values, rows, is_index):
                         raise _LeftOut("it numbers the rows; --numbers takes it in")
                     quantity = _fit_quantity(column.name, found, rows)
                     quantities[quantity] = found.values
@@ -91,13 +85,19 @@ class RawTable:
             except _LeftOut as reason:
                 text = f"left out, {reason}"
             lines.append((column.name, text + remark))
+        timed = {column.name for column in times}
+        others = (table.columns[at] for at in places if table.columns[at].name not in timed)
+        self.hints = _hints(next(filter(roles.seems_to_group_rows, others), None), times)
         self.report += _shortened(lines) + notices
 
+        texts = [each.name for each in categories]
+        texts += [each.name for each in self.targets if isinstance(each.cells, FactorizedTexts)]
         # By name, so that the order of the file's columns does not matter.
         recipe = TableRecipe(
             tuple(sorted(quantities, key=_by_name)),
             tuple(sorted(categories, key=_by_name)),
             tuple(table.names),
+            tuple(sorted(texts)),
         )
         self._check_width(recipe, lines)
         values = [quantities[each] for each in recipe.quantities]
@@ -107,9 +107,9 @@ class RawTable:
 
     def _infer_type(self, at: int) -> InferredType:
         column = self._table.columns[at]
-        if at in self._categories:
+        if at in self._places["categories"]:
             return InferredType(type_inference.TEXT, np.empty(0))
-        if at in self._numbers:
+        if at in self._places["numbers"]:
             values, _, unit = type_inference.numbers_of(column)
             return InferredType(type_inference.NUMBER, values, unit)
         return type_inference.infer_type(column, "--categories")
@@ -132,28 +132,19 @@ def _by_name(feature: Quantity | Category) -> tuple[object, str]:
     return text_normalization.natural_order(text_normalization.name_key(feature.name)), feature.name
 
 
-def _is_named_id(name: str) -> bool:
-    return bool(_ID_WORDS.intersection(text_normalization.words_of(name)[-1:]))
-
-
-def _is_counter(name: str, found: InferredType, rows: Array) -> bool:
-    values = found.values
-    if (
-        found.kind != type_inference.NUMBER
-        or len(values) < 5
-        or not type_inference.are_whole(values[:100])
-    ):
-        return False
-    words = text_normalization.words_of(name)
-    is_named = bool(_COUNTER_WORDS.intersection(words[-1:])) or bool(
-        re.fullmatch(r"index|row|unnamed \d+", " ".join(words))
-    )
-    start = values[:1000]
-    if (np.diff(start) == 1).mean() >= 0.9:
-        return is_named or start[0] in (0, 1)
-    return (
-        is_named and len(np.unique(values[rows])) == len(rows) and type_inference.are_whole(values)
-    )
+def _hints(groups: Column | None, times: list[Column]) -> list[str]:
+    hints = []
+    if groups is not None:
+        hints.append(
+            f"Hint: several rows share each {quoted(groups.name)}. If the model is meant for new "
+            f"ones, a random split flatters it: add --split-by {shlex.quote(groups.name)}."
+        )
+    for column in times[:1]:
+        hints.append(
+            "Hint: if the model is meant for later times, a random split flatters it: add "
+            f"--split-time {shlex.quote(column.name)}."
+        )
+    return hints
 
 
 def _fit_quantity(name: str, found: InferredType, rows: Array) -> Quantity:
@@ -165,29 +156,32 @@ def _fit_quantity(name: str, found: InferredType, rows: Array) -> Quantity:
     if not (span := values.max() - values.min()) and not flags_missing:
         raise _LeftOut("it is the same in every row")
     periods = []
-    if (
-        found.kind == type_inference.DATE
-    ):  # A cycle is learned only from data that goes through it twice.
+    if found.kind == type_inference.DATE:
+        # A cycle is learned only from data that goes through it twice.
         periods = [p for p in _PERIODS if span >= 2 * p and (p > 1 or (values % 1).any())]
+        periods = [p for p in periods if p > 31 or not found.are_months]
     mean, scale = type_inference.mean_and_scale(values)
     scale = scale if span else 1.0
     return Quantity(name, found.kind, mean, scale, flags_missing, found.style, tuple(periods))
 
 
-def _fit_category(column: Column, rows: Array, may_guess: bool) -> tuple[Category, Labels]:
+def _fit_category(column: Column, rows: Array, may_guess: bool) -> tuple[Category, str]:
+    """The encoding, and its description."""
     words = column.words()
     counts = words.counts(rows)
     labels = None
     if np.count_nonzero(counts) <= 10 * limits.CATEGORIES:  # Merging more would only take time.
-        labels = Labels.of(column)
+        labels = Labels(column)
         words = FactorizedTexts(labels.codes, labels.keys)
         counts = words.counts(rows)
     distinct, filled = int(np.count_nonzero(counts)), int(counts.sum())
     if not distinct:
         raise _LeftOut("it is empty")
     if distinct == 1 and filled == len(rows):
-        raise _LeftOut("it is the same in every row")
-    if may_guess and (doubt := _doubt(column.name, words, counts)):
+        spellings = column.words().texts
+        merged = f", if {some(spellings)} are one; --as-written keeps them apart"
+        raise _LeftOut("it is the same in every row" + merged * (len(spellings) > 1))
+    if may_guess and (doubt := roles.why_no_category(column.name, words, counts)):
         raise _LeftOut(doubt + "; --categories takes it in" * (distinct <= limits.CATEGORIES))
     if labels is None or distinct > limits.CATEGORIES:
         raise DataError(
@@ -195,23 +189,12 @@ def _fit_category(column: Column, rows: Array, may_guess: bool) -> tuple[Categor
             f"has {distinct:,} categories, and the limit is {limits.CATEGORIES:,}. Merge rare "
             "ones, or leave the column out with --ignore."
         )
-    return Category(column.name, labels.names(rows) + ("",) * (filled < len(rows))), labels
-
-
-def _doubt(name: str, words: FactorizedTexts, counts: Array) -> str:
-    """Why these words do not seem to be categories, if so."""
-    used = np.flatnonzero(counts)
-    distinct, filled = len(used), int(counts.sum())
-    length = np.mean([len(words.texts[at].split()) for at in used[:1000]])
-    are_rare = 4 * np.count_nonzero(counts == 1) >= distinct > 3
-    if (length >= 4 and are_rare) or _PROSE_WORDS.intersection(
-        text_normalization.words_of(name)[-1:]
-    ):
-        return "it is free text"
-    most = min(filled / 5, limits.CATEGORIES) if _is_named_id(name) else filled / 2
-    if distinct > max(4, most):
-        return f"it looks like an id ({distinct:,} values in {filled:,} rows)"
-    return ""
+    names, has_missing = labels.names(rows), filled < len(rows)
+    text = f"{counted(len(names), 'category', 'categories')}: {some(names)}"
+    text += ", or missing" * has_missing
+    if missing := labels.missing_spellings():
+        text += f" (only --as-written takes {some(missing)} for a value)"
+    return Category(column.name, names + ("",) * has_missing, matching=matching_of(column)), text
 
 
 def _describe_quantity(quantity: Quantity, values: Array) -> str:
@@ -221,12 +204,6 @@ def _describe_quantity(quantity: Quantity, values: Array) -> str:
         parts = [f"number in {quantity.style}" if quantity.style else "number"]
     missing = int(np.isnan(values).sum())
     return ", ".join(filter(None, [*parts, f"{missing:,} missing" * bool(missing)]))
-
-
-def _describe_category(category: Category) -> str:
-    named = [value for value in category.values if value]
-    missing = ", or missing" * (len(named) < category.width)
-    return f"{counted(len(named), 'category', 'categories')}: {some(named)}{missing}"
 
 
 def _shortened(lines: list[tuple[str, str]]) -> list[str]:

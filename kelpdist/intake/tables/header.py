@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kelpdist.intake import dates, number_parsing, text_normalization
+from kelpdist.intake.tables.expectation import Expectation
 from kelpdist.intake.wording import counted
 
 Row = Sequence[str]
@@ -27,10 +28,8 @@ class HeaderPosition(NamedTuple):
         return notes
 
 
-def find_header(
-    rows: Sequence[Row], expected: Sequence[str], labels: Collection[str]
-) -> HeaderPosition:
-    """``expected`` are names that the header should hold. Without them, its place is guessed."""
+def find_header(rows: Sequence[Row], expected: Expectation) -> HeaderPosition:
+    """It is the row with the expected names. Without them, its place is guessed."""
     sheet = _Sheet(rows)
     tops = [at for at, row in enumerate(rows[:_MOST_ROWS_ABOVE]) if _filled(row)]
     if not tops:
@@ -43,7 +42,7 @@ def find_header(
         return HeaderPosition(
             None, next(at for at in tops if sheet.is_data(at) or _filled(rows[at]) == fullest)
         )
-    return HeaderPosition(header, header + 1 + sheet.is_units(header + 1, labels))
+    return HeaderPosition(header, header + 1 + sheet.is_units(header + 1, expected.labels))
 
 
 def _filled(row: Row) -> int:
@@ -55,23 +54,30 @@ def _distinct(row: Row) -> int:
 
 
 def _naming(
-    sheet: "_Sheet", rows: Sequence[Row], tops: list[int], expected: Sequence[str]
+    sheet: "_Sheet", rows: Sequence[Row], tops: list[int], expected: Expectation
 ) -> int | None:
-    keys = {text_normalization.name_key(name) for name in expected if not name.isdigit()} - {"last"}
+    key = text_normalization.header_key
+    keys = {key(name) for name in expected.names if not name.isdigit()} - {"last"}
     fullest = max(_filled(rows[at]) for at in tops)
     scores = {
         # A column called "spam" may also hold that word.
-        at: (named, not sheet.is_data(at), _distinct(rows[at]))
+        at: (len(named), not sheet.is_data(at), _distinct(rows[at]))
         for at in tops
-        if (named := len(keys.intersection(map(text_normalization.name_key, rows[at]))))
+        if (named := keys.intersection(map(key, rows[at])))
         # Pandas gives its column of row numbers no name.
         and 2 * (_filled(rows[at]) + (not rows[at][0].strip())) > fullest
     }
     best = max(scores, key=scores.__getitem__, default=None)
-    return best if best is not None and 2 * scores[best][0] >= len(keys) else None
+    if best is None or 2 * scores[best][0] < len(keys):
+        return None
+    if scores[best][0] == 1 and not expected.is_version_1:
+        column = next(at for at, cell in enumerate(rows[best]) if key(cell) in keys)
+        if sheet.is_one_of_the_values(best, column):
+            return None
+    return best
 
 
-def _is_value(cell: str) -> bool | None:
+def is_value(cell: str) -> bool | None:
     """Whether the cell holds a number or a date; ``None`` if it holds nothing."""
     if text_normalization.is_missing_number(cell):
         return None
@@ -88,24 +94,42 @@ class _Sheet:
         lowest = lowest[max(len(lowest) // 2, len(lowest) - 30) :]
         self._of_values = []
         for column in self._columns:
-            kinds = [_is_value(row[column]) for row in lowest if column < len(row)]
+            kinds = [is_value(row[column]) for row in lowest if column < len(row)]
             if kinds.count(True) >= max(1, kinds.count(False)):
                 self._of_values.append(column)
 
     def _split(self, at: int) -> tuple[list[str], list[str]]:
         """The values and the words that a row has in the columns of values."""
         row = self._rows[at] if at < len(self._rows) else ()
-        cells = [(row[c], _is_value(row[c])) for c in self._of_values if c < len(row)]
+        cells = [(row[c], is_value(row[c])) for c in self._of_values if c < len(row)]
         return [c for c, kind in cells if kind], [c for c, kind in cells if kind is False]
 
     def is_data(self, at: int) -> bool:
         values, words = self._split(at)
         return len(values) > len(words) and len(self._rows[at]) >= len(self._rows[-1])
 
+    def is_one_of_the_values(self, at: int, column: int) -> bool:
+        """Whether a cell that is spelled like a column's name lies in a row of data."""
+        row = self._rows[at]
+        is_below_a_row = at > 0 and _distinct(self._rows[at - 1]) >= _distinct(row) > 1
+        if not self._of_values:
+            if is_below_a_row:
+                return max(self._recurring(at), self._recurring(at - 1)) >= 0.5
+            return self._recurring(at) == 1 and len(row) > 1
+        values, words = self._split(at)
+        if len(words) > len(values) / 2 or self._counts_up(at):
+            return False
+        if any(row[column] in other[column : column + 1] for other in self._rows[at + 1 :]):
+            return True
+        # Names may be wavelengths, which rise.
+        numbers = [min(n.values.values()) for n in map(number_parsing.parse_number, values) if n]
+        are_rising = len(numbers) > 2 and numbers == sorted(set(numbers))
+        return is_below_a_row and (self.is_data(at - 1) or not are_rising)
+
     def _recurring(self, at: int) -> float:
         """The share of a row's cells that come again below, as values do and names do not."""
         row, below = self._rows[at], self._rows[at + 1 :]
-        columns = [c for c in self._columns if c < len(row) and _is_value(row[c]) is not None]
+        columns = [c for c in self._columns if c < len(row) and is_value(row[c]) is not None]
         again = sum(any(c < len(r) and r[c] == row[c] for r in below) for c in columns)
         return again / len(columns) if columns else 1.0
 
@@ -113,8 +137,8 @@ class _Sheet:
         values, words = self._split(at)
         if values or not words or self._recurring(at):
             return False
-        if not set(map(text_normalization.label_key, words)).isdisjoint(
-            map(text_normalization.label_key, labels)
+        if not set(map(text_normalization.loose_key, words)).isdisjoint(
+            map(text_normalization.loose_key, labels)
         ):
             return False
         return len(words) > 1 or _filled(self._rows[at]) == 1
@@ -154,7 +178,9 @@ class _Sheet:
         if best is None:
             return None
         # A lone title above a table that has no header is not a header.
-        return best if 2 * _filled(self._rows[best]) > self._typical_width(best) else None
+        row = self._rows[best]
+        has_index = not row[0].strip() and all(_filled(r[:1]) for r in self._rows[best + 1 :][:2])
+        return best if 2 * (_filled(row) + has_index) > self._typical_width(best) else None
 
     def _typical_width(self, header: int) -> int:
         widths = sorted(filter(None, map(_filled, self._rows[header + 1 :])))

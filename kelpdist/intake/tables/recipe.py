@@ -13,9 +13,10 @@ from kelpdist.data.datasets import fingerprint
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import text_normalization
-from kelpdist.intake.cells import Labels
+from kelpdist.intake.labels import LOOSE
 from kelpdist.intake.parallel import on_all_cores
 from kelpdist.intake.protocols import Contents
+from kelpdist.intake.tables.expectation import Expectation, Preview
 from kelpdist.intake.tables.features import Category, Quantity
 from kelpdist.intake.tables.opening import read_table
 from kelpdist.intake.tables.table import Table
@@ -34,6 +35,8 @@ class TableRecipe:
     quantities: tuple[Quantity, ...]
     categories: tuple[Category, ...]
     header: tuple[str, ...]  # All of the training file's columns, for a file without a header.
+    # Those whose cells keep their spelling when parsed. Version 1 had no such columns.
+    text_columns: tuple[str, ...] | None = None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -43,13 +46,19 @@ class TableRecipe:
     def from_stored(cls, stored: Mapping[str, Any]) -> "TableRecipe":
         return cls(
             tuple(Quantity(**q | {"periods": tuple(q["periods"])}) for q in stored["quantities"]),
-            tuple(Category(**c | {"values": tuple(c["values"])}) for c in stored["categories"]),
+            tuple(
+                Category(**{"matching": LOOSE} | c | {"values": tuple(c["values"])})
+                for c in stored["categories"]
+            ),
             tuple(stored["header"]),
+            None if (texts := stored.get("text_columns")) is None else tuple(texts),
         )
 
     def open(self, path: Path, targets: Sequence[str], notices: list[str]) -> Contents:
         needed = [each.name for each in self.quantities + self.categories]
-        table = read_table(path, needed, [v for each in self.categories for v in each.values])
+        labels = [value for each in self.categories for value in each.values]
+        texts = functools.partial(self._text_columns, targets)
+        table = read_table(path, Expectation(needed, labels, texts, self.text_columns is None))
         notices += table.notes + _empty_rows(table)
         names = table.names if table.has_header else self._by_position(table, targets, notices)
         columns = {name: table.columns[at] for name, at in self._places(names).items()}
@@ -61,12 +70,19 @@ class TableRecipe:
                 f"{some(names, 30)}."
             )
         values = (each.parse(columns[each.name], notices) for each in self.quantities)
-        codes = [
-            each.encode(columns[each.name], Labels.of(columns[each.name]), notices)
-            for each in self.categories
-        ]
+        codes = [each.encode(columns[each.name], notices) for each in self.categories]
         known = [columns[name] for name in targets] if columns.keys() >= set(targets) else []
         return Contents(table.length, TableInputs(self, table.length, values, codes), known)
+
+    def _text_columns(self, targets: Sequence[str], preview: Preview) -> list[int]:
+        names = preview.names if preview.has_header else self._layout(len(preview.names), targets)
+        places = self._places(names)
+        return [places[name] for name in self.text_columns or () if name in places]
+
+    def _layout(self, width: int, targets: Sequence[str]) -> list[str]:
+        """The columns of a file without a header: all of training's, or all but the targets."""
+        without_targets = [name for name in self.header if name not in targets]
+        return next((list(n) for n in (self.header, without_targets) if len(n) == width), [])
 
     def _places(self, names: Sequence[str]) -> dict[str, int]:
         """Where the training file's columns are. Of "T" and "t", neither stands for the other."""
@@ -78,11 +94,10 @@ class TableRecipe:
         }
 
     def _by_position(self, table: Table, targets: Sequence[str], notices: list[str]) -> list[str]:
+        if names := self._layout(len(table.columns), targets):
+            notices.append(f"{table.path} has no header; its columns count as {some(names)}.")
+            return names
         without_targets = [name for name in self.header if name not in targets]
-        for names in (list(self.header), without_targets):
-            if len(names) == len(table.columns):
-                notices.append(f"{table.path} has no header; its columns count as {some(names)}.")
-                return names
         raise DataError(
             f"{table.path} has no header, and {counted(len(table.columns), 'column')} where the "
             f"training data had {len(self.header)}. Add a header, with {some(without_targets, 30)}."

@@ -1,7 +1,7 @@
 """A table's columns by name, whatever file they came from."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ class Table:
         row_numbers: Array,
         notes: list[str],
         decimal: DecimalMark,
+        is_typed: bool = True,
     ) -> None:
         if not len(row_numbers):
             raise DataError(f"{path} has no rows of data. Save or export it again.")
@@ -41,15 +42,12 @@ class Table:
         def place(row: int) -> str:
             return f"{path}, row {row_numbers[row]}"
 
-        names = [text_normalization.tidy(name) for name in header or ()] + [""] * len(cells)
-        # A column with neither a name nor a value is only a stray separator.
-        used = [at for at, each in enumerate(cells) if names[at] or each.notna().any()]
-        if header is None:
-            used = list(range(used[-1] + 1 if used else 0))
+        used = used_columns(header, len(cells), lambda at: cells[at].notna().any())
+        self.has_index = bool(header and 0 in used and not header[0].strip())
         converted = on_all_cores(_cells, (cells[at] for at in used))
         self.columns = [
-            Column(names[at] or f"column {at + 1}", each, place, decimal)
-            for at, each in zip(used, converted, strict=True)
+            Column(name, each, place, decimal, is_typed)
+            for name, each in zip(used.values(), converted, strict=True)
         ]
         seen: dict[str, int] = {}
         for at, column in zip(used, self.columns, strict=True):
@@ -67,9 +65,7 @@ class Table:
         """The columns that an option names, by name, by number from 1, or as "last"."""
         chosen, names = [], text_normalization.Names(self.names)
         for name in wanted:
-            if (at := names.find(name)) is None:
-                at = numbered_column(name, len(self.columns))
-            if at is None:
+            if (at := find_column(name, names)) is None:
                 others = f"Its columns are {some(self.names, 30)}."
                 if not self.has_header:
                     others = f"It has no header, so give a number from 1 to {len(self.columns)}."
@@ -79,6 +75,24 @@ class Table:
                 )
             chosen.append(at)
         return list(dict.fromkeys(chosen))
+
+
+def used_columns(
+    header: Sequence[str] | None, count: int, is_filled: Callable[[int], bool]
+) -> dict[int, str]:
+    """Names by place. A column with neither a name nor a value is only a stray separator."""
+    names = [text_normalization.tidy(name) for name in header or ()] + [""] * count
+    if (comment := re.fullmatch(r"# (\S+)", names[0])) and comment[1] not in names:
+        names[0] = comment[1]  # As numpy.savetxt writes a header.
+    used = [at for at in range(count) if names[at] or is_filled(at)]
+    if header is None:
+        used = list(range(used[-1] + 1 if used else 0))
+    return {at: names[at] or f"column {at + 1}" for at in used}
+
+
+def find_column(name: str, names: text_normalization.Names) -> int | None:
+    at = names.find(name)
+    return numbered_column(name, names.count) if at is None else at
 
 
 def numbered_column(name: str, count: int) -> int | None:
@@ -116,7 +130,7 @@ def body_of(
         is_note = len(filled) == 1 and (text == "```" or (frame.shape[1] > 2 and " " in text))
         if not is_note and not _TOTAL.fullmatch(text_normalization.normalize(text)):
             break
-        is_known = text_normalization.label_key(text) in map(text_normalization.label_key, labels)
+        is_known = text_normalization.loose_key(text) in map(text_normalization.loose_key, labels)
         if is_known or (frame[filled.index[0]] == text).sum() > 1:  # A label, then.
             break
         notes.append(f"{path}, row {first_row + kept[-1]}: skipped {quoted(text)} below the table.")

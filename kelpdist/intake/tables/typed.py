@@ -1,7 +1,7 @@
 """Reads the formats whose cells have types: Excel workbooks and Parquet."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from kelpdist.errors import DataError
 from kelpdist.intake import formats, number_parsing, text_normalization
 from kelpdist.intake.cells import DecimalMark, text_of
+from kelpdist.intake.tables.expectation import Expectation
 from kelpdist.intake.tables.header import find_header
 from kelpdist.intake.tables.table import Table, body_of, check_width
 from kelpdist.intake.wording import quoted, some
@@ -17,18 +18,18 @@ from kelpdist.intake.wording import quoted, some
 _HEAD_ROWS = 200
 
 
-def read_workbook(path: Path, expected: Sequence[str], labels: Collection[str]) -> Table:
+def read_workbook(path: Path, expected: Expectation) -> Table:
     import pandas as pd
 
-    name, rows, notes = _sheet_of(path, expected)
+    name, rows, notes = _sheet_of(path, expected.names)
     check_width(path, len(rows[0]))
     head = [[text_of(cell) for cell in row] for row in rows[:_HEAD_ROWS]]
-    top = find_header(head, expected, labels)
+    top = find_header(head, expected)
     notes += top.notes(path, head)
     body = [[None if _is_blank(cell) else cell for cell in row] for row in rows[top.first_row :]]
     frame = pd.DataFrame(body, columns=range(len(rows[0])), dtype=object)
     is_row = frame.notna().any(axis=1).to_numpy()
-    kept = body_of(path, frame, is_row, top.first_row + 1, labels, notes)
+    kept = body_of(path, frame, is_row, top.first_row + 1, expected.labels, notes)
     cells = [_uniform(frame[column].iloc[kept]) for column in frame]
     typed = ([cell if isinstance(cell, str) else "" for cell in row] for row in body[:_HEAD_ROWS])
     header = None if top.header is None else head[top.header]
