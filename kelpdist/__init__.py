@@ -134,6 +134,7 @@ from kelpdist.ops import (
     zeros_like,
 )
 from kelpdist.ops.custom import custom_gradient
+from kelpdist.ops.debugging import debug_print
 from kelpdist.optimizers.clipping import clip_by_global_norm, clip_by_norm, global_norm
 from kelpdist.runtime.distributed.local_rows import local
 from kelpdist.runtime.faults.shutdown import watch_over_job as _watch_over_job
@@ -144,6 +145,7 @@ from kelpdist.training.gradient_check import check_gradients
 from kelpdist.training.model import Model
 from kelpdist.training.saving import load_model
 from kelpdist.training.sequential import Sequential
+from kelpdist.training.sweeping import sweep
 from kelpdist.version import __version__
 
 # fmt: off
@@ -153,9 +155,9 @@ __all__ = [
     "asin", "asinh", "assign", "assign_add", "assign_sub", "atan", "atanh", "avg_pool",
     "broadcast_to", "callbacks", "cast", "ceil", "check_gradients", "clip_by_global_norm",
     "clip_by_norm", "clip_by_value", "concat", "constant", "conv2d", "conv2d_transpose",
-    "convert_to_tensor", "cos", "cosh", "custom_gradient", "data", "divide", "dropout",
-    "ensure_shape", "equal", "erf", "errors", "exp", "expand_dims", "expm1", "eye", "fill",
-    "fingerprint", "floor", "floordiv", "gather", "get_default_graph", "global_norm",
+    "convert_to_tensor", "cos", "cosh", "custom_gradient", "data", "debug_print", "divide",
+    "dropout", "ensure_shape", "equal", "erf", "errors", "exp", "expand_dims", "expm1", "eye",
+    "fill", "fingerprint", "floor", "floordiv", "gather", "get_default_graph", "global_norm",
     "global_variables", "global_variables_initializer", "gradients", "greater", "greater_equal",
     "group", "identity", "initializers", "is_finite", "is_nan", "latest_checkpoint", "launch",
     "layers", "less", "less_equal", "load_model", "local", "log", "log1p", "logical_and",
@@ -168,8 +170,8 @@ __all__ = [
     "reset_default_graph", "reshape", "reverse", "round", "rsqrt", "sequence_mask", "set_seed",
     "set_timeout", "shape", "sigmoid", "sign", "sin", "sinh", "size", "slice", "split", "sqrt",
     "square", "squared_difference", "squeeze", "stack", "stop_gradient", "subtract", "summary",
-    "tan", "tanh", "tile", "trainable_variables", "transpose", "truncated_normal", "unstack",
-    "variables_initializer", "where", "zeros", "zeros_like",
+    "sweep", "tan", "tanh", "tile", "trainable_variables", "transpose", "truncated_normal",
+    "unstack", "variables_initializer", "where", "zeros", "zeros_like",
 ]
 # fmt: on
 

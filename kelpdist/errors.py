@@ -61,5 +61,18 @@ class UnsupportedError(KelpError):
     """The request is understood, but kelpdist does not implement it."""
 
 
+class TrialError(KelpError):
+    """A trial of ``kd.sweep`` failed.
+
+    Args:
+        message: Names the trial and its error.
+        traceback: The text of the trial's traceback.
+    """
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
 class KelpWarning(UserWarning):
     """The result is right, but something deserves a look."""

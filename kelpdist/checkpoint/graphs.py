@@ -17,6 +17,8 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.layers import phase
 from kelpdist.memory.streaming import Source
+from kelpdist.ops.debugging import debug_print_p
+from kelpdist.ops.identity import identity_p
 from kelpdist.ops.partitioned import GivenRows, PartitionedVariable
 from kelpdist.ops.sources import batch_axis_of, placeholder_p
 from kelpdist.ops.variables import Recipe
@@ -54,6 +56,8 @@ class GraphWriter(Encoder):
         if node in self._inputs:
             attrs = {"shape": node.shape, "dtype": node.dtype, "batch_axis": batch_axis_of(node)}
             primitive, inputs = placeholder_p, ()
+        elif primitive is debug_print_p:
+            primitive, inputs, attrs = identity_p, inputs[:1], {}
         elif isinstance(node, ops.Variable):
             name = node.name if node.name not in self.arrays else f"{node.name}:{len(self.arrays)}"
             self.arrays[name] = node._streamed()

@@ -29,6 +29,7 @@ from kelpdist.compiler.summation.table_sums import order_table_sums
 from kelpdist.compiler.target import Target
 from kelpdist.compiler.tiling.row_blocks import tile
 from kelpdist.graph.dtypes import Array
+from kelpdist.graph.placement import Shard
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.partitioned import PartitionedVariable
@@ -61,6 +62,11 @@ def specialize_step(
     observe("order_batch_sums", step := order_batch_sums(step))
     observe("order_table_sums", step := order_table_sums(step))
     return step
+
+
+def batch_shards(step: Computation) -> dict[Tensor, Shard]:
+    """Where the batch's rows lie in each value that has them."""
+    return {x: place for x, place in propagate(step, None).of.items() if isinstance(place, Shard)}
 
 
 def compile_step(step: Computation, target: Target, observe: Observer = ignore) -> Compiled:

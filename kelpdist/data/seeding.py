@@ -26,19 +26,24 @@ class GlobalGenerators:
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """Puts their state back afterwards. That costs more than seeding, so do it once a batch."""
-        with _LOCK:
-            of_python = random.getstate()
-            of_numpy: Any = np.random.get_state(legacy=False)
-            of_torch = None if self._torch is None else self._torch.get_state()
-            try:
-                yield
-            finally:
-                random.setstate(of_python)
-                if of_numpy["bit_generator"] == "MT19937":  # numpy reads a list much faster.
-                    of_numpy["state"]["key"] = of_numpy["state"]["key"].tolist()
-                np.random.set_state(of_numpy)
-                if self._torch is not None:
-                    self._torch.set_state(of_torch)
+        with _LOCK, self.restored():
+            yield
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        """The same, without making other threads wait."""
+        of_python = random.getstate()
+        of_numpy: Any = np.random.get_state(legacy=False)
+        of_torch = None if self._torch is None else self._torch.get_state()
+        try:
+            yield
+        finally:
+            random.setstate(of_python)
+            if of_numpy["bit_generator"] == "MT19937":  # numpy reads a list much faster.
+                of_numpy["state"]["key"] = of_numpy["state"]["key"].tolist()
+            np.random.set_state(of_numpy)
+            if self._torch is not None:
+                self._torch.set_state(of_torch)
 
     def seed(self, key: int, place: int, purpose: str = "") -> None:
         """Each gets other bits, as all three are Mersenne Twisters and could draw alike."""

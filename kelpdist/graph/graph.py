@@ -25,7 +25,9 @@ class Graph:
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
         self.collections: defaultdict[str, list[Any]] = defaultdict(list)
-        self.random = RandomState(_process.seed)
+        self.random = RandomState(_program.get().seed)
+        self.layer_scopes: dict[str, str] = {}  # The layer whose call each name scope holds.
+        self._trial = _program.get().token
         # Set by `compat.v1`. Python's operators then mean what they do in TensorFlow 1.
         self.is_tensorflow1 = False
         self._name_uses: dict[str, int] = {}
@@ -65,12 +67,17 @@ class Graph:
         return found
 
 
-class _Process:
-    seed = 0
+class _Program:
+    """The process's own, or a trial of a sweep."""
+
     graph: Graph
 
+    def __init__(self, seed: int) -> None:
+        self.seed, self.token = seed, object()
 
-_process = _Process()
+
+_process = _Program(seed=0)
+_program: ContextVar[_Program] = ContextVar("program", default=_process)
 _process.graph = Graph()
 _chosen_graph: ContextVar[Graph | None] = ContextVar("graph", default=None)
 _scope: ContextVar[str] = ContextVar("name_scope", default="")
@@ -82,7 +89,7 @@ def get_default_graph() -> Graph:
     That is the graph of the innermost ``with graph.as_default()`` or ``with Session()`` block, or
     else the process's own.
     """
-    return _chosen_graph.get() or _process.graph
+    return _chosen_graph.get() or _program.get().graph
 
 
 def reset_default_graph() -> None:
@@ -92,7 +99,7 @@ def reset_default_graph() -> None:
             "reset_default_graph() cannot be called inside `with graph.as_default()` or "
             "`with Session()`. Leave the block first."
         )
-    _process.graph = Graph()
+    _program.get().graph = Graph()
 
 
 def set_seed(seed: int) -> None:
@@ -102,7 +109,22 @@ def set_seed(seed: int) -> None:
         seed: A whole number of at least 0. A program that sets none has the seed 0.
     """
     get_default_graph().random.reseed(seed)
-    _process.seed = int(seed)
+    _program.get().seed = int(seed)
+
+
+def begin_trial(seed: int) -> None:
+    """Give the current context a default graph and a seed of its own."""
+    _program.set(trial := _Program(seed))
+    trial.graph = Graph()
+
+
+def refuse_outside_trial(graph: Graph) -> None:
+    """Trials that shared a model would affect each other, if they happened to share a rank."""
+    if (program := _program.get()) is not _process and graph._trial is not program.token:
+        raise GraphError(
+            "A trial of kd.sweep cannot run a model, layer or session that was made outside it. "
+            "Build it in the trial, and hand over weights with get_weights and set_weights."
+        )
 
 
 @contextmanager

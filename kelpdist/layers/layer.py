@@ -28,6 +28,7 @@ from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.regularizers import RegularizerLike
 from kelpdist.nn.row_blocks import row_recipe
 from kelpdist.ops import Variable
+from kelpdist.ops.debugging import loose_prints, with_prints
 from kelpdist.ops.partitioned import PartitionedVariable
 
 
@@ -161,7 +162,8 @@ class Layer:
                 self.trainable = False
         token = _calling.set(frame)
         try:
-            with graph.as_default(), phase.within(training), name_scope(self.name):
+            with graph.as_default(), phase.within(training), name_scope(self.name) as scope:
+                graph.layer_scopes[scope], prints = self.name, len(loose_prints(graph))
                 known, first_node = len(graph.collections["variables"]), len(graph.tensors)
                 settled = self._children() if self.output_shape is not None else None
                 warn_of_masking(self)
@@ -170,6 +172,7 @@ class Layer:
                 if "training" in inspect.signature(self.call).parameters:
                     kwargs["training"] = phase.current()
                 outputs = calls.apart_from(tensors, self.call(inputs, *args, **kwargs))
+                outputs = with_prints(outputs, graph, since=prints)
                 self._adopt(graph.collections["variables"][known:], settled)
                 if outer is None:
                     calls.refuse_idle_assignments(
@@ -260,6 +263,7 @@ class Layer:
             variable = Variable(initial, trainable, name=name or "weight", dtype=dtype)
         if variable.shape != sizes:
             raise self.error(f"asked its initializer for {sizes}, and got {variable.shape}.")
+        variable.drawn_by = make
         self._made.append(variable)
         if penalty is not None:
             self._regularizers.append((penalty, variable))

@@ -49,7 +49,7 @@ class Variable(Tensor):
         dtype: The variable's type, by default that of ``initial_value``.
     """
 
-    __slots__ = ("_initial", "_storage", "frozen", "replica_id", "serial", "trainable")
+    __slots__ = ("_initial", "_storage", "drawn_by", "frozen", "replica_id", "serial", "trainable")
 
     def __init__(
         self,
@@ -74,6 +74,7 @@ class Variable(Tensor):
         # The number by which all ranks know this variable, or 0 while its value may differ
         # from rank 0's.
         self.replica_id = 0
+        self.drawn_by: object = None  # The initializer of a layer's weight.
         self._initial: Callable[[], Array] = initial_value.make
         self._storage: Storage | None = None
         graph.tensors[name] = self

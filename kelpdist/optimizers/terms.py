@@ -75,6 +75,8 @@ class Terms:
 
     def _growth_of(self, node: Tensor) -> Growth:
         kind, operands = node.primitive.name, node.inputs[: node.primitive.static_from]
+        if kind == "debug_print":
+            return self.growth[operands[0]]
         if (size := growth_of_size(node)) is not NotImplemented:
             return size
         known = [growth for x in operands if (growth := self.growth[x]) is not None]

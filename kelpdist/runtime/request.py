@@ -11,7 +11,7 @@ from kelpdist.compiler import pipeline
 from kelpdist.compiler.computation import Computation, static_feeds
 from kelpdist.errors import FeedError, GraphError
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.graph import Graph
+from kelpdist.graph.graph import Graph, refuse_outside_trial
 from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
@@ -19,7 +19,7 @@ from kelpdist.ops.averages import in_call_order, is_learning_p, learning_now
 from kelpdist.ops.effects import NO_ARRAY, report_p
 from kelpdist.ops.sources import placeholder_p
 from kelpdist.ops.variables import Variable, assign_p, initialize_p
-from kelpdist.runtime import feeds
+from kelpdist.runtime import feeds, remarks
 
 
 class Slot(NamedTuple):
@@ -60,7 +60,11 @@ class Request:
         self._ops = [at for at, fetch in enumerate(self.fetches) if fetch.dtype == NO_ARRAY]
         # The ranks that divided the batch among them in its last run on several hosts.
         self.last_group: Communicator | None = None
-        self._computation = Computation(results, _updates(inner, fed))
+        self.prints, updates = remarks.Prints(inner), _updates(inner, fed)
+        self._computation = Computation([*results, *self.prints.tensors], updates)
+        for variable in self.variables:
+            refuse_outside_trial(variable.graph)
+        remarks.warn_before_run(graph, self._nodes, updates)
 
     def step_for(
         self, values: Sequence[feeds.Value], observe: pipeline.Observer = pipeline.ignore
@@ -76,6 +80,9 @@ class Request:
 
     def deliver(self, arrays: list[Any]) -> list[Any]:
         """The value of each fetch, from the arrays that the step returned."""
+        if count := len(self.prints.tensors):
+            self.prints.show(arrays[-count:])
+            del arrays[-count:]
         if not self._has_reports:
             for at in self._ops:
                 arrays.insert(at, None)

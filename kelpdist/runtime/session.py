@@ -11,7 +11,7 @@ from kelpdist import checks, nesting
 from kelpdist.backends import open_device
 from kelpdist.comm import adopt, chosen_world, world
 from kelpdist.errors import ArgumentError, FeedError, GraphError
-from kelpdist.graph.graph import Graph, get_default_graph
+from kelpdist.graph.graph import Graph, get_default_graph, refuse_outside_trial
 from kelpdist.graph.tensor import Tensor, default_session
 from kelpdist.memory import limits
 from kelpdist.runtime import explaining, feeds
@@ -53,6 +53,7 @@ class Session:
         if graph is not None and not isinstance(graph, Graph):
             raise ArgumentError(f"Expected a Graph, got {graph!r}. Name a device with device=.")
         self.graph = graph or get_default_graph()
+        refuse_outside_trial(self.graph)
         compress = checks.among("transport", transport, TRANSPORTS) == "bfloat16"
         self._comm = world() if comm is None else adopt(comm)
         self._backend = open_device(device)
@@ -84,6 +85,7 @@ class Session:
             fetches: What to compute. A tensor may also be given by its name.
             feed_dict: A value for each placeholder that the fetches need, or for any other tensor.
         """
+        refuse_outside_trial(self.graph)
         if feed_dict is None:
             feed_dict = _NO_FEEDS
         with self._lock:

@@ -135,6 +135,8 @@ class Loop:
             # The run's own error leads with a node's name, which would mean nothing here.
             problem = str(error).rpartition(": ")[2]
             found = f"In step {self.step + 1} (epoch {self.epoch + 1}), {problem}."
+            if not (self._skips_nonfinite and self.skipped):  # A replay is slow.
+                found += f" {self.runner.origin_of_nonfinite(batch)}"
             if not self._skips_nonfinite:
                 raise NonFiniteError(
                     f"{found} The weights are as they were before it. Lower the learning rate or "

@@ -1,6 +1,6 @@
 """What ``compile`` was told, matched to a model's outputs and built into tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ from kelpdist.nn.losses import LossLike, weighting
 from kelpdist.nn.losses.classes import like_predictions
 from kelpdist.nn.losses.weighting import Totals
 from kelpdist.nn.metrics import MetricLike
+from kelpdist.ops.debugging import loose_prints, with_prints
 from kelpdist.optimizers.accumulation import Weight
 from kelpdist.optimizers.terms import STEADY, SUMMED, Terms
 from kelpdist.training.metric_forms import depends_on_batching
@@ -97,7 +98,7 @@ def build_loss(
         target = None if target is None else _prepared(target, output, weight)
         if output.loss is not None:
             with name_scope("loss"):
-                values = output.loss.call(target, output.prediction)
+                values = _called(output.loss.call, target, output.prediction)
                 totals = output.loss.totals(values, weight)
                 part = output.loss_weight * output.loss.reduce(totals)
                 share: Weight = "sum" if output.loss.reduction in ("sum", "none") else totals.weight
@@ -112,7 +113,7 @@ def build_loss(
                     "kd.metrics.Metric(function, name)."
                 )
             with name_scope("metrics"):
-                values = ops.convert_to_tensor(metric.function(target, output.prediction))
+                values = _called(metric.function, target, output.prediction)
                 totals = _over_rows(weighting.totals(values, weight), values, rows)
             terms.append(Term(prefix + metric.name, 1.0, totals))
             if target is not None and depends_on_batching(values, [target, output.prediction]):
@@ -125,6 +126,12 @@ def build_loss(
     terms.sort(key=lambda term: term.name != "loss")
     dtype = parts[0][0].dtype
     return ops.add_n([ops.cast(part, dtype) for part, _ in parts], name="loss"), terms, parts
+
+
+def _called(function: Callable[..., Any], target: Tensor | None, prediction: Tensor) -> Tensor:
+    prints = len(loose_prints(prediction.graph))
+    values = ops.convert_to_tensor(function(target, prediction))
+    return with_prints(values, prediction.graph, since=prints)
 
 
 def _warn_of_batching(metric: metrics.Metric, values: Tensor) -> None:

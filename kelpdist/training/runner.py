@@ -18,6 +18,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.guards import require_finite
 from kelpdist.optimizers import Optimizer
 from kelpdist.runtime.session import Session
+from kelpdist.training import nonfinite
 from kelpdist.training.batches import Batch, Batches, arrays_of, is_one_array
 from kelpdist.training.compiled_state import CompiledState
 from kelpdist.training.network import Network
@@ -139,7 +140,8 @@ class Runner:
                 weights = [w for w in self._model.trainable_weights if w.dtype.kind == "f"]
                 pairs = steps.gradients(self._model.optimizer, weights)
                 steps.update = self._model.optimizer.apply_gradients(pairs)
-            steps.guard = require_finite(steps.loss, [g for g, _ in pairs if g is not None])
+            steps.checked = [steps.loss, *(g for g, _ in pairs if g is not None)]
+            steps.guard = require_finite(steps.loss, steps.checked[1:])
         assert feeds is not None
         return steps, feeds
 
@@ -152,6 +154,12 @@ class Runner:
         else:
             fetched = self.session.run(fetches, feeds)
         tally.add(steps, fetched[2:])
+
+    def origin_of_nonfinite(self, batch: Batch) -> str:
+        steps, feeds = self.prepare(batch, training=True)
+        assert steps.update is not None
+        with self._compiled.restored():
+            return nonfinite.origin(self.graph, steps.update, steps.checked, feeds)
 
     def explain(self, batch: Batch, **options: Any) -> str:
         steps, feeds = self.prepare(batch, training=True)

@@ -54,6 +54,7 @@ class Translation:
         if self._problems:
             raise UnsupportedError(self._report())
         self._uses.check_chosen(self._arrays)
+        self._uses.leave_warnings()
         return {each.name: self._values[each.name] for each in fed}, outputs
 
     def _report(self) -> str:

@@ -9,7 +9,9 @@ from onnx import GraphProto, NodeProto
 from kelpdist import checks, ops
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.dtypes import Array
+from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
+from kelpdist.onnx.importing import pytorch_notes
 from kelpdist.onnx.importing.converters import CONVERTERS
 
 # What is added to a score to mask it is at most this.
@@ -33,6 +35,7 @@ class Uses:
         self.chosen = frozenset(trainable or ())
         self._goes_by_use = trainable is None
         self._readers: defaultdict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
+        self._variables: dict[str, ops.Variable] = {}
         self._products: set[str] = set()
         self._results = {output.name for output in graph.output}
         for node in _all_nodes(graph):
@@ -52,8 +55,15 @@ class Uses:
         readers = {(node.op_type, at) for node, at in self._readers[name]}
         if value.ndim == 4 and readers & {("Conv", 1), ("ConvTranspose", 1)}:
             # Held as the convolution reads it, which takes this transpose off again.
-            return ops.transpose(ops.Variable(value.transpose(2, 3, 1, 0), name=name), (3, 2, 0, 1))
-        return ops.Variable(value, name=name)
+            self._variables[name] = ops.Variable(value.transpose(2, 3, 1, 0), name=name)
+            return ops.transpose(self._variables[name], (3, 2, 0, 1))
+        self._variables[name] = ops.Variable(value, name=name)
+        return self._variables[name]
+
+    def leave_warnings(self) -> None:
+        """They are given when the weights are first trained, as predictions are right."""
+        found = pytorch_notes.warnings_on_training(self._variables, self._readers)
+        get_default_graph().collections["warnings on training"] += found
 
     def check_chosen(self, stored: Mapping[str, Array]) -> None:
         floats = [name for name, value in stored.items() if value.dtype.kind == "f"]

@@ -143,7 +143,7 @@ def _disagreement(calls: Sequence[str], headers: Sequence[Header]) -> RankError:
     return RankError(
         f"A call that changes variables must be made by every rank, but the ranks differ:{lines}\n"
         "Build the same graph and run the same training steps on all ranks. Only calls that "
-        "change nothing may stand under `if kd.rank() == 0:`."
+        "change nothing may stand under `if kd.rank() == 0:`. For a model a rank, use kd.sweep."
     )
 
 

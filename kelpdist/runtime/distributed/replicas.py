@@ -16,7 +16,7 @@ from kelpdist.memory.streaming import Source
 from kelpdist.ops import Variable
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.runtime import feeds
-from kelpdist.runtime.distributed import partitions, replication
+from kelpdist.runtime.distributed import differences, partitions, replication
 from kelpdist.runtime.faults.common_errors import together
 from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.request import Request, Slot
@@ -32,6 +32,7 @@ def variables_digest(variables: Sequence[Variable]) -> int:
 
 def align_variables(comm: Communicator, variables: Sequence[Variable]) -> None:
     partitions.refuse_other_ranks(variables, comm)
+    differences.check_variables(comm, variables)
     everyones = comm.all_gather_object(
         [[variable.replica_id, variable.name] for variable in variables]
     )
@@ -91,6 +92,7 @@ def _is_partitioned(variable: Variable, comm: Communicator) -> TypeGuard[Partiti
 def align_constants(comm: Communicator, request: Request) -> None:
     nodes = list(request.constants)
     differing = _differing(comm, list(request.constants.values()))
+    differences.check_constants(comm, {nodes[at]: request.constants[nodes[at]] for at in differing})
     request.adopt_constants(
         {nodes[at]: comm.from_rank_zero(request.constants[nodes[at]]) for at in differing}
     )
@@ -133,7 +135,7 @@ def warn_of_ignored_data(difference: str) -> None:
         "the data by rank, don't: pass all of it on every rank. If a split or an order is "
         "random, seed it alike on all ranks, which saves sending it; but give a data set no "
         "generator of its own, as the loader seeds the global ones for each example. A call that "
-        "only some ranks make needs a line of its own.",
+        f"only some ranks make needs a line of its own. {differences.USE_SWEEP}",
         user_site(),
     )
 

@@ -9,7 +9,7 @@ from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.randomness import RandomState, derive_key
 from kelpdist.graph.sites import user_site
 from kelpdist.runtime import feeds
-from kelpdist.runtime.distributed import local_rows, partitions, rendezvous, replicas
+from kelpdist.runtime.distributed import differences, local_rows, partitions, rendezvous, replicas
 from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.runtime.distributed.rendezvous import Alone, Header, Kind
 from kelpdist.runtime.executable import Executable
@@ -159,6 +159,8 @@ class DistributedRunner:
             replicas.align_variables(world, request.variables)
         if all_equal:
             return entry
+        if _differ(headers, "key"):
+            differences.check_seeds(world, request.fetches[0].graph.random.seed)
         if _differ(headers, "constants"):
             replicas.align_constants(world, request)
             self._plans.entries.clear()

@@ -112,6 +112,10 @@ class History(Callback):
         self.epoch: list[int] = []
         self.history: dict[str, list[float]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves the model behind."""
+        return {name: x for name, x in vars(self).items() if name not in ("model", "_loop")}
+
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self.epoch.append(epoch)
         for name, value in logs.items():
