@@ -44,8 +44,8 @@ def origin(
             else:
                 try:
                     text = _replayed(graph, request, len(checked), fed)
-                except MemoryError:
-                    text = "There is not enough memory to replay the step, and find out where."
+                except (MemoryError, KelpError) as error:
+                    text = f"It could not be replayed to find out where ({error})."
                 finally:
                     ranks.end_call_alone([0])
         return str(ranks.all_gather_object(text)[0])

@@ -194,7 +194,8 @@ def test_what_was_frozen_at_compile_stays_frozen():
     model = kd.Sequential([kd.Input([4]), maker, critic])
     model.compile(loss="mse", device="numpy")
     critic.trainable, before = True, critic.get_weights()
-    fit(model, X, Y)
+    with pytest.warns(errors.KelpWarning, match="call compile again"):
+        fit(model, X, Y)
     assert_identical(critic.get_weights(), before)
 
 

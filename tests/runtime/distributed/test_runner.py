@@ -74,9 +74,9 @@ def test_rank_zero_is_the_truth():
         w.set_value(mine)
         return [*seen, sess.run(result, {x: [mine] * 4}), v.numpy(), w.numpy()]
 
-    with pytest.warns(errors.KelpWarning, match="fed different values") as caught:
+    with pytest.warns(errors.KelpWarning, match="fed different values|the constant") as caught:
         assert run_on_threads(program, 3) == [[1101, 1111, 1, 1]] * 3
-    assert len(caught) == 1
+    assert ["the constant" in str(each.message) for each in caught] == [True, False]
 
 
 def test_what_cannot_be_split_runs_whole_with_one_warning():
