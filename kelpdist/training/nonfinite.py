@@ -12,6 +12,7 @@ from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler import pipeline
 from kelpdist.compiler.computation import Computation, input_p
 from kelpdist.data.batches import LazyArray
+from kelpdist.errors import KelpError
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.placement import Shard
 from kelpdist.graph.primitive import is_constant

@@ -125,6 +125,12 @@ def test_local_rows_and_partitioned_tables_are_replayed():
     assert "in row 5 of the batch: log(-2) gives NaN" in text
 
 
+def test_a_replay_that_fails_does_not_hide_the_error(monkeypatch):
+    monkeypatch.setattr("kelpdist.training.replay.compute", lambda *_: np.empty(2**60, "u1"))
+    (text,) = set(run_on_threads(lambda: failure(compiled(kd.log), with_value(-1), X), 2))
+    assert "the loss is not finite. It could not be replayed" in text
+
+
 def test_only_the_first_skipped_step_is_replayed(capsys):
     batches = [(with_value(-1), X)] * 2 + [(X, X)]
     compiled(kd.log).fit(batches, verbose=0, on_nonfinite="skip")

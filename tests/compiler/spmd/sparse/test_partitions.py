@@ -55,6 +55,7 @@ def test_initial_values_are_those_of_a_whole_table(initializer):
         assert_identical(run_on_threads(lambda: program(True), size), [expected] * size)
 
 
+@pytest.mark.filterwarnings("ignore:The ranks differ in the seed")
 def test_initial_values_follow_rank_zeros_seed_on_any_rank_count():
     def program():
         kd.get_default_graph().random.reseed(kd.rank())
