@@ -86,6 +86,17 @@ def test_a_job_has_the_bits_of_one_process(seed, request):
     check_bits(2000 + seed, "float64" if seed % 5 == 4 else "float32", [one_layout(seed)], request)
 
 
+@pytest.mark.parametrize("rows", [3, 6, 24])
+def test_blocks_do_not_change_the_sign_of_a_sum_of_zeros(rows, request):
+    def total():
+        x = kd.placeholder("float32", [None, 8])
+        return kd.Session(device="cpu").run(kd.reduce_sum(-x, 0), {x: np.zeros((rows, 8))})
+
+    whole = total()
+    request.getfixturevalue("tiny_blocks")
+    assert_identical(total(), whole)
+
+
 @pytest.fixture(scope="module")
 def own_cache():
     with tempfile.TemporaryDirectory() as folder:

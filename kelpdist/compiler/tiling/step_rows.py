@@ -82,7 +82,9 @@ def _rows_of_call(step: Call, views: list[View]) -> StepRows | None:
 def _rows_of_sum(step: Call, levels: SumLevels) -> StepRows | None:
     """A block may hold a few terms of a part, unless those are single numbers."""
     (x,), parts = step.inputs, levels.rows * levels.parts
-    if parts < 2 or levels.terms < (TERMS_A_TOTAL if levels.of_numbers else TERMS_A_TOTAL // 4):
+    # A part's total starts from 0, which would turn a lone -0 into 0, where the whole sum keeps it.
+    fewest = max(TERMS_A_TOTAL if levels.of_numbers else TERMS_A_TOTAL // 4, 2)
+    if parts < 2 or levels.terms < fewest:
         return None
     shape = (parts, levels.terms) if levels.of_numbers else (parts * levels.terms, levels.width)
     terms = View.dense(x.buffer, x.dtype, shape, x.offset, x.name)
