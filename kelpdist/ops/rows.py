@@ -41,12 +41,16 @@ def distinct_lengths(count: int, limit: int, ranks: int, cuts: Sequence[int]) ->
     """Of the fields of ``Distinct``, which lie end to end, and of a kernel's scratch space."""
     # At least two, as an axis of size 1 would broadcast.
     room = max(2, min(count, limit * (len(cuts) + 1)))
-    return [ranks, room, room, count, count, 6 * room]
+    return [ranks, room, room, count, count, 6 * room + count]
 
 
-def _distinct(given: Array, limit: int, ranks: int, padded: bool, cuts: Sequence[int]) -> Array:
+def _distinct(
+    given: Array, limit: int, ranks: int, padded: bool, cuts: Sequence[int], share: tuple[int, int]
+) -> Array:
     present = np.flatnonzero(given != NO_ROW) if padded else np.arange(given.size)
     check_indices(given[present], limit)
+    hashes = given[present].astype(np.uint32) * np.uint32(0x85EBCA6B)
+    present = present[hashes.astype(np.int64) * share[1] >> 32 == share[0]]
     labels = given + limit * np.searchsorted(cuts, np.arange(given.size), "right")
     _, first, place = np.unique(labels[present], return_index=True, return_inverse=True)
     found = given[present[first]]
@@ -62,9 +66,10 @@ def _distinct(given: Array, limit: int, ranks: int, padded: bool, cuts: Sequence
     return np.concatenate(fields)
 
 
+# With a `share` of (k, n), it lists only those ids that a hash puts into the k-th of n classes.
 distinct_p = Primitive(
     "distinct",
-    shape=lambda ids, padded, **others: (sum(distinct_lengths(ids.dims[0], **others)),),
+    shape=lambda ids, padded, share, **others: (sum(distinct_lengths(ids.dims[0], **others)),),
     compute=_distinct,
 )
 
@@ -77,7 +82,7 @@ def distinct(
     From each of the positions ``cuts`` on, an id counts as new again.
     """
     flat = reshape_p(ids, shape=(math.prod(ids.dims),))
-    packed = distinct_p(flat, limit=limit, ranks=ranks, padded=padded, cuts=cuts)
+    packed = distinct_p(flat, limit=limit, ranks=ranks, padded=padded, cuts=cuts, share=(0, 1))
     lengths = distinct_lengths(flat.dims[0], limit, ranks, cuts)
     return Distinct(*(narrow(packed, 0, sum(lengths[:at]), lengths[at]) for at in range(5)))
 

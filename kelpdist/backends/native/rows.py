@@ -16,10 +16,10 @@ _TASKS_A_THREAD = 16
 
 
 def distinct(step: Call, addresses: list[int]) -> Launch:
-    count, (limit, ranks, padded, cuts) = step.inputs[0].size, step.node.attrs.values()
+    count, (limit, ranks, padded, cuts, share) = step.inputs[0].size, step.node.attrs.values()
     capacity = distinct_lengths(count, limit, ranks, cuts)[1]
     source = template("distinct", SLOT="int32_t" if capacity < 2**31 else "int64_t")
-    return Launch(source, [*addresses, count, capacity, limit, ranks, padded, *cuts, count])
+    return Launch(source, [*addresses, count, capacity, limit, ranks, padded, *share, *cuts, count])
 
 
 def move(step: Call, addresses: list[int]) -> Launch:

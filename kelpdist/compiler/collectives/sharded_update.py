@@ -9,6 +9,7 @@ of the all-gather.
 from dataclasses import replace
 
 from kelpdist.compiler.collectives import shared_products
+from kelpdist.compiler.collectives.shared_tables import divide_by_id
 from kelpdist.compiler.plan import Barrier, BlockLoop, Buffer, Call, Phase, Plan, RowMap, Step, View
 from kelpdist.compiler.scheduling.arena import pack
 from kelpdist.compiler.scheduling.read_write_sets import (
@@ -55,6 +56,7 @@ def shard_update(plan: Plan, target: Target) -> Plan | None:
     steps.append(Barrier(ranks, [counter], amid_commits=True))
     size = _allocate_shared(plan, steps, counter.buffer)
     parts = {id(step): _own_part(step, rank, ranks) for step in divided.values()}
+    parts |= divide_by_id(steps, parts, rank, ranks)
     own = [part for step in steps if (part := parts.get(id(step), step))]
     return replace(plan, phases=[*earlier, Phase(own, [])], shared_bytes=size)
 

@@ -19,7 +19,12 @@ from kelpdist.compiler.computation import Computation, input_p
 from kelpdist.compiler.spmd.gathered_operands import source_of
 from kelpdist.compiler.spmd.partials import Partials
 from kelpdist.compiler.spmd.propagation import Placements
-from kelpdist.compiler.spmd.sparse.analysis import cyclic, has_large_bags, may_fail_at_an_owner
+from kelpdist.compiler.spmd.sparse.analysis import (
+    cyclic,
+    has_large_bags,
+    may_fail_at_an_owner,
+    row_of_each_bag,
+)
 from kelpdist.compiler.spmd.sparse.routing import Router, Term
 from kelpdist.graph.placement import (
     REPLICATE,
@@ -156,10 +161,9 @@ class Partitioner:
     def _add_up_rows(self, node: Tensor, scatters: Sequence[Tensor]) -> Builder:
         shardings, needs = self.placements.shardings, list[Demand]()
         scatters = list(dict.fromkeys(scatters))
-        is_replicated = self.placements.of[node] is REPLICATE
-        # Where look-ups are pooled in large bags, it is cheaper to all-gather one row a bag.
-        bagged = [x for x in scatters if is_replicated and has_large_bags(x)]
-        sharded = [x for x in scatters if x in shardings and x not in bagged]
+        gathered = [x for x in scatters if self._gathers_rows(node, x)]
+        bagged = [x for x in gathered if row_of_each_bag(*x.inputs) is not None]
+        sharded = [x for x in scatters if x in shardings and x not in gathered]
         others = [x for x in scatters if x not in sharded]
         for x in sharded:
             needs += [
@@ -178,6 +182,16 @@ class Partitioner:
             return self.router.add_up(node, dict(zip(sharded, terms, strict=False)), common)
 
         return needs, build
+
+    def _gathers_rows(self, table: Tensor, scatter: Tensor) -> bool:
+        """Whether to all-gather a scatter's operands, without merging repeated ids first.
+
+        That is cheaper with one row for a large bag, and in shared memory nothing is even copied.
+        """
+        target = self.placements.target
+        is_shared = target is not None and target.shares_memory and not target.spans_machines
+        pays = has_large_bags(scatter) or (is_shared and has_pages(table.dims))
+        return pays and self.placements.of[table] is REPLICATE
 
     def _replicate_to_shard(self, node: Tensor, shard: Shard) -> Builder:
         """This rank's rows of a replicated value, such as a dropout mask.

@@ -7,9 +7,11 @@ import pytest
 
 import kelpdist as kd
 from kelpdist.comm.threads import run_on_threads
+from kelpdist.errors import OutOfRangeError
 from kelpdist.graph.sum_tree import halves
 from tests.compiler.spmd.sparse.models import Problem, batches
 from tests.compiler.spmd.sparse.test_training import CASES, with_whole_tables
+from tests.support.plans import calls_of, last_plan_of
 from tests.support.ranks import assert_identical
 
 # The host of each rank. Where hosts take turns, the ranks' rows are not in the order of the ranks.
@@ -124,3 +126,36 @@ def test_sums_over_a_table_keep_infinities_and_exact_results(device):
     values = np.array(columns, "float32").T
     got, *_ = run_on_threads(sums_program(values, True, device), 2)[0]
     np.testing.assert_allclose(got, [0, 2e38, inf, -inf, nan, nan], rtol=2e-7)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "is_divided_by_id"),
+    [
+        (lambda: kd.optimizers.Adagrad(0.1), True),
+        pytest.param(lambda: kd.optimizers.SGD(0.1, clipnorm=0.1), False, marks=pytest.mark.slow),
+    ],
+    ids=["by id", "by place"],
+)
+def test_a_machines_ranks_share_out_the_rows_of_two_tables(optimizer, is_divided_by_id):
+    batch = (5000 ** np.random.default_rng(0).random((90, 16))).astype(np.int64)
+    shares = set()
+
+    def program():
+        ids, tables = (
+            kd.placeholder("int64", [None, 16]),
+            [kd.layers.Embedding(5000, 32) for _ in "ab"],
+        )
+        bags, rows = kd.reduce_sum(tables[0](ids), 1, keepdims=True), tables[1](ids[:, ::-1])
+        step, session = optimizer().minimize(kd.reduce_sum(bags * rows)), kd.Session(device="cpu")
+        session.run(step, {ids: batch})
+        with pytest.raises(OutOfRangeError, match="index 5000"):
+            session.run(step, {ids: np.where(batch == batch.max(), 5000, batch)})
+        session.run(step, {ids: batch[::-1]})
+        shares.update(x.node.attrs["share"] for x in calls_of(last_plan_of(session), "distinct"))
+        return [table.get_weights() for table in tables]
+
+    (expected,) = run_on_threads(program, 1)
+    assert_same_bits(program, expected, [(0, 0, 0), (0, 1, 0, 1)])
+    assert shares - {(0, 1)} == (
+        {(0, 3), (1, 3), (2, 3), (0, 2), (1, 2)} if is_divided_by_id else set()
+    )
