@@ -60,7 +60,8 @@ def specialize_step(
     if averaged and (updating := update_moving_averages(step, averaged, shapes)) is not step:
         observe("update_moving_averages", step := simplify(updating))
     observe("order_batch_sums", step := order_batch_sums(step))
-    observe("order_table_sums", step := order_table_sums(step))
+    if (ordered := order_table_sums(step)) is not step:
+        observe("order_table_sums", step := ordered)
     return step
 
 

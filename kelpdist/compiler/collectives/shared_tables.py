@@ -45,4 +45,5 @@ def _only_updates_rows(loop: BlockLoop, lists: Container[Buffer]) -> bool:
 
 def _for_share(step: Call, rank: int, ranks: int) -> Call:
     with derived_from(node := step.node):
-        return replace(step, node=distinct_p(*node.inputs, **node.attrs | {"share": (rank, ranks)}))
+        attrs = node.attrs | {"share": (rank, ranks)}
+        return replace(step, node=distinct_p(*node.inputs, name=None, **attrs))
