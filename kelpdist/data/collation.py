@@ -11,6 +11,7 @@ from kelpdist.graph.dtypes import Array
 
 # One number for all fields that have an axis; or, nested as an example is, a number or None each.
 PaddingValue: TypeAlias = float | Sequence["PaddingValue"] | Mapping[str, "PaddingValue"] | None
+_USUAL_FIELDS = {np.ndarray, int, float, np.int64, np.float32}
 
 
 def refuse_masked(example: Any, number: int) -> None:
@@ -42,7 +43,8 @@ class Collator:
             self.padding_value is None or not all(map(np.isscalar, example))
         ):
             example = tuple(example)
-        fields = nesting.leaves(example, _is_list)
+        is_flat = type(example) is tuple and _USUAL_FIELDS.issuperset(map(type, example))
+        fields = list(example) if is_flat else nesting.leaves(example, _is_list)
         if not self.columns:
             self._padding = self._padding_of(example, fields)
             self._template, self.columns = example, len(fields)

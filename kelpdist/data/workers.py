@@ -61,6 +61,8 @@ def in_workers(
         for _ in range(count):
             workers.append(worker := _Worker(function, slots, openmp))
             stack.callback(worker.end)
+        for worker in workers:  # Called first, so that all are dying at the same time.
+            stack.callback(worker.kill)
         numbered, pending = zip(itertools.cycle(range(len(slots))), tasks), deque[int]()
 
         def hand_out() -> None:
@@ -120,7 +122,9 @@ class _Worker:
             return
         self._has_ended(0)
         status = self._status or 0
-        how = f"was killed by {_signal_name(-status)}" if status < 0 else f"exited ({status})"
+        how = f"exited ({status})"
+        if status < 0:
+            how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
         fix = (
             "Memory may have run out: lower num_workers or prefetch_factor."
             if status == -signal.SIGKILL
@@ -136,15 +140,14 @@ class _Worker:
             self._status = 0
         return self._status is not None
 
-    def end(self) -> None:
-        self._pipe.close()
+    def kill(self) -> None:
         if os.getpid() == self._parent and not self._has_ended(os.WNOHANG):
             os.kill(self._pid, signal.SIGKILL)
-            self._has_ended(0)
 
-
-def _signal_name(number: int) -> str:
-    return f"signal {number} ({signal.strsignal(number)})"
+    def end(self) -> None:
+        self.kill()
+        self._pipe.close()
+        self._has_ended(0)
 
 
 def _set_up(parent: int, positions: dict[int, int], openmp: Any) -> None:
