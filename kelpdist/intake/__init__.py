@@ -36,6 +36,9 @@ reconstruction  ``x``                                          the same
 
 A built-in data set's is ``Preparation.of_pictures(input_shape, number_of_classes or 0)``.
 
+A target that is a whole array is ``preparation.field``: ``y`` and the output are then that array,
+flat and standardized, and ``Examples.targets`` is ``None``.
+
 A ``Target`` has a ``name``, ``labels`` (empty for a number), and a ``width``: its share of the
 output. ``preparation.restore(y)`` gives ``{name: array}`` of label names or original units.
 

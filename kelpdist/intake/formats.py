@@ -16,7 +16,7 @@ from kelpdist import checks
 from kelpdist.errors import DataError
 
 TEXT, WORKBOOK, PARQUET = TABLES = ("text", "workbook", "Parquet")
-NPY, NPZ, IDX = ARRAYS = ("NPY", "NPZ", "IDX")
+NPY, NPZ, IDX, HDF5, NETCDF, ZARR = ARRAYS = ("NPY", "NPZ", "IDX", "HDF5", "NetCDF", "Zarr")
 PICTURES = "pictures"
 PICTURE_ENDINGS = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"} | {
     ".pgm",
@@ -24,10 +24,12 @@ PICTURE_ENDINGS = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".t
     ".pbm",
 }
 _PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
-_READ = "kelpdist reads CSV, TSV, xlsx, Parquet, NPY, NPZ and IDX files, and folders of pictures."
+_READ = (
+    "kelpdist reads CSV, TSV, xlsx, Parquet, NPY, NPZ, IDX, HDF5, NetCDF and Zarr files, and "
+    "folders of pictures."
+)
 _FOREIGN = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which can run code",
-    (b"\x89HDF",): "an HDF5 file",
     (b"%PDF",): "a PDF file",
     (b"SQLite format",): "a database",
     (b"ARROW1",): "an Arrow file",
@@ -57,6 +59,8 @@ def unpacked(path: Path) -> Iterator[IO[bytes]]:
 
 
 def format_of(path: Path) -> str:
+    if any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray")):
+        return ZARR
     if path.is_dir() or (path.suffix.lower() in PICTURE_ENDINGS and path.is_file()):
         return PICTURES
     if not path.exists():
@@ -74,6 +78,9 @@ def format_of(path: Path) -> str:
         if start.startswith(starts):
             raise DataError(f"{path} is {what}. {_READ}")
     binary = {b"\x93NUMPY": NPY, b"PAR1": PARQUET, b"\xd0\xcf\x11\xe0": WORKBOOK, b"PK\3\4": NPZ}
+    # A NetCDF-4 file is an HDF5 file too.
+    binary[b"\x89HDF"] = NETCDF if path.suffix.lower() in (".nc", ".nc4", ".cdf") else HDF5
+    binary |= dict.fromkeys([b"CDF\1", b"CDF\2", b"CDF\5"], NETCDF)
     found = next((name for magic, name in binary.items() if start.startswith(magic)), TEXT)
     if found != TEXT and is_packed:
         raise DataError(f"{path} is packed, and only text and IDX files are read so. Unpack it.")
@@ -105,11 +112,11 @@ def _format_of_zip(path: Path) -> str:
     raise DataError(f"{path} is a zip archive. Unpack it, and name the file or folder inside.")
 
 
-def optional(module: str, path: Path) -> Any:
+def optional(module: str, path: Path, extra: str = "tables") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
         raise DataError(
-            f"Reading {path} needs {module.partition('.')[0]}. Install it with: pip install "
-            '"kelpdist[tables]"'
+            f"{path} needs {module.partition('.')[0]}. Install it with: pip install "
+            f'"kelpdist[{extra}]"'
         ) from None

@@ -9,6 +9,7 @@ import numpy as np
 
 from kelpdist.errors import CheckpointError, ShapeError
 from kelpdist.graph.dtypes import Array
+from kelpdist.intake.arrays.field import Field
 from kelpdist.intake.arrays.recipe import ArrayRecipe
 from kelpdist.intake.labels import LOOSE
 from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION, TASKS
@@ -53,6 +54,11 @@ class Preparation:
         return self.recipe.in_unit_range
 
     @property
+    def field(self) -> Field | None:
+        """The target, if it is a whole array for each example."""
+        return next((target for target in self.targets if isinstance(target, Field)), None)
+
+    @property
     def outputs(self) -> int:
         if self.task == RECONSTRUCTION:
             return math.prod(self.input_shape)
@@ -60,6 +66,8 @@ class Preparation:
 
     def restore(self, y: Array) -> dict[str, Array]:
         """Label names or original units, from targets as they are in a batch."""
+        if (field := self.field) is not None:
+            return {field.name: field.restore(y).reshape(len(y), *field.shape)}
         columns = np.reshape(y, (len(y), len(self.targets))).T
         return {t.name: t.restore(column) for t, column in zip(self.targets, columns, strict=True)}
 
@@ -107,13 +115,15 @@ class Preparation:
                     f"The model's preparation of data has version {stored['version']}, and this "
                     f"kelpdist reads up to {VERSION}. Upgrade kelpdist."
                 )
-            targets = (
-                Target(**{"matching": LOOSE} | t | {"labels": tuple(t["labels"])})
-                for t in stored["targets"]
-            )
+            targets = map(_target_from, stored["targets"])
             recipe = _RECIPES[stored["kind"]].from_stored(stored["recipe"])
             return Preparation(TASKS[TASKS.index(stored["task"])], tuple(targets), recipe)
         except (KeyError, TypeError, ValueError) as error:
             raise CheckpointError(
                 f"The model's preparation of data is damaged ({error!r}). Copy the model again."
             ) from None
+
+
+def _target_from(stored: dict[str, Any]) -> Target:
+    fields: Any = {key: tuple(x) if isinstance(x, list) else x for key, x in stored.items()}
+    return (Field if "shape" in fields else Target)(**{"matching": LOOSE} | fields)

@@ -12,11 +12,14 @@ from kelpdist import checks
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import formats, splitting
+from kelpdist.intake.arrays.field import find
+from kelpdist.intake.arrays.field_examples import FieldExamples
 from kelpdist.intake.arrays.fitting import RawArrays
+from kelpdist.intake.arrays.recipe import ArrayRecipe
 from kelpdist.intake.augmenting import Augmentation
 from kelpdist.intake.examples import Examples
 from kelpdist.intake.labels import Labels, look_alikes
-from kelpdist.intake.options import AUGMENTATIONS, CLASSIFICATION, RECONSTRUCTION, TASKS
+from kelpdist.intake.options import AUGMENTATIONS, CLASSIFICATION, RECONSTRUCTION, REGRESSION, TASKS
 from kelpdist.intake.pictures.fitting import RawPictures
 from kelpdist.intake.preparation import Preparation
 from kelpdist.intake.protocols import Contents, RawData
@@ -77,18 +80,25 @@ def read_training(
     report = raw.report
     if task is None and isinstance(raw, RawPictures) and raw.targets:
         task = CLASSIFICATION  # Whatever the subfolders are called.
-    chosen = choose_task(raw.targets, task, isinstance(raw, RawArrays))
+    field = raw.field if isinstance(raw, RawArrays) else None
+    if field is not None and (task == CLASSIFICATION or kinds):
+        raise ArgumentError(
+            f"The target {quoted(field.name)} is a whole field, which is neither classified nor "
+            "flipped or cropped. Leave out --task and --augment."
+        )
+    chosen = REGRESSION if field else choose_task(raw.targets, task, isinstance(raw, RawArrays))
     strata = _strata(raw, chosen, path)
     rows, held_out = _split(raw, strata, split, seed)
 
     fitted = tuple(fit_target(column, chosen, rows) for column in raw.targets)
+    fitted += () if field is None else (field.fit(rows, report),)
     recipe, contents = raw.fit(rows)
     preparation = Preparation(chosen, fitted, recipe)
     if kinds and not preparation.is_pictures:
         raise ArgumentError(f"Flips and crops are for pictures, which {path} does not hold.")
     report += [f"  {target.name}: {target.describe()}" for target in fitted]
     report += [line for target in fitted for line in look_alikes(target.name, target.labels)]
-    everything = _examples(path, preparation, contents, report)
+    everything = FieldExamples.of(_examples(path, preparation, contents, report), field)
     train = replace(everything.subset(rows), notices=[])
     if kinds:
         train = replace(train, augmentation=Augmentation(kinds, seed))
@@ -98,7 +108,7 @@ def read_training(
 
     if isinstance(raw, RawTable) and split and (split_by, split_time) == (None, None):
         report += raw.hints
-    guessed = " (a guess, which --task overrides)" if task is None and fitted else ""
+    guessed = " (a guess, which --task overrides)" if task is None and raw.targets else ""
     report.append(
         f"{chosen}{guessed}: {counted(len(train), 'row')} to train on, "
         f"{len(rest or ()):,} to validate"
@@ -126,7 +136,10 @@ def read_examples(path: str | Path, preparation: Preparation, *, targets: bool =
     contents = preparation.recipe.open(path, [t.name for t in preparation.targets], notices)
     if not targets:
         contents = contents._replace(targets=[])
-    return _examples(path, preparation, contents, notices)
+    examples = _examples(path, preparation, contents, notices)
+    if targets and preparation.field and isinstance(recipe := preparation.recipe, ArrayRecipe):
+        return FieldExamples.of(examples, find(preparation.field, path, recipe.name, len(examples)))
+    return examples
 
 
 def _open(

@@ -17,6 +17,8 @@ def choose(preparation: Preparation, blueprint: Blueprint | None) -> tuple[losse
     targets = preparation.targets
     if preparation.task == RECONSTRUCTION:
         return HalfSquaredError() if blueprint is None else blueprint.loss(), ["mse"]
+    if preparation.field is not None:
+        return losses.get(_squared_error_where_known), []
     if preparation.task == REGRESSION:
         # In the target's own units, of which several targets have none in common.
         error = metrics.Metric(lambda y, x: losses.absolute_error(y, x) * targets[0].scale, "mae")
@@ -25,6 +27,12 @@ def choose(preparation: Preparation, blueprint: Blueprint | None) -> tuple[losse
         return losses.SparseCategoricalCrossentropy(from_logits=True), ["accuracy"]
     loss = losses.get(_mean_over(targets, losses.softmax_cross_entropy))
     return loss, [metrics.Metric(_mean_over(targets, metrics.accuracy), "accuracy")]
+
+
+def _squared_error_where_known(field: Tensor, prediction: Tensor) -> Tensor:
+    """A missing cell adds nothing to the mean over all cells."""
+    known = ops.where(ops.is_finite(field), field, ops.stop_gradient(prediction))
+    return ops.reduce_mean(ops.square(prediction - known), -1)
 
 
 def _mean_over(

@@ -19,10 +19,11 @@ from kelpdist.graph import shapes
 from kelpdist.graph.shapes import Dims
 from kelpdist.intake import Preparation
 from kelpdist.intake.options import CLASSIFICATION, RECONSTRUCTION
-from kelpdist.layers import Input
+from kelpdist.layers import Flatten, Input
 from kelpdist.nn.activations import softmax_p
 from kelpdist.ops.identity import identity_p
 from kelpdist.training.model import Model
+from kelpdist.training.sequential import Sequential
 
 # The name of the layer whose output `kelpdist encode` writes.
 CODE = "code"
@@ -58,6 +59,11 @@ def build(source: Source, preparation: Preparation) -> Model:
         )
     if model._runner.network is None:
         model._runner.declare(Input(shape))
+    if (field := preparation.field) is not None:
+        # It may give the field in its own shape, also with one channel last.
+        shaped = [[(None, *field.shape)], [(None, *field.shape, 1)]]
+        if [tensor.sizes for tensor in model.outputs] in shaped:
+            model = Sequential([Input(shape), model, Flatten()], name=model.name)
     wanted = shape if preparation.task == RECONSTRUCTION else (preparation.outputs,)
     for what, tensors, expected in (
         ("input", model.inputs, shape),

@@ -6,8 +6,13 @@ import numpy as np
 
 from kelpdist.cli.job.data_sets import Examples
 from kelpdist.cli.results.trained import Trained
+from kelpdist.data.datasets import spread_over
+from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
+from kelpdist.intake.arrays.field_examples import FieldExamples
 from kelpdist.intake.options import RECONSTRUCTION, REGRESSION
+
+_CELLS_SHOWN = 2000
 
 
 class Classes(NamedTuple):
@@ -32,8 +37,12 @@ class Numbers(NamedTuple):
     target: str
     actual: Array
     predicted: Array
+    # For a field, of whose cells the arrays hold only a few.
+    of_all_cells: dict[str, float] | None = None
 
     def figures(self) -> dict[str, float]:
+        if self.of_all_cells is not None:
+            return self.of_all_cells
         errors = self.predicted.astype(np.float64) - self.actual
         squared, spread = float(np.mean(errors**2)), float(self.actual.var(dtype=np.float64))
         figures = {"rmse": squared**0.5, "mae": float(np.abs(errors).mean())}
@@ -56,6 +65,8 @@ def measure(trained: Trained, examples: Examples) -> list[Score]:
     preparation = trained.preparation
     if preparation.task == RECONSTRUCTION:
         return [Reconstructions("", trained.all_of(trained.reconstruction_error(), examples))]
+    if isinstance(examples, FieldExamples):
+        return [_of_field(trained, examples)]
     assert examples.targets is not None
     outputs = trained.all_of(trained.model.outputs[0], examples)
     if preparation.task == REGRESSION:
@@ -69,6 +80,27 @@ def measure(trained: Trained, examples: Examples) -> list[Score]:
             preparation.targets, columns, np.hsplit(outputs, ends[:-1]), strict=True
         )
     ]
+
+
+def _of_field(trained: Trained, examples: FieldExamples) -> Numbers:
+    """Over all known cells, a batch at a time."""
+    (field,), start = trained.preparation.targets, 0
+    totals, shown = np.zeros(5), []
+    for outputs in trained.batches_of(trained.model.outputs[0], examples):
+        actual = examples.fields(np.arange(start, start := start + len(outputs)))
+        is_known = ~np.isnan(actual)
+        actual, predicted = actual[is_known], field.restore(outputs)[is_known]
+        errors, centred = predicted - actual, actual - field.mean
+        totals += [len(errors), *(x.sum() for x in (errors**2, abs(errors), centred, centred**2))]
+        cells = spread_over(len(actual), 1 + _CELLS_SHOWN * len(outputs) // len(examples))
+        shown.append([actual[cells], predicted[cells]])
+    if not totals[0]:
+        raise DataError(f"{examples.path} has no known cell of {field.name!r} to compare with.")
+    squared, absolute, mean, mean_square = (totals[1:] / totals[0]).tolist()
+    figures, spread = {"rmse": squared**0.5, "mae": absolute}, mean_square - mean**2
+    figures |= {"r2": 1 - squared / spread} if spread > 1e-12 * mean_square else {}
+    actual, predicted = np.concatenate(shown, axis=1)
+    return Numbers(field.name, actual, predicted, figures)
 
 
 def _cross_entropy(labels: Array, logits: Array) -> Array:

@@ -34,7 +34,8 @@ class Trained(NamedTuple):
     @property
     def batch_size(self) -> int:
         """For running without training. Large pictures come fewer at a time."""
-        return max(1, min(_MOST_ROWS, _MOST_VALUES // math.prod(self.preparation.input_shape)))
+        values = max(math.prod(self.preparation.input_shape), self.preparation.outputs)
+        return max(1, min(_MOST_ROWS, _MOST_VALUES // values))
 
     def save(self, path: Path) -> None:
         extras = {"preparation": self.preparation.to_json(), "code": self.code}

@@ -26,8 +26,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--data-dir", metavar="DIR", type=parsing.path, help="where a built-in data set's files are"
     )
     destination = (
-        "the CSV file, which is replaced whole or not at all, and may not be the data or the model "
-        "(default: standard output)"
+        "the file to write, which is replaced whole or not at all, and may not be the data or the "
+        "model (default: standard output)"
     )
     add("--out", metavar="FILE", type=parsing.path, help=destination)
     add("--device", metavar="NAME", default="auto", help="as for train (default: auto)")

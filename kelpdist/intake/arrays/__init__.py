@@ -1,1 +1,1 @@
-"""NPY, NPZ and IDX files. Rows stay as they are stored, and are scaled a batch at a time."""
+"""Files of arrays. Rows stay as they are stored, and are scaled a batch at a time."""

@@ -6,13 +6,16 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from kelpdist.data.idx import read_idx
+from kelpdist.data.stored import LazyRows, Rows
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import formats, limits
+from kelpdist.intake.arrays.containers import LIBRARIES, Container
 from kelpdist.intake.cells import Column, FactorizedTexts
 from kelpdist.intake.wording import quoted
 
@@ -41,12 +44,13 @@ def read_array(path: Path) -> Array:
         return np.load(path, mmap_mode="r", allow_pickle=False).view(np.ndarray)
 
 
-class Archive:
+class Npz:
     """An NPZ file, of which only the arrays that are asked for are unpacked."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.shapes: dict[str, tuple[int, ...]] = {}
+        self.coordinates: set[str] = set()
         npy = np.lib.format
         with _reading(path), zipfile.ZipFile(path) as archive:
             for name in archive.namelist():
@@ -59,11 +63,22 @@ class Archive:
         with _reading(self.path), np.load(self.path, allow_pickle=False) as archive:
             return archive[name]
 
-    def listing(self) -> str:
-        return ", ".join(f"{quoted(name)} {shape}" for name, shape in self.shapes.items())
+
+Archive: TypeAlias = Npz | Container
 
 
-def as_examples(array: Array, path: Path) -> Array:
+def open_archive(path: Path) -> Archive | None:
+    """``None`` for a file of one array."""
+    if (form := formats.format_of(path)) in LIBRARIES:
+        return Container(path, form)
+    return Npz(path) if form == formats.NPZ else None
+
+
+def listing(archive: Archive) -> str:
+    return ", ".join(f"{quoted(n)} {shape}" for n, shape in archive.shapes.items()) or "no array"
+
+
+def as_examples(array: Rows, path: Path) -> Rows:
     if array.dtype.kind not in "biuf":
         raise DataError(
             f"{path} holds values of the type {array.dtype}, where numbers are needed. Save "
@@ -71,22 +86,31 @@ def as_examples(array: Array, path: Path) -> Array:
         )
     if not array.ndim or not array.size:
         raise DataError(f"{path} has the shape {array.shape}, and so no rows of data.")
-    if array[0].size > (most := 4 * limits.INPUT_PIXELS):
+    if (size := array.size // len(array)) > (most := 4 * limits.INPUT_PIXELS):
         raise DataError(
-            f"{path} has {array[0].size:,} values an example, and the limit is {most:,}. Make the "
+            f"{path} has {size:,} values an example, and the limit is {most:,}. Make the "
             "examples smaller; the first axis must count them."
         )
-    return array[:, None] if array.ndim == 1 else array
+    return np.asarray(array)[:, None] if array.ndim == 1 else array
 
 
-def target_columns(array: Array, name: str, path: Path, length: int) -> list[Column]:
+def column_at(array: Rows, at: int, path: Path) -> Column:
+    if isinstance(array, LazyRows):
+        step = max(1, 2**24 * len(array) // array.nbytes)
+        cells = np.concatenate([array[n : n + step, at].copy() for n in range(0, len(array), step)])
+    else:
+        cells = array[:, at]
+    return column_of(cells, f"column {at + 1}", path)
+
+
+def target_columns(array: Rows, name: str, path: Path, length: int) -> list[Column]:
     """One column, also from one-hot rows; or several, named ``y[0]``, ``y[1]`` and so on."""
     if array.shape[:1] != (length,) or array.ndim > 2 or array.dtype.kind not in "biufUS":
         raise DataError(
             f"{path}: the target {quoted(name)} has the shape {array.shape} and the type "
             f"{array.dtype}. It needs a label or a row of numbers for each of {length:,} examples."
         )
-    table = array.reshape(length, -1)
+    table = np.asarray(array).reshape(length, -1)
     is_binary = table.shape[1] > 1 and table.dtype.kind in "biuf" and np.isin(table, (0, 1)).all()
     if is_binary and (table.sum(axis=1) == 1).all():
         table = table.argmax(axis=1)[:, None]

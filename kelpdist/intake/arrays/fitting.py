@@ -10,10 +10,13 @@ import numpy as np
 
 from kelpdist import checks
 from kelpdist.data.datasets import spread_over
+from kelpdist.data.stored import Rows
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
 from kelpdist.intake import formats
 from kelpdist.intake.arrays import files
+from kelpdist.intake.arrays.containers import Container
+from kelpdist.intake.arrays.field import StoredField, is_field
 from kelpdist.intake.arrays.recipe import ArrayInputs, ArrayRecipe
 from kelpdist.intake.cells import Column
 from kelpdist.intake.protocols import Contents
@@ -22,13 +25,13 @@ from kelpdist.intake.wording import by, counted, quoted, some
 
 _MOST_VALUES_TO_STUDY = 2**22
 _FEWEST_ROWS_TO_STUDY = 16
-_NAMES_OF_INPUTS = re.compile(r"(x|images|inputs|features|data)(_?train)?", re.IGNORECASE)
+_NAMES_OF_INPUTS = re.compile(r"(.*/)?(x|images|inputs|features|data)(_?train)?", re.IGNORECASE)
 
 
 class RawArrays:
     def __init__(self, path: Path, targets: Sequence[str], ignore: Sequence[str]) -> None:
         self._path, form = path, formats.format_of(path)
-        archive = files.Archive(path) if form == formats.NPZ else None
+        archive = files.open_archive(path)
         name = path.name if archive is None else _inputs_in(archive, targets, ignore)
         stored = files.read_array(path) if archive is None else archive[name]
         self._array = array = files.as_examples(stored, path)
@@ -40,20 +43,31 @@ class RawArrays:
         in_columns: list[Column] = []
         elsewhere: list[Column] = []
         places, names = [], []
+        self.field: StoredField | None = None
         for target in dict.fromkeys(targets):
             if archive is not None and target in archive.shapes:
-                elsewhere += files.target_columns(archive[target], target, path, len(array))
-                names.append(target)
+                found = StoredField(target, target, path, archive[target])
             elif (at := self._column(target)) is not None:
-                in_columns.append(files.column_of(array[:, at], f"column {at + 1}", path))
+                in_columns.append(files.column_at(array, at, path))
                 places.append(at)
+                continue
             else:
                 file = self._target_file(target, archive)
                 title = file.name.partition(".")[0]
-                elsewhere += files.target_columns(files.read_array(file), title, file, len(array))
-                names.append(file.name)
+                found = StoredField(title, file.name, file, files.read_array(file))
+            if not is_field(found.array, isinstance(archive, Container)):
+                elsewhere += files.target_columns(found.array, found.name, found.path, len(array))
+                names.append(found.source)
+            elif len(set(targets)) > 1:
+                raise ArgumentError(
+                    f"The target {quoted(target)} is a whole field, and must be the only one. "
+                    "Stack the targets into one array, or train a model for each."
+                )
+            else:
+                found.check(len(array))
+                self.field = found
         self.targets = in_columns + elsewhere
-        if archive and (unused := [n for n in archive.shapes if n not in (name, *names)]):
+        if archive and (unused := [n for n in archive.shapes if n not in (name, *targets)]):
             self.report.append(f"  {some(unused, 10)}: left out")
 
         dropped = tuple(sorted({*places, *self._ignored_columns(ignore, archive)}))
@@ -86,7 +100,7 @@ class RawArrays:
             return file
         ways = "an NPY or IDX file of targets"
         if archive is not None:
-            ways = f"one of {archive.listing()}"
+            ways = f"one of {files.listing(archive)}"
         if self._array.ndim == 2:
             ways += f', or a column from 1 to {self._array.shape[1]} (or "last")'
         raise ArgumentError(f"--target: {self._path} has no {quoted(name)}. Name {ways}.")
@@ -124,23 +138,25 @@ def _inputs_in(archive: files.Archive, targets: Sequence[str], ignore: Sequence[
         if name not in shapes and numbered_column(name, 2**31) is None:
             raise ArgumentError(
                 f"--target: {archive.path} has no array {quoted(name)}."
-                f"{checks.suggestion(name, shapes)} It holds {archive.listing()}."
+                f"{checks.suggestion(name, shapes)} It holds {files.listing(archive)}."
             )
     lengths = {shapes[name][:1] for name in targets if name in shapes}
     names = [name for name, shape in shapes.items() if shape and name not in (*targets, *ignore)]
+    names = [name for name in names if name not in archive.coordinates]
     if len(names) > 1:
         names = [name for name in names if lengths <= {shapes[name][:1]}]
     if len(names) > 1:
         names = list(filter(_NAMES_OF_INPUTS.fullmatch, names))
     if len(names) != 1:
         raise DataError(
-            f"Cannot tell which array of {archive.path} holds the inputs: {archive.listing()}. "
-            "Name the target with --target, and the others with --ignore."
+            f"Cannot tell which array of {archive.path} holds the inputs: "
+            f"{files.listing(archive)}. Name the target with --target, and the others with "
+            "--ignore."
         )
     return names[0]
 
 
-def _input_shape(array: Array, dropped: int) -> tuple[tuple[int, ...], bool]:
+def _input_shape(array: Rows, dropped: int) -> tuple[tuple[int, ...], bool]:
     """Pictures get their channels last. The flag tells if they are stored with them first."""
     shape = (array.shape[1] - dropped, *array.shape[2:])
     if len(shape) == 2 and min(shape) >= 8 and (array.dtype == np.uint8 or shape[0] == shape[1]):

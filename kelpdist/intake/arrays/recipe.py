@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kelpdist.data.datasets import fingerprint, spread_over
+from kelpdist.data.stored import LazyRows, Rows
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import formats
 from kelpdist.intake.arrays import files
 from kelpdist.intake.cells import Column
 from kelpdist.intake.protocols import Contents
@@ -43,15 +43,17 @@ class ArrayRecipe:
         return cls(**fields)
 
     def open(self, path: Path, targets: Sequence[str], notices: list[str]) -> Contents:
-        archive = files.Archive(path) if formats.format_of(path) == formats.NPZ else None
-        array = files.read_array(path) if archive is None else self._inputs_in(archive, notices)
+        archive = files.open_archive(path)
+        others = (*self.target_names, *targets)
+        array = self._inputs_in(archive, others, notices) if archive else files.read_array(path)
         array = files.as_examples(array, path)
         if not self._fits(array.shape[1:]):
             raise DataError(
                 f"{path} has examples of the shape {array.shape[1:]}, but the model was trained "
                 f"on {self.stored_shape}. The first axis must count the examples."
             )
-        if self.is_bytes and array.dtype.kind == "f" and array[:1000].max() <= 1:
+        first = min(1000, max(1, 2**24 * len(array) // array.nbytes))
+        if self.is_bytes and array.dtype.kind == "f" and array[:first].max() <= 1:
             notices.append(f"{path} has values up to 1, where the training data went up to 255.")
         if self.in_unit_range and not self.is_bytes and (top := self._top(array, path)) > 2:
             notices.append(
@@ -61,7 +63,7 @@ class ArrayRecipe:
         inputs = ArrayInputs(self, array, path)
         return Contents(len(array), inputs, columns if len(columns) == len(targets) else [])
 
-    def _top(self, array: Array, path: Path) -> float:
+    def _top(self, array: Rows, path: Path) -> float:
         sample = ArrayInputs(self, array, path).unscaled(np.array(spread_over(len(array), 16)))
         return float(np.fmax.reduce(sample, None))
 
@@ -70,26 +72,26 @@ class ArrayRecipe:
         flat = (math.prod(self.input_shape),)
         return shape in (self.stored_shape, without_targets, self.input_shape, flat)
 
-    def _inputs_in(self, archive: files.Archive, notices: list[str]) -> Array:
+    def _inputs_in(self, archive: files.Archive, others: Sequence[str], notices: list[str]) -> Rows:
         fitting = [
             name
             for name, shape in archive.shapes.items()
-            if self._fits(shape[1:] or (1,)) and name not in self.target_names
+            if self._fits(shape[1:] or (1,)) and name not in (*others, *archive.coordinates)
         ]
         if self.name not in archive.shapes and len(fitting) != 1:
             raise DataError(
                 f"{archive.path} needs an array {quoted(self.name)}, or just one with examples of "
-                f"the shape {self.stored_shape}. It holds {archive.listing()}."
+                f"the shape {self.stored_shape}. It holds {files.listing(archive)}."
             )
         if len(fitting) > 1:
             notices.append(f"{archive.path}: read the array {quoted(self.name)}.")
         return archive[self.name if self.name in archive.shapes else fitting[0]]
 
-    def _targets(self, path: Path, archive: files.Archive | None, array: Array) -> list[Column]:
+    def _targets(self, path: Path, archive: files.Archive | None, array: Rows) -> list[Column]:
         columns = []
         if array.shape[1:] == self.stored_shape:
             for at in self.target_columns:
-                columns.append(files.column_of(array[:, at], f"column {at + 1}", path))
+                columns.append(files.column_at(array, at, path))
         for name in self.target_names:
             if archive is not None:
                 if archive.shapes.get(name, ())[:1] == (len(array),):
@@ -101,9 +103,10 @@ class ArrayRecipe:
 
 
 class ArrayInputs:
-    def __init__(self, recipe: ArrayRecipe, array: Array, path: Path) -> None:
+    def __init__(self, recipe: ArrayRecipe, array: Rows, path: Path) -> None:
         self._recipe, self._array, self._path = recipe, array, path
-        self.is_slow = array.nbytes > _MOST_BYTES_TO_HASH  # It may have to come from the disk.
+        # It may have to come from the disk.
+        self.is_slow = array.nbytes > _MOST_BYTES_TO_HASH or isinstance(array, LazyRows)
         width, dropped = recipe.stored_shape[0], set(recipe.dropped_columns)
         stored = [at for at in range(width) if at not in recipe.target_columns]
         stored = list(range(width)) if array.shape[1] == width else stored
@@ -117,7 +120,7 @@ class ArrayInputs:
     def fingerprint(self) -> str:
         count = len(self._array)
         sampled = max(2, count * _MOST_BYTES_TO_HASH // (16 * self._array.nbytes))
-        rows = self._array[spread_over(count, sampled)] if self.is_slow else self._array
+        rows = self._array[spread_over(count, sampled)] if self.is_slow else self._array[:]
         return f"{count}:{fingerprint([rows])}"
 
     def unscaled(self, rows: Array) -> Array:
