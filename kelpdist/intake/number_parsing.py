@@ -22,7 +22,8 @@ _WITH_MARK = {
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}([{other}' ])(?:\d{{2,3}}\1)*\d{{3}})(?:[{mark}]\d*)?")
     for mark, other in (".,", ",.")
 }
-_PLAIN_FRACTION = re.compile(r"-?[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})")
+_PLAIN_FRACTION = re.compile(r"-?(?:[0-9]+(?=[.,](?:[0-9]{1,2}|[0-9]{4,})$)|0)([.,])[0-9]+")
+_EITHER_MARK = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _IP_ADDRESS = re.compile(r"(?:[12][0-9]{2}\.){3}[12][0-9]{2}")  # Other addresses do not parse.
 _PLAIN_SIGNS = str.maketrans("−–’", "--'")
 
@@ -74,6 +75,8 @@ def _marks_in(column: Iterable[str]) -> Counter[str]:
     for text in column:
         if plain := _PLAIN_FRACTION.fullmatch(text):
             marks[plain[1]] += 1
+        elif _EITHER_MARK.fullmatch(text):
+            continue
         elif ("." in text or "," in text) and not text_normalization.is_missing_number(text):
             if (each := parse_number(text)) is None or _IP_ADDRESS.fullmatch(text):
                 others += 1

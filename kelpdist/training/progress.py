@@ -45,15 +45,14 @@ class Progress(Callback):
         count = loop.batch if finished else loop.batch_count
         done = loop.batch - self._first_batch
         left = (loop.epochs - loop.epoch) * count - loop.batch if count else 0
+        is_passing = self._in_place and not finished  # The next line overwrites it.
         line = tqdm.format_meter(
             done,
             done + left,
             time.monotonic() - self._began,
-            ncols=shutil.get_terminal_size().columns - 1
-            if self._in_place and not finished
-            else None,
+            ncols=shutil.get_terminal_size().columns - 1 if is_passing else None,
             prefix=f"{epoch}  {middle}  {rate:,.0f} samples/s",
             bar_format="{desc}  {remaining} left" if done and left else "{desc}",
         )
-        start, end = "\r\033[K" * self._in_place, "\n" * (finished or not self._in_place)
-        console.print(start + line, end=end, file=self._file)
+        clear = "\r\033[K" if self._in_place else ""
+        console.print(clear + line, end="" if is_passing else "\n", file=self._file)

@@ -26,6 +26,8 @@ _MISSING = sorted(
     | {"NaN"}
 )
 _LEADING_ZERO = re.compile(r"0\d+")
+_WORD = re.compile(r"(?!true|false|inf|nan)[^\W\d].*", re.IGNORECASE)
+_MANY_COLUMNS = 200
 
 
 def read_delimited(path: Path, expected: Expectation) -> Table:
@@ -100,7 +102,14 @@ class _Reader:
         padded = {
             at for row in self._head for at, c in enumerate(row) if _LEADING_ZERO.fullmatch(c)
         }
-        frame = self._read_csv(dtype=dict.fromkeys(self._texts | padded, object))
+        # These stay texts anyway, and pandas is quicker when it is not told.
+        words = {
+            at
+            for row in self._head
+            for at in self._texts
+            if at < len(row) and _WORD.fullmatch(row[at].strip()) and row[at] not in _MISSING
+        }
+        frame = self._read_csv(dtype=dict.fromkeys((self._texts - words) | padded, object))
         # Pandas types each stretch of rows by itself, so numbers may have ended up among texts.
         mixed = [
             column
@@ -112,6 +121,18 @@ class _Reader:
             frame[mixed] = self._read_csv(dtype=object, usecols=mixed)
         return frame
 
+    def _missing_spellings(self) -> list[str] | dict[int, list[str]]:
+        """Pandas is slow to take a long list for each of many columns.
+
+        A spelling that is left out here costs time, and is still read as missing.
+        """
+        if not self._texts:
+            return _MISSING
+        usual = _MISSING
+        if self._width > _MANY_COLUMNS:
+            usual = sorted({"", *itertools.chain(*self._head)}.intersection(_MISSING))
+        return {at: [""] if at in self._texts else usual for at in range(self._width)}
+
     def _read_csv(self, **options: Any) -> Any:
         import pandas as pd
 
@@ -120,7 +141,7 @@ class _Reader:
             "decimal": self._decimal.likely,
             "header": None,
             "names": range(self._width),
-            "na_values": {at: [""] if at in self._texts else _MISSING for at in range(self._width)},
+            "na_values": self._missing_spellings(),
             "keep_default_na": False,
             "skipinitialspace": True,
             "skip_blank_lines": False,

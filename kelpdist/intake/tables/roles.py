@@ -25,6 +25,7 @@ _PROSE_WORDS = {"comment", "comments", "note", "notes", "remark", "remarks"}
 _GROUP_WORDS = {"patient", "subject", "participant", "person", "user", "customer", "speaker"}
 _TIME_WORDS = {"year", "date", "time", "timestamp"}
 _FRACTION = re.compile(r"[0-9]+[.,][0-9]+")
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _FEW_VALUES = 20
 
 
@@ -66,7 +67,8 @@ class ColumnOptions(NamedTuple):
         sure, targets = ({find_column(n, names) for n in each} for each in (told, self.target))
         for at, (name, cells) in enumerate(zip(preview.names, preview.columns, strict=True)):
             distinct = dict.fromkeys(cells)
-            kinds = [is_value(cell) for cell in itertools.islice(distinct, 3)]
+            some = itertools.islice(filter(None, distinct), 3)
+            kinds = [bool(_PLAIN.fullmatch(cell)) or is_value(cell) for cell in some]
             may_be_labels = (at in targets or is_named_id(name)) and (
                 len(distinct) <= len(cells) / 2
                 or (len(distinct) < len(cells) and "".join(distinct).isdigit())
@@ -78,7 +80,9 @@ class ColumnOptions(NamedTuple):
 
 def _differ_in_zeros(cells: Sequence[str]) -> bool:
     bare = Counter(cell.strip("0") for cell in cells)
-    return any(bare[cell.strip("0")] > 1 and _FRACTION.fullmatch(cell) for cell in cells)
+    return len(bare) < len(cells) and any(
+        bare[cell.strip("0")] > 1 and _FRACTION.fullmatch(cell) for cell in cells
+    )
 
 
 def is_named_id(name: str) -> bool:

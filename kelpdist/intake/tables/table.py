@@ -49,6 +49,7 @@ class Table:
             Column(name, each, place, decimal, is_typed)
             for name, each in zip(used.values(), converted, strict=True)
         ]
+        self._finder = text_normalization.Names(self.names)
         seen: dict[str, int] = {}
         for at, column in zip(used, self.columns, strict=True):
             if seen.setdefault(column.name, at) != at:
@@ -63,9 +64,9 @@ class Table:
 
     def choose(self, wanted: Sequence[str], flag: str) -> list[int]:
         """The columns that an option names, by name, by number from 1, or as "last"."""
-        chosen, names = [], text_normalization.Names(self.names)
+        chosen = []
         for name in wanted:
-            if (at := find_column(name, names)) is None:
+            if (at := find_column(name, self._finder)) is None:
                 others = f"Its columns are {some(self.names, 30)}."
                 if not self.has_header:
                     others = f"It has no header, so give a number from 1 to {len(self.columns)}."
