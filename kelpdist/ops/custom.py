@@ -23,6 +23,7 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite, topological
 from kelpdist.ops.broadcasting import zeros_like
+from kelpdist.ops.debugging import loose_prints, with_prints
 from kelpdist.ops.effects import NO_ARRAY
 from kelpdist.ops.identity import ensure_same_shape, identity, stop_gradient_p
 from kelpdist.ops.sources import convert_to_tensor, default_p, placeholder, placeholder_p
@@ -128,7 +129,9 @@ def _call(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
     upstream = [placeholder(y.dtype, y.shape, "upstream") for y in ys]
     with _new_nodes() as backward:
+        prints = len(loose_prints(get_default_graph()))
         gradients = _traced(gradient_function, upstream, xs, variables)
+        gradients = with_prints(gradients, get_default_graph(), since=prints)
     read = [node for node in _boundary(gradients, backward) if node not in upstream]
     # In a graph of its own, the formula's names do not depend on what else a rank has built.
     with Graph().as_default(), name_scope(""):

@@ -163,7 +163,7 @@ def test_feeds_that_do_not_fit_are_never_broadcast():
     "make, error, advice",
     [
         (lambda: layers.LSTM(2, stateful=True), UnsupportedError, "initial_state="),
-        (lambda: layers.Embedding(5, 2, mask_zero=True), UnsupportedError, "mask=kd.not_equal"),
+        (lambda: layers.Embedding(5, 2, mask_zero=True), UnsupportedError, "mask=ids != 0"),
         (lambda: layers.GRU(2, kernel_constraint="unit_norm"), UnsupportedError, "constraint"),
         (lambda: layers.Bidirectional(layers.Dense(2)), ArgumentError, "LSTM or GRU"),
         (lambda: layers.Bidirectional(layers.GRU(2), "summ"), ArgumentError, "mean 'sum'"),

@@ -159,6 +159,22 @@ def test_debug_print_shows_the_whole_batch_once_and_changes_no_bit(device, capsy
     assert capsys.readouterr().out == "".join(steps)
 
 
+def test_debug_print_in_a_custom_gradient(capsys):
+    @kd.custom_gradient
+    def watched(x):
+        def gradient(g):
+            kd.debug_print(g, "arrives")
+            return g
+
+        return x, gradient
+
+    model = kd.Sequential([layers.Dense(1), watched])
+    model.compile("sgd", lambda y, p: y * p, device="numpy")
+    model.fit(X[:2], [4.0, 6.0], shuffle=False, verbose=0)
+    model.predict(X)
+    assert capsys.readouterr().out == "arrives:\n[[2.]\n [3.]]\n"
+
+
 def test_debug_print_in_a_session(capsys):
     x, session = kd.placeholder("float32", [None], "x"), kd.Session(device="numpy")
     y = kd.debug_print(x) * 2
