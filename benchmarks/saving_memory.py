@@ -59,7 +59,7 @@ def job(kind: str, megabytes: int, folder: str) -> None:
     fit(3)
     tell("training")
     fit(1, kd.callbacks.Checkpoint(f"{folder}/fit"))
-    path = kd.Saver().save(session := kd.Session(), f"{folder}/loop/model")
+    path = kd.Saver().save(session := kd.Session(device="cpu"), f"{folder}/loop/model")
     model.save(f"{folder}/model")
     tell("saving")
     kd.Saver().restore(session, path)

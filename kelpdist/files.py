@@ -40,12 +40,3 @@ def remove_leftovers(folder: Path, pattern: str = "*") -> None:
     for temporary in folder.glob(f".{'[0-9a-f]' * 12}.{pattern}"):
         with suppress(OSError):
             temporary.unlink()
-
-
-@contextmanager
-def exclusively(path: Path) -> Iterator[None]:
-    """Let one process at a time work on ``path``, so that many ranks do a job once."""
-    from filelock import FileLock
-
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        yield

@@ -1,6 +1,7 @@
 """Hooks around ``os.fork``. A forked child is a job of its own, and must not disturb its parent."""
 
 import os
+import threading
 import weakref
 from collections.abc import Callable
 from types import MethodType
@@ -14,6 +15,13 @@ def before(action: Callable[[], None]) -> None:
     """Call ``action`` ahead of each fork, so that both processes see its effect."""
     if hasattr(os, "register_at_fork"):  # Windows cannot fork.
         os.register_at_fork(before=action)
+
+
+def holding(lock: "threading.Lock | threading.RLock") -> None:
+    """Let no fork happen while another thread holds the lock, which the child would never get."""
+    if hasattr(os, "register_at_fork"):
+        release = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
 
 
 def in_child(action: Callable[[], None]) -> None:

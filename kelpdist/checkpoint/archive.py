@@ -15,6 +15,7 @@ from kelpdist.checkpoint import safetensors_file
 from kelpdist.errors import CheckpointError
 from kelpdist.graph.dtypes import Array
 from kelpdist.memory.streaming import Source, Streamed, streamed
+from kelpdist.runtime.faults.shutdown import last_save
 
 VERSION = 1
 
@@ -48,7 +49,7 @@ def write(path: PathLike, archive: Archive) -> None:
     _, starts = layout(_checksum("", {}))  # All checksums have one length.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with files.replacing(path) as temporary, temporary.open("wb") as file:
+        with last_save(), files.replacing(path) as temporary, temporary.open("wb") as file:
 
             def store(name: str, offset: int, data: Array) -> None:
                 file.seek(starts[name] + offset)

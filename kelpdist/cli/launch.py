@@ -20,11 +20,13 @@ from kelpdist.launcher.elastic import HostChooser
 from kelpdist.launcher.function import usable_cores
 from kelpdist.launcher.mpirun import find_mpirun, job_environment
 from kelpdist.launcher.supervisor import Supervisor
+from kelpdist.memory import limits
 from kelpdist.runtime.faults.shutdown import INTERRUPTED
 from kelpdist.training.stopping import PAUSED
 
 # Success, bad usage, a pause and Ctrl-C: starting again would mend none of them.
 _FINAL = (0, 2, PAUSED, INTERRUPTED)
+_KILLED = (9, 128 + 9)  # How MPICH and Open MPI report a SIGKILL.
 _LONGEST_PAUSE_SECONDS = 60
 
 
@@ -39,7 +41,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add, either = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     ranks = (
         "how many ranks (default: one for each slot in the list of hosts, else for each task of "
-        "the SLURM job, else for each core)"
+        "the SLURM or PBS job, else for each core)"
     )
     add("-n", "-np", dest="ranks", metavar="N", type=parsing.whole_number(), help=ranks)
     either("--hostfile", metavar="FILE", type=Path, help="lines of host, host:2 or host slots=2")
@@ -82,7 +84,8 @@ def launch(options: argparse.Namespace) -> int:
     ssh = options.ssh and _program(options.ssh)
     passed_on = list(variables)
     # In a scheduler's job MPI starts ranks through the scheduler, and ssh may be forbidden.
-    is_scheduled = any(map(os.environ.get, ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")))
+    schedulers = ["SLURM_JOB_ID", "LSB_JOBID", *["PBS_JOBID"] * mpirun.knows_pbs]
+    is_scheduled = any(map(os.environ.get, schedulers))
     uses_ssh = bool(listed) and (bool(ssh) or not is_scheduled)
     if options.min_ranks is not None:
         _check_min_ranks(options.min_ranks, ranks, bool(listed), uses_ssh)
@@ -106,6 +109,8 @@ def launch(options: argparse.Namespace) -> int:
     with Supervisor(mpirun) as supervisor:
         environment, restarts = job_environment() | variables, options.max_restarts
         status = _run(supervisor, line, environment, restarts, lambda: line_for(chooser.choose()))
+    if supervisor.stopped_by is None and status in _KILLED:
+        console.notice(f"A rank was killed, as happens when memory runs out. {limits.ADVICE}")
     if supervisor.stopped_by is None or not status:
         return status
     if supervisor.stopped_by == signal.SIGINT:
@@ -191,6 +196,8 @@ def _listed_slots(options: argparse.Namespace) -> list[hosts.Slot]:
         slots = hosts.read_hostfile(options.hostfile)
     elif options.resource_info is not None:
         slots = hosts.read_resource_info(options.resource_info)
+    elif os.path.isfile(nodes := os.environ.get("PBS_NODEFILE", "")):
+        slots = hosts.read_hostfile(Path(nodes))
     else:
         return []
     ranks = options.ranks or len(slots)

@@ -10,6 +10,8 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from kelpdist import forks
+from kelpdist.comm import interrupts
 from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.meter import Meter
 from kelpdist.compiler.costs import Link
@@ -23,13 +25,24 @@ Pending: TypeAlias = list[Any]
 
 
 class OneThread:
-    """Refuses a second thread. With a lock, threads would take turns differently on each rank."""
+    """Around a call that all ranks make. It holds back Ctrl-C, and refuses a second thread.
+
+    With a lock, threads would take turns differently on each rank.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
+        self._process = os.getpid()
 
     def __enter__(self) -> None:
+        if forks.is_child and os.getpid() != self._process:
+            raise RankError(
+                "A forked process is a job of its own, and cannot reach its parent's ranks, nor "
+                "a table that is partitioned over them. Make this call in the parent."
+            )
+        interrupts.held.__enter__()
         if not self._lock.acquire(blocking=False):
+            interrupts.held.__exit__()
             raise RankError(
                 "Two threads use kelpdist at once. On several ranks, calls must come in the same "
                 "order everywhere, so make them all from one thread."
@@ -37,6 +50,7 @@ class OneThread:
 
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
+        interrupts.held.__exit__()
 
 
 class Communicator:
@@ -148,6 +162,12 @@ class Communicator:
 
     def end_call_alone(self, companions: Sequence[int]) -> None:
         """Tell the watchdogs that the call of this rank and its ``companions`` has ended."""
+
+    def announce_save(self, is_under_way: bool) -> None:
+        """Tell the other ranks that they must not abort the job for now, or that they may."""
+
+    def wait_for_saves(self, patience: float = 0) -> None:
+        """Wait, up to the time-out, for saves that are announced within ``patience`` seconds."""
 
     @property
     def interrupted(self) -> bool:

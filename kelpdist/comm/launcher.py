@@ -1,5 +1,6 @@
 """What a launcher such as mpirun or srun tells a process through its environment."""
 
+import atexit
 import math
 import os
 import signal
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, NoReturn
 
+from kelpdist import forks
 from kelpdist.comm import watchdog
 
 
@@ -25,10 +27,14 @@ _VARIABLES = (
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
 _RANK_ONLY = ("PMIX_RANK", "PALS_RANKID", "PMI_ID")
+_LOCAL_SIZES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+_LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 
 
 # A process that a rank starts inherits the launcher's variables. These say whose they are.
 _IMPORTER, _STARTER = "KELPDIST_IMPORTED_BY", "KELPDIST_MPI_STARTED_BY"
+
+_has_started_mpi = False
 
 
 def _is_someone_elses(variable: str) -> bool:
@@ -41,8 +47,37 @@ def claim_rank() -> bool:
     return not _is_someone_elses(_IMPORTER)
 
 
+def _is_no_rank() -> bool:
+    """Whether the launcher's variables, if there are any, are merely inherited."""
+    if forks.is_child or _is_someone_elses(_STARTER):
+        return True
+    pools = sys.modules.get("multiprocessing")
+    is_worker = pools is not None and pools.parent_process() is not None
+    return (is_worker and _is_someone_elses(_IMPORTER)) or _is_in_sruns_terminal()
+
+
+def is_started_by_srun() -> bool:
+    return "SLURM_PROCID" in os.environ and not ranks_on_this_machine()
+
+
+def _is_in_sruns_terminal() -> bool:
+    """``srun -n 8 --pty bash`` gives its shell the variables of rank 0, but there are no others.
+
+    What is started from there inherits ``SLURM_PTY_PORT``, even the ranks of another ``srun``.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_PROCID") != "0":
+        return False
+    task = os.environ.get("SLURM_TASK_PID")
+    if task == str(os.getpid()) or not is_started_by_srun():
+        return False
+    try:
+        return os.readlink(f"/proc/{task}/fd/0").startswith("/dev/pts/")
+    except OSError:  # In a container, the task is out of sight.
+        return task is None or os.isatty(0)
+
+
 def position() -> Position | None:
-    if _is_someone_elses(_STARTER):
+    if _is_no_rank():
         return None
     for rank, size in _VARIABLES:
         if os.environ.get(rank, "").isdigit() and os.environ.get(size, "").isdigit():
@@ -52,8 +87,16 @@ def position() -> Position | None:
 
 def ranks_on_this_machine() -> int:
     """0 if the launcher does not say."""
-    told = (os.environ.get(name, "") for name in ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"))
-    return int(next(filter(str.isdigit, told), 0))
+    return _first_number(_LOCAL_SIZES) or 0
+
+
+def is_first_on_this_machine() -> bool:
+    return _first_number(_LOCAL_RANKS) == 0
+
+
+def _first_number(variables: tuple[str, ...]) -> int | None:
+    told = (os.environ.get(name, "") for name in variables)
+    return next(map(int, filter(str.isdecimal, told)), None)
 
 
 def user_started_mpi() -> bool:
@@ -61,9 +104,27 @@ def user_started_mpi() -> bool:
     return mpi is not None and bool(mpi.Is_initialized())
 
 
+def finalize_at_exit() -> None:
+    global _has_started_mpi
+    _has_started_mpi = True
+
+
+def is_finalized_by_mpi4py() -> bool:
+    """Whether it will do that as the process ends, as it does if the user started MPI."""
+    return user_started_mpi() and not _has_started_mpi
+
+
+@atexit.register  # At import, so that it comes after the ranks have taken leave of each other.
+def _finalize() -> None:
+    if _has_started_mpi and not forks.is_child:
+        mpi = sys.modules["mpi4py.MPI"]
+        if not mpi.Is_finalized():
+            mpi.Finalize()
+
+
 def is_parallel() -> bool:
     """Whether there may be other ranks. If not, MPI is never loaded."""
-    if _is_someone_elses(_STARTER):
+    if _is_no_rank():
         return False
     if (told := position()) is not None:
         return told.size > 1

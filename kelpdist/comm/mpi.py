@@ -3,13 +3,15 @@
 import ctypes
 import functools
 import os
+import shutil
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from kelpdist.comm import launcher
+from kelpdist.comm import launcher, shared_memory
 from kelpdist.comm.communicator import Communicator, Messages, Pending
 from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.link import measure_link
@@ -17,19 +19,25 @@ from kelpdist.comm.meter import Meter
 from kelpdist.comm.watchdog import Notice, Watchdog
 from kelpdist.errors import ArgumentError, RankError
 from kelpdist.graph.dtypes import Array
+from kelpdist.memory.limits import amount
 
 # A short wait only yields the core, as waking from sleep is slow. A long one gives it up.
 _SPIN_SECONDS = 0.05
 _LONGEST_NAP_SECONDS = 0.002
 # MPI counts in 32-bit integers.
 MAX_MESSAGE_BYTES = 2**30
+# What each rank takes of /dev/shm for a start, as measured. Open MPI does without if it must.
+_SHARED_BYTES_A_RANK = {"Intel(R) MPI": 3 * 2**20, "MPICH Version": 5.2 * 2**20}
+_WITHOUT_SHARED_MEMORY = ("MPIR_CVAR_NOLOCAL", "MPIR_CVAR_NO_LOCAL", "I_MPI_FABRICS")
 
 
 def load_mpi() -> Any:
     try:
         import mpi4py
 
-        mpi4py.rc(initialize=False, finalize=True)
+        if "mpi4py.MPI" not in sys.modules:
+            # mpi4py would finalize it in a forked child too, which breaks the parent's.
+            mpi4py.rc(initialize=False, finalize=False)
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
@@ -50,9 +58,12 @@ def _initialize(mpi: Any) -> None:
 
 def _mismatch(mpi: Any, problem: str) -> RankError:
     library = " ".join(mpi.Get_library_version().split()[:3]).rstrip(",").replace(" Version:", "")
+    fix = "Start the job with that library's own mpirun"
+    if launcher.is_started_by_srun():
+        fix += ", give srun the --mpi that suits the library (`srun --mpi=list` shows them)"
     return RankError(
-        f"The launcher and the MPI library ({library}) come from different MPIs: {problem}. Start "
-        "the job with that library's own mpirun, or point MPI4PY_LIBMPI at the launcher's library."
+        f"The launcher and the MPI library ({library}) come from different MPIs: {problem}. "
+        f"{fix}, or point MPI4PY_LIBMPI at the launcher's library."
     )
 
 
@@ -61,6 +72,21 @@ def _refuse_a_foreign_launcher(mpi: Any) -> None:
     built = mpi.Get_library_version()
     if "OMPI_COMM_WORLD_SIZE" in os.environ and "MPICH" in built and "pmix" not in built.lower():
         raise _mismatch(mpi, "the launcher is Open MPI's")
+
+
+def _refuse_too_little_shared_memory(mpi: Any) -> None:
+    """MPI would die of a bare bus error."""
+    folder, ranks = shared_memory.FOLDER, launcher.ranks_on_this_machine()
+    if ranks < 2 or not folder.is_dir() or any(map(os.environ.get, _WITHOUT_SHARED_MEMORY)):
+        return
+    library, free = mpi.Get_library_version(), shutil.disk_usage(folder).free
+    needed = ranks * sum(n for name, n in _SHARED_BYTES_A_RANK.items() if library.startswith(name))
+    if free < needed:
+        raise RankError(
+            f"MPI needs {amount(needed)} of {folder} for the {ranks} ranks of this machine, and "
+            f"{amount(free)} is free. Make room there, or start fewer ranks. In Docker, pass "
+            "--shm-size=1g."
+        )
 
 
 class _Mailbox:
@@ -91,7 +117,9 @@ class MPICommunicator(Communicator):
         with launcher.watching_the_start():
             if not mpi.Is_initialized():
                 _refuse_a_foreign_launcher(mpi)
+                _refuse_too_little_shared_memory(mpi)
                 _initialize(mpi)
+                launcher.finalize_at_exit()
             if told is not None and told.size != (seen := mpi.COMM_WORLD.size):
                 raise _mismatch(mpi, f"one started {told.size} ranks, and the other sees {seen}")
             # Copies, so that our messages can never be taken for the user's.
@@ -163,6 +191,14 @@ class MPICommunicator(Communicator):
 
     def end_call_alone(self, companions: Sequence[int]) -> None:
         self._watchdog.end_call_alone(companions)
+
+    def announce_save(self, is_under_way: bool) -> None:
+        if not self.closed:
+            self._watchdog.announce_save(is_under_way)
+
+    def wait_for_saves(self, patience: float = 0) -> None:
+        if not self.closed:
+            self._watchdog.wait_for_saves(patience)
 
     def wait_until(self, done: Callable[[], bool]) -> None:
         self._unfinished, start = done, time.monotonic()

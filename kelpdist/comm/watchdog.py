@@ -17,6 +17,8 @@ LATE_AFTER_SECONDS = 60.0
 _PING_SECONDS = 1.0
 # Of the waiting ranks, one reports the time-out. The rest give it this long to end the job.
 _DEFERENCE_SECONDS = 10.0
+# One save may follow another.
+_AFTER_A_SAVE_SECONDS = 2.0
 
 _timeout: float | None = None
 
@@ -58,6 +60,8 @@ class Notice(enum.IntEnum):
     PING = 1
     PONG = 2
     CALL_ALONE_ENDED = 3
+    SAVE_BEGAN = 4
+    SAVE_ENDED = 5
 
 
 class Mailbox(Protocol):
@@ -77,6 +81,7 @@ class Watchdog:
         self._calls_alone: Counter[int] = Counter()
         self._pingers: set[int] = set()
         self._present: set[int] = set()
+        self._saving_until: dict[int, float] = {}
 
     def expect_call_alone(self, ranks: Iterable[int]) -> None:
         """These ranks make a call alone, and are not late until they say it has ended."""
@@ -86,10 +91,23 @@ class Watchdog:
     def end_call_alone(self, companions: Iterable[int]) -> None:
         self._mailbox.send(Notice.CALL_ALONE_ENDED, set(self._others).difference(companions))
 
+    def announce_save(self, is_under_way: bool) -> None:
+        self._mailbox.send(Notice.SAVE_BEGAN if is_under_way else Notice.SAVE_ENDED, self._others)
+
+    def wait_for_saves(self, patience: float) -> None:
+        until = time.monotonic() + patience
+        while time.monotonic() < max([until, *self._saving_until.values()]):
+            time.sleep(0.05)
+            self._read_mailbox()
+
     def _read_mailbox(self, answer: bool = True) -> None:
         for notice, sender in self._mailbox.received():
             if notice == Notice.CALL_ALONE_ENDED:
                 self._calls_alone[sender] -= 1
+                continue
+            if notice in (Notice.SAVE_BEGAN, Notice.SAVE_ENDED):
+                seconds = timeout() if notice == Notice.SAVE_BEGAN else _AFTER_A_SAVE_SECONDS
+                self._saving_until[sender] = time.monotonic() + seconds
                 continue
             self._present.add(sender)
             if notice == Notice.PING and answer:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kelpdist import files
+from kelpdist import files, locks
 from kelpdist.errors import DataError
 
 _TIMEOUT_SECONDS = 20
@@ -15,7 +15,7 @@ def download(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str])
     """Fetch the files that are missing. A file gets its name only once its MD5 sum is right."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with files.exclusively(folder / "download"):
+        with locks.exclusively(folder / "download"):
             for name, checksum in checksums.items():
                 if not (folder / name).is_file():
                     good = _from_any_mirror(folder / name, checksum, mirrors)

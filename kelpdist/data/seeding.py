@@ -1,6 +1,5 @@
 """Seeds the global random generators of Python, numpy and PyTorch for one example at a time."""
 
-import os
 import random
 import sys
 import threading
@@ -11,11 +10,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from kelpdist import forks
+
 # The generators belong to the process, so threads that read examples take turns.
 _LOCK = threading.RLock()
-os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-)
+forks.holding(_LOCK)
 
 
 class GlobalGenerators:

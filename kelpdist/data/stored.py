@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from kelpdist import checks
+from kelpdist import checks, forks
 from kelpdist.errors import DataError, DTypeError
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.shapes import Dims
@@ -26,7 +26,7 @@ _MARKS_OF_MISSING = ("_FillValue", "missing_value")
 
 # The NetCDF library must never run on two threads at once, nor be forked in the middle of a call.
 LOCK = threading.RLock()
-os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+forks.holding(LOCK)
 
 
 class LazyRows:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from kelpdist import console, files
+from kelpdist import console, files, locks
 from kelpdist.data.datasets import fingerprint
 from kelpdist.data.idx import GZIP_MAGIC, read_idx
 from kelpdist.graph.dtypes import Array
@@ -23,7 +23,7 @@ def read_through_cache(path: Path) -> Array:
         return array
     try:
         copy.parent.mkdir(parents=True, exist_ok=True)
-        with files.exclusively(copy):
+        with locks.exclusively(copy):
             if (array := _mapped(copy)) is None:  # Else another rank was first.
                 _keep(array := read_idx(path), copy)
     except OSError as error:

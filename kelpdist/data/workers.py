@@ -7,7 +7,6 @@ A task and its result lie in a file in memory, and the pipe carries only that fi
 neither side ever waits for the other to read, and a worker cannot die halfway through a message.
 """
 
-import fcntl
 import gc
 import itertools
 import os
@@ -31,7 +30,7 @@ R = TypeVar("R")
 
 _SECONDS_BETWEEN_CHECKS = 0.1
 # They reach a whole job. The rank may go on for a step and save, and then ends its workers.
-_SIGNALS_FOR_THE_RANK = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_SIGNALS_FOR_THE_RANK = ("SIGINT", "SIGTERM", "SIGUSR1")
 
 
 class Failure:
@@ -54,6 +53,8 @@ def in_workers(
     """Each task's result, in order. ``prefetch_factor`` tasks a worker are taken in advance."""
     from threadpoolctl import ThreadpoolController
 
+    if not hasattr(os, "fork"):
+        raise DataError("Workers are forked, which Windows cannot do. Leave out num_workers.")
     openmp = ThreadpoolController().select(user_api="openmp")
     with ExitStack() as stack:
         slots = [stack.enter_context(_file_in_memory()) for _ in range(count * prefetch_factor)]
@@ -152,8 +153,8 @@ class _Worker:
 
 def _set_up(parent: int, positions: dict[int, int], openmp: Any) -> None:
     gc.freeze()  # The rank's garbage is for the rank to finalize.
-    for number in _SIGNALS_FOR_THE_RANK:
-        signal.signal(number, signal.SIG_IGN)
+    for name in _SIGNALS_FOR_THE_RANK:
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     # A forked process shares each file's position, so workers would move it under each other.
     for descriptor, position in positions.items():
@@ -170,6 +171,8 @@ def _set_up(parent: int, positions: dict[int, int], openmp: Any) -> None:
 
 def _positions_in_open_files() -> dict[int, int]:
     """Of the plain files that are open for reading only."""
+    import fcntl
+
     positions = {}
     for link in Path("/proc/self/fd").glob("*"):
         with suppress(OSError):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +16,8 @@ from kelpdist.graph.randomness import RandomState
 
 if TYPE_CHECKING:
     from kelpdist.graph.tensor import Tensor
+
+_WORTH_COLLECTING = 2**22  # Elements of variables.
 
 
 class Graph:
@@ -99,7 +103,10 @@ def reset_default_graph() -> None:
             "reset_default_graph() cannot be called inside `with graph.as_default()` or "
             "`with Session()`. Leave the block first."
         )
+    elements = sum(math.prod(each.shape) for each in get_default_graph().collections["variables"])
     _program.get().graph = Graph()
+    if elements >= _WORTH_COLLECTING:
+        gc.collect()  # A graph is a cycle, which Python may let lie for long.
 
 
 def set_seed(seed: int) -> None:

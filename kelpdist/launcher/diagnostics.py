@@ -100,7 +100,7 @@ def _launchers(is_open_mpi: bool) -> Iterator[Finding]:
 
 def _shared_memory() -> Iterator[Finding]:
     if os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free < _LITTLE_SHARED_MEMORY:
-        fix = "MPI may die of SIGBUS. Free some, or give Docker --shm-size=1g."
+        fix = "MPI needs some for each rank. Free some, or give Docker --shm-size=1g."
         text = f"under {_LITTLE_SHARED_MEMORY >> 20} MiB free"
         yield Finding("/dev/shm", text, Level.WARNING, fix)
 

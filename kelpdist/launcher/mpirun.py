@@ -36,6 +36,8 @@ class Mpirun:
     program: str
     family: str
     version: str
+    # PyPI's MPICH, for one, was built without PBS, and falls back to ssh there.
+    knows_pbs: bool = True
 
     def command(
         self,
@@ -96,9 +98,12 @@ class Mpirun:
     def graceful_signal(self, number: int) -> int:
         """The signal to send mpirun for the ranks to get ``number``, or its like, and time to save.
 
-        Open MPI kills the ranks half a second after SIGTERM or SIGINT, but passes SIGUSR1 on.
+        Open MPI kills the ranks half a second after SIGTERM or SIGINT, but passes SIGUSR1 on,
+        and SIGUSR2, which the ranks take for Ctrl-C.
         """
-        return signal.SIGUSR1 if self.family == OPEN_MPI else number
+        if self.family != OPEN_MPI:
+            return number
+        return signal.SIGUSR2 if number == signal.SIGINT else signal.SIGUSR1
 
     @property
     def fatal_signal(self) -> int:
@@ -112,6 +117,8 @@ def job_environment() -> dict[str, str]:
 
 def find_mpirun(chosen: str | None = None) -> Mpirun:
     """Looks where mpi4py looks for the library, in the same order, so that the two match."""
+    if not hasattr(os, "setsid"):
+        raise RankError("On Windows, kelpdist runs in one process. For several ranks, use WSL.")
     if chosen is not None:
         if (program := shutil.which(chosen)) is None:
             raise RankError(f"There is no program {chosen!r}. Give the path of an mpirun.")
@@ -149,7 +156,11 @@ def identify(program: str) -> Mpirun:
             "with --mpirun."
         )
     version = re.search(r"\d+(\.\d+)+", said)
-    return Mpirun(os.path.abspath(program), family, version[0] if version else "")
+    if "Intel(R) MPI" in said:  # Its mpirun is a shell script around this, and passes no signal on.
+        program = shutil.which("mpiexec.hydra", path=Path(program).resolve().parent) or program
+    launchers = re.search(r"Launchers available:(.*)", said)
+    knows_pbs = launchers is None or "pbs" in launchers[1].split()
+    return Mpirun(os.path.abspath(program), family, version[0] if version else "", knows_pbs)
 
 
 def family_of(description: str) -> str | None:

@@ -17,7 +17,7 @@ from typing import Any
 
 from kelpdist.launcher.mpirun import Mpirun
 
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+_STOPS = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")
 _POLL_SECONDS = 0.05
 _SHUTDOWN_SECONDS = 5.0
 _PR_SET_PDEATHSIG = 1
@@ -34,7 +34,8 @@ class Supervisor:
     def __enter__(self) -> "Supervisor":
         is_main = threading.current_thread() is threading.main_thread()
         # What nohup has made us ignore stays ignored.
-        caught = [n for n in _STOPS if is_main and signal.getsignal(n) != signal.SIG_IGN]
+        numbers = [getattr(signal, name) for name in _STOPS]
+        caught = [n for n in numbers if is_main and signal.getsignal(n) != signal.SIG_IGN]
         self._before = {number: signal.signal(number, self._note) for number in caught}
         return self
 

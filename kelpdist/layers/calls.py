@@ -1,8 +1,9 @@
 """What goes into a layer's call and what comes out, as nested lists and dicts of tensors."""
 
 import itertools
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 from kelpdist import nesting, ops
 from kelpdist.errors import GraphError
@@ -10,6 +11,24 @@ from kelpdist.graph.graph import Graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops.variables import assign_p
+
+T = TypeVar("T")
+
+
+class Reference(Generic[T]):
+    """How a graph holds a layer. If weakly, the layer's finalizer must call ``keep``."""
+
+    def __init__(self, layer: T, is_weak: bool = False) -> None:
+        self._held: Any = weakref.ref(layer) if is_weak else layer
+
+    def get(self) -> T:
+        return cast(T, self._held() if isinstance(self._held, weakref.ref) else self._held)
+
+    def keep(self, layer: T) -> None:
+        self._held = layer
+
+    def __getstate__(self) -> dict[str, T]:
+        return {"_held": self.get()}
 
 
 def apart_from(inputs: list[Tensor], outputs: Any) -> Any:

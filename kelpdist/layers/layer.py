@@ -35,9 +35,13 @@ from kelpdist.ops.partitioned import PartitionedVariable
 class LayerCall(NamedTuple):
     """One use of a layer outside any other. A ``Model`` finds its layers through these."""
 
-    layer: Layer
+    reference: calls.Reference[Layer]
     outputs: list[Tensor]
     losses: list[Tensor]
+
+    @property
+    def layer(self) -> Layer:
+        return self.reference.get()
 
 
 class _Frame(NamedTuple):
@@ -186,8 +190,13 @@ class Layer:
             outer.losses.extend(frame.losses)
         else:
             results = [each for each in nesting.leaves(outputs) if isinstance(each, Tensor)]
-            graph.collections["layer calls"].append(LayerCall(self, results, frame.losses))
+            graph.collections["layer calls"].append(
+                LayerCall(self._reference(), results, frame.losses)
+            )
         return outputs
+
+    def _reference(self) -> calls.Reference[Layer]:
+        return calls.Reference(self)
 
     def _as_tensor(self, value: TensorLike) -> Tensor:
         if isinstance(value, Tensor) or self.dtype is None or np.asarray(value).dtype.kind != "f":

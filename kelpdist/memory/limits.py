@@ -16,11 +16,14 @@ from kelpdist.errors import OutOfMemoryError
 MEMINFO = Path("/proc/meminfo")
 ADVICE = "Use a smaller batch or model, or fewer ranks on each machine, or ask for more memory."
 _SMALLEST_CHECKED = 2**22
+_WORTH_COLLECTING_BYTES = 2**25
 # For cgroup v2 and v1: the file of the limit, and the counters of what cannot be evicted.
 _LIMITS = {
     "memory.max": ("anon", "shmem"),
     "memory.limit_in_bytes": ("total_rss", "total_shmem"),
 }
+
+_allocated_since_collection = 0
 
 
 def available_bytes() -> float:
@@ -45,6 +48,8 @@ def allocating(nbytes: int, purpose: str, advice: str = ADVICE) -> Iterator[None
             f"Out of memory. {purpose} needs {amount(nbytes)}, {reason}. {advice}"
         )
 
+    global _allocated_since_collection
+    _allocated_since_collection += nbytes
     if nbytes >= _SMALLEST_CHECKED and nbytes > available_bytes():
         gc.collect()  # A discarded graph is a cycle, which holds on to its variables.
         if nbytes > (left := available_bytes()):
@@ -53,6 +58,14 @@ def allocating(nbytes: int, purpose: str, advice: str = ADVICE) -> Iterator[None
         yield
     except MemoryError:
         raise refusal("which is not available") from None
+
+
+def collect_garbage_if_worthwhile() -> None:
+    """Python counts objects and not their bytes, so it lets large cycles lie for long."""
+    global _allocated_since_collection
+    if _allocated_since_collection >= _WORTH_COLLECTING_BYTES:
+        _allocated_since_collection = 0
+        gc.collect()
 
 
 def explained(error: MemoryError) -> OutOfMemoryError:

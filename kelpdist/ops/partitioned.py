@@ -39,7 +39,7 @@ class GivenRows(RowRecipe):
 
 def filled(shape: Dims, dtype: DType, value: float) -> RowRecipe:
     def make_rows(seed: int, rows: range) -> Array:
-        return np.full((len(rows), *shape[1:]), value, dtype)
+        return np.broadcast_to(np.array(value, dtype), (len(rows), *shape[1:]))
 
     return RowRecipe(shape, dtype, 0, make_rows)
 
@@ -96,7 +96,9 @@ class PartitionedVariable(Variable):
         """A copy of the whole table. Once it is scattered, all ranks must ask together."""
         if self.shards is not None:
             return self.shards.read()
-        return self._initial() if self._storage is None else self._storage.read()
+        if self._storage is None:
+            return np.require(self._initial(), requirements=["C", "W"])
+        return self._storage.read()
 
     def _streamed(self) -> Streamed:
         if self.shards is not None:

@@ -119,7 +119,7 @@ class Optimizer:
         """
         if (variable, name) not in self._slots:
             shape, dtype, own_name = variable.dims, variable.dtype, f"{variable.name}/{name}"
-            recipe = Recipe(shape, dtype, lambda: np.full(shape, initial, dtype))
+            recipe = Recipe(shape, dtype, lambda: np.broadcast_to(np.array(initial, dtype), shape))
             with name_scope(self._scope):
                 slot = (
                     PartitionedVariable(filled(shape, dtype, initial), False, name=own_name)

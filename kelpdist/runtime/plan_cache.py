@@ -78,6 +78,9 @@ class PlanCache:
         self._groups: dict[int, Group] = {}  # By how many there are.
         self._warned_of: set[Site] = set()
 
+    def emptied_for(self, comm: Communicator) -> "PlanCache":
+        return PlanCache(self._backend, comm, self._strict, self._compress)
+
     def look_up(self, request: Request, values: Sequence[Value]) -> Specialization:
         key: list[Hashable] = [request]
         for value in values:  # On this hot path a loop is faster than a comprehension.

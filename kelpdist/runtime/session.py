@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from kelpdist import checks, nesting
+from kelpdist import checks, forks, nesting
 from kelpdist.backends import open_device
+from kelpdist.backends.opencl import devices
 from kelpdist.comm import adopt, chosen_world, world
 from kelpdist.errors import ArgumentError, FeedError, GraphError
 from kelpdist.graph.graph import Graph, get_default_graph, refuse_outside_trial
@@ -68,6 +69,16 @@ class Session:
             self._lock = self._comm.one_thread
         self._defaults = ExitStack()
         self._closed = False
+        forks.in_child(self._work_alone)
+
+    def _work_alone(self) -> None:
+        """In a forked child, which is a job of its own."""
+        self._lock = threading.RLock()
+        if self._distributed is not None:
+            self._comm, self._distributed = world(), None
+            self._plans = self._plans.emptied_for(self._comm)
+        if self.device.startswith("opencl"):
+            self._requests.clear()  # So that the next run is refused.
 
     @property
     def device(self) -> str:
@@ -146,6 +157,8 @@ class Session:
     ) -> Request:
         if self._closed:
             raise GraphError("This session is closed. Make a new one: variables keep their values.")
+        if self.device.startswith("opencl"):
+            devices.refuse_in_forked_child()
         if not isinstance(feed_dict, Mapping):
             raise FeedError(f"feed_dict maps tensors to values; got a {type(feed_dict).__name__}.")
         for fetch in fetches:

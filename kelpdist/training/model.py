@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from kelpdist import checks, console, nesting, ops, optimizers
@@ -15,8 +15,9 @@ from kelpdist.graph.dtypes import DTypeLike
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Input, Layer, phase
+from kelpdist.layers.calls import Reference
 from kelpdist.optimizers import OptimizerLike
-from kelpdist.training import overview, prediction, saving
+from kelpdist.training import lifetime, overview, prediction, saving
 from kelpdist.training.batches import (
     Arrays,
     Batch,
@@ -66,10 +67,19 @@ class Model(Layer):
         self.history: History | None = None
         self._network: Network | None = None
         self._runner = Runner(self, get_default_graph())
+        self._in_graph: Reference[Layer] = Reference(self, is_weak=True)
+        lifetime.note_creation(self)
         if (inputs is None) != (outputs is None):
             raise ArgumentError("Model takes both inputs and outputs, or neither in a subclass.")
         if inputs is not None:
             self._wrap(Network(inputs, outputs))
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if hasattr(self, "_in_graph") and not is_finalizing():
+            lifetime.note_deletion(self)
+
+    def _reference(self) -> Reference[Layer]:
+        return self._in_graph
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

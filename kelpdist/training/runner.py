@@ -18,7 +18,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.guards import require_finite
 from kelpdist.optimizers import Optimizer
 from kelpdist.runtime.session import Session
-from kelpdist.training import nonfinite
+from kelpdist.training import lifetime, nonfinite
 from kelpdist.training.batches import Batch, Batches, arrays_of, is_one_array
 from kelpdist.training.compiled_state import CompiledState
 from kelpdist.training.network import Network
@@ -69,6 +69,7 @@ class Runner:
 
     @functools.cached_property
     def session(self) -> Session:
+        lifetime.free_deleted_models(self.graph)
         return Session(self.graph, **self._options)
 
     def declare(self, inputs: Any) -> None:

@@ -3,6 +3,7 @@
 A stop request travels in the next header, so all ranks stop after the same step.
 """
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kelpdist import console
+from kelpdist.comm import interrupts
 from kelpdist.comm.communicator import Communicator
 from kelpdist.runtime.distributed import rendezvous
 from kelpdist.runtime.distributed.job_state import job_state
@@ -17,7 +19,8 @@ from kelpdist.runtime.faults import shutdown
 
 # EX_TEMPFAIL of sysexits.h: nothing is wrong, and the same command should be run again.
 PAUSED = 75
-_TIME_IS_UP = int(signal.SIGALRM)
+_TIME_IS_UP = 14  # The number of SIGALRM, which Windows lacks, as it does SIGUSR1.
+_PAUSING = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 
 
 @contextmanager
@@ -26,16 +29,18 @@ def on_signals(world: Communicator, can_save: bool) -> Iterator[None]:
 
     Raised at once, it would leave some ranks in the middle of a collective that can never end.
     """
-    job = job_state(world)
+    job, process = job_state(world), os.getpid()
 
     def request_stop(number: int, frame: Any) -> None:
+        if os.getpid() != process:  # A forked child has no step to finish.
+            signal.signal(number, before[number] or signal.SIG_DFL)
+            return signal.raise_signal(number)
         if number == job.stop_request == signal.SIGINT:
             raise KeyboardInterrupt  # A second Ctrl-C does not wait for the step to end.
         job.stop_request = number
 
-    caught = [signal.SIGTERM, signal.SIGUSR1] if can_save else []
-    has_own_handler = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    if can_save or (world.size > 1 and not has_own_handler):
+    caught = list(_PAUSING) if can_save else []
+    if can_save or (world.size > 1 and not interrupts.has_users_handler()):
         caught.append(signal.SIGINT)
     is_main = threading.current_thread() is threading.main_thread()
     job.stop_request = job.agreed_stop = 0
@@ -43,8 +48,8 @@ def on_signals(world: Communicator, can_save: bool) -> Iterator[None]:
     try:
         yield
     except Paused:
-        before.pop(signal.SIGTERM, None)  # Launchers repeat it, and we are already leaving.
-        before.pop(signal.SIGUSR1, None)
+        for number in _PAUSING:
+            before.pop(number, None)  # Launchers repeat them, and we are already leaving.
         raise
     finally:
         job.stop_request = job.agreed_stop = 0

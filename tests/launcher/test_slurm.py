@@ -66,6 +66,19 @@ def slurm(mpi, tmp_path, tmp_path_factory):
         daemon.wait(30)
 
 
+def test_srun_by_itself_and_with_a_shell(slurm, mpi, tmp_path):
+    (tmp_path / "size.py").write_text("import kelpdist as kd; kd.print('ranks:', kd.size())")
+    (tmp_path / "shell.sh").write_text(
+        "python size.py; python -m kelpdist launch -- python size.py; exit"
+    )
+    # Only the shell that has the terminal reads the commands.
+    shell = ["srun", "-n", "2", "--pty", "bash", "--rcfile", "shell.sh"]
+    said = slurm(mpi.python, "-c", f"import pty; pty.spawn({shell})")
+    assert re.findall(r"ranks: (\d)", said) == ["1", "2"], said
+    if not jobs.is_open_mpi():
+        assert slurm("srun", "-K", "--mpi=pmi2", "-n", 2, "python", "size.py") == "ranks: 2\n"
+
+
 def test_a_job_outlasts_pre_emption_and_its_time_limit(slurm, tmp_path):
     script, flags = jobs.ROOT / "launch/slurm.sh", [*TRAIN, "--epochs", 10000]
     job = slurm("sbatch", "--parsable", "--ntasks", 2, "--output", "log", script, *flags).strip()

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import xxhash
 
-from kelpdist import console, files
+from kelpdist import console, files, forks, locks
 from kelpdist.backends.codegen import header
 from kelpdist.backends.host import processor
 from kelpdist.backends.native.launch import STANDALONE, kernel_file, template
@@ -76,9 +76,13 @@ class Toolchain:
         self.command = [*compiler, *_FLAGS, *for_processor, *extra_flags]
         self._folder = folder
         self._built: dict[str, int] = {}
-        self._lock = threading.Lock()
+        self._renew_lock()
+        forks.in_child(self._renew_lock)  # The thread that holds it may have stayed behind.
         self._report: int | None = None
         self.compilations = 0
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.Lock()
 
     def check_arithmetic(self) -> bool:
         """Refuse a compiler that rounds in its own way. Returns whether its code uses FMA.
@@ -140,7 +144,7 @@ class Toolchain:
     def _build(self, text: str) -> ctypes.CDLL:
         path = self._path(text)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with files.exclusively(path):
+        with locks.exclusively(path):
             if (library := _load(path)) is not None:  # Another rank was first.
                 return library
             source = path.with_suffix(".c")

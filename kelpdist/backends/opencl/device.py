@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from kelpdist.backends.opencl.devices import DeviceInfo
+from kelpdist.backends.opencl.devices import DeviceInfo, refuse_in_forked_child
 from kelpdist.backends.opencl.launch import Style
 from kelpdist.backends.opencl.toolchain import Toolchain
 from kelpdist.errors import DeviceError
@@ -70,6 +70,7 @@ class Device:
 
     @contextmanager
     def explaining(self, action: str) -> Iterator[None]:
+        refuse_in_forked_child()
         try:
             yield
         except cl.Error as error:
@@ -108,6 +109,7 @@ _open = functools.cache(Device)
 
 
 def open_once(info: DeviceInfo) -> Device:
+    refuse_in_forked_child()
     with _opening:
         return _open(info)
 

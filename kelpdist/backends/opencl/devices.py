@@ -29,6 +29,7 @@ _INSTALL = (
 )
 _OLD_POCL = "a PoCL that is too old for this processor"
 _surveying = threading.Lock()
+_loaded_by: int | None = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,16 @@ def _library_settings() -> Iterator[None]:
             del os.environ[name]
 
 
+def refuse_in_forked_child() -> None:
+    """A driver's threads stay behind in the parent, and the child would wait for them forever."""
+    if _loaded_by not in (None, os.getpid()):
+        raise DeviceError(
+            "A forked process cannot use OpenCL once its parent has, nor read variables that are "
+            "on the device. Start it with multiprocessing's method 'spawn', or make this call in "
+            "the parent."
+        )
+
+
 def survey() -> Survey:
     """Never raises, and never starts MPI."""
     with _surveying:
@@ -114,6 +125,8 @@ def survey() -> Survey:
 @_library_settings()
 @keeping_handlers()
 def _survey() -> Survey:
+    global _loaded_by
+    _loaded_by = os.getpid()
     try:
         import pyopencl as cl
     except (ImportError, OSError) as error:

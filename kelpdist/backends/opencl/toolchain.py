@@ -10,7 +10,7 @@ import pyopencl as cl
 import xxhash
 from pyopencl.characterize import has_src_build_cache
 
-from kelpdist import files
+from kelpdist import files, locks
 from kelpdist.backends.codegen import header
 from kelpdist.backends.opencl.devices import DeviceInfo, cache_folder
 from kelpdist.backends.opencl.launch import Style, kernel_file
@@ -58,7 +58,7 @@ class Toolchain:
         identity = repr((text, self._options, info.name, info.platform, info.driver))
         path = folder / f"{xxhash.xxh3_128_hexdigest(identity.encode())}.bin"
         # The other ranks wait for the first, and then find its work.
-        with files.exclusively(path):
+        with locks.exclusively(path):
             if has_src_build_cache(info.handle):  # PoCL and NVIDIA keep their own.
                 return self._build(text)
             if (program := self._load(path)) is None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from kelpdist import files, ops
+from kelpdist import files, locks, ops
 from kelpdist.backends.opencl import clblast
 from kelpdist.backends.opencl.device import Device
 from kelpdist.backends.opencl.devices import cache_folder
@@ -58,7 +58,7 @@ def _tuning_for(device: Device) -> Tuning:
     kernel = kernel_file("product_in_loops.cl" if device.style.in_loops else "product_in_groups.cl")
     identity = repr((info.name, info.driver, info.compute_units, candidates, kernel))
     path = folder / f"{xxhash.xxh3_128_hexdigest(identity.encode())}.json"
-    with files.exclusively(path):
+    with locks.exclusively(path):
         if (stored := _load(path, candidates)) is not None:
             return stored
         best = _fastest(device, candidates)

@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import re
-import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -87,7 +86,7 @@ def _opened(out: Path | None) -> Iterator[IO[bytes]]:
         except BrokenPipeError:
             # As `head` does when it has read enough. That is worth no message.
             os.dup2(os.open(os.devnull, os.O_WRONLY), raw.fileno())
-            raise SystemExit(128 + signal.SIGPIPE) from None
+            raise SystemExit(141) from None  # As if by SIGPIPE, which Windows lacks.
         finally:
             buffered.detach()
         return

@@ -143,6 +143,7 @@ def gathered(variables: Iterable[Variable]) -> Iterator[None]:
     tables = _scattered(variables)
     with ExitStack() as stack:
         for variable, shards in tables:
+            stack.enter_context(shards.comm.one_thread)
             with _all_ranks(variable, shards.comm, "save it"):
                 shards.scatter()
         groups: dict[Communicator, list[RowShards]] = {}
@@ -173,18 +174,17 @@ def _serving(comm: Communicator, tables: Sequence[RowShards]) -> Iterator[None]:
         table, first, stop = request.tolist()
         return tables[table].gather(first, stop, [0]) if table >= 0 else None
 
-    with comm.one_thread:
-        while comm.rank and exchange() is not None:
-            pass
-        for at, shards in enumerate(tables if comm.rank == 0 else ()):
-            shards.fetch = functools.partial(exchange, at)  # type: ignore[assignment]
-        try:
-            yield
-        finally:
-            for shards in tables:
-                shards.fetch = None
-            if comm.rank == 0 and not comm.interrupted:
-                exchange()
+    while comm.rank and exchange() is not None:
+        pass
+    for at, shards in enumerate(tables if comm.rank == 0 else ()):
+        shards.fetch = functools.partial(exchange, at)  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        for shards in tables:
+            shards.fetch = None
+        if comm.rank == 0 and not comm.interrupted:
+            exchange()
 
 
 def _scattered(variables: Iterable[Variable]) -> list[tuple[PartitionedVariable, RowShards]]:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from kelpdist.comm import interrupts
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.watchdog import name_ranks
 from kelpdist.errors import RankError
@@ -51,6 +52,7 @@ class Header(NamedTuple):
 
 _LAYOUT = struct.Struct(f"<{len(Header._fields)}Q")
 HEADER_BYTES = _LAYOUT.size
+_INTERRUPT = 256
 
 
 class OtherRankFailed(SystemExit):
@@ -64,11 +66,16 @@ def all_gather_headers(
     comm: Communicator, mine: Header, timeout: float | None = None
 ) -> list[Header]:
     """Every rank's header; or, in the usual case that they are all equal, just one."""
-    packed = _LAYOUT.pack(*mine)
-    everyones = comm.all_gather_headers(packed, timeout)
-    if everyones == packed * comm.size:
-        return [mine]
-    return [Header(*fields) for fields in _LAYOUT.iter_unpack(everyones)]
+    while True:
+        # The first word also counts this rank's Ctrl-Cs.
+        packed = _LAYOUT.pack(mine.kind + _INTERRUPT * interrupts.raised, *mine[1:])
+        everyones = comm.all_gather_headers(packed, timeout)
+        if everyones == packed * comm.size:
+            return [mine]
+        rows = list(_LAYOUT.iter_unpack(everyones))
+        if len(counts := {first // _INTERRUPT for first, *_ in rows}) == 1:
+            return [Header(first % _INTERRUPT, *rest) for first, *rest in rows]
+        interrupts.catch_up(max(counts), is_leaving=mine.kind >= Kind.LEAVE)
 
 
 class Alone(NamedTuple):
@@ -80,6 +87,8 @@ class Alone(NamedTuple):
 def join(comm: Communicator, mine: Header, describe: Callable[[], str]) -> list[Header] | Alone:
     """Wait until all ranks make this call and return their headers, or else go alone."""
     if comm.interrupted:
+        if mine.kind == Kind.READ:
+            return Alone([comm.rank])
         raise RankError(
             "An earlier call was interrupted in the middle of an exchange, so the ranks are out of "
             "step and cannot go on together. After catching such an error, only save and exit."

@@ -2,6 +2,8 @@
 
 import atexit
 import faulthandler
+import gc
+import io
 import math
 import os
 import sys
@@ -9,12 +11,12 @@ import textwrap
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import TracebackType
 
-from kelpdist import comm
-from kelpdist.comm import launcher
+from kelpdist import comm, forks
+from kelpdist.comm import interrupts, launcher, watchdog
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.watchdog import name_ranks
 from kelpdist.errors import KelpError, RankError
@@ -34,8 +36,11 @@ _ended = False
 
 def watch_over_job() -> None:
     """Under a launcher, make whatever ends one rank early end them all."""
+    interrupts.take_sigusr2_for_ctrl_c()
     if not launcher.is_parallel():
         return
+    interrupts.watch_for_ctrl_c()
+    forks.in_child(_keep_child_from_finalizing_mpi)
     is_rank, show = launcher.claim_rank(), sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -48,7 +53,7 @@ def watch_over_job() -> None:
             else:
                 show(kind, error, trace)
 
-        if is_rank or comm.started():
+        if not forks.is_child and (is_rank or comm.started()):
             fail(show_with_rank, INTERRUPTED if is_interrupt else 1)
         else:
             show(kind, error, trace)
@@ -68,6 +73,32 @@ def leave_at_once() -> None:
     """Say that every rank ends here, as after ``--help``, so that none need wait for another."""
     global _ended
     _ended = True
+
+
+@contextmanager
+def last_save() -> Iterator[None]:
+    """A save in an ``except`` or ``finally`` block keeps failing ranks from aborting the job."""
+    groups = comm.all_started() if sys.exc_info()[1] is not None else []
+    for group in groups:
+        group.announce_save(True)
+    try:
+        yield
+    finally:
+        for group in groups:
+            group.announce_save(False)
+
+
+def _keep_child_from_finalizing_mpi() -> None:
+    def leave() -> None:
+        request = exits.uncaught()
+        for file in gc.get_objects():
+            if issubclass(type(file), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+                with suppress(OSError, ValueError):
+                    file.flush()
+        os._exit(0 if request is None else 1 if request.status is None else request.status)
+
+    if launcher.is_finalized_by_mpi4py():
+        atexit.register(leave)
 
 
 def _say(text: str) -> None:
@@ -105,10 +136,12 @@ def _leave(group: Communicator, how: str) -> None:
     try:
         if group.interrupted:
             _say(f"kelpdist: rank {group.rank} {how}\nin the middle of an exchange.")
-            time.sleep(_GRACE_SECONDS * (group.rank > 0))  # Rank 0 may be saving.
+            group.wait_for_saves(_GRACE_SECONDS * (group.rank > 0))
             group.abort()
         if not group.closed:
-            rendezvous.join(group, Header(Kind.LEAVE), lambda: how)
+            with interrupts.held:  # A rank that is still at work may catch Ctrl-C, and save.
+                rendezvous.join(group, Header(Kind.LEAVE), lambda: how)
+                interrupts.held.is_pending = False
     except KeyboardInterrupt:
         group.abort(INTERRUPTED)
 
@@ -136,15 +169,38 @@ def fail(show: Callable[[str], None], status: int = 1, is_plain_exit: bool = Fal
     world = _join(2 * _GRACE_SECONDS + delay, lambda: report(f"rank {rank}"))
     if world is None:
         # Without MPI every rank gets here. Some launchers kill the rest when the first exits.
-        if not is_plain_exit:
-            report("every rank") if rank == 0 else time.sleep(_GRACE_SECONDS)
+        if not is_plain_exit and rank == 0:
+            report("every rank")
+        elif not is_plain_exit:
+            time.sleep(_GRACE_SECONDS)
+            if launcher.is_first_on_this_machine():  # The trouble may be this machine's alone.
+                report(f"rank {rank}")
         return
     if world.closed and is_plain_exit:
         return
     groups = comm.all_started() or [world]
-    _tell_the_others(groups[0], report, status, delay, is_plain_exit)
+    is_ctrl_c = status == INTERRUPTED or (is_plain_exit and interrupts.raised > 0)
+    if is_ctrl_c and len(groups) == 1 and not (world.interrupted or world.closed):
+        if world.rank == 0 and not is_plain_exit:
+            report("rank 0")
+        _leave_after_ctrl_c(world, status)
+    else:
+        _tell_the_others(groups[0], report, status, delay, is_plain_exit)
     if len(groups) > 1 or not groups[0].is_whole_job:
         world.abort(status % 256 or 1)  # Nothing else reaches the processes outside that group.
+
+
+def _leave_after_ctrl_c(world: Communicator, status: int) -> None:
+    """The others may catch it, and then evaluate and save for as long as the time-out allows."""
+
+    def give_up() -> None:
+        _say(f"kelpdist: After Ctrl-C, rank {world.rank} has waited past the time-out.")
+        launcher.kill_job()
+
+    timer = launcher.after(min(watchdog.timeout(), threading.TIMEOUT_MAX), give_up)
+    _leave(world, "was interrupted")
+    timer.cancel()
+    launcher.after(_GRACE_SECONDS, lambda: os._exit(status))
 
 
 def _tell_the_others(
@@ -161,6 +217,7 @@ def _tell_the_others(
     try:
         if world.interrupted or world.closed:
             time.sleep(delay)
+            world.wait_for_saves(_GRACE_SECONDS * (world.rank > 0))
             raise TimeoutError
         while True:
             headers = rendezvous.all_gather_headers(world, Header(Kind.FAIL), patience)
@@ -175,6 +232,8 @@ def _tell_the_others(
     except (TimeoutError, KeyboardInterrupt, RankError):
         if not shown:
             report(f"rank {world.rank}")
+        with suppress(KeyboardInterrupt):
+            world.wait_for_saves()
         world.abort(status % 256 or 1)
     if others_worked or not is_plain_exit:
         # Python would wait forever for a thread of the user's that is no daemon.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kelpdist import checks, comm, console
+from kelpdist import checks, comm, console, locks
 from kelpdist.checkpoint import archive, folder, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.errors import CheckpointError, NonFiniteError
@@ -83,13 +83,11 @@ class Checkpoint(Callback):
             self._found = snapshot.outline(ranks, found)
 
     def _open(self, cleanups: ExitStack) -> Archive | None:
-        from filelock import FileLock, Timeout
-
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
-            # The system lets go of this lock when its holder dies, however that happens.
-            cleanups.enter_context(FileLock(self.directory / ".lock", timeout=2))
-        except Timeout:
+            risk = "see to it yourself that only one job trains there"
+            cleanups.enter_context(locks.holding(self.directory / ".lock", risk, timeout=2))
+        except TimeoutError:
             raise CheckpointError(
                 f"Another job is training in {self.directory}. Wait for it to end, or choose "
                 "another folder."
