@@ -31,8 +31,17 @@ class Neighbours(NamedTuple):
 
     arena: Array
     stuck_in_update: Array  # One word, which a barrier amid the commits sets if it times out.
+    failures: Array  # Two words: whether this rank has failed, and whether any has.
+    waited: Array  # One word, to which barriers add their microseconds.
     # Calls its argument again and again until that succeeds, or the job's time-out has passed.
     wait_until: Callable[[Callable[[], bool]], None]
+
+
+class FailedTogether(Exception):
+    """All ranks of a machine have left a phase at one barrier, since one of them had failed."""
+
+    def __init__(self, mine: Exception | None) -> None:
+        self.mine = mine
 
 
 class Backend(Protocol):

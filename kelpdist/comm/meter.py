@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 # A timeline stops here, at about 20 MB a rank, so that profiling a long run stays possible.
 MAX_SPANS = 200_000
 
@@ -11,6 +13,7 @@ class Meter:
         # An all-gather counts as a ring would send it, whichever algorithm the library picks.
         self.bytes_sent = 0
         self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.in_barriers = np.zeros(1, np.int64)  # Microseconds, which native code counts.
         # While profiling: each activity with its start and end, on the monotonic clock.
         self.timeline: list[tuple[str, float, float]] | None = None
 

@@ -14,6 +14,7 @@ import numpy as np
 from kelpdist.comm import launcher, shared_memory
 from kelpdist.comm.communicator import Communicator, Messages, Pending
 from kelpdist.comm.cores import allowed_cores
+from kelpdist.comm.header_board import HeaderBoard
 from kelpdist.comm.link import measure_link
 from kelpdist.comm.meter import Meter
 from kelpdist.comm.watchdog import Notice, Watchdog
@@ -136,8 +137,10 @@ class MPICommunicator(Communicator):
             # The processes outside this communicator need cores too.
             self.neighbours_cores += [allowed_cores()] * (here - len(self.neighbours_cores))
         self._unfinished: Any = None
+        self._board = HeaderBoard.for_ranks(self) if self.size > 1 else None
         if self.spans_machines:
-            self.link, self.meter = measure_link(self), Meter()
+            self.link = measure_link(self)
+        self.meter = Meter()
 
     def post(self, outgoing: Messages, incoming: Messages, tag: int = 0) -> Pending:
         self._unfinished, requests = outgoing, []
@@ -169,6 +172,11 @@ class MPICommunicator(Communicator):
             self._wait([self._data.Ibcast(part, root)])
 
     def all_gather_headers(self, header: bytes, timeout: float | None = None) -> bytes:
+        if (board := self._board) is not None:
+            board.post(header)
+            if (posted := board.headers()) is None:
+                self.poll_until(lambda: board.headers() is not None, timeout, "waiting")
+            return posted or board.headers() or b""
         headers = bytearray(len(header) * self.size)
         self._wait([self._headers.Iallgather(header, headers)], timeout, "waiting")
         return bytes(headers)
@@ -201,12 +209,11 @@ class MPICommunicator(Communicator):
             self._watchdog.wait_for_saves(patience)
 
     def wait_until(self, done: Callable[[], bool]) -> None:
-        self._unfinished, start = done, time.monotonic()
+        self._unfinished = done
         watching = self._watchdog.waiting(self.describe_call)
         while not done():
             next(watching)
         self._unfinished = None
-        self.meter.add("waiting", start, time.monotonic())
 
     def _wait(
         self, requests: Pending, timeout: float | None = None, activity: str = "exchange"

@@ -118,17 +118,17 @@ def _title(collective: Collective, nbytes: int, target: Target) -> str:
     message, size = collective.message, _counted(nbytes, "byte")
     if collective.kind == "all_to_all":
         return f"all-to-all, at most: {size}"
-    if collective.kind == "all_gather":
-        return f"all-gather: {size}, or {message.nbytes:,} with padding"
-    if collective.kind == "all_gather_rows":
+    if collective.kind != "all_reduce":
         title = "all-gather" + " in shared memory" * message.buffer.shared
-        return f"{title}{' during the backward pass' * collective.early}: {size}"
+        padding = f", or {message.nbytes:,} with padding" * (message.nbytes > nbytes)
+        return f"{title}{' during the backward pass' * collective.early}: {size}{padding}"
     if not collective.parts:
         return "all-reduce of a failure flag"
     title = "all-reduce" + " during the backward pass" * collective.early
     title += ", halved by bfloat16" * collective.compressed
     if message.buffer.shared:
-        title = "reduce-scatter in shared memory" + f", then {title}" * target.spans_machines
+        within = "reduce-scatter" if collective.is_bucket else "all-reduce"
+        title = f"{within} in shared memory" + f", then {title}" * target.spans_machines
     packed = message.shape[1] * message.dtype.itemsize
     padding = f", or {packed:,} with padding" * (packed > nbytes)
     return (

@@ -250,6 +250,8 @@ class Barrier:
     ranks: int
     outputs: Sequence[View]
     amid_commits: bool = False  # Whether some variables have changed by this point.
+    # The collectives in shared memory that end here. A rank that has failed says so at such a one.
+    completes: Sequence[Collective] = ()
     inputs: Sequence[View] = ()
 
 
@@ -335,7 +337,13 @@ class Plan:
 
     @property
     def collectives(self) -> list[Collective]:
-        return [collective for phase in self.phases for collective in phase.collectives]
+        found: list[Collective] = []
+        for phase in self.phases:
+            found += (
+                x for step in phase.steps if isinstance(step, Barrier) for x in step.completes
+            )
+            found += phase.collectives
+        return found
 
     def __repr__(self) -> str:
         """``printing.as_text`` shows all of it."""

@@ -108,6 +108,7 @@ def plan_lines(plan: Plan) -> list[str]:
 
 def _step_rows(step: Step) -> Iterator[Row]:
     if isinstance(step, Barrier):
+        yield from ([f"-- {_collective(each)}"] for each in step.completes)
         yield ["-- barrier"]
     elif isinstance(step, BlockLoop):
         own = f", {len(step.own_tasks)} of them here" * (len(step.own_tasks) < step.tasks)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kelpdist.backends.interface import Program
+from kelpdist.backends.interface import FailedTogether, Program
 from kelpdist.comm.all_reduce import Adder
 from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler.plan import Plan
@@ -56,10 +56,15 @@ class Executable:
                 buffer[...] = value if rows is None else value[rows]
         if self._key is not None:
             self._key[...] = key
-        if self._earlier_phases:
-            self._run_earlier_phases()
-        self._last_phase()
-        return [result.copy() if result.ndim else result[()] for result in self._results]
+        try:
+            if self._earlier_phases:
+                self._run_earlier_phases()
+            self._last_phase()
+        except FailedTogether as failed:
+            failure = failed.mine
+        else:
+            return [result.copy() if result.ndim else result[()] for result in self._results]
+        raise common_error(self.comm, failure)
 
     def _run_earlier_phases(self) -> None:
         """A bad label sits in one rank's rows, yet all must raise, and before anything changes.
@@ -71,6 +76,8 @@ class Executable:
             try:
                 if failure is None:
                     phase()
+            except FailedTogether:
+                raise
             except Exception as error:
                 failure = error
             for send in senders:

@@ -61,7 +61,8 @@ def launch_of(step: Step, memory: HostMemory, workspace: Workspace) -> Launch | 
         timeout = _BARRIER_TIMEOUT_MICROSECONDS[step.amid_commits]
         assert memory.neighbours is not None
         stuck = address(memory.neighbours.stuck_in_update) if step.amid_commits else 0
-        return Launch(template("barrier"), [*addresses(step), step.ranks, timeout, stuck])
+        words = map(address, (memory.neighbours.failures, memory.neighbours.waited))
+        return Launch(template("barrier"), [*addresses(step), step.ranks, timeout, stuck, *words])
     if isinstance(step, BlockLoop):
         arguments = [*workspace.pool, step.count, step.tasks]
         arguments += [len(step.own_tasks), step.own_tasks.start, step.own_tasks.step]

@@ -9,6 +9,7 @@ of the all-gather.
 from dataclasses import replace
 
 from kelpdist.compiler.collectives import shared_products
+from kelpdist.compiler.collectives.shared_reduction import join_phases
 from kelpdist.compiler.collectives.shared_tables import divide_by_id
 from kelpdist.compiler.plan import Barrier, BlockLoop, Buffer, Call, Phase, Plan, RowMap, Step, View
 from kelpdist.compiler.scheduling.arena import pack
@@ -26,13 +27,17 @@ from kelpdist.memory.storage import has_pages, padded
 
 
 def shard_update(plan: Plan, target: Target) -> Plan | None:
-    """Divide the last phase's work among the ranks. ``None`` if these change no variable."""
+    """Divide the last phase's work among the ranks. ``None`` if sharing is no gain."""
     rank, ranks = target.local_rank, target.local_size
     *earlier, last = plan.phases
     divided = _divisible(plan)
     written = dict.fromkeys(view.buffer for step in divided.values() for view in step.outputs)
     others = (step for at, step in enumerate(last.steps) if at not in divided)
-    if not any(buffer.owner is not None for buffer in written) or any(
+    shares_variables = any(buffer.owner is not None for buffer in written)
+    spares_messages = not target.spans_machines and any(
+        each.message.buffer.shared for each in plan.collectives
+    )
+    if not (shares_variables or spares_messages) or any(
         view.buffer.shared for step in others for view in step.outputs
     ):
         return None
@@ -48,17 +53,19 @@ def shard_update(plan: Plan, target: Target) -> Plan | None:
             at in divided and replicated.conflicts_with(step)
         )
         # The barrier before the commits ensures that all ranks make them, or none.
-        if conflicts or at in (0, commits):
+        if conflicts or at == 0 or (at == commits and divided):
             steps.append(Barrier(ranks, [counter], amid_commits=at > commits))
             replicated, sharded = ReadWriteSet(), ReadWriteSet()
         (sharded if at in divided else replicated).add(step)
         steps.append(step)
-    steps.append(Barrier(ranks, [counter], amid_commits=True))
+    if divided:
+        steps.append(Barrier(ranks, [counter], amid_commits=True))
     size = _allocate_shared(plan, steps, counter.buffer)
     parts = {id(step): _own_part(step, rank, ranks) for step in divided.values()}
     parts |= divide_by_id(steps, parts, rank, ranks)
     own = [part for step in steps if (part := parts.get(id(step), step))]
-    return replace(plan, phases=[*earlier, Phase(own, [])], shared_bytes=size)
+    plan = replace(plan, phases=[*earlier, Phase(own, [])], shared_bytes=size)
+    return join_phases(plan, target, counter)
 
 
 def _allocate_shared(plan: Plan, steps: list[Step], counter: Buffer) -> int:

@@ -11,6 +11,8 @@ _COUNT_BYTES, _BFLOAT16_BYTES = 8, 2
 def bytes_sent(collective: Collective, target: Target) -> int:
     """For an all-to-all, whose size may depend on the ids, it is the most that it can be."""
     size, message = target.size, collective.message
+    if message.buffer.shared and not target.spans_machines:
+        return 0
     if collective.kind == "all_gather":
         return message.nbytes * (size - 1) // size
     if collective.kind == "all_gather_rows":

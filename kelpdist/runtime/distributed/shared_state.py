@@ -6,11 +6,13 @@ The ranks of a machine then hold one arena and one copy of each large variable b
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from kelpdist import console
 from kelpdist.backends.interface import Neighbours, residency_of
 from kelpdist.comm import shared_memory
 from kelpdist.comm.communicator import Communicator
-from kelpdist.compiler.plan import BlockLoop, Call, Plan, Step
+from kelpdist.compiler.plan import Barrier, BlockLoop, Call, Plan, Step
 from kelpdist.graph.randomness import derive_key
 from kelpdist.memory.limits import allocating
 from kelpdist.memory.pages import Pages
@@ -31,7 +33,13 @@ class SharedMemory:
         self.outline = derive_key(_outline(plan), arena.nbytes)
         self.storages = list(residency_of(plan, HOST).shared)
         self.pages = [arena, *(each.pages for each in self.storages if each.pages)]
-        self.neighbours = Neighbours(arena.array, comm.stuck_in_update, comm.wait_until)
+        self.neighbours = Neighbours(
+            arena.array,
+            comm.stuck_in_update,
+            np.zeros(2, np.int64),
+            comm.meter.in_barriers,
+            comm.wait_until,
+        )
 
     @property
     def is_mapped(self) -> bool:
@@ -89,7 +97,7 @@ class SharedState:
             storage.invalidate_residencies()  # Whoever changes it alone must take a copy first.
         if problem := shared_memory.share(comm, apart):
             fix = "In Docker, --shm-size makes more room."
-            return self._give_up(f"they cannot use {problem}", fix)
+            return self._give_up(f"they cannot use {problem}" if shared.storages else None, fix)
         return True
 
     def _report(self, shared: SharedMemory) -> _Report:
@@ -101,8 +109,11 @@ class SharedState:
             self._mapped_at_update = updates
         return _Report(shared.outline, tokens, self._early_remaps > _MOST_EARLY_REMAPS)
 
-    def _give_up(self, reason: str, fix: str = "") -> bool:
+    def _give_up(self, reason: str | None, fix: str = "") -> bool:
+        """Without a ``reason``, it costs too little to be worth a notice."""
         self.is_allowed, self.arena = False, None
+        if reason is None:
+            return False
         console.notice_once(
             f"The ranks of a machine each keep a copy of the variables, since {reason}. The result "
             f"is the same, but steps are slower. {fix}".rstrip()
@@ -127,6 +138,8 @@ def _outline(plan: Plan) -> str:
         return step.count, step.tasks, places
 
     steps = plan.phases[-1].steps
+    barriers = [at for at, step in enumerate(steps) if isinstance(step, Barrier) and step.completes]
+    steps = steps[max(barriers, default=0) :]  # Before that, each rank writes rows of its own.
     # A rank may have no block of a product.
     shared = (
         s for s in steps if not isinstance(s, Call) and any(x.buffer.shared for x in s.outputs)

@@ -53,11 +53,13 @@ class Timing(Callback):
         self._since = time.monotonic()
 
     def on_train_batch_begin(self, batch: int, logs: Logs) -> None:
-        self._began = time.monotonic()
+        self._began, self._meter.in_barriers[0] = time.monotonic(), 0
         self._before = self._readings()
 
     def on_train_batch_end(self, batch: int, logs: Logs) -> None:
         now, totals = time.monotonic(), self._totals
+        if microseconds := int(self._meter.in_barriers[0]):  # They have no times of their own.
+            self._meter.add("exchange", now - microseconds * 1e-6, now)
         exchange, waiting, data, sent = map(operator.sub, self._readings(), self._before)
         self._steps += 1
         if self._steps:  # The first one compiles the plan.

@@ -354,7 +354,7 @@ def test_variables_that_a_stuck_rank_left_half_changed_cannot_be_saved(monkeypat
     monkeypatch.setattr(
         command_buffer, "_BARRIER_TIMEOUT_MICROSECONDS", {False: 30_000_000, True: 1000}
     )
-    monkeypatch.setattr("kelpdist.backends.native.NativeBackend._after_a_stop", interrupt)
+    monkeypatch.setattr("kelpdist.backends.native.phases._Phase._after_a_stop", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run_on_threads(program, 2)
     assert any(isinstance(step, Barrier) for step in last_plan_of(kept[0].session).steps)
@@ -411,12 +411,12 @@ def test_a_rank_that_freezes_before_the_update_is_named(tmp_path):
     program = """
 trained(rows)
 kd.set_timeout(2)
-exchange = Executable._run_earlier_phases
-def freeze(executable):
-    exchange(executable)
+run = Executable.run
+def freeze(*arguments):
     if kd.rank() == 1:
         os.kill(os.getpid(), signal.SIGSTOP)
-Executable._run_earlier_phases = freeze
+    return run(*arguments)
+Executable.run = freeze
 trained(rows)
 """
     done = jobs.run_script(MODEL + program, tmp_path, ranks=2, check=False, timeout=60)

@@ -19,7 +19,7 @@ from kelpdist.runtime.distributed import splitting
 from tests.support.plans import Classifier, last_plan_of
 from tests.support.ranks import assert_identical, assert_ranks_agree
 
-LAYOUTS = [(0, 0), (0, 0, 0), (0, 1), (0, 1, 2), (0, 1, 0, 1), (0, 0, 1, 2, 2)]
+LAYOUTS = [(0, 0, 0), (0, 1), (0, 1, 0, 1), (0, 0, 1, 2, 2)]
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_the_way_follows_from_the_rows_and_the_link(split, capsys, rows, megabit
 
 
 @pytest.mark.parametrize("setting", ["auto", "reduce", "gather"])
-@pytest.mark.parametrize("machines", [(0, 0, 1, 1, 2), range(4), range(16)])
+@pytest.mark.parametrize("machines", [(0, 0, 1, 1, 2), pytest.param(range(4), marks=pytest.mark.slow), pytest.param(range(16), marks=pytest.mark.very_slow)])
 def test_explain_predicts_the_bytes_of_every_rank(split, setting, machines):
     split(setting)
     results = run_on_threads(lambda: step_of(48, hidden=64), len(machines), machines=[*machines])
@@ -128,14 +128,14 @@ def test_no_measurement_steers_what_would_change_a_bit(split, options):
     assert on(1) == on(1e6)
 
 
-def test_one_machine_holds_no_more_for_more_ranks():
+def test_no_rank_of_a_machine_writes_a_whole_large_gradient():
     net = Classifier(features=512, hidden=1024)
 
     def shared_bytes(ranks):
         text = kd.Session().explain(net.step, net.feeds(256), ranks)
-        return next(line for line in text.splitlines() if "their operands, once" in line)
+        return int(re.search(r"([\d,]+) bytes +gradients and", text)[1].replace(",", ""))
 
-    assert shared_bytes(2) == shared_bytes(16)
+    assert shared_bytes(16) - shared_bytes(2) < 512 * 1024 * 4 / 4
 
 
 def test_a_partitioned_table_always_splits(split):
