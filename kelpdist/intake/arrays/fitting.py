@@ -170,6 +170,9 @@ def _moments(rows: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
     is_known = ~np.isnan(rows)
     counts = np.maximum(is_known.sum(axis=0), 1)
     means = rows.sum(axis=0, dtype=np.float64, where=is_known) / counts
-    scales = np.sqrt(np.square(rows - means).sum(axis=0, where=is_known) / counts)
+    # In parts, or every rank would hold the sample twice more, in 64 bits.
+    parts = zip(np.array_split(rows, 16), np.array_split(is_known, 16), strict=True)
+    squares = sum(np.square(part - means).sum(axis=0, where=known) for part, known in parts)
+    scales = np.sqrt(squares / counts)
     scales[scales <= 1e-12 * np.abs(means)] = 1
     return tuple(float(f"{m:.13g}") for m in means), tuple(float(f"{s:.9g}") for s in scales)
