@@ -63,6 +63,11 @@ class LazyArray(NDArrayOperatorsMixin):
         rows = self._source.rows(self._selection, self._column, part)
         return rows if self._function is None else self._function(rows)
 
+    def _seconds_in_workers(self) -> float:
+        """How long they would take for all rows. More hosts would share that work."""
+        ready = self._selection.prefetched
+        return 0.0 if ready is None or self._function is not None else ready.seconds * len(self)
+
     def select(self, indices: Array) -> None:
         """Make this and the batch's other fields, loaded or not, stand for other examples."""
         self._selection.change_to(indices)

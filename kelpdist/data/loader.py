@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
@@ -189,13 +190,18 @@ class DataLoader:
             waiting.append((selection, source.expected(selection)))
             return waiting[-1]
 
-        def load(task: tuple[Selection, range]) -> Any:
-            return source.read_columns(*task)
+        def load(task: tuple[Selection, range]) -> Prefetched:
+            (selection, part), began = task, time.monotonic()
+            columns = source.read_columns(selection, part)
+            shares = len(part) * len(columns) * self.num_workers
+            return Prefetched(part, columns, (time.monotonic() - began) / shares)
 
         tasks = map(task, selections)
-        for columns in in_workers(load, tasks, self.num_workers, self.prefetch_factor):
+        for loaded in in_workers(load, tasks, self.num_workers, self.prefetch_factor):
             selection, part = waiting.popleft()
-            selection.prefetched = Prefetched(part, columns)
+            selection.prefetched = (
+                Prefetched(part, loaded) if isinstance(loaded, Failure) else loaded
+            )
             yield selection
 
     def _collated(self, index_lists: Iterator[Any], skipped: int) -> Iterator[Any]:

@@ -15,6 +15,7 @@ class Prefetched(NamedTuple):
 
     part: range
     columns: list[Array | Failure] | Failure
+    seconds: float = 0.0  # What a row of one column adds to the time between two batches.
 
     def rows(self, column: int, part: range) -> Array | None:
         if not self.part.start <= part.start < part.stop <= self.part.stop:

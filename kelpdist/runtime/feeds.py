@@ -90,7 +90,7 @@ def _load(target: Tensor, batch: LazyArray, comm: Communicator, static: bool) ->
         return as_array(target, batch)
     part, start = own_part(len(batch), comm), time.monotonic()
     rows = as_array(target, batch.rows(part))
-    seconds = (time.monotonic() - start) * len(batch) / len(part)
+    seconds = (time.monotonic() - start) * len(batch) / len(part) + batch._seconds_in_workers()
     return OwnRows(batch, rows, (len(batch), *rows.shape[1:]), part, seconds)
 
 

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import kelpdist as kd
+from kelpdist import comm
 from kelpdist.comm.threads import run_on_threads
 from kelpdist.data import DataLoader
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.row_assignment import assign_rows
+from kelpdist.runtime import feeds
 from tests.support import jobs
 from tests.support.ranks import assert_identical
 
@@ -64,6 +66,18 @@ def test_workers_load_the_rows_that_were_last_asked_for():
     # One batch is under way when the demand changes.
     expected = [True, True, False, False, True, True, False, False, True, True]
     assert run_on_threads(program, 2) == [expected] * 2
+
+
+def test_the_session_learns_how_long_the_workers_took():
+    """It counts that time when it decides how many hosts share a batch."""
+
+    def program():
+        dataset = Made(lambda _: (time.sleep(0.005) or 1.0, 2.0), 8)
+        (batch,) = DataLoader(dataset, 8, num_workers=2)
+        x = kd.placeholder("float32", [None])
+        return sum(feeds.convert(x, field, comm.world()).seconds_for_all for field in batch)
+
+    assert min(run_on_threads(program, 2)) >= 8 * 0.005 / 2
 
 
 def test_an_error_in_a_worker_is_raised_where_it_would_be_without_one():

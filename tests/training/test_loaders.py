@@ -69,12 +69,15 @@ def trained(make, folder=None, crash=-1, device="numpy", **options):
     return logs, model.get_weights()
 
 
+def stage(kind, steps):
+    if (kind, steps) in QUICK:
+        return []
+    return [pytest.mark.slow, pytest.mark.very_slow] if steps else [pytest.mark.slow]
+
+
 @pytest.mark.parametrize(
     ("kind", "steps"),
-    [
-        pytest.param(*case, marks=[] if case in QUICK else [pytest.mark.slow])
-        for case in itertools.product(LOADERS, [None, 4])
-    ],
+    [pytest.param(*case, marks=stage(*case)) for case in itertools.product(LOADERS, [None, 4])],
 )
 def test_ranks_workers_and_a_crash_change_no_bit(kind, steps, tmp_path):
     def run(ranks, workers, *arguments):
