@@ -14,6 +14,7 @@ from kelpdist import files
 from kelpdist.checkpoint import safetensors_file
 from kelpdist.errors import CheckpointError
 from kelpdist.graph.dtypes import Array
+from kelpdist.memory import limits
 from kelpdist.memory.streaming import Source, Streamed, streamed
 from kelpdist.runtime.faults.shutdown import last_save
 
@@ -37,6 +38,7 @@ class DamagedError(CheckpointError):
         self.problem = problem
 
 
+@limits.explaining()
 def write(path: PathLike, archive: Archive) -> None:
     """Replace ``path`` in one go, or leave it as it was."""
     path = Path(path)
@@ -70,12 +72,14 @@ def cannot_write(path: Path, error: OSError) -> CheckpointError:
     )
 
 
+@limits.explaining()
 def read(path: PathLike) -> Archive:
     """With the arrays in memory."""
     arrays, details = verify(path)
     return Archive({name: np.asarray(array) for name, array in arrays.items()}, details)
 
 
+@limits.explaining()
 def verify(path: PathLike) -> Archive:
     """The whole file is checked, but its arrays stay there until they are used."""
     if not os.path.isfile(path):

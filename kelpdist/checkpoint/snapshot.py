@@ -17,6 +17,7 @@ from kelpdist.comm.communicator import Communicator
 from kelpdist.errors import CheckpointError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph
+from kelpdist.memory import limits
 from kelpdist.ops import Variable
 from kelpdist.runtime.distributed import rendezvous, replicas
 from kelpdist.runtime.faults.common_errors import together
@@ -81,11 +82,13 @@ def outline(ranks: Communicator, snapshot: Archive | None) -> Archive | None:
     return from_rank_zero(ranks, snapshot, only="state:")
 
 
+@limits.explaining()
 def assign(ranks: Communicator, snapshot: Archive, pairs: Sequence[tuple[str, Variable]]) -> None:
     """Each variable takes rank 0's array of that name; a partitioned one, only its own rows."""
     replicas.assign(ranks, {variable: snapshot.arrays[name] for name, variable in pairs})
 
 
+@limits.explaining()
 def from_rank_zero(ranks: Communicator, snapshot: Archive | None, only: str = "") -> Archive | None:
     """Arrays whose names do not start with ``only`` arrive as zeros that take no memory."""
     described = None

@@ -76,6 +76,14 @@ def explained(error: MemoryError) -> OutOfMemoryError:
     return OutOfMemoryError(f"Out of memory{cause}. {ADVICE}")
 
 
+@contextmanager
+def explaining() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise explained(error).with_traceback(error.__traceback__) from None
+
+
 def amount(nbytes: float) -> str:
     return f"{nbytes / 2**30:.1f} GiB" if nbytes >= 2**30 else f"{math.ceil(nbytes / 2**20)} MiB"
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kelpdist import checks, comm, console
 from kelpdist.errors import ArgumentError, CheckpointError, DataError, NonFiniteError
+from kelpdist.memory import limits
 from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.training import stopping
 from kelpdist.training.batches import Batch, Batches
@@ -58,6 +59,7 @@ class Loop:
     def is_finished(self) -> bool:
         return self.epoch >= self.epochs or (self.model.stop_training and not self.batch)
 
+    @limits.explaining()
     def run(self) -> None:
         self.model.stop_training = False
         self.runner.warn_of_changes_since_compile()

@@ -67,6 +67,14 @@ def test_an_allocation_that_fails_in_a_run_is_explained(monkeypatch):
     assert isinstance(caught.value, MemoryError)
 
 
+def test_an_allocation_that_fails_in_a_save_is_explained(monkeypatch, tmp_path):
+    monkeypatch.setattr("kelpdist.memory.storage.Storage.peek", lambda _: np.empty(2**58))
+    kd.Variable(1.0)
+    with pytest.raises(errors.OutOfMemoryError, match="Unable to allocate"):
+        kd.Saver().save(kd.Session(), tmp_path / "model")
+    assert not list(tmp_path.glob("*.safetensors"))
+
+
 def test_a_command_says_it_in_one_line(monkeypatch, capsys):
     monkeypatch.setattr("kelpdist.cli.doctor.examine", lambda *_, **__: np.empty(2**58, "f4"))
     monkeypatch.setenv("KELPDIST_TIMEOUT", "60")

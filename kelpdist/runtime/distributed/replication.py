@@ -44,9 +44,10 @@ def from_rank_zero(
     comm: Communicator, value: Streamed, row: int = 1, is_sent: bool = True
 ) -> Iterator[tuple[int, Array]]:
     """Each piece of rank 0's value, with its start. If reading it fails, all ranks raise."""
-    failure = None
+    failure, (_, longest) = None, next(spans(value.size, value.dtype, row), (0, 0))
+    buffer = together(comm, lambda: np.zeros(longest, value.dtype))
     for start, stop in spans(value.size, value.dtype, row) if is_sent or not comm.rank else ():
-        piece = np.zeros(stop - start, value.dtype)
+        piece = buffer[: stop - start]
         try:
             if comm.rank == 0 and failure is None:
                 piece[...] = value.read(start, stop)
