@@ -52,18 +52,24 @@ def run_heat(
             check_losses(workload, float32 | bfloat16, tolerance)
 
         notice(f"{workload}: timing {settings.rounds} rounds")
-        steps = {name: _steps_in_burst(team, settings.burst) for name, team in teams.items()}
-        order = list(teams)
-        for _ in range(settings.rounds):
-            for name in order:
-                seconds = _seconds_a_step(teams[name], steps[name])
-                records[name].step_seconds.append(seconds * records[name].time_factor)
-                steps[name] = max(1, round(settings.burst / seconds))
-            order.append(order.pop(0))  # No one is always first.
+        for name, seconds in take_turns(teams, settings).items():
+            records[name].step_seconds = [each * records[name].time_factor for each in seconds]
         for name, team in teams.items():
             if output := team.output():
                 notice(f"{name} printed:\n{output}")
     return records
+
+
+def take_turns(teams: Mapping[str, Team], settings: Settings) -> dict[str, list[float]]:
+    """Each team's seconds a step, in each round."""
+    steps = {name: _steps_in_burst(team, settings.burst) for name, team in teams.items()}
+    order, times = list(teams), {name: list[float]() for name in teams}
+    for _ in range(settings.rounds):
+        for name in order:
+            times[name].append(seconds := _seconds_a_step(teams[name], steps[name]))
+            steps[name] = max(1, round(settings.burst / seconds))
+        order.append(order.pop(0))  # No one is always first.
+    return times
 
 
 def losses_of(records: Mapping[str, Record]) -> tuple[Losses, Losses]:

@@ -171,14 +171,15 @@ def build(workload: Workload, seat: Seat) -> Trainer:
     return trainer_of(model, workload, "opencl" if seat.variant == "opencl" else None)
 
 
+def optimizer_of(workload: Workload) -> kd.optimizers.Optimizer:
+    if workload.optimizer == "adam":
+        return kd.optimizers.Adam(workload.learning_rate, BETA_1, BETA_2, EPSILON)
+    return kd.optimizers.SGD(workload.learning_rate)
+
+
 def trainer_of(model: Model, workload: Workload, device: str | None = None) -> Trainer:
     inputs, loss = model
-    optimizer = (
-        kd.optimizers.Adam(workload.learning_rate, BETA_1, BETA_2, EPSILON)
-        if workload.optimizer == "adam"
-        else kd.optimizers.SGD(workload.learning_rate)
-    )
-    fetches = [optimizer.minimize(loss), loss]
+    fetches = [optimizer_of(workload).minimize(loss), loss]
     # Never "auto", which would race a GPU against the peers' processors.
     session = kd.Session(device=device or os.environ.get("KELPDIST_DEVICE") or "cpu", strict=True)
 
