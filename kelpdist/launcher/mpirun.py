@@ -112,7 +112,9 @@ class Mpirun:
 
 
 def job_environment() -> dict[str, str]:
-    return {k: value for k, value in os.environ.items() if not _OF_AN_OUTER_JOB.fullmatch(k)}
+    own = {k: value for k, value in os.environ.items() if not _OF_AN_OUTER_JOB.fullmatch(k)}
+    # If srun started this process too, mpirun's own srun would wait for it to free the cores.
+    return {"SLURM_OVERLAP": "1", **own} if "SLURM_STEP_ID" in own else own
 
 
 def find_mpirun(chosen: str | None = None) -> Mpirun:

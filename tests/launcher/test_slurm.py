@@ -68,13 +68,12 @@ def slurm(mpi, tmp_path, tmp_path_factory):
 
 def test_srun_by_itself_and_with_a_shell(slurm, mpi, tmp_path):
     (tmp_path / "size.py").write_text("import kelpdist as kd; kd.print('ranks:', kd.size())")
-    (tmp_path / "shell.sh").write_text(
-        "python size.py; python -m kelpdist launch -- python size.py; exit"
-    )
+    commands = "timeout 15 python size.py; timeout 20 python -m kelpdist launch -- python size.py"
+    (tmp_path / "shell.sh").write_text(f"({commands}) > said 2>&1 < /dev/null; exit")
     # Only the shell that has the terminal reads the commands.
-    shell = ["srun", "-n", "2", "--pty", "bash", "--rcfile", "shell.sh"]
-    said = slurm(mpi.python, "-c", f"import pty; pty.spawn({shell})")
-    assert re.findall(r"ranks: (\d)", said) == ["1", "2"], said
+    shell = ["timeout", "40", "srun", "-n", "2", "--pty", "bash", "--rcfile", "shell.sh"]
+    slurm(mpi.python, "-c", f"import pty; pty.spawn({shell})")
+    assert (tmp_path / "said").read_text() == "ranks: 1\nranks: 2\n"
     if not jobs.is_open_mpi():
         assert slurm("srun", "-K", "--mpi=pmi2", "-n", 2, "python", "size.py") == "ranks: 2\n"
 
