@@ -5,6 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kelpdist.compiler.collectives.traffic import bytes_sent
+from kelpdist.compiler.convolution import blocks
+from kelpdist.compiler.convolution.geometry import geometry_of
+from kelpdist.compiler.convolution.methods import best_method
 from kelpdist.compiler.costs import Speed, convolution_arrays
 from kelpdist.compiler.plan import (
     Barrier,
@@ -17,9 +20,8 @@ from kelpdist.compiler.plan import (
     Step,
     View,
 )
-from kelpdist.compiler.summation.convolution_geometry import geometry_of
-from kelpdist.compiler.summation.convolution_methods import best_method
 from kelpdist.compiler.target import Target
+from kelpdist.ops.convolution import convolve_to_kernel_p
 from kelpdist.ops.linalg import matmul_p
 
 # What Python and MPI spend on each step, and on sending and receiving a message.
@@ -91,6 +93,8 @@ def _seconds(step: Step, speed: Speed) -> float:
         moved = step.count * sum(_bytes(x.step) for x in step.body) if has_tables else _bytes(step)
     else:
         share, products, moved = 1, _multiplications(step), _bytes(step)
+        if isinstance(step, Call) and step.block:
+            moved = round(moved * products / blocks.cost(step.node))
     return _SECONDS_A_KERNEL + share * (products / speed.multiplications + moved / speed.bytes)
 
 
@@ -101,6 +105,8 @@ def _multiplications(step: Step) -> float:
         return _MULTIPLICATIONS_AN_OP * len(step.formula.instructions) * elements
     if isinstance(step, Call) and step.node.primitive is matmul_p:
         return step.outputs[0].size * step.inputs[0].shape[-1]
+    if isinstance(step, Call) and step.node.primitive is convolve_to_kernel_p:
+        return blocks.cost(step.node, step.block)
     if isinstance(step, Call) and (arrays := convolution_arrays(step.node)):
         g = geometry_of(arrays.index(step.node), [x.dims for x in arrays], step.node.attrs)
         return method.cost(g) if (method := best_method(g)) else g.products

@@ -149,6 +149,16 @@ class Map:
     outputs: Sequence[View]
 
 
+class KernelBlock(NamedTuple):
+    """A part of a convolution's kernel. For Winograd's and Fourier's methods the rows are channels.
+
+    For the direct method they are a filter's weights, group after group, and have all columns.
+    """
+
+    rows: range
+    columns: range  # Filters.
+
+
 @dataclass(frozen=True)
 class Call:
     """Any other primitive. Its views are dense, or for a product have an ``as_matrix``."""
@@ -156,6 +166,7 @@ class Call:
     node: Tensor
     inputs: Sequence[View]
     outputs: Sequence[View]
+    block: KernelBlock | None = None  # All that this rank writes of a kernel's gradient.
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,10 @@ def halves(rows: range) -> tuple[range, range]:
     return rows[:middle], rows[middle:]
 
 
+def leaves(rows: range, leaf: int) -> list[range]:
+    return [rows] if len(rows) <= leaf else [x for half in halves(rows) for x in leaves(half, leaf)]
+
+
 def subtrees(part: range, rows: range) -> list[range]:
     """The fewest subtrees of ``rows`` that make up ``part``, if a leaf is one row."""
     if part.stop <= rows.start or rows.stop <= part.start:

@@ -141,7 +141,7 @@ convolve_to_images_p = Primitive(
 convolve_to_kernel_p = Primitive(
     "convolve_to_kernel",
     shape=lambda *_, shape, **__: shape,
-    compute=lambda *operands, tree=None, **attrs: _to_kernel(*operands, **attrs),
+    compute=lambda *operands, tree=None, sharers=None, **attrs: _to_kernel(*operands, **attrs),
     sharding=by_labels(lambda node: ([BY_IMAGE, BY_IMAGE], _REPLICATED)),
 )
 

@@ -1,10 +1,12 @@
-"""Cuts a matrix product's result into a block for each rank of a machine."""
+"""Cuts the result of a product or a convolution into a block for each rank of a machine."""
 
 from dataclasses import replace
 
+from kelpdist.compiler.convolution import blocks
 from kelpdist.compiler.plan import Call
 from kelpdist.graph.placement import chunk_of
 from kelpdist.memory.storage import has_pages
+from kelpdist.ops.convolution import convolve_to_kernel_p
 from kelpdist.ops.linalg import matmul_p
 
 # So that no two ranks write to one cache line of an aligned row.
@@ -13,11 +15,15 @@ _COLUMNS_TOGETHER = 16
 
 def is_divisible(step: Call) -> bool:
     node = step.node
+    if node.primitive is convolve_to_kernel_p:
+        return "sharers" in node.attrs
     return node.primitive is matmul_p and node.dtype.kind == "f" and has_pages(node.dims)
 
 
 def own_part(step: Call, rank: int, ranks: int) -> Call | None:
     """``None`` if there are more ranks than blocks."""
+    if step.node.primitive is convolve_to_kernel_p:
+        return blocks.own_part(step, rank)
     (a, b), (result,) = step.inputs, step.outputs
     *batch, height, width = result.shape
     everything = slice(None)

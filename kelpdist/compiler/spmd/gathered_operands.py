@@ -3,24 +3,36 @@
 A dense layer's gradient is the product of its inputs and its outputs' gradients. With few rows,
 those are far smaller than the product, so the ranks can all-gather them and form it whole, as in
 Poseidon's sufficient factor broadcasting (Zhang et al., 2017). The bits are the same either way.
+The ranks of a machine then form a block each, which also helps where the sum has too few leaves.
 """
 
 import math
+from collections import Counter
+from dataclasses import replace
 
 from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.convolution import blocks
 from kelpdist.compiler.costs import multiplications
 from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.target import Target
 from kelpdist.graph.placement import PARTIAL, REPLICATE, Shard
+from kelpdist.graph.primitive import rebuilt
+from kelpdist.graph.sum_tree import SumTree, leaves
 from kelpdist.graph.tensor import Tensor
 from kelpdist.memory.storage import has_pages
-from kelpdist.ops.linalg import matmul_p
+from kelpdist.ops.convolution import convolve_to_kernel_p
+
+# Gathered operands are kept until the step's end, and read from other cores' caches. So where they
+# are the larger, they must cut the busiest rank's work to this fraction.
+_CLEAR_GAIN = 0.7
 
 
 def gather_operands(step: Computation, placements: Placements, target: Target) -> None:
     """Make the chosen sums replicated ops, whose operands partitioning will then gather."""
     if target.way == "reduce":
         return
+    if not any(has_pages(variable.dims) for variable in step.updates):
+        target = replace(target, shares_memory=False)  # There will be no sharded update.
     gathered: set[Tensor] = set()
     for node in _final_products(step, placements):
         sharded = (x for x in node.inputs if isinstance(placements.of[x], Shard))
@@ -30,6 +42,15 @@ def gather_operands(step: Computation, placements: Placements, target: Target) -
             placements.of[node] = REPLICATE
             placements.from_operands.add(node)
             del placements.shardings[node]
+
+
+def formed_whole(node: Tensor, placements: Placements, *operands: Tensor) -> Tensor:
+    """One of the chosen sums, from its gathered operands."""
+    target = placements.target
+    if node.primitive is convolve_to_kernel_p and target and target.shares_memory:
+        images, features = operands
+        return blocks.in_subtrees(node, images, features, target.local_size)
+    return rebuilt(node, operands)
 
 
 def source_of(node: Tensor, placements: Placements) -> Tensor:
@@ -54,21 +75,45 @@ def _final_products(step: Computation, placements: Placements) -> list[Tensor]:
 
 
 def _pays(node: Tensor, operand_bytes: int, placements: Placements, target: Target) -> bool:
-    is_shared_out = target.shares_memory and node.primitive is matmul_p and has_pages(node.dims)
+    if "tree" not in node.attrs:
+        return False
+    reduced_share = _busiest_share(node.attrs["tree"], placements)
+    gathered_share = _share_when_gathered(node, target)
     if not target.spans_machines:
-        # Whichever takes less memory. So neither it nor its traffic grows with the ranks.
-        return is_shared_out and operand_bytes < target.size * _nbytes(node)
+        # Whichever takes less memory, so that neither it nor its traffic grows with the ranks.
+        is_smaller = operand_bytes < target.size * _nbytes(node)
+        return gathered_share < 1 and (is_smaller or gathered_share < _CLEAR_GAIN * reduced_share)
 
     (link, speed), hosts = target.costs, len(target.machine_sizes)
-    rows = placements.rows_of_ranks(node.attrs["tree"].rows) if "tree" in node.attrs else ()
-    if not rows:
-        return False
     computing = multiplications(node) / speed.multiplications
     a_byte = (hosts - 1) / hosts / link.rate
-    reducing = computing * max(map(len, rows)) / sum(map(len, rows))
+    reducing = computing * reduced_share
     reducing += _nbytes(node) * ((1 if target.compresses else 2) * a_byte + 2 / speed.bytes)
-    gathering = computing / (min(target.machine_sizes) if is_shared_out else 1)
-    return gathering + operand_bytes * a_byte + link.latency < reducing
+    reducing += operand_bytes * _share_sent(node.attrs["tree"], placements, target) / link.rate
+    return computing * gathered_share + operand_bytes * a_byte + link.latency < reducing
+
+
+def _share_when_gathered(node: Tensor, target: Target) -> float:
+    """The busiest rank's share of the work."""
+    ranks = min(target.machine_sizes) if target.shares_memory else 1
+    if node.primitive is convolve_to_kernel_p:
+        return blocks.busiest_share(node, ranks)
+    return 1 / ranks if has_pages(node.dims) else 1
+
+
+def _busiest_share(tree: SumTree, placements: Placements) -> float:
+    """In a reduction. A leaf cannot be cut, so there may be too few to go round."""
+    found = leaves(range(tree.rows), tree.leaf)
+    most_rows = max(map(len, placements.rows_of_ranks(tree.rows)))
+    return max(most_rows / tree.rows, math.ceil(len(found) / placements.size) / len(found))
+
+
+def _share_sent(tree: SumTree, placements: Placements, target: Target) -> float:
+    """The share of the rows that one host is sent, at most, for a leaf that lies on several."""
+    assigned = placements.rows_of_ranks(tree.rows)
+    hosts = {row: target.machines[rank] for rank, rows in enumerate(assigned) for row in rows}
+    held = (Counter(hosts[row] for row in leaf) for leaf in leaves(range(tree.rows), tree.leaf))
+    return max(each.total() - max(each.values()) for each in held) / tree.rows
 
 
 def _nbytes(node: Tensor) -> int:

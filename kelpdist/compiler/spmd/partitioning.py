@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 from kelpdist import ops
 from kelpdist.compiler.computation import Computation, input_p
-from kelpdist.compiler.spmd.gathered_operands import source_of
+from kelpdist.compiler.spmd.gathered_operands import formed_whole, source_of
 from kelpdist.compiler.spmd.partials import Partials
 from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.spmd.sparse.analysis import (
@@ -131,6 +131,8 @@ class Partitioner:
         if sharding := self.placements.shardings.get(node):
             return self._compute_sharded(node, sharding)
         needs: list[Demand] = [(x, REPLICATE) for x in node.inputs]
+        if node in self.placements.from_operands:
+            return needs, functools.partial(formed_whole, node, self.placements)
         return needs, lambda *operands: _apply(node, operands, node.attrs)
 
     def _compute_sharded(self, node: Tensor, sharding: Sharding) -> Builder:

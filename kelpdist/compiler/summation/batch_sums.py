@@ -11,9 +11,9 @@ from dataclasses import replace
 
 from kelpdist import ops
 from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.convolution.leaves import convolution_leaf
 from kelpdist.compiler.spmd.propagation import propagate
 from kelpdist.compiler.spmd.sparse.analysis import has_large_bags, is_scatter, rows_are_cheaper
-from kelpdist.compiler.summation.convolution_leaves import convolution_leaf
 from kelpdist.compiler.summation.product_leaves import product_leaf
 from kelpdist.graph.placement import PARTIAL, Shard
 from kelpdist.graph.primitive import derived_from, with_operands

@@ -8,7 +8,7 @@ import pytest
 import kelpdist as kd
 from kelpdist.backends.native import open_cpu
 from kelpdist.backends.native.conv import dispatch, transformed
-from kelpdist.compiler.summation import convolution_methods as methods
+from kelpdist.compiler.convolution import methods
 from tests.support import spatial
 from tests.support.ranks import assert_close, assert_identical
 

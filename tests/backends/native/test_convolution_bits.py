@@ -9,8 +9,8 @@ import pytest
 
 import kelpdist as kd
 from kelpdist.backends.native import open_cpu
-from kelpdist.compiler.summation.convolution_geometry import WEIGHTS, geometry_of
-from kelpdist.compiler.summation.convolution_methods import best_method
+from kelpdist.compiler.convolution.geometry import WEIGHTS, geometry_of
+from kelpdist.compiler.convolution.methods import best_method
 from kelpdist.graph.sum_tree import SumTree, halves
 from kelpdist.ops.convolution import convolve_to_kernel_p
 from tests.backends.native.test_convolution import METHODS, WAYS, convolved, draw, exactly

@@ -8,9 +8,9 @@ import pytest
 import kelpdist as kd
 from kelpdist import layers
 from kelpdist.comm import shared_memory
+from kelpdist.compiler.convolution.geometry import WEIGHTS, geometry_of
+from kelpdist.compiler.convolution.methods import FOURIER, WINOGRAD, best_method
 from kelpdist.compiler.plan import Barrier, BlockLoop, SplitReduction
-from kelpdist.compiler.summation.convolution_geometry import WEIGHTS, geometry_of
-from kelpdist.compiler.summation.convolution_methods import FOURIER, WINOGRAD, best_method
 from tests.support.plans import calls_of, last_plan_of
 from tests.support.same_bits import ONE_PROCESS, Layout, assert_same_bits, differences, table_jobs
 

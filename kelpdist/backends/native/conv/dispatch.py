@@ -9,9 +9,9 @@ from kelpdist.backends.native.conv.block_tree import BlockTree
 from kelpdist.backends.native.conv.tasks import TASKS_PER_THREAD, WIDEST_PANEL
 from kelpdist.backends.native.launch import Launch, template
 from kelpdist.backends.native.workspace import Workspace
-from kelpdist.compiler.plan import Call
-from kelpdist.compiler.summation.convolution_geometry import FEATURES, IMAGES, Geometry, geometry_of
-from kelpdist.compiler.summation.convolution_methods import FOURIER, best_method
+from kelpdist.compiler.convolution.geometry import FEATURES, IMAGES, Geometry, geometry_of
+from kelpdist.compiler.convolution.methods import FOURIER, best_method, whole_kernel
+from kelpdist.compiler.plan import Call, KernelBlock
 from kelpdist.graph.sum_tree import SumTree
 
 # Fewer multiplications than this are not worth a thread's while.
@@ -41,14 +41,17 @@ def launch_convolution(step: Call, addresses: list[int], workspace: Workspace) -
     pool = [workspace.pool.run_tasks, threads]
     if not workspace.direct_only and (method := best_method(g)):
         source = template("conv/transformed", T=element, FOURIER=f"{method is FOURIER:d}")
-        rest = transformed.arguments(method, g, tree, arrays, size, threads, workspace)
+        rest = transformed.arguments(method, g, tree, step.block, arrays, size, threads, workspace)
         return Launch(source, pool + rest)
 
     if flipped := _is_better_flipped(g):
         g, arrays = g.flipped(), arrays[::-1]
     if g.wanted != IMAGES:
         source = template("conv/direct", T=element, DEPTHWISE=f"{g.is_depthwise:d}")
-        rest = [flipped, *_frame_arguments(g, tree, arrays[1], size, threads, workspace)]
+        rest = [
+            flipped,
+            *_frame_arguments(g, tree, step.block, arrays[1], size, threads, workspace),
+        ]
     elif g.is_depthwise:
         source, rest = template("conv/depthwise_to_images", T=element), [threads * TASKS_PER_THREAD]
     else:
@@ -75,23 +78,28 @@ def _col2im_arguments(g: Geometry, size: int, threads: int, workspace: Workspace
 
 
 def _frame_arguments(
-    g: Geometry, tree: SumTree, kernel: int, size: int, threads: int, workspace: Workspace
+    g: Geometry,
+    tree: SumTree,
+    block: KernelBlock | None,
+    kernel: int,
+    size: int,
+    threads: int,
+    workspace: Workspace,
 ) -> list[int]:
     """``Job`` of ``frames.h``, from its lines on."""
     lines, subtrees, slices = max(_FRAME_WINDOWS // g.grid[1], 1), 1, 1
     blocks = BlockTree(tree, g.lines, max(_BLOCK_WINDOWS // g.grid[1], 1))
-    elements = g.weights * g.filters
+    elements, own_rows = g.weights * g.filters, (block or whole_kernel(g, None)).rows
     if g.wanted == FEATURES:
         lines = ceiling(g.lines, ceiling(ceiling(g.lines, lines), threads) * threads)
         scratch = 0 if g.is_depthwise else g.weights * (g.filters + g.groups * WIDEST_PANEL)
     else:
-        if threads > 1:
+        if threads > 1 and not block:  # Subtrees are added up whole.
             most = min(2 * threads * TASKS_PER_THREAD - 1, 1 + _SUBTREES_BYTES // (elements * size))
             subtrees = blocks.subtrees(most)
         scratch = blocks.spare_gradients(subtrees) * elements
         if subtrees % threads and subtrees < threads * TASKS_PER_THREAD:
-            rows = g.weights if g.is_depthwise else g.weights * g.groups
-            slices = min(threads, ceiling(rows, _FEWEST_IN_SLICE))
+            slices = min(threads, ceiling(len(own_rows), _FEWEST_IN_SLICE))
 
     # Windows that are a large power of two apart would evict each other from the cache.
     crowded = g.channels * g.strides[1] * size % 512 == 0
@@ -106,4 +114,4 @@ def _frame_arguments(
         frame, width, pitch = 0, g.image[1] * g.channels, g.channels
     addresses = workspace.reserve(threads * frame * size, scratch * size, g.weights * 8)
     summed = blocks.words(subtrees, elements, kernel, addresses[1])
-    return [lines, frame, width, pitch, slices, *addresses, *summed]
+    return [lines, frame, width, pitch, own_rows.start, len(own_rows), slices, *addresses, *summed]

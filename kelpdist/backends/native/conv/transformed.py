@@ -7,8 +7,9 @@ from kelpdist.backends.codegen import ceiling
 from kelpdist.backends.native.conv.block_tree import BlockTree
 from kelpdist.backends.native.conv.tasks import TASKS_PER_THREAD, WIDEST_PANEL
 from kelpdist.backends.native.workspace import Workspace
-from kelpdist.compiler.summation.convolution_geometry import IMAGES, WEIGHTS, Geometry, Pair
-from kelpdist.compiler.summation.convolution_methods import LONGEST_SUM, WINOGRAD, Method
+from kelpdist.compiler.convolution.geometry import IMAGES, WEIGHTS, Geometry, Pair
+from kelpdist.compiler.convolution.methods import LONGEST_SUM, WINOGRAD, Method
+from kelpdist.compiler.plan import KernelBlock
 from kelpdist.graph.sum_tree import SumTree
 
 # Neither the spectra of a block nor those of the kernel take more than this.
@@ -123,17 +124,19 @@ def _target_memory(
 
 
 def _kernel_arguments(
-    s: _Sizes, blocks: BlockTree, kernel: int, elements: int, threads: int, workspace: Workspace
+    s: _Sizes, blocks: BlockTree, g: Geometry, kernel: int, threads: int, workspace: Workspace
 ) -> list[int]:
     """``KernelJob`` of ``transformed_kernel.h``, from its block on."""
     size, line = s.element, 64 // s.element
+    elements = math.prod(g.window) * math.prod(s.channels)
     subtrees = blocks.subtrees(2 * threads * TASKS_PER_THREAD - 1)
     together = elements * size > _LARGEST_COPIED or (subtrees % threads and subtrees < 2 * threads)
     # A small kernel has too few pieces for many threads, and then even a few subtrees are better.
     width = _even_part(ceiling(s.channels[1], line) * line, _PIECE_COLUMNS, line)
     piece = _PIECE_ROWS if s.channels[0] > 96 else _MOST_TILE_ROWS, width
     pieces = ceiling(s.channels[0], piece[0]) * ceiling(s.channels[1], width)
-    if threads == 1 or (together and pieces > subtrees // 2):
+    is_whole = s.channels == (g.channels, g.filters)  # Only then can subtrees be added to it.
+    if threads == 1 or not is_whole or (together and pieces > subtrees // 2):
         subtrees = 1
     workers, tasks = (threads, 1) if subtrees > 1 else (1, threads * TASKS_PER_THREAD)
 
@@ -153,6 +156,7 @@ def arguments(
     method: Method,
     g: Geometry,
     tree: SumTree,
+    block: KernelBlock | None,
     arrays: list[int],
     size: int,
     threads: int,
@@ -166,17 +170,21 @@ def arguments(
         channels, kernel_strides = (g.filters, g.channels), (1, g.filters)
         kernel += (g.weights - g.channels) * g.filters * size
     image_sizes = (g.sides(0)[side] * g.sides(1)[side] * channels[side] for side in (0, 1))
-    words = [g.wanted == WEIGHTS, source, target, kernel, g.batch, *channels, *image_sizes]
+    own = channels
+    if block:
+        top, left = block.rows.start * size, block.columns.start * size
+        source, target, kernel = source + top, target + left, kernel + top * g.filters + left
+        own = len(block.rows), len(block.columns)
+    words = [g.wanted == WEIGHTS, source, target, kernel, g.batch, *own, *image_sizes]
     words += kernel_strides
     for axis in (1, 0) if g.window[1] == 1 else (0, 1):  # A flat tile lies along the second.
         words += _axis(method, g, axis, channels)
 
-    pitches = _pitch(channels[0], size), _pitch(channels[1], size)
-    sizes = _Sizes(method.all_tiles(g), method.points(g), channels, pitches, size)
+    pitches = _pitch(own[0], size), _pitch(own[1], size)
+    sizes = _Sizes(method.all_tiles(g), method.points(g), own, pitches, size)
     if g.wanted == WEIGHTS:
         blocks = BlockTree(tree, sizes.tiles, method.summed_tiles(g, size))
-        elements = g.weights * g.filters
-        return words + _kernel_arguments(sizes, blocks, kernel, elements, threads, workspace)
+        return words + _kernel_arguments(sizes, blocks, g, kernel, threads, workspace)
     # Few points of many channels are best kept together, tile by tile.
     by_tiles = method is WINOGRAD and min(channels) >= 64
     blocking = _blocks_for_target(sizes, threads)

@@ -67,7 +67,7 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
                         T *features, word slice, T *gradient, int add) {
     enum { FEW = 24 };
     const word n = job->c.channels;
-    const Range places = part_of(weights_of(&job->c), slice, job->slices);
+    const Range places = rows_of(job, slice);
     for (word first = 0; first < windows; first += FEW)
         multiply_depthwise(places.end - places.first, n, SMALLER(FEW, windows - first),
                            (Indirect){frame, job->taps + places.first, corners + first},
@@ -77,6 +77,6 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
 
 static void add_slice(const Job *job, word slice, T *first, const T *second) {
     const word n = job->c.channels;
-    const Range places = part_of(weights_of(&job->c), slice, job->slices);
+    const Range places = rows_of(job, slice);
     add_to(first + places.first * n, second + places.first * n, (places.end - places.first) * n);
 }

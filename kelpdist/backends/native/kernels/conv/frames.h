@@ -8,7 +8,7 @@ typedef struct {
     word flipped;                   /* The kernel is read backwards, with filters for channels. */
     word lines;                    /* Those of one frame. */
     word frame_size, width, pitch; /* A frame's elements (0 for none), and a row's and a pixel's. */
-    word slices;                   /* Of the weights, for the kernel's gradient. */
+    word first_row, rows, slices;  /* What is wanted of the kernel's gradient, and in what parts. */
     T *frames, *scratch;
     word *taps; /* From a window's corner to the element that each weight multiplies. */
     BlockTree tree;
@@ -21,6 +21,11 @@ typedef struct {
 
 INLINE word weights_of(const Convolution *c) {
     return c->window[0] * c->window[1] * (c->channels / c->groups);
+}
+
+INLINE Range rows_of(const Job *job, word slice) {
+    const Range part = part_of(job->rows, slice, job->slices);
+    return (Range){job->first_row + part.first, job->first_row + part.end};
 }
 
 static void find_taps(const Job *job) {

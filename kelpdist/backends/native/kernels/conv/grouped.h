@@ -48,7 +48,7 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
     const Convolution *c = &job->c;
     const word n = c->filters / c->groups, weights = weights_of(c);
     const word most_width = even_part(n, BLOCK_OF_B / SUMMED_WINDOWS, PANEL);
-    const Range rows = part_of(c->groups * weights, slice, job->slices);
+    const Range rows = rows_of(job, slice);
     T block[BLOCK_OF_B] __attribute__((aligned(64)));
     for (word row = rows.first, m; row < rows.end; row += m) {
         const word group = row / weights, weight = row % weights;
@@ -74,7 +74,7 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
 static void add_slice(const Job *job, word slice, T *first, const T *second) {
     const Convolution *c = &job->c;
     const word n = c->filters / c->groups, weights = weights_of(c);
-    const Range rows = part_of(c->groups * weights, slice, job->slices);
+    const Range rows = rows_of(job, slice);
     if (c->groups == 1)
         return add_to(first + rows.first * n, second + rows.first * n, (rows.end - rows.first) * n);
     for (word row = rows.first; row < rows.end; row++) {

@@ -113,11 +113,22 @@ INLINE void transform_back(const Patch *window, T *spectrum, word points, T *wei
     }
 }
 
-/* Takes `count` lanes of a line of each tap's weights into the tree, from the element `at` on. */
-INLINE void push_line(const Block *block, T *weights, word taps, word at, word count) {
-    const word apart = block->tree->size / taps, last = block->place - block->finished;
-    for (word place = block->place; place-- > last;) {
-        const T *first = stack_at(block->tree, block->subtree, place) + at;
+/* A weight's first tap at a place of the stack, and how far apart its taps are. The stack is dense,
+ * but for the total, which may be a part of a larger kernel. */
+INLINE T *weight_at(const Round *r, word place, word row, word column, word *apart) {
+    const TransformJob *t = r->whole;
+    const int is_total = !place && !r->block->subtree;
+    const word pitch = is_total ? t->kernel_strides[SOURCE] : t->channels[TARGET];
+    *apart = is_total ? t->axes[1].tap : t->channels[SOURCE] * pitch;
+    return stack_at(r->block->tree, r->block->subtree, place) + row * pitch + column;
+}
+
+/* Takes `count` lanes of a line of each tap's weights into the tree. */
+INLINE void push_line(const Round *r, T *weights, word taps, word row, word column, word count) {
+    const word last = r->block->place - r->block->finished;
+    word apart;
+    for (word place = r->block->place; place-- > last;) {
+        const T *first = weight_at(r, place, row, column, &apart);
         for (T *line = weights; line < weights + taps * LINE; line += LINE, first += apart)
             if (count == LINE) {
                 __builtin_prefetch(first + LINE);
@@ -125,7 +136,7 @@ INLINE void push_line(const Block *block, T *weights, word taps, word at, word c
             } else
                 add_to(line, first, count);
     }
-    T *total = stack_at(block->tree, block->subtree, last) + at;
+    T *total = weight_at(r, last, row, column, &apart);
     for (T *line = weights; line < weights + taps * LINE; line += LINE, total += apart)
         if (count == LINE) {
             __builtin_prefetch(total + LINE, 1);
@@ -156,8 +167,7 @@ static void sum_piece(const void *job, word task, word thread) {
         for (word i = 0; i < SMALLER(rows, height - row); i++)
             for (word j = 0; j < width; j += LINE) {
                 transform_back(&window, line_of(t, piece, i, j), points_in(t), weights[0]);
-                push_line(r->block, weights[0], taps, (top + row + i) * n + left + j,
-                          SMALLER(LINE, width - j));
+                push_line(r, weights[0], taps, top + row + i, left + j, SMALLER(LINE, width - j));
             }
     }
 }

@@ -6,12 +6,12 @@ back. But the longer the leaves, the sooner one straddles ranks, and then one ra
 
 import math
 
-from kelpdist.compiler.summation.convolution_geometry import WEIGHTS, geometry_of
-from kelpdist.compiler.summation.convolution_methods import best_method
+from kelpdist.compiler.convolution.geometry import WEIGHTS, geometry_of
+from kelpdist.compiler.convolution.methods import best_method
 from kelpdist.graph.tensor import Tensor
 
 # Storing a weight's gradient and adding it to another, in multiplications of the direct method.
-_ADDITION_COST = 24
+ADDITION_COST = 24
 # What a leaf's own work should be, as a multiple of what any leaf costs.
 _WORK_PER_OVERHEAD = 8
 
@@ -20,7 +20,7 @@ def convolution_leaf(node: Tensor, rows: int) -> int:
     """``node`` is a ``convolve_to_kernel`` on the whole batch, whose images make up ``rows``."""
     images, features = node.inputs
     g = geometry_of(WEIGHTS, [images.dims, node.dims, features.dims], node.attrs)
-    work, overhead = float(g.products), float(_ADDITION_COST * g.weights * g.filters)
+    work, overhead = float(g.products), float(ADDITION_COST * g.weights * g.filters)
     most = (rows + 1) // 2  # Two ranks never have to share a leaf.
     if method := best_method(g):
         work, overhead = method.tiles_cost(g), overhead + method.kernel_cost(g)

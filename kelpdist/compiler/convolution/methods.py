@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from kelpdist.compiler.summation.convolution_geometry import Geometry
+from kelpdist.compiler.convolution.geometry import Geometry
+from kelpdist.compiler.plan import KernelBlock
 
 # An image's result must not depend on its batch, so costs are compared for this many images.
 _USUAL_BATCH = 16
 # A transform takes a cache line of channels at a time.
-_FEWEST_CHANNELS = 16
+FEWEST_CHANNELS = 16
 # Costs are times, in multiplications of the direct method. Each of these is for one point.
 _PRODUCT_COST = 1.15
 _WEIGHT_COST = 20
@@ -71,9 +72,14 @@ FOURIER = Method("fourier", 16, 12, 23, 382, channel_cost=20)
 def best_method(g: Geometry) -> Method | None:
     """``None`` where the direct method is as good."""
     dense = g.strides == g.dilations == (1, 1) and g.groups == 1
-    if not dense or min(g.channels, g.filters) < _FEWEST_CHANNELS:
+    if not dense or min(g.channels, g.filters) < FEWEST_CHANNELS:
         return None
     usual = g._replace(batch=_USUAL_BATCH)
     able = [each for each in (WINOGRAD, FOURIER) if 1 < max(g.window) <= each.widest_window]
     best = min(able, key=lambda each: each.cost(usual), default=None)
     return best if best and best.cost(usual) < usual.products else None
+
+
+def whole_kernel(g: Geometry, method: Method | None) -> KernelBlock:
+    direct_rows = g.weights if g.is_depthwise else g.weights * g.groups
+    return KernelBlock(range(g.channels if method else direct_rows), range(g.filters))
