@@ -19,7 +19,8 @@ def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch | N
     (a, b), (result,) = step.inputs, step.outputs
     *batch, rows, columns = result.shape
     tree = step.node.attrs.get("tree") or _ONE_LEAF
-    scratch = workspace.reserve(workspace.pool.threads * _SCRATCH_BYTES, _SCRATCH_BYTES)
+    room = workspace.pool.threads * _SCRATCH_BYTES
+    scratch = workspace.reserve(room, room)  # The second is for the results of subtrees.
     arguments = [*workspace.pool, rows, columns, math.prod(batch), a.shape[-1], *tree, *scratch]
     arguments += [_SCRATCH_BYTES // result.dtype.itemsize, len(batch), *batch]
     for view, start in zip((a, b, result), addresses, strict=True):

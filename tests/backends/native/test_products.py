@@ -129,6 +129,18 @@ def test_the_order_of_the_terms(m, n, rows, terms, leaf, threads):
             assert_identical(multiply(left, right, flips, tree), expected)
 
 
+@pytest.mark.parametrize(
+    "m, n, rows, terms, leaf",
+    [(130, 70, 16, 128, 1), (90, 200, 67, 30, 2), (64, 100, 2048, 1, 32), (2100, 70, 1, 50, 1)],
+)
+def test_threads_that_keep_to_their_rows_change_no_bit(m, n, rows, terms, leaf, threads):
+    operands, results = matrices(m, n, rows * terms), []
+    for count in 1, 2, 12, 16:
+        threads(count)
+        results.append(Multiplier()(*operands, (rows > 1, False), SumTree(rows, leaf)))
+        assert_identical(results[-1], results[0])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("planes", [(), (2,)])
 def test_a_tree_is_the_sum_of_its_halves(dtype, planes, threads):

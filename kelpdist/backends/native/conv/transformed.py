@@ -138,6 +138,9 @@ def _kernel_arguments(
     is_whole = s.channels == (g.channels, g.filters)  # Only then can subtrees be added to it.
     if threads == 1 or not is_whole or (together and pieces > subtrees // 2):
         subtrees = 1
+        if pieces < threads:  # Narrower ones, of two lines at least.
+            width = _even_part(width, max(width * pieces // threads, 2 * line), line)
+            piece = piece[0], width
     workers, tasks = (threads, 1) if subtrees > 1 else (1, threads * TASKS_PER_THREAD)
 
     layouts, scratch = _layouts(s, blocks.largest_block, by_tiles=False)

@@ -4,7 +4,9 @@
 
 /* Fewer multiplications than this are not worth a thread's while. */
 enum { SMALLEST_TASK = 1 << 17 };
-enum { MOST_SUBTREES = 256 };
+enum { MOST_SUBTREES = 256, ADDED_AT_ONCE = 2048 };
+/* With so many rows, packing B takes little of a part's time. */
+enum { MANY_ROWS = 128 };
 
 /* Its result takes in `merges` earlier ones, as a block's does. */
 typedef struct {
@@ -61,27 +63,50 @@ OUTLINED Subtree *cut_sum(Sum sum, word longest, word merges, word *cuts, Subtre
     return next + 1;
 }
 
-/* A long sum with a small result is cut into subtrees, which share no operand, as parts of the
- * result would. Several for each thread even out their lengths. */
+/* How many subtrees of a sum over the batch let threads keep to the rows that their cores hold
+ * already. They must be even, and their operands must outweigh writing and reading their results. */
+static word subtrees_by_rows(const Job *job, Sum sum, word threads) {
+    word count = 1;
+    for (word more = 2; threads % more == 0 && more <= MOST_SUBTREES; count = more, more *= 2) {
+        const word rows = sum.rows / more, terms = rows * sum.terms_a_row;
+        const int are_even = 2 * rows > sum.leaf && (sum.rows % more == 0 || rows >= 16);
+        const int pays = terms >= SPAN && terms * (job->m + job->n) >= 2 * job->m * job->n;
+        if (!are_even || !pays || more * job->m * job->n > threads * job->room) break;
+    }
+    return count;
+}
+
+/* Subtrees share no operand, as parts of the result would. If the sum is long and its result small,
+ * several for each thread even out their lengths. */
 static word list_subtrees(const Job *job, Sum sum, word threads) {
     const word wanted = SMALLER(4 * CEILING(threads, job->planes), MOST_SUBTREES / 4);
-    const word longest = sum.terms / wanted, results = job->planes * job->m * job->n;
+    const word results = job->planes * job->m * job->n;
+    word longest = sum.terms / wanted, cuts = 0;
     const int is_long = longest >= SPAN && longest >= 16 * LARGER(job->m, job->n);
-    const int pays = is_long && threads > job->planes && 4 * wanted * results <= job->room;
-    word cuts = pays ? 4 * wanted - 1 : 0;
+    if (is_long && threads > job->planes && 4 * wanted * results <= job->room)
+        cuts = 4 * wanted - 1;
+    else if (job->planes == 1) {
+        cuts = subtrees_by_rows(job, sum, threads) - 1;
+        longest = CEILING(sum.rows, cuts + 1) * sum.terms_a_row;
+    }
     return cut_sum(sum, longest, 0, &cuts, job->subtree) - job->subtree;
 }
 
-static void add_subtrees(const Job *job, word plane) {
+INLINE word rows_added_at_once(const Job *job) { return CEILING(ADDED_AT_ONCE, job->n); }
+
+static void add_subtrees(const void *shared, word task, word thread) {
+    const Job *job = shared;
+    const word plane = task % job->planes, row = task / job->planes * rows_added_at_once(job);
+    const word rows = SMALLER(rows_added_at_once(job), job->m - row);
     T *stack[MOST_SUBTREES], **top = stack;
     for (word subtree = 0; subtree < job->subtrees; subtree++) {
-        *top++ = partial_of(job, plane, subtree).at;
+        *top++ = from(partial_of(job, plane, subtree), row, 0).at;
         for (word merges = job->subtree[subtree].merges; merges; merges--, top--) {
             T *first = top[-2], *second = top[-1];
-            INDEPENDENT for (word i = 0; i < job->m * job->n; i++) first[i] += second[i];
+            INDEPENDENT for (word i = 0; i < rows * job->n; i++) first[i] += second[i];
         }
     }
-    copy_tile(job->m, job->n, stack[0], job->n, matrix_of(job->stack, 2, plane));
+    copy_tile(rows, job->n, stack[0], job->n, from(matrix_of(job->stack, 2, plane), row, 0));
 }
 
 word KERNEL(const word *args) {
@@ -97,12 +122,16 @@ word KERNEL(const word *args) {
     job.subtrees = list_subtrees(&job, sum, pool.threads);
     const word sums = job.planes * job.subtrees;
 
-    /* Cutting the rows makes each part pack the same B, so the columns go first. */
+    /* Cutting the rows makes each part pack the same B, so the columns go first. But a tall A is a
+     * batch, and the steps before and after cut that by rows: those should stay on their cores. */
+    const int is_batch = job.m > job.n && ACROSS(job.stack, 0) == 1;
     for (word wanted = CEILING(pool.threads, sums), factor = 2; wanted > 1; factor++)
         for (; wanted % factor == 0; wanted /= factor) {
             const word rows = job.m / job.row_parts, columns = job.n / job.column_parts;
             const int rows_suffice = rows / factor >= STRIP / 2;
-            if (columns / factor >= PANEL && (2 * columns >= rows || !rows_suffice))
+            if (is_batch && rows / factor >= MANY_ROWS)
+                job.row_parts *= factor;
+            else if (columns / factor >= PANEL && (2 * columns >= rows || !rows_suffice))
                 job.column_parts *= factor;
             else if (rows_suffice)
                 job.row_parts *= factor;
@@ -111,6 +140,9 @@ word KERNEL(const word *args) {
     for (int cut = 0; pool.threads > 1 && cut < 3 && job.n / job.column_parts >= 256; cut++)
         job.column_parts *= 2;
     parallel_for(pool, sums * job.row_parts * job.column_parts, multiply_part, &job);
-    for (word plane = 0; job.subtrees > 1 && plane < job.planes; plane++) add_subtrees(&job, plane);
+    if (job.subtrees > 1) {
+        const word tasks = job.planes * CEILING(job.m, rows_added_at_once(&job));
+        parallel_for(pool, tasks, add_subtrees, &job);
+    }
     return 0;
 }

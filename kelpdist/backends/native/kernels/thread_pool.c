@@ -1,8 +1,8 @@
 /* The thread pool, with work stealing. This kernel returns the address of `run_tasks`.
  *
  * Each thread starts on its own range of tasks, so that it sees the same data step after step, and
- * then steals what is left of the other ranges. A thread that is asleep, has lost its core or could
- * not be started therefore delays nobody. Idle workers spin for a while, and then sleep. */
+ * then steals what is left of the other ranges, from their ends. A thread that is asleep, has lost
+ * its core or could not be started delays nobody. Idle workers spin for a while, and then sleep. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -34,17 +34,19 @@ static struct {
 static void take_tasks(word thread) {
     const TaskRange first = pool.ranges[0].range;
     const word threads = first.threads;
-    word done = 0;
     for (word turn = 0; turn < threads; turn++) {
+        const int steals = turn > 0;
+        word done = 0;
         _Atomic TaskRange *queue = &pool.ranges[(thread + turn) % threads].range;
         for (TaskRange range = *queue; range.next < range.end && thread < range.threads;) {
-            const TaskRange rest = {range.next + 1, range.end, range.threads};
+            const TaskRange rest = {range.next + !steals, range.end - steals, range.threads};
             if (!atomic_compare_exchange_weak(queue, &range, rest)) continue;
-            pool.work(pool.job, range.next, thread);
+            pool.work(pool.job, steals ? rest.end : range.next, thread);
             done++, range = *queue;
         }
+        /* At once, or the round would last until its slowest thread has looked at every range. */
+        if (done) pool.unfinished -= done;
     }
-    if (done) pool.unfinished -= done;
 }
 
 static void *worker_loop(void *thread) {
