@@ -14,6 +14,9 @@ from kelpdist.graph.tensor import Tensor
 ADDITION_COST = 24
 # What a leaf's own work should be, as a multiple of what any leaf costs.
 _WORK_PER_OVERHEAD = 8
+# Three and five hosts cut a batch into eighths. A longer leaf's operands would have to be sent, so
+# they may be at most so many times as large as its gradient.
+_USUAL_PARTS, _OPERANDS_PER_GRADIENT = 8, 4
 
 
 def convolution_leaf(node: Tensor, rows: int) -> int:
@@ -21,7 +24,10 @@ def convolution_leaf(node: Tensor, rows: int) -> int:
     images, features = node.inputs
     g = geometry_of(WEIGHTS, [images.dims, node.dims, features.dims], node.attrs)
     work, overhead = float(g.products), float(ADDITION_COST * g.weights * g.filters)
-    most = (rows + 1) // 2  # Two ranks never have to share a leaf.
+    operands = math.prod(images.dims) + math.prod(features.dims)
+    cheap_to_send = _OPERANDS_PER_GRADIENT * math.prod(node.dims) * rows // operands
+    # Two ranks never have to share a leaf.
+    most = min((rows + 1) // 2, max(math.ceil(rows / _USUAL_PARTS), cheap_to_send))
     if method := best_method(g):
         work, overhead = method.tiles_cost(g), overhead + method.kernel_cost(g)
         # The kernel would cut a longer leaf into blocks anyway.

@@ -27,6 +27,14 @@ def test_a_small_model_sends_no_rows(size):
     assert collectives_of(plan_of(net.step, net.feeds(64), 1, size)) == ["all_reduce"]
 
 
+@pytest.mark.parametrize("size", [3, 8])
+def test_a_convolution_sends_no_images_that_far_outweigh_its_gradient(size):
+    x, kernel = kd.placeholder("float32", [None, 8, 8, 64]), kd.Variable(kd.ones([3, 3, 64, 64]))
+    gradient = kd.gradients(kd.reduce_sum(kd.tanh(kd.conv2d(x, kernel, 1, "SAME"))), [kernel])
+    plan = plan_of(gradient, {x: np.zeros((128, 8, 8, 64))}, 1, size)
+    assert collectives_of(plan) == ["all_reduce"]
+
+
 @pytest.mark.parametrize("layout", [Layout("000"), Layout("012"), Layout("011")], ids=repr)
 def test_a_bad_label_on_any_rank_changes_nothing_even_if_it_holds_no_partial(layout):
     def program():
