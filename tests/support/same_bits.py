@@ -1,5 +1,6 @@
 """Runs a program on `cpu` in one process and in jobs of many layouts, and compares the bytes."""
 
+import gc
 from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
@@ -25,7 +26,7 @@ class Layout(NamedTuple):
 
     def run(self, program):
         """The result of each rank."""
-        with self._in_force(), devices_used() as devices:
+        with _one_collection(), self._in_force(), devices_used() as devices:
             machines = [int(digit) for digit in self.hosts]
             results = run_on_threads(program, len(machines), 240, machines)
         assert devices == {"cpu"}
@@ -44,6 +45,17 @@ class Layout(NamedTuple):
             mock.patch.object(SharedState, "__init__", begin_as_told),
         ):
             yield
+
+
+@contextmanager
+def _one_collection():
+    """Looking for garbage while the ranks plan takes nearly as long as the planning."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect(0)
+        gc.enable()
 
 
 ONE_PROCESS = Layout("0")
