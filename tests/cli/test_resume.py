@@ -2,16 +2,14 @@
 
 import json
 import os
-import random
 import shutil
 import signal
-import time
 
 import pytest
 
 import kelpdist as kd
 from kelpdist.cli import main
-from tests.support import jobs
+from tests.support import breakdowns, jobs
 from tests.support.ranks import assert_identical
 
 # Noise, shuffling and Adam's slots all have to be resumed for these to come out the same.
@@ -38,26 +36,10 @@ def results(folder):
 
 def kill_and_rerun(folder, rank_counts, seed, epochs):
     """Kills a run on each of the counts but the last. Returns how many kills struck in a save."""
-    flags, choose = command("--epochs", epochs, "--checkpoint-every", 3), random.Random(seed)
+    flags = command("--epochs", epochs, "--checkpoint-every", 3)
     (whole := folder / "whole").mkdir(), (broken := folder / "broken").mkdir()
     fingerprint = jobs.run(flags, cwd=whole).stdout.splitlines()[-1]
-    during_saves = 0
-    for ranks in rank_counts[:-1]:
-        before, job = saved_steps(broken), jobs.start(flags, ranks, broken)
-        jobs.wait_until(lambda: saved_steps(broken) != before, job)  # noqa: B023
-        victims = list(jobs.ranks_in(broken).values())
-        if choose.random() < 0.5:
-            jobs.wait_until(lambda: any(broken.glob("run/checkpoints/.*.safetensors")), job)
-        else:
-            time.sleep(choose.uniform(0, 0.05))
-            victims = choose.sample(victims, choose.randint(1, ranks))
-        for pid in victims:
-            os.kill(pid, signal.SIGKILL)
-        assert jobs.finish(job).returncode != 0
-        jobs.wait_until(lambda: not jobs.processes_in(broken))
-        during_saves += any(broken.glob("run/checkpoints/.*.safetensors"))
-    done = jobs.run(flags, rank_counts[-1], broken)
-    assert "Resuming after step" in done.stderr
+    done, during_saves = breakdowns.kill_and_rerun(flags, broken, rank_counts, seed)
     assert fingerprint.startswith("fingerprint: ") and done.stdout.splitlines()[-1] == fingerprint
     assert results(broken) == results(whole)
     assert [line["epoch"] for line in metrics(broken)] == list(range(1, epochs + 1))

@@ -1,5 +1,6 @@
 import pytest
 
+from benchmarks import two_hosts
 from tests.launcher.mpis import MPI
 
 
@@ -12,3 +13,14 @@ def mpi(request):
 @pytest.fixture
 def installed_mpi():
     return MPI.find("installed")
+
+
+@pytest.fixture
+def hosts(tmp_path):
+    """Two network namespaces. The file ``hosts`` gives the first two ranks, and the second one."""
+    if reason := two_hosts.obstacle():
+        pytest.skip(reason)
+    with two_hosts.TwoHosts() as made:
+        first, second = made.names
+        (tmp_path / "hosts").write_bytes(f"# two\r\n{first}:2\r\n{second} slots=1\r\n".encode())
+        yield made

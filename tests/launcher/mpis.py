@@ -41,8 +41,8 @@ class MPI:
             start_new_session=True,
         )
 
-    def run(self, command, cwd, status=0, **env):
-        done = jobs.finish(self.start(command, cwd, **env))
+    def run(self, command, cwd, status=0, timeout=120, **env):
+        done = jobs.finish(self.start(command, cwd, **env), timeout)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 

@@ -1,10 +1,7 @@
 """Jobs over TCP between two hosts, which are network namespaces."""
 
 import json
-import os
-import signal
 import subprocess
-from contextlib import suppress
 
 import pytest
 
@@ -12,17 +9,7 @@ from benchmarks import two_hosts
 from benchmarks.contenders import CONTENDERS
 from benchmarks.team import Settings, Team
 from tests.launcher.mpis import fingerprint, losses, saved_steps, train
-from tests.support import jobs
-
-
-@pytest.fixture
-def hosts(tmp_path):
-    if reason := two_hosts.obstacle():
-        pytest.skip(reason)
-    with two_hosts.TwoHosts() as made:
-        first, second = made.names
-        (tmp_path / "hosts").write_bytes(f"# two\r\n{first}:2\r\n{second} slots=1\r\n".encode())
-        yield made
+from tests.support import breakdowns, jobs
 
 
 def launch(mpi, hosts, flags, *arguments):
@@ -82,34 +69,10 @@ def test_cutting_the_link_ends_the_job_on_both_hosts(mpi, hosts, tmp_path):
     ids=["a crash", "rank 0's host", "a power cut"],
 )
 def test_a_job_that_loses_a_host_ends_with_the_same_bits(mpi, hosts, tmp_path, is_first, is_silent):
-    survivor, victim = hosts.names
-    lines = [f"{survivor}:2\n", f"{victim}:1\n"]
-    (tmp_path / "hosts").write_text("".join(lines[::-1] if is_first else lines))
-    # The stand-in for ssh does not use the link, so it has to be told.
-    refusal = f'case " $* " in *" {victim} "*) echo "No route to host" >&2; exit 255;; esac'
-    (ssh := tmp_path / "ssh").write_text(
-        f'#!/bin/sh\nif [ -e {tmp_path}/dead ]; then {refusal}; fi\nexec {hosts.ssh} "$@"\n'
-    )
-    ssh.chmod(0o700)
     whole = mpi.run(["python", *train("--epochs", 20, "--out", "whole")], tmp_path)
-
-    flags = ["--ssh", ssh, "--hostfile", "hosts", "--max-restarts", 1, "--min-ranks", 2]
     command = train("--epochs", 20, "--out", "run", "--timeout", 15, "--checkpoint-every", 5)
-    job = mpi.start([*hosts.on(0), *mpi.launch(flags, *command)], tmp_path)
-    jobs.wait_until(lambda: saved_steps(tmp_path / "run"), job)
-    (tmp_path / "dead").touch()
-    if is_silent:
-        hosts.cut()
-    listed = subprocess.run(["ip", "netns", "pids", victim], capture_output=True, check=True)
-    for pid in listed.stdout.split():
-        with suppress(ProcessLookupError):
-            os.kill(int(pid), signal.SIGKILL)
-
-    done = jobs.finish(job)
-    assert done.returncode == 0, done.stderr
-    assert f"2 of 3 ranks, without:\n  {victim}: unreachable (No route to host)" in done.stderr
-    assert (f"Rank 0 moves from {victim} to {survivor}" in done.stderr) == is_first
-    assert "Resuming after step" in done.stderr and fingerprint(done) == fingerprint(whole)
+    done = breakdowns.lose_a_host(command, tmp_path, mpi, hosts, is_first, is_silent)
+    assert fingerprint(done) == fingerprint(whole)
     assert losses(tmp_path / "run") == losses(tmp_path / "whole")
 
 
