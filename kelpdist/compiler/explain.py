@@ -165,5 +165,5 @@ def _unsplit(
         else:
             reason = f"it has {_counted(feed.dims[axis], 'row')} for {placements.size} ranks"
         yield f"the feed {feed.label}: {reason}"
-    for node, reason in placements.unsplittable.items():
+    for node, reason in (placements.unsplittable | placements.whole_work).items():
         yield f"{node.name}, {origins[node.name].label}: {reason}"

@@ -24,6 +24,7 @@ from kelpdist.compiler.spmd.owner_computes import partition_among_owners
 from kelpdist.compiler.spmd.partitioning import partition
 from kelpdist.compiler.spmd.propagation import Placements, propagate
 from kelpdist.compiler.spmd.sparse.rowwise import keep_to_rows
+from kelpdist.compiler.spmd.whole_work import narrow_products, note_whole_work
 from kelpdist.compiler.summation.batch_sums import order_batch_sums
 from kelpdist.compiler.summation.table_sums import order_table_sums
 from kelpdist.compiler.target import Target
@@ -75,6 +76,8 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
 
     # SPMD: from the whole batch to this rank's rows.
     placements = propagate(step, target)
+    narrow_products(step, placements)
+    note_whole_work(step, placements)
     if target.alike:
         gather_operands(step, placements, target)
         observe("partition", local := partition(step, placements))

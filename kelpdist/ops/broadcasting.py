@@ -12,7 +12,7 @@ from kelpdist.graph.primitive import Primitive, constant_p, is_constant
 from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 from kelpdist.ops import static
-from kelpdist.ops.logic import cast
+from kelpdist.ops.logic import cast, equal
 from kelpdist.ops.sources import common_dtype, constant, convert_to_tensor, convert_together
 from kelpdist.ops.static import ShapeLike
 
@@ -172,17 +172,21 @@ def range(
 
 
 def eye(
-    num_rows: int,
-    num_columns: int | None = None,
+    num_rows: int | Tensor,
+    num_columns: int | Tensor | None = None,
     dtype: DTypeLike = "float32",
     name: str | None = None,
 ) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere.
 
     Args:
-        num_rows: The number of rows.
+        num_rows: The number of rows. It may follow from a shape, as ``shape(x)[0]`` does.
         num_columns: The number of columns, by default ``num_rows``.
         dtype: The result's type.
         name: The result's name.
     """
+    if isinstance(num_rows, Tensor) or isinstance(num_columns, Tensor):
+        sizes = num_rows, num_rows if num_columns is None else num_columns
+        rows, columns = (range(size, dtype=dtypes.INT64) for size in sizes)
+        return cast(equal(rows[:, None], columns), dtype, name or "eye")
     return constant(np.eye(num_rows, num_columns), dtype, name or "eye")

@@ -47,15 +47,16 @@ def threefry(key: Array, counter: Array) -> tuple[Array, Array]:
     return a, b
 
 
-def _uniform_at(key: Array, position: Array, dtype: DType) -> Array:
+def _uniform_at(key: Array, position: Array, dtype: DType, batch: object = None) -> Array:
     a, b = threefry(key, position)
     if dtype == dtypes.FLOAT32:
         return (a >> np.uint32(8)).astype(dtype) * 2.0**-24
     return a.astype(dtype) * 2.0**-32 + (b >> np.uint32(11)).astype(dtype) * 2.0**-53
 
 
+# The compiler gives `batch` to the draws that it shards as it would a feed.
 uniform_at_p = elementwise(
-    "uniform_at", _uniform_at, "uniform_{type}({0}, {1})", dtype=lambda *_, dtype: dtype
+    "uniform_at", _uniform_at, "uniform_{type}({0}, {1})", dtype=lambda *_, dtype, **__: dtype
 )
 
 # Specialization replaces each of these by the run's key plus `stream_offset`.

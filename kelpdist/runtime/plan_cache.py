@@ -169,6 +169,8 @@ class PlanCache:
         plan, placements = pipeline.compile_step(entry.step, target)
         for node in placements.unsplittable:
             self._report_unsplittable(node)
+        for node, reason in placements.whole_work.items():
+            self._warn_once(node, f"{node.label} cannot be split: {reason}")
         return plan
 
     def _load(self, entry: Specialization, plan: Plan, comm: Communicator) -> Executable:
@@ -183,6 +185,9 @@ class PlanCache:
                 f"{problem}. Rewrite it to treat each row by itself, or leave out strict=True to "
                 "let every rank compute it whole."
             )
+        self._warn_once(node, problem)
+
+    def _warn_once(self, node: Tensor, problem: str) -> None:
         if node.site not in self._warned_of:
             self._warned_of.add(node.site)
             console.warn(

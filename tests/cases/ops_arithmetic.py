@@ -145,6 +145,5 @@ ROWS = [
         lambda x: x[:, None] * x[None],
         lambda x: np.outer(x, x),
         batch(),
-        splits=False,
     ),
 ]

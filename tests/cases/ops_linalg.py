@@ -38,7 +38,7 @@ ROWS = [
         whole(2, 3),
     ),
     both("strided operands", lambda x, w: x[:, 1:4] @ w[::-2, ::2], batch(6), whole(5, 4)),
-    both("similarities of all rows", lambda x: x @ x.T, batch(3), splits=False),
+    both("similarities of all rows", lambda x: x @ x.T, batch(3)),
     Row("inverse", regular(kd.matrix_inverse), regular(np.linalg.inv), SMALL),
     Row("determinant", regular(kd.matrix_determinant), regular(np.linalg.det), SMALL),
     Row(

@@ -100,13 +100,13 @@ def test_rows_of_tables_stay_within_the_bound(partitioned):
 def test_what_cannot_be_split_is_listed_with_its_reason_even_under_strict():
     x, few = kd.placeholder("float32", [None, 3], "x"), kd.placeholder("float32", [None], "few")
     fixed = kd.placeholder("float32", [8], "fixed")
-    fetches = [x @ kd.transpose(x), kd.reverse(x, [0]), few + 1, fixed + 1]
+    fetches = [(gram := x @ x.T) + gram.T, kd.reverse(x, [0]), few + 1, fixed + 1]
     feeds = {x: np.ones((8, 3)), few: np.ones(2), fixed: np.ones(8)}
     lines = section(kd.Session(strict=True).explain(fetches, feeds, ranks=4), "What cannot")
     assert [line.partition("): ")[2] for line in lines] == [
         "it has 2 rows for 4 ranks",
         "its first size is not None, and its placeholder names no other batch_axis",
-        "with operand 0 as Shard(0), matmul needs operand 1 as Replicate, but that is Shard(1)",
+        "with operand 0 as Shard(0), add needs operand 1 as Shard(0), but that is Shard(1)",
         "slice needs all of axis 0 of operand 0, which is Shard(0)",
     ]
     assert fetches[0].label in lines[2]

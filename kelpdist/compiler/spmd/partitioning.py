@@ -6,6 +6,7 @@ is redistributed:
     Partial   -> Replicate   all-reduce
     Shard     -> Replicate   all-gather
     Replicate -> Shard       compute, or cut out, this rank's rows; nothing is sent
+    Shard     -> Shard       likewise, from the gathered operands of a broadcast
 """
 
 import functools
@@ -26,6 +27,7 @@ from kelpdist.compiler.spmd.sparse.analysis import (
     row_of_each_bag,
 )
 from kelpdist.compiler.spmd.sparse.routing import Router, Term
+from kelpdist.compiler.spmd.whole_work import is_exact
 from kelpdist.graph.placement import (
     REPLICATE,
     RESULT,
@@ -202,11 +204,10 @@ class Partitioner:
         alone. A matrix product may not, and comparing it with the whole value's maximum would fail.
         """
         primitive = node.primitive
-        exact = primitive.expression is not None or primitive.view is not None
-        independent = (
+        independent = node in self.placements.expanded or (
             self.placements.of[node] is REPLICATE and node not in self.placements.unsplittable
         )
-        if exact and independent and primitive.sharding:
+        if is_exact(node) and independent and primitive.sharding:
             sharding = primitive.sharding(node, RESULT, shard)
             if sharding and sharding.result == shard:
                 return self._compute_sharded(node, sharding)

@@ -1,14 +1,15 @@
 """Sharding propagation, as in GSPMD: gives each value of a step its placement.
 
-A fed batch is sharded by its rows, and each op's sharding rule carries that forward. Only global
-shapes enter these decisions, so all ranks reach the same ones.
+A batch, fed or drawn, is sharded by its rows, and each op's sharding rule carries that forward.
+Only global shapes enter these decisions, so all ranks reach the same ones.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kelpdist.compiler.computation import Computation, input_p
+from kelpdist.compiler.spmd.pairwise import is_expanded, keeping_one_side
 from kelpdist.compiler.spmd.sparse.analysis import (
     behind_partitioned,
     cyclic,
@@ -18,7 +19,7 @@ from kelpdist.compiler.spmd.sparse.analysis import (
     rows_are_cheaper,
 )
 from kelpdist.compiler.target import Target
-from kelpdist.graph.placement import PARTIAL, REPLICATE, Placement, Shard, Sharding
+from kelpdist.graph.placement import PARTIAL, REPLICATE, RESULT, Placement, Shard, Sharding
 from kelpdist.graph.row_assignment import assign_rows
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.partitioned import PartitionedVariable
@@ -35,6 +36,10 @@ class Placements:
     # The nodes whose sharded operands must be gathered, so that every rank computes them whole;
     # and the reason for each.
     unsplittable: dict[Tensor, str] = field(default_factory=dict)
+    # Where much work is on no batch, its largest node, and how much it is. That is no error.
+    whole_work: dict[Tensor, str] = field(default_factory=dict)
+    # The sharded values that are broadcast from smaller ones, and so are cheap to cut another way.
+    expanded: set[Tensor] = field(default_factory=set)
     # The sums over the batch that are formed whole, as it is cheaper to gather their operands.
     from_operands: set[Tensor] = field(default_factory=set)
     # The look-ups in partitioned tables, whose rows come from the ranks that own them.
@@ -53,8 +58,22 @@ class Placements:
     def rows_of_ranks(self, rows: int) -> Sequence[range]:
         return assign_rows(rows, self.target.machines if self.target else (0,))
 
+    def reads_rows(self, node: Tensor) -> bool:
+        return node in self.shardings or any(isinstance(self.of[x], Shard) for x in node.inputs)
+
 
 def propagate(computation: Computation, target: Target | None) -> Placements:
+    placements = _propagate(computation, target, shards_draws=True)
+    if placements.unsplittable and any("batch" in x.attrs for x in placements.of):
+        # To shard a draw was the compiler's choice, so it is no fault if that has to be gathered.
+        of_feeds = _propagate(computation, target, shards_draws=False).unsplittable
+        placements.unsplittable = {
+            x: why for x, why in placements.unsplittable.items() if x in of_feeds
+        }
+    return placements
+
+
+def _propagate(computation: Computation, target: Target | None, shards_draws: bool) -> Placements:
     placements = Placements(target)
     rank, size = placements.rank, placements.size
     for_owners = behind_partitioned(computation.updates)
@@ -68,6 +87,8 @@ def propagate(computation: Computation, target: Target | None) -> Placements:
         operands = [placements.of[x] for x in node.inputs]
         if node.primitive is input_p:
             placements.of[node] = _of_input(node, placements)
+        elif shards_draws and "batch" in node.attrs:
+            placements.of[node] = _of_draw(node, placements)
         elif isinstance(node, PartitionedVariable) and size > 1:
             placements.of[node] = cyclic(node, rank, size)
         elif is_lookup(node) and operands[0] == cyclic(node.inputs[0], rank, size):
@@ -96,10 +117,23 @@ def _of_remote_lookup(node: Tensor, placements: Placements) -> Placement:
 
 
 def _of_input(node: Tensor, placements: Placements) -> Placement:
-    axis, is_alone = node.attrs["axis"], placements.target and placements.size == 1
-    if is_alone or axis is None or (rows := node.dims[axis]) < max(placements.size, 2):
+    if (axis := node.attrs["axis"]) is None:
         return REPLICATE
-    return Shard(axis, rows, placements.rows_of_ranks(rows)[placements.rank])
+    return _own_rows(Shard(axis, node.dims[axis], range(node.dims[axis])), placements)
+
+
+def _of_draw(node: Tensor, placements: Placements) -> Placement:
+    shard, rule = _own_rows(node.attrs["batch"], placements), node.primitive.sharding
+    if isinstance(shard, Shard) and rule and (sharding := rule(node, RESULT, shard)):
+        placements.shardings[node] = sharding
+    return shard
+
+
+def _own_rows(batch: Shard, placements: Placements) -> Placement:
+    is_alone = placements.target and placements.size == 1
+    if is_alone or batch.rows < max(placements.size, 2):
+        return REPLICATE
+    return replace(batch, mine=placements.rows_of_ranks(batch.rows)[placements.rank])
 
 
 def _with_sharded_operand(node: Tensor, placements: Placements) -> Placement:
@@ -107,12 +141,17 @@ def _with_sharded_operand(node: Tensor, placements: Placements) -> Placement:
     rule = node.primitive.sharding
     sharding = rule(node, *next(iter(shards.items()))) if rule else None
     if sharding is None or any(sharding.operands[at] != shard for at, shard in shards.items()):
-        if any(math.prod(node.inputs[at].dims) for at in shards):
+        if not any(math.prod(node.inputs[at].dims) for at in shards):
+            return REPLICATE
+        if (one_side := keeping_one_side(node, shards, placements.expanded)) is None:
             placements.unsplittable[node] = _obstacle(node, shards, sharding)
-        return REPLICATE
+            return REPLICATE
+        sharding = one_side
     if placements.target and not sharding.result and not _has_partials(node, sharding):
         return REPLICATE
     placements.shardings[node] = sharding
+    if is_expanded(node, shards, placements.expanded):
+        placements.expanded.add(node)
     return sharding.result or (REPLICATE if sharding.merge else PARTIAL)
 
 

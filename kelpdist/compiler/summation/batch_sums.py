@@ -12,6 +12,8 @@ from dataclasses import replace
 from kelpdist import ops
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.convolution.leaves import convolution_leaf
+from kelpdist.compiler.spmd.drawn_batches import mark_drawn_batches
+from kelpdist.compiler.spmd.pairwise import picks_as_sums
 from kelpdist.compiler.spmd.propagation import propagate
 from kelpdist.compiler.spmd.sparse.analysis import has_large_bags, is_scatter, rows_are_cheaper
 from kelpdist.compiler.summation.product_leaves import product_leaf
@@ -31,7 +33,9 @@ from kelpdist.ops.reshaping import reshape_p
 
 
 def order_batch_sums(step: Computation) -> Computation:
-    placements = propagate(step, None)
+    step, placements = mark_drawn_batches(step, propagate(step, None))
+    if (summing := picks_as_sums(step, placements.of)) is not step:
+        step, placements = summing, propagate(summing, None)
     shards = {
         node: placements.shardings[node].operands
         for node, placement in placements.of.items()

@@ -82,13 +82,13 @@ def test_rank_zero_is_the_truth():
 def test_what_cannot_be_split_runs_whole_with_one_warning():
     def program(**options):
         x = kd.placeholder("float64", [None, 2])
-        gram, sess = x @ x.T, session(**options)
-        return [sess.run(gram, {x: ROWS[:rows]}) for rows in (7, 6)]
+        rest, sess = x[1:], session(**options)
+        return [sess.run(rest, {x: ROWS[:rows]}) for rows in (7, 6)]
 
-    with pytest.warns(errors.KelpWarning, match=r"'matmul' \(test_runner.py:\d+\)") as caught:
+    with pytest.warns(errors.KelpWarning, match=r"'\w+' \(test_runner.py:\d+\)") as caught:
         results = run_on_threads(program, 3)
     assert len(caught) == 1
-    assert_close(results[2], [ROWS @ ROWS.T, ROWS[:6] @ ROWS[:6].T])
+    assert_close(results[2], [ROWS[1:], ROWS[1:6]])
     with pytest.raises(errors.PlacementError, match="cannot be split"):
         run_on_threads(lambda: program(strict=True), 2)
 
