@@ -14,16 +14,19 @@ def topological(outputs: Iterable[Tensor], leaves: Container[Tensor] = ()) -> li
     """
     order: list[Tensor] = []
     seen: set[Tensor] = set()
-    stack = [(output, False) for output in reversed(list(outputs))]
-    while stack:
-        node, operands_done = stack.pop()
-        if operands_done:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if node not in leaves:
-                stack.extend((operand, False) for operand in reversed(node.inputs))
+    path: list[Tensor] = []
+    unvisited = [iter(outputs)]  # Of the outputs, and of the operands of each node on the path.
+    while unvisited:
+        for node in unvisited[-1]:
+            if node not in seen:
+                seen.add(node)
+                path.append(node)
+                unvisited.append(iter(() if node in leaves else node.inputs))
+                break
+        else:
+            unvisited.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 
