@@ -1,6 +1,7 @@
 """Runs a program on `cpu` in one process and in jobs of many layouts, and compares the bytes."""
 
 import gc
+import sys
 from contextlib import contextmanager
 from typing import NamedTuple
 from unittest import mock
@@ -26,7 +27,7 @@ class Layout(NamedTuple):
 
     def run(self, program):
         """The result of each rank."""
-        with _one_collection(), self._in_force(), devices_used() as devices:
+        with _undisturbed(), self._in_force(), devices_used() as devices:
             machines = [int(digit) for digit in self.hosts]
             results = run_on_threads(program, len(machines), 240, machines)
         assert devices == {"cpu"}
@@ -48,14 +49,17 @@ class Layout(NamedTuple):
 
 
 @contextmanager
-def _one_collection():
-    """Looking for garbage while the ranks plan takes nearly as long as the planning."""
+def _undisturbed():
+    """Looking for garbage and switching among the ranks take as long as their planning."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(0.5)
     gc.disable()
     try:
         yield
     finally:
         gc.collect(0)
         gc.enable()
+        sys.setswitchinterval(interval)
 
 
 ONE_PROCESS = Layout("0")
