@@ -29,8 +29,10 @@ _SECONDS_A_STEP, _SECONDS_A_MESSAGE = 30e-6, 20e-6
 _SECONDS_A_KERNEL = 1e-6
 # A loop's op on one element takes as long as so many of a product's multiplications.
 _MULTIPLICATIONS_AN_OP = 4
-# TCP copies a byte twice when it sends it, and twice when it receives one.
-_TRAFFIC_A_BYTE_SENT = 8
+# The processor's time for TCP to send a byte and to receive one, which nothing can hide.
+_SECONDS_A_BYTE = 0.8e-9
+# A whole step reaches so much of the speed of one warm kernel, and waits for its slowest rank.
+_SUSTAINED = 0.85
 
 
 class Estimate(NamedTuple):
@@ -45,7 +47,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(plan: Plan, target: Target) -> Estimate:
-    link, speed = target.costs
+    link, speed = target.costs.link, Speed(*(_SUSTAINED * x for x in target.costs.speed))
     computing = _SECONDS_A_STEP + 2 * sum(feed.view.nbytes for feed in plan.feeds) / speed.bytes
     exchanging = link_is_free = 0.0
     for phase in plan.phases:
@@ -53,7 +55,7 @@ def estimate(plan: Plan, target: Target) -> Estimate:
         for collective in phase.collectives:
             crossing = _bytes_between_hosts(collective, target)
             link_is_free = max(link_is_free, computing + exchanging) + crossing / link.rate
-            copying = bytes_sent(collective, target) * _TRAFFIC_A_BYTE_SENT / speed.bytes
+            copying = bytes_sent(collective, target) * _SECONDS_A_BYTE
             exchanging += _SECONDS_A_MESSAGE * _messages(collective, target) + min(
                 copying, crossing / link.rate or copying
             )
