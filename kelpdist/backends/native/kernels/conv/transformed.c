@@ -4,6 +4,7 @@
  * `expand` transforms a tile of pixels, or a window of weights, into a spectrum, in which
  * convolving is one product for each point. Over many tiles and channels, those are matrix
  * products. `contract` transforms a spectrum back into a result. */
+#include "conv/range.h"
 #include "gemm.h"
 
 #if FOURIER

@@ -3,8 +3,6 @@
  * transformed back and added into the tree, so its spectrum never leaves the cache.
  *
  * Either each thread sums subtrees by itself, or all work on each block together. */
-#include "conv/range.h"
-
 #include "conv/block_tree.h"
 
 enum { MOST_TILE_ROWS = 8 };

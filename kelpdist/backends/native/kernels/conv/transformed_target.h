@@ -41,13 +41,22 @@ INLINE T *kept_piece(const TransformJob *t, word row, word column) {
     return t->pieces + number * points_in(t) * t->piece_step;
 }
 
-static void keep_panel(const void *job, word task, word thread) {
+INLINE word panels_in(const TransformJob *t) {
+    return CEILING(t->channels[SOURCE], t->piece[SOURCE]) * CEILING(t->channels[TARGET], PANEL);
+}
+
+/* A small kernel has fewer panels than there are threads, so each is cut by its rows. */
+INLINE word bands_a_panel(const TransformJob *t) { return CEILING(t->pool.threads, panels_in(t)); }
+
+static void keep_band(const void *job, word task, word thread) {
     const TransformJob *t = job;
-    const word panels = CEILING(t->channels[TARGET], PANEL), column = task % panels * PANEL;
-    const word row = task / panels * t->piece[SOURCE];
+    const word bands = bands_a_panel(t), panel = task / bands;
+    const word across = CEILING(t->channels[TARGET], PANEL), column = panel % across * PANEL;
+    const word row = panel / across * t->piece[SOURCE];
     const word depth = SMALLER(t->piece[SOURCE], t->channels[SOURCE] - row);
-    expand_panel(t, row, depth, column,
-                 kept_piece(t, row, column) + column % t->piece[TARGET] * depth);
+    const Range band = part_of(depth, task % bands, bands);
+    T *start = kept_piece(t, row, column) + column % t->piece[TARGET] * depth;
+    expand_panel(t, row + band.first, band.end - band.first, column, start + band.first * PANEL);
 }
 
 static void multiply_piece(const TransformJob *t, T *scratch, word tiles, word row, word column,
@@ -93,8 +102,6 @@ static void convolve_block(const void *job, word task, word thread) {
 }
 
 static void compute_target(const TransformJob *t) {
-    const word pieces = CEILING(t->channels[SOURCE], t->piece[SOURCE]);
-    if (!t->slices)
-        parallel_for(t->pool, pieces * CEILING(t->channels[TARGET], PANEL), keep_panel, t);
+    if (!t->slices) parallel_for(t->pool, panels_in(t) * bands_a_panel(t), keep_band, t);
     parallel_for(t->pool, CEILING(tiles_in(t), t->block) * LARGER(t->slices, 1), convolve_block, t);
 }
