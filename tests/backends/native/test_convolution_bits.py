@@ -86,6 +86,15 @@ def test_images_beyond_one_block_do_not_depend_on_their_batch(case, threads):
     assert_identical(convolved([x[-2:], w, g[-2:]])[:2], [each[-2:] for each in whole[:2]])
 
 
+@pytest.mark.parametrize(("size", "window"), [(8, 3), (14, 5)])
+def test_more_threads_than_a_small_kernel_has_pieces_change_no_bit(size, window, threads):
+    arrays = draw(np.random.default_rng(13), (8, size, size, 19), (window, window, 19, 70))
+    threads(1)
+    expected = convolved(arrays)
+    threads(48)
+    assert_identical(convolved(arrays), expected)
+
+
 def pooled(dtype):
     """Ties, zeros of both signs, and channel counts on both sides of each vector width."""
     rng, fetches, feeds = np.random.default_rng(10), [], {}
