@@ -108,7 +108,8 @@ def summarize(splits: list[Split], steps: int, bytes_sent: int, crowding: bool) 
     line = f"A step took {1e3 * sum(mean) / steps:.3g} ms: {shares}."
     if len(splits) == 1:
         return [line]
-    lines = [f"{line} Rank 0 sent {bytes_sent / steps / 1e6:.3g} MB a step."]
+    megabytes = round(bytes_sent / steps / 1e6, 3)  # On one machine, usually none.
+    lines = [f"{line} Rank 0 sent {megabytes:.3g} MB a step." if megabytes else line]
 
     busy = [split.compute + split.data for split in splits]
     slowest = busy.index(max(busy))
