@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator
 
 from kelpdist.compiler.computation import Computation, input_p
 from kelpdist.compiler.costs import multiplications
-from kelpdist.compiler.spmd.propagation import Placements, propagate
+from kelpdist.compiler.spmd.propagation import Placements, joins_rows, propagate
 from kelpdist.compiler.spmd.whole_work import LARGE_WORK, downstream_of
-from kelpdist.graph.placement import Shard
+from kelpdist.graph.placement import Shard, Sharding
 from kelpdist.graph.primitive import with_operands
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
@@ -23,11 +23,10 @@ from kelpdist.ops.variables import Variable
 def mark_drawn_batches(step: Computation, placements: Placements) -> tuple[Computation, Placements]:
     """Both placements are those for any number of ranks."""
     tried: set[int] = set()
-    while untried := [x for x in _candidates(placements).items() if x[0] not in tried]:
-        rows, draws = untried[0]
-        tried.add(rows)
+    while untried := (candidates := _candidates(placements)).keys() - tried:
+        tried.add(rows := max(untried))
         for shard in _ways_to_cut(rows, placements):
-            trial = propagate(marked := _marked(step, draws, shard), None)
+            trial = propagate(marked := _marked(step, candidates[rows], shard), None)
             if _is_no_worse(marked, trial, step, placements):
                 step, placements = marked, trial
                 break
@@ -49,9 +48,14 @@ def _candidates(placements: Placements) -> dict[int, set[Tensor]]:
     learned = downstream_of(placements.of, lambda x: isinstance(x, Variable))
     for node in placements.of:
         at = next((at for at, x in enumerate(node.inputs) if x in shards), None)
-        if at is None or not node.primitive.sharding or placements.reads_rows(node):
+        if at is None or not node.primitive.sharding or node in placements.shardings:
             continue
-        sharding = node.primitive.sharding(node, at, shards[node.inputs[at]])
+        shard = shards[node.inputs[at]]
+        if joins_rows(node) and shard.axis == 0:
+            joined = Shard(0, node.dims[0], range(node.dims[0]))
+            sharding: Sharding | None = Sharding((shard,) * len(node.inputs), joined)
+        else:
+            sharding = node.primitive.sharding(node, at, shard)
         if sharding is None or sharding.result is None:
             continue
         cut = [x for x, shard in zip(node.inputs, sharding.operands, strict=True) if shard]
@@ -61,8 +65,8 @@ def _candidates(placements: Placements) -> dict[int, set[Tensor]]:
         if not (work := multiplications(node)):
             shards[node], draws[node] = sharding.result, sources
         elif at == 0 and (node.inputs[1] in learned or work >= LARGE_WORK):
-            rows = sharding.result.rows
-            found[rows] |= {draw for draw in sources if draw.dims[0] == rows}
+            for draw in sources:
+                found[draw.dims[0]].add(draw)
     return found
 
 

@@ -105,7 +105,7 @@ class Partitioner:
         return self.made[wanted]
 
     def _builder(self, node: Tensor, wanted: Placement) -> Builder:
-        natural = self.placements.of[node]
+        natural = REPLICATE if node in self.placements.recut else self.placements.of[node]
         if wanted == natural:
             return self._compute(node, natural)
         if isinstance(wanted, Shard):

@@ -22,6 +22,7 @@ from kelpdist.compiler.target import Target
 from kelpdist.graph.placement import PARTIAL, REPLICATE, RESULT, Placement, Shard, Sharding
 from kelpdist.graph.row_assignment import assign_rows
 from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.joining import concat_p
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reductions import max_p, min_p
 
@@ -36,6 +37,8 @@ class Placements:
     # The nodes whose sharded operands must be gathered, so that every rank computes them whole;
     # and the reason for each.
     unsplittable: dict[Tensor, str] = field(default_factory=dict)
+    # The concats that join a drawn batch to other rows. Each is gathered, and cut as a new batch.
+    recut: set[Tensor] = field(default_factory=set)
     # Where much work is on no batch, its largest node, and how much it is. That is no error.
     whole_work: dict[Tensor, str] = field(default_factory=dict)
     # The sharded values that are broadcast from smaller ones, and so are cheap to cut another way.
@@ -78,7 +81,10 @@ def _propagate(computation: Computation, target: Target | None, shards_draws: bo
     rank, size = placements.rank, placements.size
     for_owners = behind_partitioned(computation.updates)
     scatters: dict[Tensor, list[Tensor]] = {}
+    drawn: set[Tensor] = set()
     for node in computation.nodes:
+        if shards_draws and ("batch" in node.attrs or not drawn.isdisjoint(node.inputs)):
+            drawn.add(node)
         if is_scatter(node):
             scatters[node] = [node]
         elif is_sum(node) and all(x in scatters for x in node.inputs):
@@ -95,6 +101,9 @@ def _propagate(computation: Computation, target: Target | None, shards_draws: bo
             placements.of[node] = _of_remote_lookup(node, placements)
         elif any(isinstance(each, Shard) for each in operands):
             placements.of[node] = _with_sharded_operand(node, placements)
+            is_stuck = node in drawn and node in placements.unsplittable
+            if is_stuck and joins_rows(node) and node not in computation.updates.values():
+                _recut(node, placements)
         else:
             placements.of[node] = REPLICATE
 
@@ -127,6 +136,18 @@ def _of_draw(node: Tensor, placements: Placements) -> Placement:
     if isinstance(shard, Shard) and rule and (sharding := rule(node, RESULT, shard)):
         placements.shardings[node] = sharding
     return shard
+
+
+def joins_rows(node: Tensor) -> bool:
+    return node.primitive is concat_p and node.attrs["axis"] % node.ndim == 0
+
+
+def _recut(node: Tensor, placements: Placements) -> None:
+    shards = [s for x in node.inputs if isinstance(s := placements.of[x], Shard)]
+    if all(shard.axis == 0 and not shard.cyclic for shard in shards):
+        del placements.unsplittable[node]
+        placements.recut.add(node)
+        placements.of[node] = _own_rows(Shard(0, node.dims[0], range(node.dims[0])), placements)
 
 
 def _own_rows(batch: Shard, placements: Placements) -> Placement:

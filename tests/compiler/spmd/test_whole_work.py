@@ -33,7 +33,9 @@ def generator():
 
 
 def convolutional_generator():
-    hidden = kd.layers.BatchNormalization()(kd.truncated_normal([ROWS, 4]) @ weight(4, 8), training=True)
+    hidden = kd.layers.BatchNormalization()(
+        kd.truncated_normal([ROWS, 4]) @ weight(4, 8), training=True
+    )
     images = kd.layers.Conv2DTranspose(3, 3, strides=2)(kd.reshape(hidden, [-1, 2, 2, 2]))
     return kd.reduce_mean(kd.square(kd.tanh(images) - 0.5)), {}
 
@@ -47,6 +49,18 @@ def joined_with_a_feed(copies=1, rows=ROWS):
 
 def joined_with_half_as_many():
     return joined_with_a_feed(copies=2)
+
+
+def joined_with_a_shorter_feed():
+    return joined_with_a_feed(rows=4)
+
+
+def points_joined_with_an_edge():
+    edge, feeds = fed(8)
+    points = kd.concat([kd.random_uniform([ROWS, 6]), edge, np.ones((2, 6), "float32")], 0)
+    values = network(6, 9, 1)(points)
+    (slope,) = kd.gradients(kd.reduce_sum(values), [points])
+    return kd.reduce_mean(kd.square(slope[:ROWS] - 1)) + kd.reduce_mean(values[ROWS:]), feeds
 
 
 def gradient_penalty():
@@ -124,6 +138,7 @@ MODELS = [
     *(generator, joined_with_a_feed, joined_with_half_as_many, gradient_penalty),
     *(collocation_points, drawn_examples, clip, clip_with_fed_labels, softmax_of_columns),
     *(simclr, distances_within_classes, convolutional_generator),
+    *(joined_with_a_shorter_feed, points_joined_with_an_edge),
 ]
 
 
@@ -266,7 +281,11 @@ def test_optimizers_short_batches_and_small_work_are_not_reported(shape, rows):
 def test_large_elementwise_work_is_reported_unless_it_is_cut_or_on_weights():
     x, scale, big = kd.placeholder("float32", [None, 1000]), weight(1000), weight(1000, 1000)
     noise, session = kd.random_normal([1000, 1000]), kd.Session(device="numpy")
-    for noisy, is_reported in (scale * noise, True), (x * scale * noise, False), (big * noise, False):
+    for noisy, is_reported in (
+        (scale * noise, True),
+        (x * scale * noise, False),
+        (big * noise, False),
+    ):
         step = kd.optimizers.SGD(0.1).minimize(kd.reduce_sum(kd.tanh(noisy)))
         report = session.explain(step, {x: np.ones((1000, 1000))}, ranks=2)
         assert ("arithmetic" in report.split("What cannot be split:")[1]) == is_reported
