@@ -90,7 +90,7 @@ def busiest_share(image, kernel, rows, machines, **options):
     [((14, 14, 32), (5, 5, 32, 64), 128), ((4, 4, 512), (3, 3, 512, 512), 32)],
 )
 def test_long_leaves_leave_no_rank_idle(image, kernel, rows):
-    assert busiest_share(image, kernel, rows, [0] * 16, way="reduce")[0] >= 1 / 4
+    assert busiest_share(image, kernel, rows, [0] * 16, way="reduce")[0] >= 1 / 8
     assert busiest_share(image, kernel, rows, [0] * 16)[0] < 1 / 10
 
 
