@@ -1,6 +1,8 @@
 """Infers if a column holds numbers, dates or text. A stray invalid cell is an error, not text."""
 
 import math
+from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from kelpdist.intake.wording import quoted
 
 NUMBER, DATE, TEXT = "number", "date", "text"
 _LARGEST = 1e100  # Squares of anything less can be summed.
-_FEW_VALUES, _FEW_CODES = 20, 50
+_FEW_VALUES = 20
 _CACHED = 2**15  # So many values stay in the cache.
 
 
@@ -35,15 +37,21 @@ def infer_type(column: Column, flag: str) -> InferredType:
     if not isinstance(words := column.cells, FactorizedTexts):
         return InferredType(NUMBER, numbers_of(column).values)
     filled = words.codes[words.codes >= 0]
-    sample = [words.texts[code] for code in filled[spread_over(len(filled), 300)]]
-    sample = [text for text in sample if not text_normalization.is_missing_number(text)]
+    drawn = Counter(words.texts[code] for code in filled[spread_over(len(filled), 300)])
+    sample = {
+        text: n for text, n in drawn.items() if not text_normalization.is_missing_number(text)
+    }
     if not sample:
         return as_text
+
+    def share(test: Callable[[str], object]) -> float:
+        return sum(n for text, n in sample.items() if test(text)) / sum(sample.values())
+
     # Seasons, as in 2011-12 and 2012-13, and many codes are months only by chance.
-    are_months = sum(bool(dates.first_day_of_month(text)) for text in sample) >= 0.95 * len(sample)
-    if are_months or 3 * sum(map(dates.looks_like_date, sample)) >= len(sample):
+    are_months = share(dates.first_day_of_month) >= 0.95
+    if are_months or share(dates.looks_like_date) >= 1 / 3:
         kind, parsed = DATE, dates.parse_dates(column)
-    elif 3 * sum(number_parsing.parse_number(text) is not None for text in sample) >= len(sample):
+    elif share(number_parsing.parse_number) >= 1 / 3:
         kind, parsed = NUMBER, number_parsing.parse_numbers(column)
     else:
         return as_text
@@ -58,7 +66,7 @@ def infer_type(column: Column, flag: str) -> InferredType:
         return as_text._replace(remark=f"{invalid:,} cells are no {kind}s, such as {first}")
     twins = _twins(words, parsed.values) if kind == NUMBER else []
     remark = " and ".join(quoted(words.texts[at]) for at in twins)
-    if twins and len(words.texts) <= min(_FEW_CODES, good / 4) and min(words.counts()[twins]) > 1:
+    if twins and len(words.texts) <= min(limits.CODES, good / 4) and min(words.counts()[twins]) > 1:
         return as_text._replace(remark=f"{remark} both recur; --numbers takes them as one")
     hint = f" If the column holds labels, say so with {flag}." if flag else ""
     values = _checked(column, parsed, kind, hint).values
@@ -101,7 +109,7 @@ def _checked(column: Column, parsed: ParsedColumn, kind: str, hint: str = "") ->
 
 def are_whole(values: Array) -> bool:
     """The first few settle it for most columns."""
-    return not any((np.abs(part - np.rint(part)) > 0).any() for part in (values[:100], values))
+    return not any((np.floor(part) < part).any() for part in (values[:100], values))
 
 
 def mean_and_scale(values: Array) -> tuple[float, float]:

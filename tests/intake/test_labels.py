@@ -68,6 +68,34 @@ def test_a_second_spelling_far_down_the_file(tmp_path):
     assert target.labels == ("01", "1", "2")
 
 
+@pytest.mark.parametrize("form", ["{},{}", '{};"{}"', "{}   {}"])
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [
+        (["1", "2"], ["01"]),
+        (["3.1", "3.2"], ["3.10"]),
+        (["1", "2"], ["3.1", "3.10"]),
+        ([], ["1", "01"]),
+    ],
+)
+def test_an_inputs_second_spelling_far_down_the_file(early, late, form, tmp_path):
+    cells = (early or ["NA", "NA"]) * 230 + late * 20
+    rows = [("x", "code"), *zip(X * 11, cells, strict=False)]
+    path = save(tmp_path, "".join(form.format(*row) + "\n" for row in rows))
+    data = intake.read_training(path, targets=["x"], split=0)
+    (category,) = data.preparation.recipe.categories
+    for examples in (data.train, intake.read_examples(path, data.preparation)):
+        assert [category.values[at] or "NA" for at in everything(examples).argmax(1)] == cells
+
+
+def test_codes_that_a_whole_stretch_of_a_large_file_lacks(tmp_path):
+    """Pandas types each stretch by itself, and then joins them."""
+    body = "1.5,3.1,1\n2.5,3.10,2\n" * 150 + "1,NA,\n" * 600_000 + "1,3.1,01\n" * 2
+    data = intake.read_training(save(tmp_path, "x,a,b\n" + body), targets=["x"], split=0)
+    a, b = data.preparation.recipe.categories
+    assert (a.values, b.values) == (("3.1", "3.10", ""), ("01", "1", "2", ""))
+
+
 @pytest.mark.parametrize(
     ("usual", "other"),
     [
@@ -108,6 +136,12 @@ def test_a_class_named_na(tmp_path):
         assert examples.targets.tolist() == [1, -1, -1]
     with pytest.raises(ArgumentError, match="--as-written makes classes"):
         trained(tmp_path, cells, as_written=["code"], task="regression")
+
+
+def test_groups_as_written_are_no_input(tmp_path):
+    path = save_columns(tmp_path, x=X, region=cycle(["NA", "EU", "AS", "AF"]))
+    data = intake.read_training(path, split_by="region", as_written=["region"])
+    assert (line_on(data, "region"), len(data.train)) == ("left out, it splits the rows", 36)
 
 
 def test_a_constant_that_merging_made(tmp_path):

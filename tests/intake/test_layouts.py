@@ -20,6 +20,7 @@ SAME = {
     "savetxt with commas": "# u,v,out\n" + lines("{},{},{}"),
     "savetxt with commas below spaces": "# u v out\n" + lines("{},{},{}"),
     "savetxt with spaces below commas": "# u, v, out\n" + lines("{} {} {}"),
+    "savetxt with a footer": "# u v out\n" + lines("{} {} {}") + "# end\n",
     "two comments": "# made by some tool\n# u v out\n" + lines("{} {} {}"),
     "a comment above a header": "# made by hand\nu v out\n" + lines("{} {} {}"),
     "a wide title": "Results of the second trial\n\nu v out\n" + lines("{} {} {}"),
@@ -58,6 +59,12 @@ def test_tables_of_spaces(name, tmp_path):
 )
 def test_which_spaces_part_cells(content, columns, tmp_path):
     assert len(read(tmp_path, content, ()).preparation.recipe.header) == columns
+
+
+@pytest.mark.parametrize(("top", "target"), [("x pet\n", "pet"), ("x pet\n", "2"), ("", "last")])
+def test_a_word_after_a_number_is_no_unit(top, target, tmp_path):
+    data = read(tmp_path, top + "1.5 cat\n2.5 dog\n4 cat\n" * 4, [target], split=0)
+    assert (data.preparation.targets[0].labels, len(data.train)) == (("cat", "dog"), 12)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +112,7 @@ SHUFFLED = [at * 37 % 101 for at in range(60)]
         ("", SHUFFLED, "left out, it numbers the rows; --numbers takes it in"),
         ("", SHUFFLED[:30] * 2, "left out, it numbers the rows; --numbers takes it in"),
         ("Unnamed: 0.1", SHUFFLED, "left out, it numbers the rows; --numbers takes it in"),
+        ("level_0", SHUFFLED, "left out, it numbers the rows; --numbers takes it in"),
         ("", [3, 8, 5] * 20, "number"),
         ("", NOISE[::-1], "number"),
         ("season", ["2010-11", "2011-12", "2012-13"] * 20, "3 categories: "),
@@ -113,6 +121,11 @@ SHUFFLED = [at * 37 % 101 for at in range(60)]
 def test_row_numbers(name, cells, reading, tmp_path):
     data = intake.read_training(save_columns(tmp_path, **{name: cells}, noise=NOISE))
     assert line_on(data, name or "column 1").startswith(reading)
+
+
+def test_the_hours_of_one_day_are_an_input(tmp_path):
+    data = intake.read_training(save_columns(tmp_path, hour=range(24), noise=NOISE[:24]))
+    assert line_on(data, "hour") == "number"
 
 
 @pytest.mark.parametrize("form", ["%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%YM%m", "%YQ{}", "Q{} %Y"])

@@ -1,9 +1,11 @@
 """Reads CSV and its relatives. Pandas parses the bulk, once the first rows have shown how."""
 
+import functools
 import itertools
 import re
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import numpy as np
 
 from kelpdist.errors import DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.intake import number_parsing, text_normalization
+from kelpdist.intake import limits, number_parsing, text_normalization, type_inference
 from kelpdist.intake.cells import DecimalMark, FactorizedTexts
 from kelpdist.intake.tables.expectation import Expectation, Preview
 from kelpdist.intake.tables.header import find_header
@@ -25,7 +27,7 @@ _MISSING = sorted(
     {form(text) for text in text_normalization.MISSING for form in (str, str.upper, str.title)}
     | {"NaN"}
 )
-_LEADING_ZERO = re.compile(r"0\d+")
+_LEADING_ZERO = re.compile(r"\x000\d+\0")  # Among cells that are joined with NUL.
 _WORD = re.compile(r"(?!true|false|inf|nan)[^\W\d].*", re.IGNORECASE)
 _MANY_COLUMNS = 200
 
@@ -36,7 +38,7 @@ def read_delimited(path: Path, expected: Expectation) -> Table:
 
 class _Reader:
     def __init__(self, file: TextFile, expected: Expectation) -> None:
-        self._file, self._path, self._labels = file, file.path, expected.labels
+        self._file, self._path, self._expected = file, file.path, expected
         check_width(file.path, max(map(len, file.head)))
         top = find_header(file.head, expected)
         self._notes, self._skipped = top.notes(file.path, file.head), top.first_row
@@ -51,14 +53,12 @@ class _Reader:
         self._width = max([self._most, *map(len, file.head[top.first_row :])])
         shown = number_parsing.decimal_mark(self._head)
         self._decimal = DecimalMark(shown, "," if file.separator == ";" else ".")
-        self._texts = self._text_columns(expected)
-
-    def _text_columns(self, expected: Expectation) -> set[int]:
         columns = [*itertools.zip_longest(*self._head, fillvalue=""), *[()] * self._most]
         used = used_columns(self._header, self._most, lambda at: any(map(str.strip, columns[at])))
         places = list(used)
         preview = Preview(list(used.values()), bool(self._header), [columns[at] for at in used])
-        return {places[at] for at in expected.text_columns(preview)}
+        self._texts = {places[at] for at in expected.text_columns(preview)}
+        self._columns = columns[: self._most]
 
     def _has_row_names(self) -> bool:
         """R writes them in a first column, for which the header has no cell."""
@@ -68,7 +68,8 @@ class _Reader:
     def table(self) -> Table:
         frame = self._parse()
         short, is_row = self._look_at_ends(frame)
-        kept = body_of(self._path, frame, is_row, self._skipped + 1, self._labels, self._notes)
+        labels = self._expected.labels
+        kept = body_of(self._path, frame, is_row, self._skipped + 1, labels, self._notes)
         for row in kept[np.isin(kept, list(short))][:1]:
             raise self._uneven(row, short[row])
         if len(kept) < len(frame):
@@ -81,6 +82,8 @@ class _Reader:
         form = f"{self._file.encoding_name} text with {SEPARATORS.get(separator, repr(separator))}"
         form += " and decimal commas" * (self._decimal.shown == ",")
         cells = [frame[column] for column in range(self._most)]
+        if self._expected.seeks_codes:
+            self._restore_codes(cells, kept)
         numbers = kept + self._skipped + 1
         table = Table(
             self._path,
@@ -98,28 +101,45 @@ class _Reader:
     def _parse(self) -> Any:
         import pandas as pd
 
-        # As numbers, labels such as 007 would lose their zeros.
-        padded = {
-            at for row in self._head for at, c in enumerate(row) if _LEADING_ZERO.fullmatch(c)
-        }
-        # These stay texts anyway, and pandas is quicker when it is not told.
-        words = {
-            at
-            for row in self._head
-            for at in self._texts
-            if at < len(row) and _WORD.fullmatch(row[at].strip()) and row[at] not in _MISSING
-        }
-        frame = self._read_csv(dtype=dict.fromkeys((self._texts - words) | padded, object))
+        typed = [at for at, cells in enumerate(self._columns) if self._needs_text_type(at, cells)]
+        frame = self._read_csv(dtype=dict.fromkeys(typed, object) or None)
         # Pandas types each stretch of rows by itself, so numbers may have ended up among texts.
         mixed = [
             column
             for column, dtype in frame.dtypes.items()
             if dtype == np.dtype(object)
+            and column not in typed
             and pd.api.types.infer_dtype(frame[column]) not in ("string", "boolean", "empty")
         ]
         if mixed:
             frame[mixed] = self._read_csv(dtype=object, usecols=mixed)
         return frame
+
+    def _needs_text_type(self, at: int, cells: Sequence[str]) -> bool:
+        if at not in self._texts:  # As numbers, labels such as 007 would lose their zeros.
+            return _LEADING_ZERO.search("\0".join(["", *cells, ""])) is not None
+        # Words stay texts anyway, and pandas is quicker when it is not told.
+        return not any(_WORD.fullmatch(cell.strip()) and cell not in _MISSING for cell in cells)
+
+    def _restore_codes(self, cells: list[Any], kept: Array) -> None:
+        """Parsing makes one number of 01 and 1, so a column of few short ones is read again."""
+        import pandas as pd
+
+        has_leading_zeros, counts = functools.cache(self._file.has_leading_zeros), {}
+        for at, column in enumerate(cells):
+            if column.dtype.kind not in "if":
+                continue
+            if len(pd.unique((values := column.to_numpy())[:100])) > limits.CODES + 1:
+                continue
+            is_whole = values.dtype.kind == "i" or type_inference.are_whole(values)
+            if not is_whole or has_leading_zeros():
+                distinct = column.dropna().unique()
+                if 0 < len(distinct) <= limits.CODES and (distinct.round(3) == distinct).all():
+                    counts[at] = len(distinct)
+        if counts:
+            for at, spelled in self._read_csv(dtype=object, usecols=[*counts]).iloc[kept].items():
+                if spelled.nunique() > counts[at]:
+                    cells[at] = spelled
 
     def _missing_spellings(self) -> list[str] | dict[int, list[str]]:
         """Pandas is slow to take a long list for each of many columns.
@@ -131,6 +151,8 @@ class _Reader:
         usual = _MISSING
         if self._width > _MANY_COLUMNS:
             usual = sorted({"", *itertools.chain(*self._head)}.intersection(_MISSING))
+        if usual == [""]:
+            return usual
         return {at: [""] if at in self._texts else usual for at in range(self._width)}
 
     def _read_csv(self, **options: Any) -> Any:

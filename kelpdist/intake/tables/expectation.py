@@ -18,3 +18,4 @@ class Expectation(NamedTuple):
     # Chooses the columns that keep their spelling, which parsing takes from 3.10 and NA.
     text_columns: Callable[[Preview], Iterable[int]]
     is_version_1: bool = False  # A model of that version keeps its rules for the header and spaces.
+    seeks_codes: bool = False  # Whether any other column may turn out to hold both 01 and 1.

@@ -34,7 +34,7 @@ class RawTable:
     def __init__(self, path: Path, options: roles.ColumnOptions, has_classes: bool) -> None:
         texts = functools.partial(options.text_columns, has_classes=has_classes)
         named = [name for names in options for name in names]
-        self._table = table = read_table(path, Expectation(named, (), texts))
+        self._table = table = read_table(path, Expectation(named, (), texts, seeks_codes=True))
         self._places = places = options.places(table)
         for at in places["as_written"]:
             table.columns[at] = replace(table.columns[at], is_as_written=True)
@@ -50,7 +50,8 @@ class RawTable:
 
     def fit(self, rows: Array) -> tuple[TableRecipe, Contents]:
         table, notices = self._table, list(self._table.notes)
-        told = {at for flag in ("numbers", "categories", "as_written") for at in self._places[flag]}
+        taken_in = {*self._places["numbers"], *self._places["categories"]}
+        told = taken_in.union(self._places["as_written"])
         ignored = set(self._places["ignore"])
         places = [at for at in range(len(table.columns)) if at not in self._places["target"]]
         is_alone = len(set(places) - ignored) == 1
@@ -63,7 +64,7 @@ class RawTable:
             try:
                 if at in ignored:
                     raise _LeftOut("as asked")
-                if may_guess and at in self._places["split_by"]:
+                if at in self._places["split_by"] and at not in taken_in:
                     raise _LeftOut("it splits the rows")
                 found = self._infer_type(at)
                 times += [column] * roles.seems_to_be_time(column.name, found)

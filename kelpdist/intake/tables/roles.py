@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ _PROSE_WORDS = {"comment", "comments", "note", "notes", "remark", "remarks"}
 _GROUP_WORDS = {"patient", "subject", "participant", "person", "user", "customer", "speaker"}
 _TIME_WORDS = {"year", "date", "time", "timestamp"}
 _FRACTION = re.compile(r"[0-9]+[.,][0-9]+")
+_SHORT_FRACTION = re.compile(r"[0-9]+[.,](?!0+$)[0-9]{1,3}")
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _FEW_VALUES = 20
 
@@ -74,11 +75,19 @@ class ColumnOptions(NamedTuple):
                 or (len(distinct) < len(cells) and "".join(distinct).isdigit())
             )
             are_words = kinds.count(False) > kinds.count(True)
-            if at in sure or may_be_labels or are_words or _differ_in_zeros(list(distinct)):
+            if (
+                at in sure
+                or may_be_labels
+                or are_words
+                or _may_differ_in_zeros(distinct, len(cells))
+            ):
                 yield at
 
 
-def _differ_in_zeros(cells: Sequence[str]) -> bool:
+def _may_differ_in_zeros(cells: Collection[str], rows: int) -> bool:
+    """Beside a code such as 3.1, a 3.10 may still come. It is cheaper to expect than to look up."""
+    if len(cells) <= min(limits.CODES, rows / 4) and any(map(_SHORT_FRACTION.fullmatch, cells)):
+        return True
     bare = Counter(cell.strip("0") for cell in cells)
     return len(bare) < len(cells) and any(
         bare[cell.strip("0")] > 1 and _FRACTION.fullmatch(cell) for cell in cells
@@ -94,11 +103,13 @@ def is_counter(name: str, values: Array, rows: Array, is_index: bool) -> bool:
     if len(values) < 5 or not type_inference.are_whole(values[:100]):
         return False
     words = words_of(name)
-    if is_index or re.fullmatch(r"unnamed \d+( \d+)?", " ".join(words)):
+    if is_index or re.fullmatch(r"unnamed \d+( \d+)?|level 0", " ".join(words)):
         # It starts again where tables were joined.
         is_varied = len(np.unique(values[:1000])) > min(_FEW_VALUES, len(values) - 1)
         if is_varied and type_inference.are_whole(values):
             return True
+    if words == ["hour"] and values.max() <= 24:  # Of a single day, so it does not start again.
+        return False
     is_named = bool(_COUNTER_WORDS.intersection(words[-1:])) or words in (["index"], ["row"])
     if (np.diff(values[:1000]) == 1).mean() >= 0.9:
         if is_named and _CYCLE_WORDS.isdisjoint(words):

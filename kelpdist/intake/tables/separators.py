@@ -57,8 +57,8 @@ def _are_spaced(lines: list[str], rival: str, its_fit: float, expected: Expectat
     first, *body = [line for line in lines if not line.startswith("#")] or lines
     body = body or [first]
     known = set(map(name_key, [*expected.names, *expected.labels]))
-    is_one_cell = name_key(first) in known or all(
-        parse_number(line) or looks_like_date(line) for line in body
+    is_one_cell = name_key(first) in known or (
+        known.isdisjoint(map(name_key, first.split())) and _are_single_values(body)
     )
     if is_one_cell or (fit := _fit(body, " ")) < 0.75:
         return False
@@ -74,6 +74,12 @@ def _are_spaced(lines: list[str], rival: str, its_fit: float, expected: Expectat
     unquoted = (cell for line in body for cell in re.sub(r'"[^"]*"', "", line).split())
     is_rival_absent = all(rival not in cell or parse_number(cell) for cell in unquoted)
     return is_rival_absent and (its_fit <= 0.25 or rival not in first or top == width)
+
+
+def _are_single_values(lines: list[str]) -> bool:
+    """Dates with a time, or numbers with one unit. In "3 cat" and "5 dog", the word is a cell."""
+    numbers = [parse_number(line) for line in lines if not looks_like_date(line)]
+    return all(numbers) and len({each.unit for each in numbers if each} - {""}) <= 1
 
 
 def _are_numbers(cells: list[str]) -> bool:

@@ -129,6 +129,7 @@ def body_of(
         if filled.empty or not isinstance(text := filled.iloc[0], str):
             break
         is_note = len(filled) == 1 and (text == "```" or (frame.shape[1] > 2 and " " in text))
+        is_note |= text == "#"  # A comment that spaces cut up, as numpy.savetxt writes a footer.
         if not is_note and not _TOTAL.fullmatch(text_normalization.normalize(text)):
             break
         is_known = text_normalization.loose_key(text) in map(text_normalization.loose_key, labels)

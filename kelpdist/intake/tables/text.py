@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+
 from kelpdist.errors import DataError
 from kelpdist.intake import formats
 from kelpdist.intake.tables.expectation import Expectation
@@ -32,7 +34,8 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
     return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 
 
-# One pass then reads UTF-8, Windows-1252, and a file that was edited in both.
+# One pass then reads UTF-8, Windows-1252, and a file that was edited in both. A detector names a
+# single encoding, and sees only the start.
 codecs.register_error("kelpdist.cp1252", _as_windows_1252)
 
 
@@ -88,6 +91,16 @@ class TextFile:
         for line in text:
             rest = itertools.chain([line], text)
             yield line if '"' not in line else next_row(rest, self.separator)
+
+    def has_leading_zeros(self) -> bool:
+        """Whether any cell starts like 01. A regular expression would take as long as parsing."""
+        with self.open() as text:
+            while block := text.read(_SAMPLE_BYTES) + text.readline():
+                codes = np.frombuffer(f"\n{block}".encode(), np.uint8)
+                is_start = (codes[:-2] <= ord('"')) | (codes[:-2] == ord(self.separator))
+                if (is_start & (codes[1:-1] == ord("0")) & (codes[2:] - ord("0") < 10)).any():
+                    return True
+        return False
 
     def cells(self, record: str | list[str]) -> list[str]:
         return next_row(iter([record]), self.separator) if isinstance(record, str) else record
