@@ -32,13 +32,10 @@ _WORD = re.compile(r"(?!true|false|inf|nan)[^\W\d].*", re.IGNORECASE)
 _MANY_COLUMNS = 200
 
 
-def read_delimited(path: Path, expected: Expectation) -> Table:
-    return _Reader(TextFile(path, expected), expected).table()
-
-
-class _Reader:
-    def __init__(self, file: TextFile, expected: Expectation) -> None:
-        self._file, self._path, self._expected = file, file.path, expected
+class DelimitedFile:
+    def __init__(self, path: Path, expected: Expectation) -> None:
+        file = TextFile(path, expected)
+        self._file, self._path, self._expected = file, path, expected
         check_width(file.path, max(map(len, file.head)))
         top = find_header(file.head, expected)
         self._notes, self._skipped = top.notes(file.path, file.head), top.first_row
@@ -68,8 +65,8 @@ class _Reader:
     def table(self) -> Table:
         frame = self._parse()
         short, is_row = self._look_at_ends(frame)
-        labels = self._expected.labels
-        kept = body_of(self._path, frame, is_row, self._skipped + 1, labels, self._notes)
+        labels, notes = self._expected.labels, self._notes
+        kept = body_of(self._path, frame, is_row, self._skipped + 1, labels, notes)
         for row in kept[np.isin(kept, list(short))][:1]:
             raise self._uneven(row, short[row])
         if len(kept) < len(frame):
@@ -84,17 +81,8 @@ class _Reader:
         cells = [frame[column] for column in range(self._most)]
         if self._expected.seeks_codes:
             self._restore_codes(cells, kept)
-        numbers = kept + self._skipped + 1
-        table = Table(
-            self._path,
-            form,
-            self._header,
-            cells,
-            numbers,
-            self._notes,
-            self._decimal,
-            is_typed=False,
-        )
+        rows, decimal = kept + self._skipped + 1, self._decimal
+        table = Table(self._path, form, self._header, cells, rows, notes, decimal, is_typed=False)
         self._check_quotes(table)
         return table
 

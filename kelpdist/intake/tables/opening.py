@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kelpdist.intake import formats
-from kelpdist.intake.tables.delimited import read_delimited
+from kelpdist.intake.tables.delimited import DelimitedFile
 from kelpdist.intake.tables.expectation import Expectation
 from kelpdist.intake.tables.table import Table
 from kelpdist.intake.tables.typed import read_parquet, read_workbook
@@ -15,4 +15,4 @@ def read_table(path: Path, expected: Expectation) -> Table:
         return read_parquet(path)
     if form == formats.WORKBOOK:
         return read_workbook(path, expected)
-    return read_delimited(path, expected)
+    return DelimitedFile(path, expected).table()

@@ -70,10 +70,8 @@ class ColumnOptions(NamedTuple):
             distinct = dict.fromkeys(cells)
             some = itertools.islice(filter(None, distinct), 3)
             kinds = [bool(_PLAIN.fullmatch(cell)) or is_value(cell) for cell in some]
-            may_be_labels = (at in targets or is_named_id(name)) and (
-                len(distinct) <= len(cells) / 2
-                or (len(distinct) < len(cells) and "".join(distinct).isdigit())
-            )
+            may_be_labels = len(distinct) < len(cells) and (at in targets or is_named_id(name))
+            may_be_labels &= len(distinct) <= len(cells) / 2 or "".join(distinct).isdigit()
             are_words = kinds.count(False) > kinds.count(True)
             if (
                 at in sure

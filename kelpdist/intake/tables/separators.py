@@ -16,6 +16,7 @@ from kelpdist.intake.text_normalization import name_key
 
 # If two fit equally well, the first wins: commas are also found inside numbers.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_LONE_NUMBER = re.compile(r"\s*-?\d+(,\d+)?\s*")
 
 
 def next_row(lines: Iterator[str], separator: str) -> list[str]:
@@ -37,7 +38,7 @@ def separator_of(lines: list[str], expected: Expectation) -> str:
         return ","
     fits = {separator: _fit(lines, separator) for separator in SEPARATORS if separator != " "}
     best = max(fits, key=fits.__getitem__)
-    if best == "," and "," not in lines[0] and all(map(_is_lone_number, lines[1:])):
+    if best == "," and "," not in lines[0] and all(map(_LONE_NUMBER.fullmatch, lines[1:])):
         return ";"  # A single column, with decimal commas.
     if fits[best] <= 0.25 and _are_numbers(lines[-1].split()) and _fit(lines, " ") > 0.5:
         return " "
@@ -106,7 +107,3 @@ def read_titles(rows: list[list[str]], separator: str, expected: Expectation) ->
                 row[:] = names
             elif separator == " ":
                 row[:] = [" ".join(row)]
-
-
-def _is_lone_number(line: str) -> bool:
-    return re.fullmatch(r"-?\d+(,\d+)?", line.strip()) is not None
