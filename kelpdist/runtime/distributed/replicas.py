@@ -30,9 +30,10 @@ def variables_digest(variables: Sequence[Variable]) -> int:
     return OUT_OF_DATE if 0 in ids else hash(ids) % 2**63 + 1
 
 
-def align_variables(comm: Communicator, variables: Sequence[Variable]) -> None:
+def align_variables(comm: Communicator, variables: Sequence[Variable], warn: bool = True) -> None:
     partitions.refuse_other_ranks(variables, comm)
-    differences.check_variables(comm, variables)
+    if warn:
+        differences.check_variables(comm, variables)
     everyones = comm.all_gather_object(
         [[variable.replica_id, variable.name] for variable in variables]
     )

@@ -156,7 +156,8 @@ class DistributedRunner:
         if not all_equal and any(header.kind == Kind.RAISE for header in headers):
             raise common_error(world, None)
         if _variables_differ(headers):
-            replicas.align_variables(world, request.variables)
+            # A host that has missed an update differs through no mistake of the user's.
+            replicas.align_variables(world, request.variables, warn=not _differ(headers, "updates"))
         if all_equal:
             return entry
         if _differ(headers, "key"):
