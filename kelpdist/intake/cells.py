@@ -19,9 +19,12 @@ class FactorizedTexts(NamedTuple):
 
     @staticmethod
     def of(cells: Any) -> "FactorizedTexts":
-        import pandas as pd
-
-        codes, distinct = pd.factorize(cells)
+        if isinstance(cells, np.ndarray):  # Arrays are read without pandas, which is 40 MB a rank.
+            is_known = cells == cells
+            distinct = np.unique(cells[is_known])
+            codes = np.where(is_known, distinct.searchsorted(cells), -1)
+        else:
+            codes, distinct = cells.factorize()
         return FactorizedTexts(codes, [text_of(each) for each in np.asarray(distinct, object)])
 
     def spread(self, values: Any, empty: Any) -> Array:

@@ -64,6 +64,24 @@ def test_packed_and_missing_values_are_read_as_their_file_means_them(ending, tmp
     assert "NaN counts as the mean" in data.report[1]
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        LABELS,
+        LABELS > 0,
+        np.where(LABELS, 1.0, np.nan) + X[:, 0, 1].clip(0, 1).round(),
+        np.array([b"calm", b"stormy"])[LABELS],
+    ],
+)
+def test_labels_need_no_pandas(labels, tmp_path, monkeypatch):
+    """It would take 40 MB on every rank."""
+    np.savez(tmp_path / "a.npz", x=X, y=labels)
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    train = intake.read_training(tmp_path / "a.npz", targets=["y"], split=0).train
+    assert_array_equal(train.rows, np.flatnonzero(labels == labels))
+    assert_array_equal(train.targets, np.unique(labels[train.rows], return_inverse=True)[1])
+
+
 def test_groups_and_labels_that_are_words(tmp_path):
     words = np.array(["calm", "stormy"], object)[LABELS]
     path = write(tmp_path / "a.h5", **{"run/x": X, "run/noise": X, "run/kind": words})

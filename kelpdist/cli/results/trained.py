@@ -19,7 +19,8 @@ from kelpdist.training.model import Model
 from kelpdist.training.steps import input_feeds
 
 MODEL, CHECKPOINTS = "model.safetensors", "checkpoints"
-_MOST_ROWS, _MOST_VALUES = 500, 2**21
+_MOST_ROWS, _USUAL_VALUES, _MOST_VALUES = 500, 2**19, 2**21
+_ROWS_TO_SHARE = 32
 
 
 class Trained(NamedTuple):
@@ -35,7 +36,8 @@ class Trained(NamedTuple):
     def batch_size(self) -> int:
         """For running without training. Large pictures come fewer at a time."""
         values = max(math.prod(self.preparation.input_shape), self.preparation.outputs)
-        return max(1, min(_MOST_ROWS, _MOST_VALUES // values))
+        rows = max(_USUAL_VALUES // values, _ROWS_TO_SHARE)
+        return max(1, min(rows, _MOST_ROWS, _MOST_VALUES // values))
 
     def save(self, path: Path) -> None:
         extras = {"preparation": self.preparation.to_json(), "code": self.code}

@@ -120,7 +120,7 @@ def target_columns(array: Rows, name: str, path: Path, length: int) -> list[Colu
 
 def column_of(cells: Array, name: str, path: Path) -> Column:
     native = cells.astype(cells.dtype.newbyteorder("="))
-    held = native if cells.dtype.kind in "iuf" else FactorizedTexts.of(native.astype(object))
+    held = native if cells.dtype.kind in "iuf" else FactorizedTexts.of(native)
     return Column(name, held, lambda row: f"{path}, row {row + 1}")
 
 
