@@ -13,6 +13,7 @@ from pathlib import Path
 
 from kelpdist.comm.communicator import Communicator
 from kelpdist.graph.randomness import derive_key
+from kelpdist.memory import numa
 from kelpdist.memory.pages import Pages
 
 FOLDER = Path("/dev/shm")
@@ -56,8 +57,9 @@ def _share_some(comm: Communicator, wanted: Sequence[Pages], needed: int) -> str
     def fill() -> None:
         for path in paths:
             os.unlink(path)
-        for descriptor, pages in zip(descriptors, wanted, strict=True):
-            pages.move_to(descriptor)
+        with numa.interleaved():
+            for descriptor, pages in zip(descriptors, wanted, strict=True):
+                pages.move_to(descriptor)
 
     with ExitStack() as cleanup:
         if problem := _on_all(comm, create if is_leader else None):
