@@ -7,9 +7,12 @@ import numpy as np
 
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.primitive import Primitive, constant_p
+from kelpdist.graph.graph import name_scope
+from kelpdist.graph.primitive import Primitive, constant_p, derived_from
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor, TensorLike
+from kelpdist.graph.traversal import topological
+from kelpdist.ops.logic import cast, where
 from kelpdist.ops.sources import convert_to_tensor
 from kelpdist.ops.variables import Variable
 
@@ -35,6 +38,17 @@ def track_average(
     to ``momentum * average + (1 - momentum) * value``.
     """
     return track_average_p(value, average, convert_to_tensor(when), momentum=momentum)
+
+
+def tracked_statistics(results: Sequence[Tensor]) -> list[Tensor]:
+    """What a run of these adds to moving averages, in their types, where it may overflow."""
+    statistics = []
+    for node in topological(results):
+        if node.primitive is track_average_p:
+            value, average, when = node.inputs
+            with derived_from(node, specialized=False), name_scope(f"{node.name}/"):
+                statistics.append(cast(where(when, value, 0), average.dtype))
+    return statistics
 
 
 def learning_now(operands: Sequence[Tensor]) -> Array:

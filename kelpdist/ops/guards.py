@@ -10,15 +10,20 @@ from kelpdist.ops.logic import is_finite
 from kelpdist.ops.reductions import reduce_all
 
 
-def _require(*finite: Array) -> bool:
+def _require(*finite: Array, statistics: int = 0) -> bool:
     if not all(finite):
-        raise NonFiniteError(f"the {'gradient' if finite[0] else 'loss'} is not finite")
+        is_statistic = all(finite[: len(finite) - statistics])
+        what = "a batch statistic" if is_statistic else "the gradient" if finite[0] else "the loss"
+        raise NonFiniteError(f"{what} is not finite")
     return True
 
 
-require_finite_p = Primitive("require_finite", shape=lambda *_: (), compute=_require)
+require_finite_p = Primitive("require_finite", shape=lambda *_, **__: (), compute=_require)
 
 
-def require_finite(loss: Tensor, gradients: Sequence[Tensor]) -> Tensor:
+def require_finite(
+    loss: Tensor, gradients: Sequence[Tensor], statistics: Sequence[Tensor] = ()
+) -> Tensor:
     """Fetch this with an update, and the run fails if any of these holds NaN or infinity."""
-    return require_finite_p(*(reduce_all(is_finite(x)) for x in (loss, *gradients)))
+    finite = (reduce_all(is_finite(x)) for x in (loss, *gradients, *statistics))
+    return require_finite_p(*finite, statistics=len(statistics))

@@ -15,6 +15,7 @@ from kelpdist.graph.graph import Graph
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.averages import tracked_statistics
 from kelpdist.ops.guards import require_finite
 from kelpdist.optimizers import Optimizer
 from kelpdist.runtime.session import Session
@@ -141,8 +142,10 @@ class Runner:
                 weights = [w for w in self._model.trainable_weights if w.dtype.kind == "f"]
                 pairs = steps.gradients(self._model.optimizer, weights)
                 steps.update = self._model.optimizer.apply_gradients(pairs)
-            steps.checked = [steps.loss, *(g for g, _ in pairs if g is not None)]
-            steps.guard = require_finite(steps.loss, steps.checked[1:])
+            gradients = [g for g, _ in pairs if g is not None]
+            statistics = tracked_statistics([steps.loss, *steps.totals])
+            steps.checked = [steps.loss, *gradients, *statistics]
+            steps.guard = require_finite(steps.loss, gradients, statistics)
         assert feeds is not None
         return steps, feeds
 

@@ -82,7 +82,7 @@ class Steps:
         self.totals = [rows, *(total for term in self.terms for total in term.totals)]
         self.update: Tensor | None = None
         self.guard: Tensor | None = None
-        self.checked: list[Tensor] = []  # The loss and the gradients, which the guard reads.
+        self.checked: list[Tensor] = []  # What the guard reads.
         self._form = _form_of(targets + weights)
 
     @property

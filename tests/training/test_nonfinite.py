@@ -45,6 +45,19 @@ def with_value(value):
     return x
 
 
+@pytest.mark.on_opencl
+def test_a_variance_that_overflows_its_moving_average_is_refused_unless_frozen(device):
+    norm = layers.BatchNormalization(name="norm")
+    model = kd.Sequential([kd.Input([3]), norm, layers.Activation("tanh")])
+    model.compile("sgd", "mse", device=device)
+    said = failure(model, X * 1e30, X)
+    assert "a batch statistic is not finite" in said and "of the layer 'norm'" in said
+    norm.trainable = False
+    model = kd.Sequential([kd.Input([3]), model, layers.Dense(3)])
+    model.compile("sgd", "mse", device=device)
+    assert np.isfinite(model.fit(X * 1e30, X, verbose=0).history["loss"]).all()
+
+
 CASES = {
     "log": (lambda x: kd.log(x), -0.5, r"op log of .*: log\(-0.5\) gives NaN"),
     "gradient": (lambda x: kd.sqrt(x), 0, "the gradient of the op sqrt of .* gives infinity"),
