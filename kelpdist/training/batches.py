@@ -75,6 +75,8 @@ class Batches:
             columns = _columns_of_rank_zero(data)
             self._batch_size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
             self.source = DataLoader(ArrayDataset(*columns), self._batch_size, shuffle)
+            if shuffle:
+                _shuffle_like_rank_zero(self.source)
         elif not isinstance(data.x, Iterable) or isinstance(data.x, (str, bytes)):
             raise ArgumentError(
                 f"Expected arrays or an iterable of batches, got a {type(data.x).__name__}. "
@@ -197,6 +199,12 @@ def _columns_of_rank_zero(data: Batch) -> list[Rows]:
             replicas.warn_of_ignored_data(f"given data of {min(counts)} to {max(counts)} rows")
             return [ranks.from_rank_zero(np.asarray(column)) for column in columns]
     return columns
+
+
+def _shuffle_like_rank_zero(loader: DataLoader) -> None:
+    """Ranks with different seeds are warned of those, and not of different data as well."""
+    with rendezvous.call(comm.world(), "shuffling arrays", rendezvous.Kind.READ) as ranks:
+        loader.batch_sampler.seed = ranks.all_gather_object(loader.batch_sampler.seed)[0]
 
 
 def _as_array(value: Any) -> Rows:

@@ -19,7 +19,7 @@ def trained(optimizer="sgd", rate=0.5, between=lambda model: None, **options):
     model = kd.Sequential([layers.Dense(2, **options), layers.Dropout(rate), layers.Dense(2)])
     model.compile(optimizer, "mse", device="numpy")
     for _ in range(3):
-        model.fit(X, X, batch_size=4, shuffle=False, verbose=0)
+        model.fit(X, X, batch_size=4, verbose=0)
         between(model)
 
 
