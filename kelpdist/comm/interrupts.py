@@ -9,6 +9,8 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from kelpdist import forks
@@ -36,6 +38,18 @@ class _Hold(threading.local):
 
 
 held = _Hold()
+
+
+@contextmanager
+def not_held() -> Iterator[None]:
+    """For long work within a call, during which this rank exchanges nothing."""
+    depth, held.depth = held.depth, 0
+    try:
+        if held.is_pending:
+            _raise(raised + 1)
+        yield
+    finally:
+        held.depth = depth
 
 
 def watch_for_ctrl_c() -> None:

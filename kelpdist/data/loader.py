@@ -19,7 +19,7 @@ from kelpdist.data.sources import SeededSource, open_source
 from kelpdist.data.streams import Stream, is_stream
 from kelpdist.data.workers import Failure, in_workers
 from kelpdist.errors import ArgumentError, DataError
-from kelpdist.graph.graph import get_default_graph
+from kelpdist.graph.graph import get_default_graph, lend_to_trials
 from kelpdist.graph.randomness import derive_key
 
 
@@ -95,6 +95,7 @@ class DataLoader:
         # The number of the pass that is under way, or else of the coming one.
         self.epoch = 0
         self._taken = self._to_skip = 0
+        lend_to_trials(self)
 
     def state_dict(self) -> dict[str, int]:
         """The place in the data (epoch, batch and seeds), for ``kd.Saver(state=...)``."""

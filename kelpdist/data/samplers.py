@@ -9,7 +9,7 @@ import numpy as np
 from kelpdist import checks
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.graph import get_default_graph
+from kelpdist.graph.graph import get_default_graph, lend_to_trials
 
 
 class SequentialBatchSampler:
@@ -31,6 +31,7 @@ class SequentialBatchSampler:
         self.batch_size = checks.whole_number("batch_size", batch_size)
         self.drop_last = drop_last
         self.epoch = 0  # The number of the coming pass.
+        lend_to_trials(self)
 
     @property
     def count(self) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import math
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,6 +79,7 @@ class _Program:
 
     def __init__(self, seed: int) -> None:
         self.seed, self.token = seed, object()
+        self.lent: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
 
 _process = _Program(seed=0)
@@ -119,10 +121,30 @@ def set_seed(seed: int) -> None:
     _program.get().seed = int(seed)
 
 
-def begin_trial(seed: int) -> None:
+def lend_to_trials(owner: object) -> None:
+    """Using it changes it, so undo what a trial does to it before the rank's next trial."""
+    _program.get().lent[id(owner)] = owner
+
+
+def lent_to_trials() -> list[object]:
+    return list(_program.get().lent.values())
+
+
+@contextmanager
+def as_trial(seed: int, lent: list[object]) -> Iterator[None]:
     """Give the current context a default graph and a seed of its own."""
     _program.set(trial := _Program(seed))
     trial.graph = Graph()
+    trial.lent.update({id(owner): owner for owner in lent})
+    states = [
+        {name: dict(x) if type(x) is dict else x for name, x in vars(owner).items()}
+        for owner in lent
+    ]
+    try:
+        yield
+    finally:
+        for owner, state in zip(lent, states, strict=True):
+            owner.__dict__ = state
 
 
 def refuse_outside_trial(graph: Graph) -> None:

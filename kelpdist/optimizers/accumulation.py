@@ -8,6 +8,7 @@ from kelpdist import ops
 from kelpdist.autodiff import gradients
 from kelpdist.errors import ArgumentError, GraphError
 from kelpdist.graph import dtypes
+from kelpdist.graph.graph import lend_to_trials
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
@@ -36,6 +37,7 @@ class Accumulation:
         # For each gradient handed out, the running totals with its micro-batch added.
         self._totals: dict[Tensor, dict[Variable, Tensor]] = {}
         self._applied: set[Variable] | None = None
+        lend_to_trials(self)
 
     def gradients(
         self, loss: Tensor, variables: Sequence[Variable], weight: Weights | None

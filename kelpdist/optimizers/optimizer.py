@@ -11,7 +11,7 @@ from kelpdist import checks, ops
 from kelpdist.autodiff import gradients
 from kelpdist.errors import ArgumentError, GraphError, ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.graph import Graph, name_scope
+from kelpdist.graph.graph import Graph, lend_to_trials, name_scope
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.graph.traversal import topological
@@ -94,6 +94,7 @@ class Optimizer:
         if gradient_accumulation_steps is not None:
             steps = checks.whole_number("gradient_accumulation_steps", gradient_accumulation_steps)
             self._accumulation = Accumulation(steps, self.slot, self._scalar) if steps > 1 else None
+        lend_to_trials(self)
 
     def update(self, variable: Variable, gradient: Tensor, rate: Tensor, step: Tensor) -> Updates:
         """The update rule for one variable. Clipping and weight decay are applied around it.

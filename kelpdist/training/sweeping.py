@@ -12,6 +12,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from kelpdist import comm, console
+from kelpdist.comm import interrupts
 from kelpdist.comm.communicator import Communicator
 from kelpdist.data.datasets import fingerprint
 from kelpdist.errors import ArgumentError, RankError, TrialError
@@ -75,8 +76,9 @@ def _run_all(fn: Callable[[Any], Any], trials: Sequence[Any], names: Sequence[st
         ranks.expect_call_alone([rank for rank in range(ranks.size) if rank != ranks.rank])
         gc.freeze()  # So that the collection after each trial looks only at what trials made.
         try:
-            for at in range(ranks.rank, len(trials), ranks.size):
-                mine[at] = run_trial(fn, trials[at], names[at], seed)
+            with interrupts.not_held():
+                for at in range(ranks.rank, len(trials), ranks.size):
+                    mine[at] = run_trial(fn, trials[at], names[at], seed)
         except stopping.Paused as saved_and_stopped:
             pause = saved_and_stopped
         finally:

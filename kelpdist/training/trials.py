@@ -12,7 +12,7 @@ from kelpdist import comm, console
 from kelpdist.comm.communicator import Communicator
 from kelpdist.data.seeding import GlobalGenerators
 from kelpdist.errors import TrialError
-from kelpdist.graph.graph import Graph, begin_trial
+from kelpdist.graph.graph import Graph, as_trial, lent_to_trials
 from kelpdist.graph.randomness import derive_key
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Layer
@@ -21,15 +21,14 @@ from kelpdist.training.stopping import Paused
 
 def run_trial(fn: Callable[[Any], Any], trial: Any, name: str, seed: int) -> bytes:
     """The pickled result or ``TrialError``. It holds nothing of the trial's graph."""
-    alone, world = Communicator(), comm.world()
+    alone, world, lent = Communicator(), comm.world(), lent_to_trials()
     # It keeps this rank's share of the machine's cores and devices.
     alone.local_rank, alone.neighbours_cores = world.local_rank, world.neighbours_cores
 
     def isolated() -> bytes:
         comm.chosen_world.set(alone)
-        begin_trial(seed)
         try:
-            with (generators := GlobalGenerators()).restored():
+            with as_trial(seed, lent), (generators := GlobalGenerators()).restored():
                 generators.seed(derive_key(seed, "trial"), 0)
                 return _packed(fn(trial))
         except Paused:

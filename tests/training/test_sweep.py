@@ -39,6 +39,22 @@ def test_each_trial_is_a_new_program_on_any_number_of_ranks():
             assert_identical(results, expected)
 
 
+def test_trials_that_share_a_loader_or_an_optimizer_do_not_affect_each_other():
+    loader = kd.data.DataLoader(list(zip(X, X, strict=True)), 4, shuffle=True)
+    sampler = kd.data.ShuffledBatchSampler(12, 4)
+    optimizer, graphs = kd.optimizers.Adam(gradient_accumulation_steps=3), []
+
+    def trial(_):
+        graphs.append(weakref.ref(kd.get_default_graph()))
+        (model := compiled()).compile(optimizer, "mse", device="numpy")
+        model.fit(loader, epochs=2, verbose=0)
+        return model.get_weights(), np.array(list(sampler))
+
+    first, second = kd.sweep(trial, range(2))
+    assert_identical(second, first)
+    assert loader.epoch == 0 and not any(graph() for graph in graphs)
+
+
 def test_a_trial_leaves_nothing_to_the_next_or_to_the_caller():
     def trial(seed):
         drawn = compiled().get_weights()[0].sum(), random.random(), np.random.random()
@@ -195,3 +211,21 @@ def test_when_a_trial_saves_and_stops_all_ranks_do(tmp_path):
     assert (stopped.returncode, stopped.stdout.count("True")) == (75, 0)
     assert "Traceback" not in stopped.stderr
     assert jobs.run_script(source, tmp_path, 2).stdout == "True 3\n"
+
+
+@pytest.mark.slow
+def test_ctrl_c_does_not_wait_for_the_remaining_trials(tmp_path):
+    source = """
+        import signal
+        import kelpdist as kd
+
+        def trial(number):
+            signal.raise_signal(signal.SIGINT)
+            print("went on")
+
+        try:
+            kd.sweep(trial, range(2))
+        except KeyboardInterrupt:
+            kd.print(kd.sweep(abs, [-1, -2]))
+    """
+    assert jobs.run_script(source, tmp_path, 2).stdout == "[1, 2]\n"
