@@ -61,7 +61,19 @@ def test_packed_and_missing_values_are_read_as_their_file_means_them(ending, tmp
     data = intake.read_training(write(tmp_path / f"a{ending}", {"x": meaning}, x=packed), split=0)
     assert data.preparation.recipe.means == (110, 115)
     assert everything(data.train)[:, 0].tolist() == [-1, 0, 1]
-    assert "NaN counts as the mean" in data.report[1]
+    assert "missing cells count as the mean" in data.report[1]
+
+
+@pytest.mark.parametrize("row", [0, 1], ids=["in the sample", "beside it"])
+def test_missing_cells_of_new_data_are_reported_once(row, tmp_path, capsys):
+    preparation = intake.read_training(write(tmp_path / "a.h5", x=X), split=0).preparation
+    gappy = X.copy()
+    gappy[row, 0, 0] = -999
+    path = write(tmp_path / "b.h5", {"x": {"missing_value": -999.0}}, x=gappy)
+    examples = intake.read_examples(path, preparation)
+    assert everything(examples)[row, 0, 0] == everything(examples)[row, 0, 0] == 0
+    said = "".join(examples.notices) + capsys.readouterr().err
+    assert said.count("b.h5 has gaps in its inputs: missing cells count as the mean") == 1
 
 
 @pytest.mark.parametrize(

@@ -122,13 +122,12 @@ class RawArrays:
             means, scales = _moments(sample.reshape(-1, sample.shape[-1]))
             recipe, how = replace(recipe, means=means, scales=scales), "standardized"
         what = "pictures" if is_pictures else "numbers"
-        missing = f"; NaN counts as {'0' if recipe.in_unit_range else 'the mean'}"
+        inputs = ArrayInputs(recipe, self._array, self._path)
         self.report.append(
             f"  inputs: {by(recipe.input_shape)} {what}, {how}"
             f"{', channels moved last' * recipe.channels_first}"
-            f"{missing * bool(np.isnan(sample).any())}"
+            f"{('; ' + recipe.for_missing) * inputs.misses_cells(sample)}"
         )
-        inputs = ArrayInputs(recipe, self._array, self._path)
         return recipe, Contents(self.length, inputs, self.targets)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,7 +62,13 @@ class ArrayRecipe:
             )
         columns = self._targets(path, archive, array)
         inputs = ArrayInputs(self, array, path)
+        if inputs.misses_cells(inputs.cells(np.array(spread_over(len(array), 16)))):
+            notices.append(inputs.about_missing)
         return Contents(len(array), inputs, columns if len(columns) == len(targets) else [])
+
+    @property
+    def for_missing(self) -> str:
+        return f"missing cells count as {'0' if self.in_unit_range else 'the mean'}"
 
     def _top(self, array: Rows, path: Path) -> float:
         sample = ArrayInputs(self, array, path).unscaled(np.array(spread_over(len(array), 16)))
@@ -115,6 +122,13 @@ class ArrayInputs:
         # Wide types are centred before they are narrowed, or a large mean would eat their digits.
         exact = np.result_type(array.dtype, np.float32)
         self._means, self._scales = np.array(recipe.means, exact), np.array(recipe.scales, exact)
+        self.about_missing = f"{path} has gaps in its inputs: {recipe.for_missing}."
+        self._has_told = False
+
+    def misses_cells(self, sample: Array) -> bool:
+        """If so, the caller reports it. Otherwise ``read`` does, should it meet any."""
+        self._has_told = bool(np.isnan(sample).any())
+        return self._has_told
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -123,10 +137,11 @@ class ArrayInputs:
         rows = self._array[spread_over(count, sampled)] if self.is_slow else self._array[:]
         return f"{count}:{fingerprint([rows])}"
 
+    def cells(self, rows: Array) -> Array:
+        return self._array[rows][:, self._kept] if self._kept else self._array[rows]
+
     def unscaled(self, rows: Array) -> Array:
-        x = self._array[rows]
-        if self._kept:
-            x = x[:, self._kept]
+        x = self.cells(rows)
         if self._recipe.channels_first and x.shape[1:] != self._recipe.input_shape:
             x = np.moveaxis(x.reshape(len(rows), *self._recipe.stored_shape), 1, -1)
         x = x.reshape(len(rows), *self._recipe.input_shape)
@@ -141,5 +156,9 @@ class ArrayInputs:
     def read(self, rows: Array) -> Array:
         x = self.unscaled(rows) - self._means
         x /= self._scales
-        x[np.isnan(x)] = 0
+        if (is_missing := np.isnan(x)).any():
+            x[is_missing] = 0
+            if not self._has_told:  # On any rank, since no other may read these rows.
+                self._has_told = True
+                print(f"kelpdist: {self.about_missing}", file=sys.stderr, flush=True)
         return np.ascontiguousarray(x, np.float32)
