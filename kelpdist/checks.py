@@ -64,9 +64,10 @@ def unmasked(value: Any) -> Any:
     masked = sys.modules.get("numpy.ma")
     if masked is None or type(value) is np.ndarray or isinstance(value, np.generic):
         return value
-    if isinstance(value, (list, tuple)):
-        if not _PLAIN.issuperset(map(type, value)):
-            for item in value:
+    if isinstance(value, (list, tuple, dict)):
+        items = value.values() if isinstance(value, dict) else value
+        if not _PLAIN.issuperset(map(type, items)):
+            for item in items:
                 unmasked(item)
         return value
     # What a variable of netCDF4 turns into is masked too.

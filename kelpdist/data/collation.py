@@ -7,7 +7,7 @@ import numpy as np
 
 from kelpdist import checks, nesting
 from kelpdist.errors import ArgumentError, DataError, DTypeError
-from kelpdist.graph.dtypes import Array
+from kelpdist.graph.dtypes import Array, DType
 
 # One number for all fields that have an axis; or, nested as an example is, a number or None each.
 PaddingValue: TypeAlias = float | Sequence["PaddingValue"] | Mapping[str, "PaddingValue"] | None
@@ -31,6 +31,7 @@ class Collator:
     def __init__(self, padding_value: PaddingValue = None) -> None:
         self.columns = 0
         self._template: Any = None
+        self._keys: list[Any] = []
         self.padding_value = padding_value
         self._padding: list[Any] = []
         for value in nesting.leaves(padding_value):
@@ -47,14 +48,21 @@ class Collator:
         fields = list(example) if is_flat else nesting.leaves(example, _is_list)
         if not self.columns:
             self._padding = self._padding_of(example, fields)
-            self._template, self.columns = example, len(fields)
+            self._template, self.columns, self._keys = example, len(fields), _keys_in(example)
         if len(fields) != self.columns or not fields:
             raise DataError(
                 f"Example {number} has {len(fields)} fields, where {self.columns or 'some'} were "
                 "expected. The data set must give the same fields for every example."
             )
+        # Copies, since a data set may hand out one buffer again and again.
+        if is_flat and not self._keys:
+            return [np.array(field) for field in fields]
+        if (keys := _keys_in(example)) != self._keys:
+            raise DataError(
+                f"Example {number} has the keys {keys}, where {self._keys} were expected. The data "
+                "set must give the same fields for every example."
+            )
         try:
-            # Copies, since a data set may hand out one buffer again and again.
             return [np.asarray(checks.unmasked(field)).copy() for field in fields]
         except DTypeError:
             refuse_masked(example, number)
@@ -90,6 +98,9 @@ class Collator:
         """``length`` is what to pad to, if not the longest of these rows."""
         if self.pads(column):
             length = max(map(len, rows)) if length is None else length
+            if not all(row.size for row in rows):  # An empty list has no type of its own.
+                dtype = self._type_of(rows, column)
+                rows = [row if row.size else row.astype(dtype) for row in rows]
             pairs = zip(rows, numbers, strict=True)
             rows = [self._padded(row, number, column, length) for row, number in pairs]
         for number, row in zip(numbers, rows, strict=True):
@@ -99,7 +110,14 @@ class Collator:
                     f"{row.shape} in field {column}, so they cannot share a batch. Give the loader "
                     "a padding_value for sequences, or resize them in the data set."
                 )
-        return np.stack(rows)
+        # The same as `np.stack` for numbers, without its work for each row.
+        return np.array(rows) if all(x.dtype.kind in "biuf" for x in rows) else np.stack(rows)
+
+    def _type_of(self, rows: list[Array], column: int) -> DType:
+        first = nesting.leaves(self._template, _is_list)[column]
+        typed = [row for row in rows if row.size] or [first]
+        is_bare = isinstance(typed[0], list) and not typed[0]
+        return np.asarray(self._padding[column] if is_bare else typed[0]).dtype
 
     def _padded(self, row: Array, number: int, column: int, length: int) -> Array:
         if len(row) > length:
@@ -108,8 +126,6 @@ class Collator:
                 f"in its bucket is said to have {length}. Correct the sampler's lengths; or, if "
                 "the field is no sequence, give it None in padding_value, as in (0, None)."
             )
-        if not row.size:  # An empty list has no type of its own.
-            row = row.astype(np.asarray(nesting.leaves(self._template, _is_list)[column]).dtype)
         with np.errstate(invalid="ignore"):
             value = np.asarray(self._padding[column]).astype(row.dtype)
         if row.dtype.kind != "f" and value != self._padding[column]:
@@ -120,6 +136,14 @@ class Collator:
         padded = np.full((length, *row.shape[1:]), value)
         padded[: len(row)] = row
         return padded
+
+
+def _keys_in(example: Any) -> list[Any]:
+    if isinstance(example, tuple):
+        return [key for part in example for key in _keys_in(part)]
+    if not isinstance(example, Mapping):
+        return []
+    return [each for key in sorted(example, key=str) for each in (key, *_keys_in(example[key]))]
 
 
 def _is_list(value: Any) -> bool:

@@ -16,6 +16,7 @@ from kelpdist.data.samplers import SequentialBatchSampler, ShuffledBatchSampler,
 from kelpdist.data.seeding import GlobalGenerators
 from kelpdist.data.selection import Prefetched, Selection
 from kelpdist.data.sources import SeededSource, open_source
+from kelpdist.data.stored import in_file
 from kelpdist.data.streams import Stream, is_stream
 from kelpdist.data.workers import Failure, in_workers
 from kelpdist.errors import ArgumentError, DataError
@@ -88,7 +89,8 @@ class DataLoader:
             batch_sampler = _sampler(dataset, batch_size, shuffle, batch_sampler, drop_last)
             buckets = batch_sampler if isinstance(batch_sampler, BucketBatchSampler) else None
             length = None if buckets is None else buckets._padded_length
-            self._source = open_source(self.dataset, collator, length)
+            # A file's own array would hand out its marks of missing entries as numbers.
+            self._source = open_source(in_file(given) or given, collator, length)
         self.batch_sampler: Any = batch_sampler
         self._example_seed = get_default_graph().random.seed
         self._was_iterated = False
@@ -207,10 +209,11 @@ class DataLoader:
 
     def _collated(self, index_lists: Iterator[Any], skipped: int) -> Iterator[Any]:
         selections = itertools.islice(self._selections(index_lists), skipped, None)
+        # Not `map`, through which a data set's StopIteration would pass for the end of the epoch.
         if not self.num_workers:
-            return map(self._collate, selections)
+            return (self._collate(selection) for selection in selections)
         made = in_workers(self._collate, selections, self.num_workers, self.prefetch_factor)
-        return map(_unless_failed, made)
+        return (_unless_failed(batch) for batch in made)
 
     def _collate(self, batch: Selection) -> Any:
         assert self.collate_fn is not None
@@ -218,7 +221,7 @@ class DataLoader:
             examples = []
             for place, index in enumerate(batch.indices.tolist(), batch.place):
                 generators.seed(batch.key, place)
-                examples.append(self.dataset[index])
+                examples.append(self._source.dataset[index])
                 refuse_masked(examples[-1], index)
             generators.seed(batch.key, batch.place, "collate")
             return self.collate_fn(examples)

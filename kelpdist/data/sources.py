@@ -22,6 +22,7 @@ from kelpdist.graph.shapes import Dims
 from kelpdist.graph.sites import user_site
 
 _EXAMPLES_IN_A_CLOSE_LOOK = 14
+_PLAIN_DATASETS = (list, tuple, range, dict, np.ndarray, np.memmap, LazyRows)
 # By `id`, since a data set need not be hashable.
 _warned_of: weakref.WeakValueDictionary[int, Dataset] = weakref.WeakValueDictionary()
 
@@ -150,9 +151,10 @@ class SeededSource(Source):
 
     def _load(self, batch: Selection, positions: Iterable[int]) -> None:
         with (generators := GlobalGenerators()).borrowed():
+            indices = batch.indices.tolist()
             for position in positions:
                 generators.seed(batch.key, batch.place + position)
-                batch.examples[position] = self._example(int(batch.indices[position]))
+                batch.examples[position] = self._example(indices[position])
 
     def _hash_of(self, indices: list[int]) -> str:
         with (generators := GlobalGenerators()).borrowed():
@@ -235,5 +237,5 @@ def open_source(
     is_arrays = type(dataset).__getitem__ is ArrayDataset.__getitem__
     if is_arrays and collator.padding_value is None:
         return ArraySource(dataset)
-    runs_no_code = is_arrays or type(dataset) in (list, tuple, range, dict, np.ndarray, np.memmap)
+    runs_no_code = is_arrays or type(dataset) in _PLAIN_DATASETS
     return (Source if runs_no_code else SeededSource)(dataset, collator, padded_length)

@@ -78,14 +78,20 @@ def as_rows(value: Any, as_data_file: bool = False) -> Rows:
     """
     if isinstance(value, LazyRows):
         return value
+    if (rows := in_file(value, as_data_file)) is None:
+        return np.asarray(checks.unmasked(value))
+    return rows if rows.nbytes > MOST_BYTES_TO_HOLD else rows[:]
+
+
+def in_file(value: Any, as_data_file: bool = False) -> LazyRows | None:
+    """The rows of an array of one of the libraries, and ``None`` for anything else."""
     for library, kind in _LIBRARIES.items():
         is_theirs = isinstance(value, getattr(sys.modules.get(library), kind, ()))
         if is_theirs and value.shape:
             with LOCK:
                 stored = _Stored(value, library, as_data_file)
-                rows = LazyRows(tuple(map(int, value.shape)), stored.dtype, stored.read)
-            return rows if rows.nbytes > MOST_BYTES_TO_HOLD else rows[:]
-    return np.asarray(checks.unmasked(value))
+                return LazyRows(tuple(map(int, value.shape)), stored.dtype, stored.read)
+    return None
 
 
 class _Stored:

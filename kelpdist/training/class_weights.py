@@ -7,12 +7,18 @@ import numpy as np
 
 from kelpdist import checks
 from kelpdist.data.batches import LazyArray
+from kelpdist.errors import ArgumentError
 from kelpdist.graph.dtypes import Array
 from kelpdist.runtime.feeds import LocalRows
 
 
 class ClassWeights:
     def __init__(self, by_class: Mapping[int, float]) -> None:
+        if not hasattr(by_class, "keys"):
+            raise ArgumentError(
+                "class_weight maps each class to its weight, as in {0: 1.0, 1: 5.0}. For a list "
+                "of weights, pass dict(enumerate(weights))."
+            )
         classes = sorted(checks.whole_number("A key of class_weight", k, 0) for k in by_class)
         # The last entry stands for every other class.
         self._classes = np.array([*classes, np.iinfo(np.int64).max])

@@ -194,6 +194,7 @@ def through(dataset, **options):
         lambda: through(Made(MASKED.__getitem__, 2), collate_fn=np.stack),
         lambda: through(Made(MASKED.__getitem__, 2), padding_value=0),
         lambda: through([0, 1], collate_fn=lambda _: MASKED),
+        lambda: through([[{"x": MASKED}]], collate_fn=lambda _: np.ones((1, 2))),
         lambda: through(iter(MASKED)),
         lambda: through(iter(MASKED), collate_fn=np.array),
         lambda: kd.data.ArrayDataset(list(MASKED)),
@@ -216,3 +217,27 @@ def test_masked_entries_are_refused_on_every_way_in(way):
 
 def test_a_masked_array_without_masked_entries_is_data():
     assert through(Made(lambda _: MASKED[0], 2))[0].tolist() == [[2, 3], [2, 3]]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stray_stop_iteration_does_not_cut_the_epoch_short(workers):
+    dataset = Made(lambda at: next(iter(range(at, 5))), 8)
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(DataLoader(dataset, 2, collate_fn=np.array, num_workers=workers))
+
+
+@pytest.mark.parametrize("other", [({"a": 1, "c": 2}, 3), (1, 2, 3)])
+def test_fields_with_other_keys_do_not_share_a_column(other):
+    with pytest.raises(DataError, match=r"Example 1 has the keys .* \['a', 'b'\] were expected"):
+        list(DataLoader(iter([({"a": 1, "b": 2}, 3), other]), 2))
+
+
+def test_an_empty_first_sequence_leaves_tokens_whole_numbers():
+    batches = list(DataLoader([[], [], [], [4, 5]], 2, padding_value=0))
+    assert [np.asarray(batch).dtype for batch in batches] == [np.int64] * 2
+    assert batches[1].tolist() == [[0, 0], [4, 5]]
+
+
+def test_class_weights_in_a_list():
+    with pytest.raises(ArgumentError, match="For a list of weights"):
+        fit(np.ones((2, 2)), y=np.ones(2), class_weight=[1, 2])

@@ -76,6 +76,9 @@ def test_what_the_file_marks_as_missing_is_refused(path, monkeypatch):
         assert_array_equal(first[0], X[[12, 14]])
         with pytest.raises(DTypeError, match="Row 13 of the array 'x' has masked entries"):
             np.asarray(second[0])
+        if hasattr(file["x"], "__len__"):  # Then it is a data set in itself.
+            with pytest.raises(DTypeError, match="Row 13"):
+                list(map(np.asarray, DataLoader(file["x"], 8)))
         monkeypatch.undo()  # It is now small enough to be read at once.
         with pytest.raises(DTypeError, match="Row 13"):
             work(file["x"], file["y"])
