@@ -1,6 +1,6 @@
 """Spreads the pages that all ranks of a machine read over its NUMA nodes.
 
-Otherwise they would all lie on the node of the rank that writes them first, and share its bandwidth.
+Otherwise all would lie on the node of the rank that writes them first, and share its bandwidth.
 """
 
 import ctypes
