@@ -174,6 +174,7 @@ class Tensor:
         return OPERATORS["compare"](self, other, False)
 
     __hash__ = object.__hash__
+    _adopts_dtype = False  # Whether it takes the type of an op's other operands, as a number does.
     __array_ufunc__ = None  # Makes `array * tensor` come to `__rmul__`.
 
     __getitem__ = _binary("index")

@@ -20,6 +20,7 @@ class Comparison(Tensor):
     """
 
     __slots__ = ("_pending", "_truth")
+    _adopts_dtype = True  # So that `x * (ids != 0)` masks x.
 
     def __init__(self, x: Tensor, y: TensorLike, is_equal: bool, site: Site) -> None:
         self.site, self._truth = site, (x is y) == is_equal

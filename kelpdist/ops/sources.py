@@ -127,7 +127,12 @@ def convert_together(*values: TensorLike) -> list[Tensor]:
             raise DTypeError(
                 f"At {user_site()}: {each.label} is an op, which has no value to compute with."
             )
-    dtype = next((each.dtype for each in converted if each is not None), None)
+    tensors = [each for each in converted if each is not None]
+    dtype = next((each.dtype for each in sorted(tensors, key=lambda x: x._adopts_dtype)), None)
+    converted = [
+        OPERATORS["cast"](x, dtype) if x is not None and x._adopts_dtype and x.dtype != dtype else x
+        for x in converted
+    ]
     if dtype is None:
         dtype = _widest([dtypes.as_argument(value).dtype for value in values])
     return [

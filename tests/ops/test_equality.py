@@ -97,3 +97,9 @@ def test_floats_are_divided_down_as_in_python(device, dtype):
     for got, wanted in zip(found, expected, strict=True):
         np.testing.assert_array_equal(got, wanted)
         np.testing.assert_array_equal(*(np.signbit(v[wanted == 0]) for v in (got, wanted)))
+
+
+def test_a_comparison_masks_a_product_as_a_number_would():
+    x, ids = kd.constant([1.5, 2.5, 3.5]), kd.constant([4, 0, 7])
+    masked = kd.Session().run([x * (ids != 0), (ids == 0) * x, kd.reduce_sum(x + (ids == 0))])
+    assert [each.tolist() for each in masked] == [[1.5, 0, 3.5], [0, 2.5, 0], 8.5]
