@@ -22,6 +22,7 @@ class HeaderBoard:
 
     def __init__(self, pages: Pages, rank: int, size: int) -> None:
         self._pages, self._rank, self._size, self._round = pages, rank, size, 0
+        self.headers = b""  # Every rank's, end to end.
         board, length = pages.array.data, size * _SLOT_BYTES
         self._rows = [board[at * length : (at + 1) * length] for at in range(_ROUNDS)]
 
@@ -39,15 +40,15 @@ class HeaderBoard:
         self._row, start = self._rows[self._round % _ROUNDS], self._rank * _SLOT_BYTES
         self._row[start : start + _SLOT_BYTES] = self._slot
 
-    def headers(self) -> bytes | None:
-        """Every rank's, end to end, once all have posted theirs."""
+    def is_complete(self) -> bool:
+        """Whether all ranks have posted theirs. If so, they are in ``headers``."""
         row, length = self._row.tobytes(), len(self._header)
         if row == self._slot * self._size:
-            return self._header * self._size
+            self.headers = self._header * self._size
+            return True
         slots = [row[at : at + _SLOT_BYTES] for at in range(0, len(row), _SLOT_BYTES)]
-        if all(slot == self._slot or slot == self._sealed(slot[:length]) for slot in slots):
-            return b"".join(slot[:length] for slot in slots)
-        return None
+        self.headers = b"".join(slot[:length] for slot in slots)
+        return all(slot == self._slot or slot == self._sealed(slot[:length]) for slot in slots)
 
     def _sealed(self, header: bytes) -> bytes:
         seal = _SEAL.pack(xxhash.xxh3_64_intdigest(header, self._round))

@@ -174,9 +174,8 @@ class MPICommunicator(Communicator):
     def all_gather_headers(self, header: bytes, timeout: float | None = None) -> bytes:
         if (board := self._board) is not None:
             board.post(header)
-            if (posted := board.headers()) is None:
-                self.poll_until(lambda: board.headers() is not None, timeout, "waiting")
-            return posted or board.headers() or b""
+            self.poll_until(board.is_complete, timeout, "waiting")
+            return board.headers
         headers = bytearray(len(header) * self.size)
         self._wait([self._headers.Iallgather(header, headers)], timeout, "waiting")
         return bytes(headers)

@@ -28,6 +28,11 @@ def no_compilation(monkeypatch):
     monkeypatch.setenv("KELPDIST_DEVICE", "numpy")
 
 
+@pytest.fixture
+def bfloat16_without_torch(monkeypatch):
+    monkeypatch.setattr("benchmarks.contenders._DEVICE_PROBES", {})
+
+
 def test_a_race_checks_the_losses_and_reports(tmp_path):
     pytest.importorskip("torch")
     if jobs.launcher() is None:
@@ -64,7 +69,7 @@ def test_a_wrong_model_is_caught():
         race(["gpt"], [LOCAL, faulty("no causal mask")], SMALL)
 
 
-def test_bfloat16_has_a_wider_check_that_can_fail(monkeypatch, capsys):
+def test_bfloat16_has_a_wider_check_that_can_fail(bfloat16_without_torch, monkeypatch, capsys):
     rounded = faulty("bfloat16", role="peer")
     monkeypatch.setenv("FAULTY_RATE", "1.05")
     race(["gpt"], [LOCAL, rounded], SMALL)
@@ -77,7 +82,7 @@ def test_bfloat16_has_a_wider_check_that_can_fail(monkeypatch, capsys):
         race(["gpt"], [LOCAL, rounded], SMALL)
 
 
-def test_bfloat16_does_not_widen_the_others_check(monkeypatch):
+def test_bfloat16_does_not_widen_the_others_check(bfloat16_without_torch, monkeypatch):
     monkeypatch.setenv("FAULTY_RATE", "1")
     contenders = [LOCAL, faulty("wrong loss"), replace(faulty("bfloat16"), name="rounded")]
     with pytest.raises(RaceError, match=r"losses on gpt differ by more than 0\.0001 "):

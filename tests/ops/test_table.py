@@ -151,6 +151,11 @@ def test_rows_have_distinct_names():
     assert len({row.name for row in ROWS}) == len(ROWS)
 
 
+def print_a_large_batch():
+    x = kd.placeholder("float32", [None, 2**14])
+    kd.Session(device="numpy").run(kd.debug_print(-x), {x: np.ones((2, 2**14))})
+
+
 @pytest.mark.filterwarnings("ignore::kelpdist.errors.KelpWarning")
 def test_every_primitive_is_reached(monkeypatch):
     reached, call = {"variable"}, Primitive.__call__
@@ -162,6 +167,7 @@ def test_every_primitive_is_reached(monkeypatch):
     monkeypatch.setattr(Primitive, "__call__", recording)
     for row in ROWS:
         run_on_threads(program_of(row), 1 if {"all_reduce", "all_to_all"} <= reached else 2)
+    run_on_threads(print_a_large_batch, 2)
     without_a_value = {"group", "report", "initialize"}
     assert set(PRIMITIVES) - reached == without_a_value
 

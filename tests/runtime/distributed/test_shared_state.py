@@ -289,13 +289,13 @@ def test_without_shared_memory_there_is_one_notice(trouble, monkeypatch, tmp_pat
     assert not list(tmp_path.iterdir())
 
 
-def test_a_rank_that_is_interrupted_after_the_all_reduce_leaves_the_variables_whole(monkeypatch):
-    exchange, doomed, kept = Executable._run_earlier_phases, set(), {}
+def test_a_rank_that_is_interrupted_before_the_barrier_leaves_the_variables_whole(monkeypatch):
+    run, doomed, kept = Executable.run, set(), {}
 
-    def interrupted(executable):
-        exchange(executable)
+    def interrupted(*arguments):
         if kd.rank() in doomed:
             raise KeyboardInterrupt
+        return run(*arguments)
 
     def program():
         job = Job()
@@ -304,7 +304,7 @@ def test_a_rank_that_is_interrupted_after_the_all_reduce_leaves_the_variables_wh
         comm.world().all_gather_object(doomed.add(1))
         job.step()
 
-    monkeypatch.setattr(Executable, "_run_earlier_phases", interrupted)
+    monkeypatch.setattr(Executable, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run_on_threads(program, 3)
     for job, before in kept.values():
@@ -312,13 +312,13 @@ def test_a_rank_that_is_interrupted_after_the_all_reduce_leaves_the_variables_wh
 
 
 def test_a_late_rank_is_waited_for(monkeypatch):
-    exchange, wait, waited = Executable._run_earlier_phases, ThreadCommunicator.wait_until, []
+    run, wait, waited = Executable.run, ThreadCommunicator.wait_until, []
     has_waited = threading.Event()
 
-    def late(executable):
-        exchange(executable)
+    def late(*arguments):
         if kd.rank() == 1:
             assert has_waited.wait(30)
+        return run(*arguments)
 
     def waiting(world, done):
         waited.append(done())
@@ -329,7 +329,7 @@ def test_a_late_rank_is_waited_for(monkeypatch):
         job = Job()
         return job.step(), job.values()
 
-    monkeypatch.setattr(Executable, "_run_earlier_phases", late)
+    monkeypatch.setattr(Executable, "run", late)
     monkeypatch.setattr(ThreadCommunicator, "wait_until", waiting)
     assert_ranks_agree(program, [2])
     assert waited[0] is False
