@@ -24,9 +24,11 @@ HEADLINES = {
     "× the fastest peer": ("kelpdist", "fastest peer"),
     "the floor × DDP": ("floor", "ddp"),
     "× one thread": ("kelpdist", "kelpdist-thread"),
+    "× one process": ("kelpdist", "kelpdist-local"),
     "the floor × its one thread": ("floor", "floor-thread"),
     "one process × PyTorch": ("kelpdist-local", "torch"),
     "twice the ranks × kelpdist": ("kelpdist-crowded", "kelpdist"),
+    "twice the ranks × one process": ("kelpdist-crowded", "kelpdist-local"),
 }
 
 

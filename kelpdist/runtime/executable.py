@@ -63,7 +63,10 @@ class Executable:
         except FailedTogether as failed:
             failure = failed.mine
         else:
-            return [result.copy() if result.ndim else result[()] for result in self._results]
+            arrays = []
+            for result in self._results:  # On this hot path a loop is faster than a comprehension.
+                arrays.append(result.copy() if result.ndim else result[()])
+            return arrays
         raise common_error(self.comm, failure)
 
     def _run_earlier_phases(self) -> None:

@@ -11,15 +11,17 @@ class RecentlyUsed(Generic[T]):
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
+        self._latest: T | None = None
 
     def get(self, key: Hashable) -> T | None:
         entry = self._entries.get(key)
-        if entry is not None:
+        if entry is not None and entry is not self._latest:
             self._entries.move_to_end(key)
+            self._latest = entry
         return entry
 
     def put(self, key: Hashable, entry: T) -> T:
-        self._entries[key] = entry
+        self._entries[key] = self._latest = entry
         if len(self._entries) > self._capacity:
             self._entries.popitem(last=False)
         return entry
@@ -29,6 +31,7 @@ class RecentlyUsed(Generic[T]):
 
     def clear(self) -> None:
         self._entries.clear()
+        self._latest = None
 
     def __len__(self) -> int:
         return len(self._entries)

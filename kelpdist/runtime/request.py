@@ -80,7 +80,8 @@ class Request:
 
     def deliver(self, arrays: list[Any]) -> list[Any]:
         """The value of each fetch, from the arrays that the step returned."""
-        if count := len(self.prints.tensors):
+        if self.prints.tensors:
+            count = len(self.prints.tensors)
             self.prints.show(arrays[-count:])
             del arrays[-count:]
         if not self._has_reports:
