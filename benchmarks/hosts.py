@@ -20,6 +20,7 @@ from benchmarks.frameworks import with_kelpdist
 from benchmarks.heat import notice, take_turns
 from benchmarks.team import Settings, Team
 from benchmarks.workloads import WORKLOADS, Workload
+from kelpdist.runtime.speed import measured_speed
 
 USUAL_WORKLOADS = "autoencoder", "mlp", "cnn", "lstm", "gpt", "resnet"
 COLUMNS = "workload", "Mbit/s", "speed over one host's", "ms a step", "estimate", "split"
@@ -27,6 +28,7 @@ COLUMNS = "workload", "Mbit/s", "speed over one host's", "ms a step", "estimate"
 
 def estimate(workload: Workload, megabits: float) -> float:
     """The milliseconds that ``explain`` expects a step to take on two hosts."""
+    measured_speed.cache_clear()  # As in a new process: a machine's speed drifts.
     with kd.Graph().as_default(), threadpool_limits(1):
         inputs, loss = with_kelpdist.MODELS[workload.name](workload)
         fetches = [with_kelpdist.optimizer_of(workload).minimize(loss), loss]

@@ -32,7 +32,7 @@ _MULTIPLICATIONS_AN_OP = 4
 # The processor's time for TCP to send a byte and to receive one, which nothing can hide.
 _SECONDS_A_BYTE = 0.8e-9
 # A whole step reaches so much of the speed of one warm kernel, and waits for its slowest rank.
-_SUSTAINED = 0.85
+_SUSTAINED = 0.8
 
 
 class Estimate(NamedTuple):

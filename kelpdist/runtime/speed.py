@@ -1,6 +1,7 @@
 """Measures how fast a device multiplies and streams, in a few milliseconds."""
 
 import functools
+import statistics
 import time
 from collections.abc import Callable
 
@@ -18,7 +19,7 @@ from kelpdist.runtime.request import Request
 _SIDE = 512
 # Far more than a core's own caches hold.
 _STREAMED_ELEMENTS = 2**22
-_TRIES = 4
+_TRIES = 6  # The first only warms the caches.
 
 
 @functools.cache
@@ -40,4 +41,4 @@ def _seconds(device: str, shape: tuple[int, ...], change: Callable[[Tensor], Ten
         start = time.perf_counter()
         run()
         seconds.append(time.perf_counter() - start)
-    return min(seconds)
+    return statistics.median(seconds[1:])
