@@ -49,8 +49,17 @@ def load_mpi() -> Any:
     return MPI
 
 
+def _ask_for_long_tcp_segments() -> None:
+    """With its default of 8 KiB, MPICH's UCX takes half as long again to send over a fast link."""
+    neighbours, ranks = os.environ.get("MPI_LOCALNRANKS"), os.environ.get("PMI_SIZE")
+    if neighbours and ranks != neighbours and "UCX_TLS" not in os.environ:
+        for name in ("UCX_TCP_TX_SEG_SIZE", "UCX_TCP_RX_SEG_SIZE"):
+            os.environ.setdefault(name, "256k")
+
+
 def _initialize(mpi: Any) -> None:
     """This waits for all ranks. Through ctypes it lets other threads run, to end a vain wait."""
+    _ask_for_long_tcp_segments()
     initialize = getattr(ctypes.CDLL(mpi.__file__), "MPI_Init_thread", None)
     provided = ctypes.c_int()
     if initialize is None or initialize(None, None, mpi.THREAD_SERIALIZED, ctypes.byref(provided)):

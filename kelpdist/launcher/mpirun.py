@@ -29,8 +29,6 @@ _OF_AN_OUTER_JOB = re.compile(r"(PMI_|PMIX_(?!MCA_)|OMPI_COMM_WORLD_)\w+|KELPDIS
 
 # Without these, ssh never notices that a host has gone, and mpirun waits for ssh.
 _SSH_KEEPALIVE = "-oServerAliveInterval=10 -oServerAliveCountMax=6"
-# With its default of 8 KiB, UCX takes half as long again to send a gradient over a fast link.
-_LONG_TCP_SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
 
 
 @dataclass(frozen=True)
@@ -86,10 +84,7 @@ class Mpirun:
         names = ["HYDRA_LAUNCHER_EXTRA_ARGS"]
         if self.family == OPEN_MPI:
             names = ["OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args"]  # For versions 4 and 5.
-        settings = {name: f"{os.environ.get(name, '')} {_SSH_KEEPALIVE}".strip() for name in names}
-        if self.family == MPICH and not any(name.startswith("UCX_") for name in os.environ):
-            settings |= _LONG_TCP_SEGMENTS
-        return settings
+        return {name: f"{os.environ.get(name, '')} {_SSH_KEEPALIVE}".strip() for name in names}
 
     @property
     def failure_messages(self) -> tuple[str, ...]:

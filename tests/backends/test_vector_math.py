@@ -87,6 +87,7 @@ def assert_within_four_units(got, exact, name):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @np.errstate(all="ignore")
+@pytest.mark.slow
 def test_every_function_on_cpu_is_accurate(dtype):
     x, y = (each.astype(np.longdouble) for each in operands(dtype))
     for name, got in on_cpu(dtype).items():

@@ -21,6 +21,7 @@ def test_the_hash_repeats_despite_dropout_and_sees_a_small_change():
     assert first[0] != other[0]
 
 
+@pytest.mark.slow
 def test_one_rank_prints_a_line_a_workload():
     command = "-m benchmarks.fingerprints tiny resnet --scale 0.1 --batch-size 3"
     printed = jobs.run(command.split(), ranks=2).stdout

@@ -45,6 +45,7 @@ def test_a_spike_is_seen_and_shared_memory_counts_once(pair):
     assert growth() == pytest.approx(20, abs=2)
 
 
+@pytest.mark.slow
 def test_a_contender_holds_at_least_its_weights_and_moments(monkeypatch):
     monkeypatch.setenv("KELPDIST_DEVICE", "numpy")
     settings = Settings(ranks=1, batch_size=2, batches=1, timeout=100)

@@ -131,6 +131,7 @@ def test_the_overview_gives_each_headline_whose_contenders_ran():
         "mlp": {
             "kelpdist": [1, 2, 10],
             "kelpdist-crowded": [2, 2.5, 10],
+            "kelpdist-local": [1, 1.8, 8],
             "kelpdist-thread": [1.9, 3, 20],
             "ddp": [3, 8, 5],
             "jax": [2, 4, 30],
@@ -145,7 +146,7 @@ def test_the_overview_gives_each_headline_whose_contenders_ran():
         results["workloads"][name] = report.summarize(WORKLOADS[name](1, None), records)
     lines = report.overview(results).splitlines()
     assert lines[2] == f"| workload | {' | '.join(report.HEADLINES)} |"
-    assert lines[4] == "| mlp | 3.00 | 2.00 (jax) | 5.00 | 1.90 | 1.70 |  | 0.80 |"
-    assert lines[5] == "| tiny |  | 6.00 (jax) |  |  |  | 20.00 |  |"
-    assert lines[-1] == "- twice the ranks × kelpdist: kelpdist-crowded against kelpdist"
+    assert lines[4] == "| mlp | 3.00 | 2.00 (jax) | 5.00 | 1.90 | 0.90 | 1.70 |  | 0.80 | 0.72 |"
+    assert lines[5] == "| tiny |  | 6.00 (jax) |  |  |  |  | 20.00 |  |  |"
+    assert lines[-2] == "- twice the ranks × kelpdist: kelpdist-crowded against kelpdist"
     assert CONTENDERS["kelpdist-crowded"].shape(2)[0] == 4

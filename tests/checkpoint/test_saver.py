@@ -130,6 +130,7 @@ def damaged_copies(original, count):
         yield bytes(data)
 
 
+@pytest.mark.slow
 def test_any_damage_gives_a_clear_error_in_bounded_memory(sess, tmp_path):
     model = kd.Sequential([kd.Input([3]), kd.layers.Dense(20)])
     model.save(tmp_path / "model")

@@ -54,6 +54,7 @@ def table_model(partitioned):
     [([0], False), ([0, 0], False), ([0, 1, 1], False), ([0, 0, 1], True)],
     ids=str,
 )
+@pytest.mark.slow
 def test_no_variable_is_copied(machines, partitioned, tmp_path):
     def on_rank_zero(action):
         comm.world().all_gather_object(None)

@@ -82,6 +82,7 @@ needs_mpirun = pytest.mark.skipif(jobs.launcher() is None, reason="there is no m
 
 
 @needs_mpirun
+@pytest.mark.slow
 def test_verify_finds_the_same_bits_on_cpu(cli):
     done = cli(f"verify -n 3 --steps 6 {JOB} mine.py:build --device cpu")
     assert "bit for bit, after each of 6 steps" in done.out and "rounding" not in done.out

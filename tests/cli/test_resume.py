@@ -47,6 +47,7 @@ def kill_and_rerun(folder, rank_counts, seed, epochs):
     return during_saves
 
 
+@pytest.mark.slow
 def test_a_few_kills_and_other_rank_counts_change_nothing(tmp_path):
     kill_and_rerun(tmp_path, [2, 3, 1, 2], seed=1, epochs=10)
 
@@ -123,6 +124,7 @@ def test_a_diverging_run_stops_once_before_the_update(tmp_path):
     assert done.stderr.count(f"In step {step} (epoch 1), the loss is not finite") == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_checkpoint(tmp_path):
     jobs.run(command("--epochs", 1), cwd=tmp_path)
     program = f"""
@@ -139,6 +141,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path):
     assert kd.latest_checkpoint(tmp_path / "run/checkpoints").endswith(f"step-{STEPS}")
 
 
+@pytest.mark.slow
 def test_more_epochs_conflicts_and_a_damaged_checkpoint(tmp_path, monkeypatch, capsys):
     def train(folder, *flags):
         (tmp_path / folder).mkdir(exist_ok=True)

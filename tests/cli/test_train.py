@@ -20,6 +20,7 @@ def metrics(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_the_default_job_on_four_ranks_matches_one_process(tmp_path):
     done = jobs.run([*TRAIN, "--epochs", "2", "--profile"], ranks=4, cwd=tmp_path)
     alone = jobs.run(["-m", "kelpdist", "train", "--epochs", "2", "--out", "alone"], cwd=tmp_path)

@@ -70,6 +70,7 @@ def test_ranks_that_ignore_signals_are_ended(mpi, tmp_path, numbers):
     wait_until_gone(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_restart_goes_on_to_the_same_result(mpi, tmp_path):
     mpi.run(["python", *train("--epochs", 10, "--out", "whole")], tmp_path)
     command = train("--epochs", 10, "--out", "run")

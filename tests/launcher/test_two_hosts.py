@@ -16,6 +16,7 @@ def launch(mpi, hosts, flags, *arguments):
     return [*hosts.on(0), *mpi.launch(["--ssh", hosts.ssh, *flags], *arguments)]
 
 
+@pytest.mark.slow
 def test_two_hosts_give_the_one_process_result(mpi, hosts, tmp_path):
     alone = mpi.run(["python", *train("--epochs", 2, "--out", "alone")], tmp_path)
     command = train("--epochs", 2, "--out", "it's a $run")

@@ -85,7 +85,8 @@ class SharedState:
             return True
         reports = [_Report(*each) for each in told if each]
         if shared is None or not all(told) or not _agree(reports, comm.machines):
-            return self._give_up("their plans differ")
+            has_variables = any(len(report.tokens) > 1 for report in reports)
+            return self._give_up("their plans differ" if has_variables else None)
         if any(report.remaps_too_often for report in reports):
             return self._give_up("they are so often changed by other means than such steps")
 

@@ -57,6 +57,7 @@ def random_geometry(rng, method):
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_transforms_of_any_geometry_on_any_threads(name, choose, threads, monkeypatch):
     choose(name)
     rng, reached = np.random.default_rng(2), collections.Counter()

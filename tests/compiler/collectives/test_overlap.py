@@ -43,6 +43,7 @@ def test_a_bucket_leaves_early_and_a_bad_label_still_changes_nothing(small_bucke
         assert any(step.outputs[0].shape == (9, 8) for step in later)
 
 
+@pytest.mark.slow
 def test_with_real_mpi_on_two_machines(tmp_path):
     if jobs.is_open_mpi():
         pytest.skip("only MPICH can pretend that one machine is two")

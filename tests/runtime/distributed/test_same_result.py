@@ -17,6 +17,7 @@ def results(folder, rank, size):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_every_rank_has_the_bits_of_one_process(tmp_path):
     jobs.run([JOB], cwd=tmp_path, timeout=300)
     expected = results(tmp_path, 0, 1)

@@ -96,7 +96,14 @@ def test_the_way_follows_from_the_rows_and_the_link(split, capsys, rows, megabit
 
 
 @pytest.mark.parametrize("setting", ["auto", "reduce", "gather"])
-@pytest.mark.parametrize("machines", [(0, 0, 1, 1, 2), pytest.param(range(4), marks=pytest.mark.slow), pytest.param(range(16), marks=pytest.mark.very_slow)])
+@pytest.mark.parametrize(
+    "machines",
+    [
+        (0, 0, 1, 1, 2),
+        pytest.param(range(4), marks=pytest.mark.slow),
+        pytest.param(range(16), marks=pytest.mark.very_slow),
+    ],
+)
 def test_explain_predicts_the_bytes_of_every_rank(split, setting, machines):
     split(setting)
     results = run_on_threads(lambda: step_of(48, hidden=64), len(machines), machines=[*machines])

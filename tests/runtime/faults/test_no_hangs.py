@@ -136,6 +136,7 @@ def test_a_late_rank_is_reported_and_then_times_out(tmp_path):
     assert stderr.count("The job ends after 4 s") == stderr.count("past the time-out") == 1
 
 
+@pytest.mark.slow
 def test_a_frozen_rank_times_out(tmp_path):
     job = jobs.start(jobs.script(source(), tmp_path), 2, tmp_path, {"KELPDIST_TIMEOUT": "4"})
     jobs.wait_until((tmp_path / "training").exists, job)
@@ -149,6 +150,7 @@ def test_a_rank_that_never_starts_mpi_times_out(tmp_path):
     assert "past the time-out" in ended(job, tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_a_rank_in_a_call_of_its_own_or_after_the_end_is_not_late(tmp_path):
     program = """
         import time
