@@ -71,7 +71,9 @@ def operands(dtype):
 def on_cpu(dtype):
     x, y = (kd.placeholder(dtype, [None]) for _ in range(2))
     fetches = {name: getattr(kd.ops, name)(*(x, y)[: 1 + (name == "pow")]) for name in ON_CPU}
-    return kd.Session(device="cpu").run(fetches, dict(zip((x, y), operands(dtype), strict=True)))
+    session = kd.Session(device="cpu")
+    assert session.device == "cpu"  # It is `numpy` if the compiler cannot build a kernel.
+    return session.run(fetches, dict(zip((x, y), operands(dtype), strict=True)))
 
 
 def assert_within_four_units(got, exact, name):

@@ -28,6 +28,8 @@ def last_metrics(folder):
 def test_the_train_command_matches_the_cpu(model, tmp_path):
     for device in ("opencl", "cpu"):
         flags = ["--model", model, "--epochs", "1", "--device", device, "--out", device]
+        # In many steps of a CNN, rounding would grow as large as a fault.
+        flags += ["--batch-size", "1000", "--optimizer", "sgd", "--lr", "0.1"] * (model == "cnn")
         done = jobs.run(["-m", "kelpdist.train", *flags], ranks=2, cwd=tmp_path, timeout=280)
         assert f"device {device}" in done.stdout and "Warning" not in done.stderr
     expected = last_metrics(tmp_path / "cpu")

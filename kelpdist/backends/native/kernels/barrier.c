@@ -21,11 +21,12 @@ typedef struct {
 /* Returns whether it timed out. */
 static word arrive_and_wait(const Barrier *b, word deadline) {
     const uint64_t arrival = 1 + ((uint64_t)b->failed[0] << FAILURES);
-    uint64_t now = *b->counter += arrival;
+    uint64_t now = atomic_fetch_add(b->counter, arrival) + arrival;
     const uint64_t generation = now >> GENERATION;
     if ((uint16_t)now == b->ranks) {
         const uint64_t any_failed = (uint16_t)(now >> FAILURES) > 0;
-        *b->counter = now = (generation + 1) << GENERATION | any_failed << LAST_FAILED;
+        now = (generation + 1) << GENERATION | any_failed << LAST_FAILED;
+        *b->counter = now;
     }
     for (word turn = 0; now >> GENERATION == generation; turn++, now = *b->counter) {
         if ((uint16_t)now < b->ranks && microseconds() > deadline &&
