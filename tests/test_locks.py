@@ -35,6 +35,8 @@ def test_without_flock_there_is_a_notice(number, tmp_path, monkeypatch, capsys):
     for epochs in 1, 2:
         model.fit(x, x, epochs=epochs, verbose=0, callbacks=[kd.callbacks.Checkpoint(tmp_path)])
     with locks.exclusively(tmp_path / "kernel"), locks.exclusively(tmp_path / "kernel"):
+        with locks.claiming(tmp_path / "entry", wait=False) as entry:
+            assert entry is not None
         said = capsys.readouterr().err
     assert said.count("only one job trains there") == said.count("repeat each other's work") == 1
     assert "Resuming after step 1" in said

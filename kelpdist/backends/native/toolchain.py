@@ -10,16 +10,19 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import BinaryIO
 
-import xxhash
-
-from kelpdist import console, files, forks, locks
-from kelpdist.backends.codegen import header
+from kelpdist import console, files, forks
+from kelpdist.backends.codegen import ceiling, header
 from kelpdist.backends.host import processor
+from kelpdist.backends.native.kernel_cache import KernelCache, digest
 from kelpdist.backends.native.launch import STANDALONE, kernel_file, template
+from kelpdist.comm.cores import allowed_cores, container_quota
 from kelpdist.errors import DeviceError
 
 # No fast-math, which is the default of Intel's icx: NaN and infinity must survive. No contraction
@@ -35,6 +38,11 @@ _PROCESSOR_FLAGS = {
 }
 _SHARED_HEADERS = ("float_math.h", "integer_pow.h", "threefry.h")
 _MATH_HEADERS = ("double_math.h", "trigonometry.h", "vector_math.h")
+# Build time goes with a source's length. With this many characters to a library, starting the
+# compiler takes a tenth of it.
+_LIBRARY_CHARACTERS = 16_000
+# With more, all would wait for the longest kernel.
+_MOST_COMPILERS = 8
 # What each bit of the report of self_test.c stands for.
 _FAILURES = (
     "reorders sums or keeps extra digits",
@@ -74,7 +82,8 @@ class Toolchain:
     ) -> None:
         for_processor = _PROCESSOR_FLAGS.get(platform.machine(), [])
         self.command = [*compiler, *_FLAGS, *for_processor, *extra_flags]
-        self._folder = folder
+        identity = library_text([]), self.command, os.path.realpath(compiler[0]), processor()
+        self._cache = KernelCache(folder, repr(identity))
         self._built: dict[str, int] = {}
         self._renew_lock()
         forks.in_child(self._renew_lock)  # The thread that holds it may have stayed behind.
@@ -104,88 +113,118 @@ class Toolchain:
         """The entry point of each kernel. Those that are new are built together."""
         with self._lock:
             if new := sorted(set(sources).difference(self._built)):
-                groups = [[source] for source in new if STANDALONE in source]
-                groups += filter(None, [[source for source in new if STANDALONE not in source]])
-                libraries = self._libraries([library_text(group) for group in groups])
-                for group, library in zip(groups, libraries, strict=True):
-                    for number, source in enumerate(group):
-                        entry = ctypes.cast(library[f"kernel{number}"], ctypes.c_void_p)
-                        self._built[source] = entry.value or 0
+                self._load_from_any_folder(new)
             return [self._built[source] for source in sources]
 
-    def _libraries(self, texts: list[str]) -> list[ctypes.CDLL]:
+    def _load_from_any_folder(self, sources: list[str]) -> None:
         try:
-            return self._load_or_build(texts)
+            self._load_or_build(sources)
+            return
         except OSError as error:
             console.notice_once(
-                f"Cannot keep compiled kernels in {self._folder} ({error.strerror or error}), so "
-                "each start builds them anew. Set KELPDIST_CACHE to a folder that you can write."
+                f"Cannot keep compiled kernels in {self._cache.folder} "
+                f"({error.strerror or error}), so each start builds them anew. "
+                "Set KELPDIST_CACHE to a folder that you can write."
             )
-        self._folder = Path(tempfile.mkdtemp(prefix="kelpdist-"))
-        atexit.register(shutil.rmtree, self._folder, ignore_errors=True)
+        folder = self._cache.folder = Path(tempfile.mkdtemp(prefix="kelpdist-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
         try:
-            return self._load_or_build(texts)
+            self._load_or_build(sources)
         except OSError as error:
-            raise DeviceError(f"Cannot build or load kernels in {self._folder}: {error}.") from None
+            raise DeviceError(f"Cannot build or load kernels in {folder}: {error}.") from None
 
-    def _load_or_build(self, texts: list[str]) -> list[ctypes.CDLL]:
-        found = [_load(self._path(text)) for text in texts]
-        if missing := [text for text, library in zip(texts, found, strict=True) if not library]:
-            with ThreadPoolExecutor(len(missing)) as compilers:
-                others = compilers.map(self._build, missing[1:])
-                # The self-test must be loaded by this thread, whose floating-point mode it watches.
-                built = iter([self._build(missing[0]), *others])
-        return [library or next(built) for library in found]
+    def _load_or_build(self, sources: list[str]) -> None:
+        """Only this thread loads, since the self-test watches its floating-point mode."""
+        while missing := self._load_cached(sources):
+            for source, library in self._build_unclaimed(missing).items():
+                self._load(source, library)
+            if sources := self._load_cached(missing):
+                with self._cache.claim(sources[0], wait=True):
+                    pass  # Its builder has finished, or has died and left it to us.
 
-    def _path(self, text: str) -> Path:
-        identity = repr((text, self.command, os.path.realpath(self.command[0]), processor()))
-        return self._folder / f"{xxhash.xxh3_128_hexdigest(identity.encode())}.so"
+    def _load_cached(self, sources: list[str]) -> list[str]:
+        """Returns those that are still missing."""
+        for source in sources:
+            if source not in self._built and (library := self._cache.find(source)):
+                try:
+                    self._load(source, library)
+                except OSError:
+                    self._cache.reject(library)
+        return [source for source in sources if source not in self._built]
 
-    def _build(self, text: str) -> ctypes.CDLL:
-        path = self._path(text)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with locks.exclusively(path):
-            if (library := _load(path)) is not None:  # Another rank was first.
-                return library
-            source = path.with_suffix(".c")
-            with files.replacing(source) as temporary:
-                temporary.write_text(text, encoding="utf-8")
-            with files.replacing(path) as temporary:
-                command = [*self.command, str(source), "-o", str(temporary), "-lm"]
-                done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-                self.compilations += 1
-                if done.returncode:
-                    complaint = " ".join(done.stderr.split())[:400]
-                    raise DeviceError(
-                        f"{self.command[0]} could not build {source}: {complaint} "
-                        "Name another compiler in CC, or use the device 'numpy'."
-                    )
-            with files.replacing(_checksum_file(path)) as temporary:
-                temporary.write_bytes(_checksum(path))
-        return ctypes.CDLL(str(path))
+    def _load(self, source: str, library: Path) -> None:
+        entry = ctypes.CDLL(str(library))[_symbol(source)]
+        self._built[source] = ctypes.cast(entry, ctypes.c_void_p).value or 0
+
+    def _build_unclaimed(self, sources: list[str]) -> dict[str, Path]:
+        """Build those that no other process is building, longest first, on all allowed cores.
+
+        A kernel is claimed only when a core is free for it, so ranks divide the work evenly.
+        """
+        queue = deque(sorted(sources, key=lambda each: (STANDALONE not in each, -len(each))))
+        built: dict[str, Path] = {}
+
+        def work() -> None:
+            try:
+                while queue:
+                    with ExitStack() as claims:
+                        if entries := self._claim_a_library(queue, claims):
+                            library = self._compile(library_text(list(entries)))
+                            self._cache.record(library, entries.values())
+                            built.update(dict.fromkeys(entries, library))
+            finally:
+                queue.clear()  # After an error or an interrupt, the other threads stop too.
+
+        alone = sum(STANDALONE in source for source in sources)
+        shared = sum(len(source) for source in sources if STANDALONE not in source)
+        libraries = alone + ceiling(shared, _LIBRARY_CHARACTERS)
+        threads = int(min(libraries, len(allowed_cores()), container_quota(), _MOST_COMPILERS))
+        with ThreadPoolExecutor(_MOST_COMPILERS) as pool:
+            others = [pool.submit(work) for _ in range(threads - 1)]
+            work()
+        for other in others:
+            other.result()
+        return built
+
+    def _claim_a_library(self, queue: deque[str], claims: ExitStack) -> dict[str, BinaryIO]:
+        """The next kernels to build together, with their entries in the cache."""
+        entries: dict[str, BinaryIO] = {}
+        with suppress(IndexError):  # The queue has run out.
+            while sum(map(len, entries)) < _LIBRARY_CHARACTERS:
+                with ExitStack() as claim:
+                    entry = claim.enter_context(self._cache.claim(source := queue.popleft()))
+                    if entry is not None and not self._cache.find(source):
+                        entries[source] = entry
+                        claims.push(claim.pop_all())
+                        if STANDALONE in source:
+                            break
+        return entries
+
+    def _compile(self, text: str) -> Path:
+        source, library = self._cache.path(text, ".c"), self._cache.path(text, ".so")
+        with files.replacing(source) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+        with files.replacing(library) as temporary:
+            command = [*self.command, str(source), "-o", str(temporary), "-lm"]
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            self.compilations += 1
+            if done.returncode:
+                complaint = " ".join(done.stderr.split())[:400]
+                raise DeviceError(
+                    f"{self.command[0]} could not build {source}: {complaint} "
+                    "Name another compiler in CC, or use the device 'numpy'."
+                )
+        return library
 
 
 _toolchain = functools.cache(Toolchain)
 
 
 def library_text(sources: Sequence[str]) -> str:
-    kernels = (source.replace("KERNEL", f"kernel{n}") for n, source in enumerate(sources))
+    kernels = (source.replace("KERNEL", _symbol(source)) for source in sources)
     headers = [kernel_file("prelude.h"), *map(header, _SHARED_HEADERS)]
     return "\n".join([*headers, *map(kernel_file, _MATH_HEADERS), *kernels])
 
 
-def _checksum(library: Path) -> bytes:
-    return xxhash.xxh3_128_hexdigest(library.read_bytes()).encode()
-
-
-def _checksum_file(library: Path) -> Path:
-    return library.with_suffix(".xxh128")
-
-
-def _load(path: Path) -> ctypes.CDLL | None:
-    """The library, if it is there and intact. Loading a truncated one would kill the process."""
-    try:
-        intact = _checksum_file(path).read_bytes() == _checksum(path)
-        return ctypes.CDLL(str(path)) if intact else None
-    except OSError:
-        return None
+def _symbol(source: str) -> str:
+    return f"kernel_{digest(source)[:16]}"

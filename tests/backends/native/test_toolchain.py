@@ -4,6 +4,7 @@ import ctypes
 import platform
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -155,6 +156,52 @@ def test_the_cache_is_reused_and_a_damaged_library_rebuilt(tmp_path):
     """
     printed = jobs.run_script(source, tmp_path).stdout.splitlines()
     assert printed == ["42 1", "42 0", "42 1", "42 1", "42 1"]
+
+
+def numbered(count, length=0):
+    return [ANSWER.replace("42", str(number)).ljust(length) for number in range(count)]
+
+
+def test_a_kernel_is_found_whatever_it_was_built_with(tmp_path):
+    sources = numbered(4)
+    for wanted, compilations in (sources[:3], 1), (sources[1:2], 0), (sources[2:], 1), (sources, 0):
+        tools = Toolchain(("cc",), tmp_path)
+        tools.addresses(wanted)
+        assert tools.compilations == compilations
+        assert [answer_of(tools, each) for each in wanted] == list(map(sources.index, wanted))
+
+
+@pytest.mark.timeout(60)
+def test_a_rank_builds_the_rest_while_another_has_a_kernel_and_takes_over_if_it_fails(tmp_path):
+    sources, tools, other = numbered(3), *(Toolchain(("cc",), tmp_path) for _ in range(2))
+    with ThreadPoolExecutor() as pool, other._cache.claim(sources[0]):
+        building = pool.submit(tools.addresses, sources)
+        jobs.wait_until(lambda: all(map(other._cache.find, sources[1:])))
+        assert not building.done() and not other._cache.find(sources[0])
+    assert (answer_of(tools, sources[0]), tools.compilations) == (0, 2)
+
+
+def test_ranks_with_overlapping_kernels_build_each_once(tmp_path):
+    sources = numbered(9, length=6000)
+
+    def rank(number):
+        tools, wanted = Toolchain(("cc",), tmp_path), sources[number : number + 7]
+        tools.addresses(wanted)
+        return [answer_of(tools, each) for each in wanted]
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(rank, range(3))) == [list(range(n, n + 7)) for n in range(3)]
+    built = [path.read_text().count("word kernel_") for path in tmp_path.glob("*.c")]
+    assert sum(built) == len(sources) and max(built) <= 3
+
+
+def test_an_intact_library_that_does_not_load_is_rebuilt(tmp_path):
+    cache = Toolchain(("cc",), tmp_path)._cache
+    (foreign := tmp_path / "foreign.so").write_bytes(b"for another C library")
+    with cache.claim(ANSWER) as entry:
+        cache.record(foreign, [entry])
+    assert answer_of(tools := Toolchain(("cc",), tmp_path)) == 42
+    assert tools._cache.folder == tmp_path and cache.find(ANSWER) != foreign
 
 
 def test_the_loops_of_a_training_step_vectorize(tmp_path):
