@@ -10,7 +10,7 @@ from kelpdist import ops
 from kelpdist.errors import ArgumentError, DTypeError, UnsupportedError
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.primitive import derived_from
-from kelpdist.graph.tensor import Tensor, TensorLike
+from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 from kelpdist.graph.traversal import topological
 from kelpdist.ops import scanning
 from kelpdist.ops.linalg import matmul_p
@@ -77,6 +77,10 @@ def gradients(
                         pulled = _pull_back(totals[node], node, position)
                         terms[operand].extend(() if pulled is None else [pulled])
     return [totals.get(x) for x in sources]
+
+
+# For the gradient rules that differentiate a composition.
+OPERATORS["gradients"] = gradients  # type: ignore[assignment]
 
 
 def _pull_back(g: Tensor, node: Tensor, position: int) -> Tensor | None:

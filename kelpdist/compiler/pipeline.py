@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
+from kelpdist.compiler.attention import lower_attention
 from kelpdist.compiler.collectives.overlap import overlap_all_reduce
 from kelpdist.compiler.collectives.sharded_update import shard_update
 from kelpdist.compiler.collectives.shared_reduction import reduce_in_shared_memory
@@ -85,6 +86,9 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
             observe("keep_to_rows", local := keep_to_rows(local))
     else:
         observe("partition_among_owners", local := partition_among_owners(step, placements))
+
+    if (lowered := lower_attention(local)) is not local:
+        observe("lower_attention", local := lowered)
 
     # From a graph to a list of steps on buffers.
     observe("schedule", plan := schedule(fuse(widen_late(local)), target))

@@ -1,6 +1,5 @@
 """Attention with several heads (Vaswani et al. 2017)."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,10 +14,10 @@ from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers import phase
 from kelpdist.layers.layer import Layer
-from kelpdist.nn import activations, initializers
+from kelpdist.nn import initializers
 from kelpdist.nn.initializers import InitializerLike
-from kelpdist.nn.noise import dropout
 from kelpdist.nn.regularizers import RegularizerLike
+from kelpdist.ops.attention import attention_weights
 
 
 class _Projection(Layer):
@@ -190,17 +189,14 @@ class MultiHeadAttention(Layer):
         self.check_input(query, (None, None, self._widths[0]))
         self.check_input(value, (query.sizes[0], None, self._widths[2]))
         self.check_input(key, (*value.sizes[:2], self._widths[1]))
-        scale = 1 / math.sqrt(self.key_dim)
-        q = ops.transpose(self.query_dense(query) * scale, (0, 2, 1, 3))
-        k = ops.transpose(self.key_dense(key), (0, 2, 3, 1))
-        v = ops.transpose(self.value_dense(value), (0, 2, 1, 3))
-        logits = q @ k
+        q, k, v = self.query_dense(query), self.key_dense(key), self.value_dense(value)
 
-        batch, _, steps, sources = logits.sizes
+        batch, steps, sources = query.sizes[0], query.sizes[1], value.sizes[1]
         masks = []
         if attention_mask is not None:
             mask = ops.cast(attention_mask, dtypes.BOOL)
-            expected = logits.sizes if mask.ndim >= 4 else (batch, steps, sources)[-mask.ndim :]
+            per_head = batch, self.num_heads, steps, sources
+            expected = per_head if mask.ndim >= 4 else (batch, steps, sources)[-mask.ndim :]
             self._check_mask("attention_mask", mask, expected)
             masks.append(ops.expand_dims(mask, 1) if mask.ndim == 3 else mask)
         for name, given, length, axes in (
@@ -212,28 +208,20 @@ class MultiHeadAttention(Layer):
                 mask = ops.cast(given, dtypes.BOOL)
                 self._check_mask(name, mask, (batch, length))
                 masks.append(ops.expand_dims(mask, axes))
-        if use_causal_mask:
-            sizes = ops.shape(logits)
-            masks.append(ops.expand_dims(ops.range(sizes[2]), 1) >= ops.range(sizes[3]))
 
-        scores = _masked_softmax(logits, masks)
-        weights = phase.choose(
-            training, lambda: dropout(scores, self.dropout, seed=self.seed), scores
+        never = ops.constant(0, q.dtype)
+        rate = phase.choose(training, lambda: ops.constant(self.dropout, q.dtype), never)
+        attended = ops.dot_product_attention(
+            *(q, k, v),
+            mask=masks,
+            is_causal=use_causal_mask,
+            dropout=rate if self.dropout and rate is not never else 0,
+            seed=self.seed,
         )
-        output = self.output_dense(ops.merge_axes(ops.transpose(weights @ v, (0, 2, 1, 3)), 2))
-        return (output, scores) if return_attention_scores else output
+        output = self.output_dense(ops.merge_axes(attended, 2))
+        return (output, attention_weights(attended)) if return_attention_scores else output
 
     def _check_mask(self, name: str, mask: Tensor, expected: Shape) -> None:
         stretched = tuple(None if size == 1 else size for size in mask.sizes)
         if not shapes.compatible(stretched, expected):
             raise self.error(f"expects the shape {expected} for {name}, but got {mask.shape}.")
-
-
-def _masked_softmax(logits: Tensor, masks: list[Tensor]) -> Tensor:
-    if not masks:
-        return activations.softmax(logits)
-    allowed = functools.reduce(ops.logical_and, masks)
-    # Not minus infinity, which would turn a row that is masked throughout into NaN.
-    lowest = np.finfo(logits.dtype).min / 2
-    masked = ops.ensure_same_shape(ops.where(allowed, logits, lowest), logits)
-    return ops.where(allowed, activations.softmax(masked), 0)

@@ -30,6 +30,7 @@ from kelpdist.ops.arithmetic import (
     squared_difference,
     subtract,
 )
+from kelpdist.ops.attention import dot_product_attention
 from kelpdist.ops.broadcasting import (
     broadcast_like,
     broadcast_to,

@@ -13,7 +13,7 @@ from kelpdist.graph.primitive import constant_p, derived_from, evaluate, is_cons
 from kelpdist.graph.shapes import UnknownRank
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
-from kelpdist.onnx.exporting import arithmetic, arranging, spatial
+from kelpdist.onnx.exporting import arithmetic, arranging, attention, spatial
 from kelpdist.onnx.exporting.builder import Builder, CannotExport, Rule, Value, described
 from kelpdist.ops import scanning
 from kelpdist.ops.averages import is_learning_p, learning_now
@@ -30,6 +30,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_PASSING, lambda node, x, *others: x),
     **arithmetic.RULES,
     **arranging.RULES,
+    **attention.RULES,
     **spatial.RULES,
 }
 
@@ -60,7 +61,8 @@ def _value_of(builder: Builder, node: Tensor, operands: list[Value]) -> Value:
     if node.primitive is random_key_p:  # The draw that reads it is refused.
         return builder.fresh(node.dtype)
     try:
-        if any(x.primitive is random_key_p for x in node.inputs):
+        # Attention's rule knows whether its dropout is on.
+        if kind != "attention" and any(x.primitive is random_key_p for x in node.inputs):
             raise CannotExport("draws random numbers outside of training")
         if node.primitive is assign_p:
             raise CannotExport("changes a variable, and an ONNX file has no state")

@@ -29,8 +29,8 @@ def test_op(row, float_type, tmp_path):
     outputs = nesting.leaves(row.build(*inputs))
     inputs = inputs or [kd.Input([1])]
     used = {node.primitive.name for node in topological(outputs)}
-    if used & REFUSED:
-        with pytest.raises(errors.UnsupportedError, match="|".join(used & REFUSED)):
+    if used & REFUSED or "random_key" in used:
+        with pytest.raises(errors.UnsupportedError, match="|".join(used & REFUSED) or "random"):
             exported(kd.Model(inputs, outputs), tmp_path)
         return
     if float_type == "float64" and "matrix_determinant" in used:
