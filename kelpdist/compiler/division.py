@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kelpdist.compiler import pipeline
-from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.computation import Computation, input_p
 from kelpdist.compiler.estimate import estimate
 from kelpdist.compiler.plan import Plan
 from kelpdist.compiler.target import Target, ranks_by_machine
@@ -45,7 +45,9 @@ def fastest_division(step: Computation, target: Target, plan: Plan, loading: flo
     """
     split, hosts = estimate(plan, target), len(target.machine_sizes)
     best = Division(1, split.total + loading / target.size)
-    if split.total < _WORTHWHILE_GAIN * split.computing:
+    # A batch with fewer rows than ranks runs whole on each, but a group may still split it.
+    is_short = any(1 < rows < target.size for rows in batch_lengths(step))
+    if split.total < _WORTHWHILE_GAIN * split.computing and not is_short:
         return best
     variables = {
         x.buffer for each in plan.steps for x in each.outputs if x.buffer.owner is not None
@@ -61,6 +63,13 @@ def fastest_division(step: Computation, target: Target, plan: Plan, loading: flo
         if slowest < _WORTHWHILE_GAIN * best.seconds:
             best = Division(groups, slowest)
     return best
+
+
+def batch_lengths(step: Computation) -> list[int]:
+    """The rows of each batch, fed or drawn."""
+    fed = (x for x in step.nodes if x.primitive is input_p and x.attrs["axis"] is not None)
+    drawn = (x.attrs["batch"].rows for x in step.nodes if "batch" in x.attrs)
+    return [*(x.dims[x.attrs["axis"]] for x in fed), *drawn]
 
 
 def distinct_groups(target: Target, count: int) -> list[Target]:

@@ -34,7 +34,7 @@ def report(
     origins = {numbers.get(node, node.name): node for node in step.nodes}
     renamed = _renamed(step, numbers)
     plan, placements = pipeline.compile_step(renamed, target := job)
-    unsplit = list(_unsplit(renamed, placements, origins))
+    among_all = placements
     groups = outlook.divide(renamed, job, plan, 0).groups if outlook and job.spans_machines else 1
     if groups > 1:
         plan, placements = pipeline.compile_step(
@@ -49,7 +49,7 @@ def report(
         sections["The way of each gradient"] = aligned(list(_ways(placements, origins)))
     sections["Collectives"] = _collectives(plan, job, target, origins, header_bytes)
     sections["Peak memory"] = _memory(plan, job)
-    sections["What cannot be split"] = unsplit
+    sections["What cannot be split"] = list(_unsplit(among_all, placements, origins))
     if outlook:
         sections[f"Estimated time, over {outlook.costs.link}"] = outlook_lines(step, job, outlook)
     ranks, hosts = _counted(job.size, "rank"), _counted(len(job.machine_sizes), "host")
@@ -156,10 +156,10 @@ def _memory(plan: Plan, target: Target) -> list[str]:
 
 
 def _unsplit(
-    step: Computation, placements: Placements, origins: dict[str, Tensor]
+    placements: Placements, in_group: Placements, origins: dict[str, Tensor]
 ) -> Iterator[str]:
-    feeds = (x for x in step.nodes if x.primitive is input_p and x.ndim and placements.size > 1)
-    for feed in (x for x in feeds if placements.of[x] is REPLICATE):
+    feeds = (x for x in placements.of if x.primitive is input_p and x.ndim and placements.size > 1)
+    for feed in (x for x in feeds if placements.of[x] is in_group.of[x] is REPLICATE):
         if (axis := feed.attrs["axis"]) is None:
             reason = "its first size is not None, and its placeholder names no other batch_axis"
         else:

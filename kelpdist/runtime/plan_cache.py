@@ -141,8 +141,10 @@ class PlanCache:
                 *by_rank_zero(comm, lambda: policy.division(step, target, plan, loading))
             )
             entry.loading.assume(loading, division.seconds)
-            if step.updates:
-                policy.tell_of(division, target)
+        # A later batch, such as an epoch's short last one, says nothing of what the job needs.
+        entry.request.first_step = entry.request.first_step or step
+        if step.updates and step is entry.request.first_step:
+            policy.tell_of(step, division, target)
         try:
             entry.distributed[alike] = together(
                 comm, lambda: self._in_groups(entry, plan, target, division.groups)

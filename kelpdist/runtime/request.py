@@ -60,6 +60,7 @@ class Request:
         self._ops = [at for at, fetch in enumerate(self.fetches) if fetch.dtype == NO_ARRAY]
         # The ranks that divided the batch among them in its last run on several hosts.
         self.last_group: Communicator | None = None
+        self.first_step: Computation | None = None  # Of those planned for all ranks.
         self.prints, updates = remarks.Prints(inner), _updates(inner, fed)
         self._computation = Computation([*results, *self.prints.tensors], updates)
         for variable in self.variables:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from kelpdist import checks, console
 from kelpdist.compiler.computation import Computation
-from kelpdist.compiler.costs import Costs, Link, Speed
-from kelpdist.compiler.division import Division, fastest_division
+from kelpdist.compiler.costs import Costs, Link, Speed, multiplications
+from kelpdist.compiler.division import Division, batch_lengths, fastest_division
 from kelpdist.compiler.plan import Plan
+from kelpdist.compiler.spmd.whole_work import LARGE_WORK
 from kelpdist.compiler.target import Target, Way
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.runtime.feeds import OwnRows, Value
@@ -48,9 +49,13 @@ class Policy(NamedTuple):
             return Division(len(target.machine_sizes), math.inf)
         return fastest_division(step, target, plan, loading)
 
-    def tell_of(self, division: Division, target: Target) -> None:
-        if division.groups == 1 or self.setting != "auto":
-            return
+    def tell_of(self, step: Computation, division: Division, target: Target) -> None:
+        if division.groups == 1:
+            _tell_of_short_batch(step, target)
+        elif self.setting == "auto":
+            self._tell_of_groups(division, target)
+
+    def _tell_of_groups(self, division: Division, target: Target) -> None:
         hosts = len(target.machine_sizes)
         useful = hosts // division.groups
         fewer, who = ("one host", "host") if useful == 1 else (f"{useful} hosts", "such group")
@@ -59,6 +64,17 @@ class Policy(NamedTuple):
             f"{fewer}, so each {who} computes the whole batch. The result is the same. Ask for "
             "fewer hosts, or take larger batches: `explain` estimates both.",
             topic="too many hosts",
+        )
+
+
+def _tell_of_short_batch(step: Computation, target: Target) -> None:
+    rows = max(batch_lengths(step), default=target.size)
+    if rows < target.size and sum(map(multiplications, step.nodes)) >= LARGE_WORK:
+        console.notice_once(
+            f"A batch of {rows} cannot be split among {target.size} ranks, so they repeat each "
+            "other's work. The result is the same. Start fewer ranks, which then get more threads "
+            "each, or take larger batches.",
+            topic="too many ranks",
         )
 
 

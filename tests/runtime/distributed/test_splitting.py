@@ -126,6 +126,54 @@ def test_too_many_hosts_form_groups(split, capsys):
     assert "each such group" in capsys.readouterr().err
 
 
+def test_a_batch_too_short_for_all_ranks_is_split_within_each_host(split):
+    split("auto")
+
+    def program():
+        x, session = kd.placeholder("float32", [None, 64, 64, 2]), kd.Session()
+        kernel = kd.Variable(np.full((3, 3, 2, 4), 0.1, "float32"))
+        loss = kd.reduce_mean(kd.tanh(kd.ops.conv2d(x, kernel, 1, "SAME")))
+        step = [kd.optimizers.SGD(0.1).minimize(loss), loss]
+        feeds = {x: np.random.default_rng(0).random((3, 64, 64, 2))}
+        results = session.run(step, feeds)[1], kernel.numpy()
+        return results, last_plan_of(session).feeds[0].view.shape[0], session.explain(step, feeds)
+
+    ((expected, _, _),) = run_on_threads(program, 1)
+    for results, rows, report in run_on_threads(program, 4, machines=(0, 0, 1, 1)):
+        assert_identical(results, expected)
+        assert rows < 3
+        assert "What cannot be split:\n  nothing" in report
+
+
+def test_a_short_last_batch_is_no_reason_to_ask_for_fewer_hosts(split, capsys):
+    split("auto", 2000)
+
+    def program():
+        net, session, rows = Classifier(features=512, hidden=64), kd.Session(), []
+        for length in 4096, 4:
+            session.run(net.step, net.feeds(length))
+            rows.append(last_plan_of(session).feeds[0].view.shape[0])
+        return rows
+
+    assert run_on_threads(program, 2, machines=(0, 1)) == [[2048, 4]] * 2
+    assert "no faster" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("lengths", "notices"), [([2, 2], 1), ([3, 2], 0)])
+def test_large_work_on_too_few_rows_is_reported_unless_they_are_the_last(
+    split, capsys, lengths, notices
+):
+    def program():
+        x, w = kd.placeholder("float32", [None, 256, 256]), kd.Variable(np.eye(256, dtype="f"))
+        train = kd.optimizers.SGD(0.1).minimize(kd.reduce_mean(kd.tanh(x @ w)))
+        session = kd.Session(device="numpy", strict=True)
+        for length in lengths:
+            session.run(train, {x: np.ones((length, 256, 256))})
+
+    run_on_threads(program, 3)
+    assert capsys.readouterr().err.count("A batch of 2 cannot be split among 3 ranks") == notices
+
+
 @pytest.mark.parametrize("options", [{"device": "numpy"}, {"transport": "bfloat16"}])
 def test_no_measurement_steers_what_would_change_a_bit(split, options):
     def on(megabits):
