@@ -39,7 +39,8 @@ class Placements:
     unsplittable: dict[Tensor, str] = field(default_factory=dict)
     # The concats that join a drawn batch to other rows. Each is gathered, and cut as a new batch.
     recut: set[Tensor] = field(default_factory=set)
-    # Where much work is on no batch, its largest node, and how much it is. That is no error.
+    # Other whole work that is worth a warning but is no error, and the reason: the largest node
+    # of much work on no batch, and products over a partitioned table's rows.
     whole_work: dict[Tensor, str] = field(default_factory=dict)
     # The sharded values that are broadcast from smaller ones, and so are cheap to cut another way.
     expanded: set[Tensor] = field(default_factory=set)
@@ -169,6 +170,8 @@ def _with_sharded_operand(node: Tensor, placements: Placements) -> Placement:
             return REPLICATE
         sharding = one_side
     if placements.target and not sharding.result and not _has_partials(node, sharding):
+        if any(shard.cyclic for shard in shards.values()):
+            placements.whole_work[node] = "it gathers all rows of a partitioned table"
         return REPLICATE
     placements.shardings[node] = sharding
     if is_expanded(node, shards, placements.expanded):

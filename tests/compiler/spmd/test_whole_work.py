@@ -278,6 +278,18 @@ def test_optimizers_short_batches_and_small_work_are_not_reported(shape, rows):
     assert "arithmetic" not in report.split("What cannot be split:")[1]
 
 
+def test_a_product_over_a_partitioned_tables_rows_is_reported_and_passes_strict():
+    def program():
+        layer = kd.layers.Embedding(50, 4, partitioned=True)
+        layer(np.array([1]))
+        (table,) = layer.weights
+        return kd.Session(device="numpy", strict=True).run(table.T @ table)
+
+    with pytest.warns(KelpWarning, match="gathers all rows of a partitioned table") as caught:
+        assert_ranks_agree(program, [2])
+    assert len(caught) == 1
+
+
 def test_large_elementwise_work_is_reported_unless_it_is_cut_or_on_weights():
     x, scale, big = kd.placeholder("float32", [None, 1000]), weight(1000), weight(1000, 1000)
     noise, session = kd.random_normal([1000, 1000]), kd.Session(device="numpy")
