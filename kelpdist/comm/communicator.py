@@ -169,6 +169,9 @@ class Communicator:
     def wait_for_saves(self, patience: float = 0) -> None:
         """Wait, up to the time-out, for saves that are announced within ``patience`` seconds."""
 
+    def read_last_notices(self) -> None:
+        """Empty the watchdog's mailbox, once all ranks have left."""
+
     @property
     def interrupted(self) -> bool:
         """Whether a collective was left unfinished, after which only ``abort`` will do."""

@@ -216,6 +216,9 @@ class MPICommunicator(Communicator):
         if not self.closed:
             self._watchdog.wait_for_saves(patience)
 
+    def read_last_notices(self) -> None:
+        self._watchdog.read_last_notices()
+
     def wait_until(self, done: Callable[[], bool]) -> None:
         self._unfinished = done
         watching = self._watchdog.waiting(self.describe_call)

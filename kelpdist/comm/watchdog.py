@@ -100,6 +100,13 @@ class Watchdog:
             time.sleep(0.05)
             self._read_mailbox()
 
+    def read_last_notices(self) -> None:
+        """At the job's end. MPI would print a warning for each one that is left unread."""
+        until = time.monotonic() + _PING_SECONDS
+        self._read_mailbox(answer=False)
+        while max(self._calls_alone.values(), default=0) > 0 and time.monotonic() < until:
+            self._read_mailbox(answer=False)
+
     def _read_mailbox(self, answer: bool = True) -> None:
         for notice, sender in self._mailbox.received():
             if notice == Notice.CALL_ALONE_ENDED:

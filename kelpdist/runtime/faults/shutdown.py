@@ -141,6 +141,7 @@ def _leave(group: Communicator, how: str) -> None:
         if not group.closed:
             with interrupts.held:  # A rank that is still at work may catch Ctrl-C, and save.
                 rendezvous.join(group, Header(Kind.LEAVE), lambda: how)
+                group.read_last_notices()
                 interrupts.held.is_pending = False
     except KeyboardInterrupt:
         group.abort(INTERRUPTED)

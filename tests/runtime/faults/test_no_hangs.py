@@ -124,6 +124,19 @@ def test_exits_that_leave_no_rank_waiting_are_quiet(tmp_path):
     assert done.returncode == 7 and "kelpdist" not in done.stderr
 
 
+def test_a_call_on_one_of_two_hosts_leaves_no_message_unread(tmp_path):
+    program = """
+        import kelpdist as kd
+        sess, count = kd.Session(device="numpy"), kd.Variable(0)
+        sess.run(step := count.assign_add(1))
+        if kd.rank() == 0:
+            print(sess.run(count))
+        sess.run(step)
+    """
+    done = jobs.run_script(program, tmp_path, ranks=2, env={"MPIR_CVAR_NUM_CLIQUES": "2"})
+    assert (done.stdout, done.stderr) == ("1\n", "")
+
+
 def test_a_late_rank_is_reported_and_then_times_out(tmp_path):
     job = jobs.start(
         jobs.script(source(during="time.sleep(999)"), tmp_path),
