@@ -24,6 +24,9 @@ class Speed(NamedTuple):
     multiplications: float = 5e10  # With their additions, in a large matrix product.
     bytes: float = 2e10  # Read or written by a simple loop.
 
+    def times(self, factor: float) -> "Speed":
+        return Speed(factor * self.multiplications, factor * self.bytes)
+
 
 class Costs(NamedTuple):
     """The defaults stand in wherever a measurement could change a bit of the result."""

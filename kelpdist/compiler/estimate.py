@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(plan: Plan, target: Target) -> Estimate:
-    link, speed = target.costs.link, Speed(*(_SUSTAINED * x for x in target.costs.speed))
+    link, speed = target.costs.link, target.costs.speed.times(_SUSTAINED)
     computing = _SECONDS_A_STEP + 2 * sum(feed.view.nbytes for feed in plan.feeds) / speed.bytes
     exchanging = link_is_free = 0.0
     for phase in plan.phases:

@@ -6,6 +6,7 @@ from typing import Any
 
 from kelpdist import checks
 from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.cores import container_quota, fair_threads
 from kelpdist.compiler import pipeline
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.costs import Costs, Link
@@ -41,11 +42,20 @@ def checked_rank(rank: int, machines: Sequence[int]) -> int:
     return rank
 
 
-def link_for(megabits: float | None, comm: Communicator, hosts: int) -> Link | None:
+def _link_for(megabits: float | None, comm: Communicator, hosts: int) -> Link | None:
     """``None`` if no link is given, and none is needed."""
     if megabits is not None:
         return Link(rate=checks.positive("link", megabits) * 1e6 / 8)
     return comm.link if hosts > 1 else None
+
+
+def _share_of_threads(target: Target, comm: Communicator) -> float:
+    """How much of this rank's speed each would have, with as many on its machine as planned."""
+    ranks = target.machine_sizes[0]
+    if target.tiling is None or ranks <= comm.machines.count(0):
+        return 1
+    cores = set[int]().union(*comm.neighbours_cores)
+    return min(fair_threads(cores, [cores] * ranks, container_quota()) / target.tiling.threads, 1)
 
 
 def explain(
@@ -53,14 +63,18 @@ def explain(
     feed_dict: Mapping[Any, Any],
     target: Target,
     device: str,
-    link: Link | None,
+    comm: Communicator,
+    megabits: float | None,
     passes: bool,
 ) -> str:
+    link = _link_for(megabits, comm, len(target.machine_sizes))
     values = feeds.convert_all(request.slots, feed_dict, Communicator())
-    policy = splitting.policy(target, device, link)
+    policy = splitting.policy(target, device, link, share := _share_of_threads(target, comm))
     target = policy.applied_to(target)
     if not passes:
-        outlook = link and Outlook(Costs(link, measured_speed(device)), policy.division)
+        outlook = link and Outlook(
+            Costs(link, measured_speed(device).times(share)), policy.division
+        )
         return report(request.step_for(values), target, device, HEADER_BYTES, outlook)
     stages = []
 

@@ -131,7 +131,7 @@ class Session:
         collectives with their bytes; the peak memory; and what cannot be split, with the reason.
         For several hosts or a ``link``, it adds each gradient's way, and estimates the step's time
         from a brief measurement of this machine. It assumes that all ranks have this session's
-        device and threads, and room for shared memory.
+        device and room for shared memory, and that those of a host divide this machine's cores.
 
         Args:
             fetches: As for ``run``.
@@ -149,8 +149,9 @@ class Session:
         with self._lock:
             request = self._request(nesting.leaves(fetches), feed_dict, keep=False)
             target = self._plans.target(explaining.checked_rank(rank, machines), machines)
-            between = explaining.link_for(link, self._comm, len(target.machine_sizes))
-            return explaining.explain(request, feed_dict, target, self.device, between, passes)
+            return explaining.explain(
+                request, feed_dict, target, self.device, self._comm, link, passes
+            )
 
     def _request(
         self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any], keep: bool = True

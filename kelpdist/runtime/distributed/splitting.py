@@ -78,11 +78,12 @@ def _tell_of_short_batch(step: Computation, target: Target) -> None:
         )
 
 
-def policy(target: Target, device: str, link: Link | None) -> Policy:
+def policy(target: Target, device: str, link: Link | None, share: float = 1) -> Policy:
+    """A rank of the ``target`` has this ``share`` of the present one's speed."""
     setting = checks.among("KELPDIST_SPLIT", os.environ.get("KELPDIST_SPLIT") or "auto", _SETTINGS)
     if link is None or not _is_exact(target):
         return Policy(setting, Costs())
-    return Policy(setting, Costs(link, measured_speed(device)))
+    return Policy(setting, Costs(link, measured_speed(device).times(share)))
 
 
 def _is_exact(target: Target) -> bool:

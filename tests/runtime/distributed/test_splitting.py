@@ -111,6 +111,19 @@ def test_explain_predicts_the_bytes_of_every_rank(split, setting, machines):
         assert sent == pytest.approx(predicted, rel=0.05)
 
 
+def test_the_ranks_that_explain_plans_for_divide_the_machines_cores(split, threads, monkeypatch):
+    threads(4)
+    monkeypatch.setattr(comm.world(), "neighbours_cores", [set(range(4))])
+    monkeypatch.setattr(explaining, "container_quota", lambda: 4)
+    net, session = Classifier(features=512, hidden=1024), kd.Session()
+
+    def milliseconds_on_one_host(ranks):
+        text = session.explain(net.step, net.feeds(4096), ranks, link=1000)
+        return float(re.search(r"1 host +([\d.]+) ms", text)[1])
+
+    assert milliseconds_on_one_host(4) == pytest.approx(milliseconds_on_one_host(1), rel=0.3)
+
+
 def test_too_many_hosts_form_groups(split, capsys):
     split("auto", 10_000)
 
