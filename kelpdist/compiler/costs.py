@@ -7,6 +7,9 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.convolution import convolve_p, convolve_to_images_p, convolve_to_kernel_p
 from kelpdist.ops.linalg import matmul_p
 
+# So many multiplications take one core the better part of a millisecond.
+LARGE_WORK = 2**25
+
 
 class Link(NamedTuple):
     """The network between two hosts."""

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from kelpdist.compiler.computation import Computation, input_p
-from kelpdist.compiler.costs import multiplications
+from kelpdist.compiler.costs import LARGE_WORK, multiplications
 from kelpdist.compiler.spmd.propagation import Placements, joins_rows, propagate
-from kelpdist.compiler.spmd.whole_work import LARGE_WORK, downstream_of
+from kelpdist.compiler.spmd.whole_work import downstream_of
 from kelpdist.graph.placement import Shard, Sharding
 from kelpdist.graph.primitive import with_operands
 from kelpdist.graph.tensor import Tensor

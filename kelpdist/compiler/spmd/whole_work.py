@@ -5,14 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from kelpdist.compiler.computation import Computation, input_p
-from kelpdist.compiler.costs import multiplications
+from kelpdist.compiler.costs import LARGE_WORK, multiplications
 from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.graph.placement import PARTIAL, REPLICATE, RESULT, Placement, Shard
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.variables import Variable
 
-# So many multiplications take one core the better part of a millisecond.
-LARGE_WORK = 2**25
 # Whole work that is less than this share of what a rank computes hardly slows it.
 _NOTABLE_SHARE = 0.1
 # One element of an op in a fused loop takes as long as about so many multiplications of a product.

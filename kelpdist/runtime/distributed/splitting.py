@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from kelpdist import checks, console
 from kelpdist.compiler.computation import Computation
-from kelpdist.compiler.costs import Costs, Link, Speed, multiplications
+from kelpdist.compiler.costs import LARGE_WORK, Costs, Link, Speed, multiplications
 from kelpdist.compiler.division import Division, batch_lengths, fastest_division
 from kelpdist.compiler.plan import Plan
-from kelpdist.compiler.spmd.whole_work import LARGE_WORK
 from kelpdist.compiler.target import Target, Way
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.runtime.feeds import OwnRows, Value
