@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from kelpdist.compiler.attention import attention_multiplications
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.convolution import convolve_p, convolve_to_images_p, convolve_to_kernel_p
 from kelpdist.ops.linalg import matmul_p
@@ -39,11 +40,11 @@ class Costs(NamedTuple):
 
 
 def multiplications(node: Tensor) -> int:
-    """Of a product or a direct convolution, and 0 for any other op."""
+    """Of a product, a direct convolution or attention, and 0 for any other op."""
     if node.primitive is matmul_p:
         return math.prod(node.dims) * node.inputs[0].dims[-1]
     if (arrays := convolution_arrays(node)) is None:
-        return 0
+        return attention_multiplications(node)
     _, kernel, features = arrays
     return math.prod(features.dims[:-1]) * math.prod(kernel.dims)
 

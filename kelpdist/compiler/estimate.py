@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from kelpdist.compiler.attention import attention_multiplications
 from kelpdist.compiler.collectives.traffic import bytes_sent
 from kelpdist.compiler.convolution import blocks
 from kelpdist.compiler.convolution.geometry import geometry_of
@@ -107,6 +108,8 @@ def _multiplications(step: Step) -> float:
         return _MULTIPLICATIONS_AN_OP * len(step.formula.instructions) * elements
     if isinstance(step, Call) and step.node.primitive is matmul_p:
         return step.outputs[0].size * step.inputs[0].shape[-1]
+    if isinstance(step, Call) and (work := attention_multiplications(step.node)):
+        return work
     if isinstance(step, Call) and step.node.primitive is convolve_to_kernel_p:
         return blocks.cost(step.node, step.block)
     if isinstance(step, Call) and (arrays := convolution_arrays(step.node)):

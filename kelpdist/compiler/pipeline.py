@@ -87,7 +87,7 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
     else:
         observe("partition_among_owners", local := partition_among_owners(step, placements))
 
-    if (lowered := lower_attention(local)) is not local:
+    if (lowered := lower_attention(local, fuses=target.tiling is not None)) is not local:
         observe("lower_attention", local := lowered)
 
     # From a graph to a list of steps on buffers.

@@ -59,6 +59,8 @@ class Primitive:
     view: ViewRule | None = None
     # For ops that only copy: where in the result each operand goes. The rest is zero.
     windows: Callable[[Tensor], Sequence[tuple[slice, ...]]] | None = None
+    # Whether its kernels read operands with any strides. Others get dense copies.
+    takes_strides: bool = False
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:

@@ -54,7 +54,8 @@ def _logits_shape(query: Tensor, key: Tensor, value: Tensor) -> Shape:
         raise ShapeError(f"of {given}, key and value must have the same steps and heads.")
     if not shapes.compatible(key.sizes[3:], (width,)):
         raise ShapeError(f"of {given}, query and key must have the same number of features.")
-    if len({x.sizes[0] for x in (query, key, value)} - {1, None}) > 1:
+    rows = [n for x in (query, key, value) if (n := x.sizes[0]) is not None and n != 1]
+    if any(n != rows[0] for n in rows):
         raise ShapeError(f"{given} must have the same number of rows, or one for all.")
     (batch,) = shapes.broadcast(*(x.sizes[:1] for x in (query, key, value)))
     sources, key_heads = shapes.merge(key.sizes[1:3], value.sizes[1:3])

@@ -169,7 +169,8 @@ def test_every_primitive_is_reached(monkeypatch):
         run_on_threads(program_of(row), 1 if {"all_reduce", "all_to_all"} <= reached else 2)
     run_on_threads(print_a_large_batch, 2)
     without_a_value = {"group", "report", "initialize"}
-    assert set(PRIMITIVES) - reached == without_a_value
+    only_on_cpu = {"attention_forward", "attention_backward"}
+    assert set(PRIMITIVES) - reached == without_a_value | only_on_cpu
 
 
 def test_every_public_op_has_a_row():

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from kelpdist.backends.codegen import around, c_type
-from kelpdist.backends.native import pooling, products, reductions, rows
+from kelpdist.backends.native import attention, pooling, products, reductions, rows
 from kelpdist.backends.native.conv import dispatch
 from kelpdist.backends.native.launch import Launch, template
 from kelpdist.backends.native.workspace import Workspace
@@ -63,6 +63,8 @@ def _require(step: Call, addresses: list[int]) -> Launch:
 _WITH_THREADS: dict[str, Callable[[Call, list[int], Workspace], Launch | None]] = {
     **dict.fromkeys(_REDUCTIONS, reductions.launch),
     "matmul": products.launch,
+    "attention_forward": attention.launch,
+    "attention_backward": attention.launch,
     "convolve": dispatch.launch_convolution,
     "convolve_to_images": dispatch.launch_convolution,
     "convolve_to_kernel": dispatch.launch_convolution,

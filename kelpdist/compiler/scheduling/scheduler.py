@@ -176,7 +176,8 @@ class _Scheduler:
         else:
             usable = [
                 view
-                if (view.as_matrix() if primitive is matmul_p else view.is_dense)
+                if primitive.takes_strides
+                or (view.as_matrix() if primitive is matmul_p else view.is_dense)
                 else self._copy_of(view)
                 for view in inputs
             ]

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from kelpdist import ops
+from kelpdist.compiler.attention import compose_attention
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.convolution.leaves import convolution_leaf
 from kelpdist.compiler.spmd.drawn_batches import mark_drawn_batches
@@ -33,7 +34,10 @@ from kelpdist.ops.reshaping import reshape_p
 
 
 def order_batch_sums(step: Computation) -> Computation:
-    step, placements = mark_drawn_batches(step, propagate(step, None))
+    placements = propagate(step, None)
+    while (plain := compose_attention(step, placements.unsplittable)) is not step:
+        step, placements = plain, propagate(plain, None)
+    step, placements = mark_drawn_batches(step, placements)
     if (summing := picks_as_sums(step, placements.of)) is not step:
         step, placements = summing, propagate(summing, None)
     shards = {
