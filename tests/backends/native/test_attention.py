@@ -15,7 +15,7 @@ from tests.support.same_bits import Layout, assert_same_bits
 
 
 class Case(NamedTuple):
-    """The shapes of the bias and the masks have letters for the sizes that they do not broadcast."""
+    """The shapes of the bias and the masks are spelled in the letters b, h, t, s and 1."""
 
     rows: int
     steps: int
