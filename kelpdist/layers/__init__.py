@@ -7,6 +7,7 @@ from kelpdist.layers.convolution import Conv1D, Conv2D, Conv2DTranspose
 from kelpdist.layers.dense import Dense, MaskedDense
 from kelpdist.layers.embedding import Embedding
 from kelpdist.layers.input import Input
+from kelpdist.layers.key_value_cache import KeyValueCache
 from kelpdist.layers.layer import Layer
 from kelpdist.layers.merging import Add, Concatenate, Maximum, Multiply
 from kelpdist.layers.normalization import (
@@ -53,6 +54,7 @@ __all__ = [
     "GlobalMaxPooling1D",
     "GlobalMaxPooling2D",
     "Input",
+    "KeyValueCache",
     "Layer",
     "LayerNormalization",
     "LeakyReLU",

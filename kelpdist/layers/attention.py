@@ -1,18 +1,21 @@
 """Attention with several heads (Vaswani et al. 2017)."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from kelpdist import checks, ops
-from kelpdist.errors import UnsupportedError
+from kelpdist.errors import ArgumentError, UnsupportedError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.shapes import Dims, Shape
+from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers import phase
+from kelpdist.layers.key_value_cache import KeyValueCache, attend_and_append
 from kelpdist.layers.layer import Layer
 from kelpdist.nn import initializers
 from kelpdist.nn.initializers import InitializerLike
@@ -164,6 +167,7 @@ class MultiHeadAttention(Layer):
         return_attention_scores: bool = False,
         training: phase.Flag = False,
         use_causal_mask: bool = False,
+        cache: KeyValueCache | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
         """Attend wherever all the given masks are true.
 
@@ -180,11 +184,21 @@ class MultiHeadAttention(Layer):
             return_attention_scores: Whether to return the scores too.
             training: Whether dropout applies.
             use_causal_mask: Whether query ``t`` sees only the keys up to ``t``.
+            cache: A ``KeyValueCache``, for self-attention. The queries also see all keys that it
+                holds, and the run appends the new ones, except for padding. It rules out
+                ``attention_mask`` and ``return_attention_scores``.
 
         Returns:
             The output, or ``(output, scores)``. The scores have the shape
             ``(batch, num_heads, T, S)``, and are taken before dropout.
         """
+        if cache is not None and not isinstance(cache, KeyValueCache):
+            raise ArgumentError(f"At {user_site()}: cache is a KeyValueCache, got {cache!r}.")
+        if cache is not None and (attention_mask is not None or return_attention_scores):
+            raise UnsupportedError(
+                f"At {user_site()}: with a cache, attention takes no attention_mask and returns no "
+                "scores. Mark padding with value_mask, and pass use_causal_mask=True."
+            )
         query, key, value = inputs
         self.check_input(query, (None, None, self._widths[0]))
         self.check_input(value, (query.sizes[0], None, self._widths[2]))
@@ -192,13 +206,13 @@ class MultiHeadAttention(Layer):
         q, k, v = self.query_dense(query), self.key_dense(key), self.value_dense(value)
 
         batch, steps, sources = query.sizes[0], query.sizes[1], value.sizes[1]
-        masks = []
+        masks = {}
         if attention_mask is not None:
             mask = ops.cast(attention_mask, dtypes.BOOL)
             per_head = batch, self.num_heads, steps, sources
             expected = per_head if mask.ndim >= 4 else (batch, steps, sources)[-mask.ndim :]
             self._check_mask("attention_mask", mask, expected)
-            masks.append(ops.expand_dims(mask, 1) if mask.ndim == 3 else mask)
+            masks["attention_mask"] = ops.expand_dims(mask, 1) if mask.ndim == 3 else mask
         for name, given, length, axes in (
             ("query_mask", query_mask, steps, (1, 3)),
             ("value_mask", value_mask, sources, (1, 2)),
@@ -207,19 +221,38 @@ class MultiHeadAttention(Layer):
             if given is not None:
                 mask = ops.cast(given, dtypes.BOOL)
                 self._check_mask(name, mask, (batch, length))
-                masks.append(ops.expand_dims(mask, axes))
+                masks[name] = ops.expand_dims(mask, axes)
 
         never = ops.constant(0, q.dtype)
         rate = phase.choose(training, lambda: ops.constant(self.dropout, q.dtype), never)
-        attended = ops.dot_product_attention(
-            *(q, k, v),
-            mask=masks,
-            is_causal=use_causal_mask,
-            dropout=rate if self.dropout and rate is not never else 0,
-            seed=self.seed,
-        )
+        dropout = rate if self.dropout and rate is not never else 0
+        if cache is None:
+            attended = ops.dot_product_attention(
+                *(q, k, v),
+                mask=list(masks.values()),
+                is_causal=use_causal_mask,
+                dropout=dropout,
+                seed=self.seed,
+            )
+        else:
+            attended = self._with_cache(cache, (q, k, v), masks, use_causal_mask, dropout)
         output = self.output_dense(ops.merge_axes(attended, 2))
         return (output, attention_weights(attended)) if return_attention_scores else output
+
+    def _with_cache(
+        self,
+        cache: KeyValueCache,
+        new: tuple[Tensor, Tensor, Tensor],
+        masks: Mapping[str, Tensor],
+        is_causal: bool,
+        dropout: float | Tensor,
+    ) -> Tensor:
+        padding = [masks[name][:, 0, 0] for name in ("value_mask", "key_mask") if name in masks]
+        is_token = functools.reduce(ops.logical_and, padding) if padding else None
+        attended = attend_and_append(cache, self, new, is_token, is_causal, dropout, self.seed)
+        if "query_mask" not in masks:
+            return attended
+        return ops.where(ops.transpose(masks["query_mask"], (0, 2, 1, 3)), attended, 0)
 
     def _check_mask(self, name: str, mask: Tensor, expected: Shape) -> None:
         stretched = tuple(None if size == 1 else size for size in mask.sizes)

@@ -1,4 +1,6 @@
-"""A few rows of a table, held as ids and values. These exist only in one rank's computation.
+"""A few rows of a table, held as ids and values.
+
+But for ``put_rows``, by which a key-value cache grows, these exist only in one rank's computation.
 
 A plan has fixed sizes, so a list of ids has room for the worst case, and ``NO_ROW`` fills the
 rest. The values that belong to ``NO_ROW`` are undefined.

@@ -50,6 +50,7 @@ class Variable(Tensor):
     """
 
     __slots__ = ("_initial", "_storage", "drawn_by", "frozen", "replica_id", "serial", "trainable")
+    _collection = "variables"  # Where the graph lists it.
 
     def __init__(
         self,
@@ -78,7 +79,7 @@ class Variable(Tensor):
         self._initial: Callable[[], Array] = initial_value.make
         self._storage: Storage | None = None
         graph.tensors[name] = self
-        graph.collections["variables"].append(self)
+        graph.collections[self._collection].append(self)
 
     @property
     def storage(self) -> Storage:

@@ -16,6 +16,7 @@ from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops.averages import in_call_order, is_learning_p, learning_now
+from kelpdist.ops.caching import CacheVariable
 from kelpdist.ops.effects import NO_ARRAY, report_p
 from kelpdist.ops.sources import placeholder_p
 from kelpdist.ops.variables import Variable, assign_p, initialize_p
@@ -160,6 +161,11 @@ def _updates(nodes: Sequence[Tensor], fed: Mapping[Tensor, Any]) -> dict[Variabl
             if variable in fed:
                 raise FeedError(f"Cannot feed {variable.label} in a run that assigns to it.")
             if (other := updates.setdefault(variable, node)) is not node:
+                if isinstance(variable, CacheVariable):
+                    raise GraphError(
+                        f"One run calls a layer twice with the same key-value cache, in "
+                        f"{other.label} and in {node.label}. Make a cache for each of the calls."
+                    )
                 raise GraphError(
                     f"One run assigns to {variable.label} twice, in {other.label} and in "
                     f"{node.label}. Run them one after the other, or combine them into one."

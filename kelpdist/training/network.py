@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from kelpdist import nesting, ops
-from kelpdist.errors import ArgumentError, GraphError
+from kelpdist.errors import ArgumentError, GraphError, UnsupportedError
 from kelpdist.graph.primitive import derived_from
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite, topological
 from kelpdist.layers import Layer, phase
 from kelpdist.ops.averages import in_call_order
+from kelpdist.ops.caching import CacheVariable
 from kelpdist.ops.random import random_key_p
 from kelpdist.ops.sources import placeholder_p
 
@@ -36,7 +37,9 @@ class Network:
         self.output_names = _names(outputs, [makers.get(y, y.name) for y in self.output_list])
 
         nodes = topological([*self.output_list, *self.added_losses], ends)
-        self.variables = [node for node in nodes if isinstance(node, ops.Variable)]
+        variables = [node for node in nodes if isinstance(node, ops.Variable)]
+        self.variables = [each for each in variables if not isinstance(each, CacheVariable)]
+        self.has_cache = len(self.variables) < len(variables)
         # Copied and saved first, so that a shared layer's averages keep the order of its calls.
         self.tracked = in_call_order([node for node in nodes if node not in ends])
         known_flags = set(self.graph.collections["training flags"])
@@ -47,6 +50,14 @@ class Network:
                     f"At {user_site()}: the outputs depend on the placeholder {node.label}, which "
                     "is not among the inputs. Add it to them."
                 )
+
+    def refuse_cache(self, model_name: str) -> None:
+        """Before the network is written to a file."""
+        if self.has_cache:
+            raise UnsupportedError(
+                f"'{model_name}' uses a key-value cache, which a file cannot hold. Call "
+                "save_weights, or write a model of the same layers without the cache."
+            )
 
     def apply(self, inputs: Sequence[Tensor], training: phase.Flag) -> tuple[Any, list[Tensor]]:
         """The outputs and added losses for other inputs: the same weights, and new random draws."""

@@ -1,7 +1,7 @@
 """``Model.predict``: cuts the inputs into batches where it may, and joins the batches' outputs."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from kelpdist.training.steps import in_order
 def predict(
     runner: Runner, model_name: str, x: Arrays | BatchIterable, batch_size: int | None
 ) -> Any:
-    results = [runner.predict(each) for each in _cut(runner, model_name, x, batch_size)]
+    results = [runner.predict(each) for each in _whole_if_cached(runner, model_name, x, batch_size)]
     if len(results) == 1:
         return results[0]
     if not results:
@@ -47,3 +47,19 @@ def _cut(
             cut = dict(itertools.compress(arrays.items(), has_rows))
             return (arrays | batch.x for batch in Batches(Batch(cut), batch_size))
     return (batch.x for batch in Batches(Batch(x), batch_size))
+
+
+def _whole_if_cached(
+    runner: Runner, model_name: str, x: Arrays | BatchIterable, batch_size: int | None
+) -> Iterator[Any]:
+    """To a key-value cache, a second batch would be the next tokens of the first one's rows."""
+    for batch in _cut(runner, model_name, x, batch_size):
+        if holds_arrays(x) and runner.network_for(batch).has_cache:
+            if batch_size is not None:
+                raise ArgumentError(
+                    f"'{model_name}' uses a key-value cache, whose sequences must all be in one "
+                    "run. Leave out batch_size."
+                )
+            yield x
+            return
+        yield batch

@@ -93,7 +93,7 @@ class Runner:
         self.network = Network(inputs, self._model(inputs))
         self.graph = self.network.graph
 
-    def _network_for(self, x: Any) -> Network:
+    def network_for(self, x: Any) -> Network:
         if self.is_declared:
             return self.built_network()
         arrays = arrays_of(x)
@@ -124,7 +124,7 @@ class Runner:
     def _prepare(self, batch: Batch, training: bool) -> tuple[Steps, dict[Tensor, Any]]:
         if self._objective is None:
             raise GraphError("Call compile(optimizer, loss) before fit, evaluate or explain.")
-        network = self._network_for(batch.x)
+        network = self.network_for(batch.x)
         for steps in self._steps:
             if (feeds := steps.feeds(batch, training)) is not None:
                 break
@@ -180,7 +180,7 @@ class Runner:
         return tally
 
     def predict(self, x: Any) -> Any:
-        network = self._network_for(x)
+        network = self.network_for(x)
         return self.session.run(network.outputs, input_feeds(network, x, training=False))
 
 

@@ -22,6 +22,7 @@ def save_model(
     path: PathLike, model: Model, network: Network, extras: Mapping[str, Any] | None = None
 ) -> None:
     """``extras`` holds plain values, arrays and tensors of the network, to be kept with it."""
+    network.refuse_cache(model.name)
     with partitions.gathered([*model.weights, *network.variables]):
         if comm.position().rank == 0:
             _write(path, model, network, extras)

@@ -109,5 +109,6 @@ def test_a_saved_model_computes_the_same(row, tmp_path):
 
 def test_every_layer_has_a_row():
     assert len({row.name for row in ROWS}) == len(ROWS)
-    public = {getattr(layers, name) for name in layers.__all__} - {layers.Layer}
+    public = {getattr(layers, name) for name in layers.__all__}
+    public -= {layers.Layer, layers.KeyValueCache}
     assert {each for each in public if isinstance(each, type)} <= {type(r.make()) for r in ROWS}

@@ -156,6 +156,11 @@ def print_a_large_batch():
     kd.Session(device="numpy").run(kd.debug_print(-x), {x: np.ones((2, 2**14))})
 
 
+def attend_with_a_cache():
+    x, cache = np.ones((1, 1, 2)), kd.layers.KeyValueCache(1, 1)
+    kd.Session(device="numpy").run(kd.layers.MultiHeadAttention(1, 2)(x, x, cache=cache))
+
+
 @pytest.mark.filterwarnings("ignore::kelpdist.errors.KelpWarning")
 def test_every_primitive_is_reached(monkeypatch):
     reached, call = {"variable"}, Primitive.__call__
@@ -168,6 +173,7 @@ def test_every_primitive_is_reached(monkeypatch):
     for row in ROWS:
         run_on_threads(program_of(row), 1 if {"all_reduce", "all_to_all"} <= reached else 2)
     run_on_threads(print_a_large_batch, 2)
+    attend_with_a_cache()
     without_a_value = {"group", "report", "initialize"}
     only_on_cpu = {"attention_forward", "attention_backward"}
     assert set(PRIMITIVES) - reached == without_a_value | only_on_cpu

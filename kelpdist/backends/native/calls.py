@@ -80,6 +80,7 @@ _PLAIN: dict[str, Callable[[Call, list[int]], Launch]] = {
     "spread_rows": rows.move,
     "pick": _pick,
     "checked_labels": _checked_labels,
+    "checked_positions": _checked_labels,
     "require_finite": _require,
     "max_pool": pooling.launch,
     "max_unpool": pooling.launch,

@@ -129,5 +129,6 @@ _LAUNCHERS: dict[str, Callable[[Call, Style], list[Launch]]] = {
     "spread_rows": _move_rows,
     "pick": _pick,
     "checked_labels": _checked_labels,
+    "checked_positions": _checked_labels,
     "require_finite": _require_finite,
 }

@@ -20,7 +20,7 @@ from kelpdist.ops.windows import narrow
 
 def partition_among_owners(step: Computation, placements: Placements) -> Computation:
     """Takes the place of ``partition`` and ``keep_to_rows``."""
-    if not placements.by_rows:
+    if not placements.by_rows and all(x.primitive is not put_rows_p for x in step.updates.values()):
         return _OwnerPartitioner(placements).local_computation(step)
 
     # Of a row-wise update only the new rows are gathered, so first find out which are row-wise.

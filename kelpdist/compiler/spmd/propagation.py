@@ -25,6 +25,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.joining import concat_p
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reductions import max_p, min_p
+from kelpdist.ops.rows import put_rows_p
 
 
 @dataclass
@@ -100,6 +101,8 @@ def _propagate(computation: Computation, target: Target | None, shards_draws: bo
             placements.of[node] = cyclic(node, rank, size)
         elif is_lookup(node) and operands[0] == cyclic(node.inputs[0], rank, size):
             placements.of[node] = _of_remote_lookup(node, placements)
+        elif node.primitive is put_rows_p:
+            placements.of[node] = REPLICATE  # Every rank's variable takes all ranks' rows.
         elif any(isinstance(each, Shard) for each in operands):
             placements.of[node] = _with_sharded_operand(node, placements)
             is_stuck = node in drawn and node in placements.unsplittable

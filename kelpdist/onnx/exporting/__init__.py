@@ -25,6 +25,7 @@ def export_model(model: Model, path: Path, metadata: Mapping[str, str]) -> None:
     if not all(isinstance(text, str) for pair in metadata.items() for text in pair):
         raise ArgumentError("metadata maps strings to strings. Use json.dumps for anything else.")
     network, builder = model._runner.built_network(), Builder()
+    network.refuse_cache(model.name)
     xs, ys = network.input_list, network.output_list
     inputs = list(map(builder.fresh, (x.dtype for x in xs), network.input_names))
     outputs = list(map(builder.fresh, (y.dtype for y in ys), network.output_names))

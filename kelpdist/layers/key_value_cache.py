@@ -1,0 +1,177 @@
+"""The keys and values of earlier tokens, which let a transformer take one new token a step.
+
+A run changes variables only at its end. So the new tokens attend to the cache as it was, and to
+each other; and then their keys and values are written into it, as rows of a table.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kelpdist import checks, ops
+from kelpdist.graph import dtypes
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.tensor import Tensor, TensorLike
+from kelpdist.layers.layer import Layer
+from kelpdist.nn.activations import softmax
+from kelpdist.nn.noise import dropout
+from kelpdist.ops.caching import (
+    CacheVariable,
+    assign_rows,
+    next_positions,
+    token_mask_p,
+    with_assignments,
+)
+from kelpdist.ops.rows import NO_ROW
+
+# For so many new tokens, it pays to copy the cache in front of them and use the fused op.
+LONG_PROMPT = 16
+
+
+class _Entry(NamedTuple):
+    """One layer's part. A table has a row for each sequence, head and position, in this order."""
+
+    keys: CacheVariable
+    values: CacheVariable
+    lengths: CacheVariable  # Its own, as a run may assign to a variable only once.
+
+
+class KeyValueCache:
+    """Keeps attention's keys and values from run to run, for sampling one token at a time.
+
+    Pass the same cache to each ``MultiHeadAttention`` of a model, as ``cache=``. Every run then
+    attends to the tokens of earlier runs too, and appends its own. One plan serves all positions,
+    and a run writes only its new keys and values.
+
+    A run that would overfill the cache raises ``OutOfRangeError`` and changes nothing. The cache is
+    not among any model's weights, and is never saved.
+
+    Args:
+        batch_size: The number of sequences, and so of the rows in every run.
+        max_length: The most tokens of one sequence. Padding does not count. A run reads the whole
+            cache, so make it no longer than you need.
+    """
+
+    def __init__(self, batch_size: int, max_length: int) -> None:
+        self.batch_size = checks.whole_number("batch_size", batch_size)
+        self.max_length = checks.whole_number("max_length", max_length)
+        self._entries: dict[Layer, _Entry] = {}
+
+    @property
+    def lengths(self) -> Array:
+        """How many tokens of each sequence the cache holds."""
+        return self._first_lengths.numpy()
+
+    def positions(self, inputs: TensorLike, mask: TensorLike | None = None) -> Tensor:
+        """The place of each new token in its sequence, for position embeddings.
+
+        Args:
+            inputs: The new tokens or their vectors, of shape ``(batch, steps, ...)``.
+            mask: ``(batch, steps)``, false for padding.
+
+        Returns:
+            Integers of shape ``(batch, steps)``, which are 0 for padding.
+        """
+        is_token = self._token_mask(mask, ops.convert_to_tensor(inputs))
+        return next_positions(self._first_lengths, is_token, self.max_length)
+
+    def reset(self) -> None:
+        """Forget all tokens, so that the next run starts new sequences. Call it on all ranks."""
+        # The tables too, as a NaN among the old values would outlast a weight of 0.
+        for entry in self._entries.values():
+            for variable in entry:
+                variable.reset()
+
+    def __repr__(self) -> str:
+        return f"KeyValueCache(batch_size={self.batch_size}, max_length={self.max_length})"
+
+    @functools.cached_property
+    def _first_lengths(self) -> CacheVariable:
+        return self._new_lengths()
+
+    def _new_lengths(self) -> CacheVariable:
+        return CacheVariable((self.batch_size,), dtypes.INT64, "cache_lengths")
+
+    def _token_mask(self, mask: TensorLike | None, *inputs: Tensor) -> Tensor:
+        given = ops.cast(True if mask is None else mask, dtypes.BOOL)
+        return token_mask_p(given, *inputs, batch_size=self.batch_size)
+
+    def _entry_of(self, layer: Layer, key: Tensor, value: Tensor) -> _Entry:
+        def table(new: Tensor, name: str) -> CacheVariable:
+            heads, width = (size or 0 for size in new.sizes[2:])
+            shape = self.batch_size * heads * self.max_length, width
+            return CacheVariable(shape, new.dtype, name)
+
+        if layer not in self._entries:
+            lengths = self._new_lengths() if self._entries else self._first_lengths
+            tables = table(key, "cache_keys"), table(value, "cache_values")
+            self._entries[layer] = _Entry(*tables, lengths)
+        return self._entries[layer]
+
+
+def attend_and_append(
+    cache: KeyValueCache,
+    layer: Layer,
+    new: tuple[Tensor, Tensor, Tensor],
+    mask: Tensor | None,
+    is_causal: bool,
+    rate: float | Tensor,
+    seed: int | None,
+) -> Tensor:
+    """``dot_product_attention`` of the ``new`` query, key and value, after the cached tokens."""
+    query, key, value = new
+    entry, is_token = cache._entry_of(layer, key, value), cache._token_mask(mask, query, key)
+    shape = cache.batch_size, query.sizes[2], cache.max_length, -1
+    assignments = _appending(entry, key, value, is_token, cache.max_length)
+    old_keys, old_values = ops.reshape(entry.keys, shape), ops.reshape(entry.values, shape)
+    is_filled = ops.sequence_mask(entry.lengths, cache.max_length)
+    visible = ops.expand_dims(ops.concat([is_filled, is_token], 1), (1, 2))
+
+    fused = ops.dot_product_attention(
+        query,
+        ops.concat([_swapped(old_keys), key], 1),
+        ops.concat([_swapped(old_values), value], 1),
+        mask=visible,
+        is_causal=is_causal,
+        query_offset=cache.max_length if is_causal else 0,
+        dropout=rate,
+        seed=seed,
+    )
+
+    # For a few tokens, the products read the cache where it lies.
+    steps, old = ops.shape(is_token)[1], cache.max_length
+    scaled = _swapped(query * (1 / math.sqrt(query.sizes[3] or 1)))
+    parts = [ops.matmul(scaled, keys, transpose_b=True) for keys in (old_keys, _swapped(key))]
+    if is_causal:
+        visible &= ops.range(old + steps) <= old + ops.expand_dims(ops.range(steps), 1)
+    weights = dropout(_masked_softmax(ops.concat(parts, 3), visible), rate, seed=seed)
+    in_place = _swapped(weights[..., :old] @ old_values + weights[..., old:] @ _swapped(value))
+    # Shapes decide this, so a plan holds only one of the two.
+    return with_assignments(ops.where(steps >= LONG_PROMPT, fused, in_place), assignments)
+
+
+def _appending(
+    entry: _Entry, key: Tensor, value: Tensor, is_token: Tensor, max_length: int
+) -> list[Tensor]:
+    first_rows = np.arange(0, entry.keys.dims[0], max_length).reshape(entry.lengths.dims[0], 1, -1)
+    positions = next_positions(entry.lengths, is_token, max_length)
+    ids = ops.expand_dims(positions, 2) + first_rows
+    ids = ops.reshape(ops.where(ops.expand_dims(is_token, 2), ids, NO_ROW), [-1])
+    return [
+        assign_rows(entry.keys, ids, ops.merge_axes(key, 0, 3)),
+        assign_rows(entry.values, ids, ops.merge_axes(value, 0, 3)),
+        entry.lengths.assign_add(ops.reduce_sum(ops.cast(is_token, dtypes.INT64), 1)),
+    ]
+
+
+def _swapped(x: Tensor) -> Tensor:
+    """From (batch, steps, heads, features) to (batch, heads, steps, features), or back."""
+    return ops.transpose(x, (0, 2, 1, 3))
+
+
+def _masked_softmax(logits: Tensor, visible: Tensor) -> Tensor:
+    # Not minus infinity, which would turn a row that is masked throughout into NaN.
+    lowest = np.finfo(logits.dtype).min / 2
+    return ops.where(visible, softmax(ops.where(visible, logits, lowest)), 0)

@@ -1,0 +1,217 @@
+"""A model with a cache, fed piece by piece, against the same layers on whole sequences."""
+
+import numpy as np
+import pytest
+
+import kelpdist as kd
+from kelpdist import errors, layers
+from kelpdist.compiler.plan import RowMap
+from kelpdist.layers import key_value_cache
+from tests.support.plans import last_plan_of, plan_of
+from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
+
+WORDS, WIDTH, LONGEST = 7, 6, 12
+TOKENS = np.random.default_rng(0).integers(WORDS, size=(4, 10))
+# Padding at the left, at the right, in between, and none.
+MASK = np.array([[0, 0, 1, 1, 1, 1, 1, 1, 1, 1], [1, 1, 0, 0, 1, 1, 1, 1, 0, 0]], bool)
+MASK = np.vstack([MASK, np.arange(10) % 3 > 0, np.ones(10, bool)])
+PIECES = [slice(0, 4), slice(4, 5), slice(5, 6), slice(6, 10)]
+
+
+@pytest.fixture(autouse=True)
+def short_prompts_are_long(monkeypatch):
+    """So that the pieces take both ways of attending."""
+    monkeypatch.setattr(key_value_cache, "LONG_PROMPT", 4)
+
+
+class Decoder(layers.Layer):
+    def __init__(self, dtype="float32"):
+        super().__init__()
+        self.words, self.places = (
+            layers.Embedding(size, WIDTH, "random_normal", dtype=dtype) for size in (WORDS, LONGEST)
+        )
+        self.blocks = [
+            layers.MultiHeadAttention(2, 3, 4, dropout=0.5, bias_initializer="random_normal")
+            for _ in range(2)
+        ]
+
+    def call(self, tokens, mask=None, cache=None):
+        positions = (
+            kd.range(kd.shape(tokens)[1]) if cache is None else cache.positions(tokens, mask)
+        )
+        x = 20 * (self.words(tokens) + self.places(positions))
+        for block in self.blocks:
+            x += block(x, x, value_mask=mask, use_causal_mask=True, cache=cache)
+        return x
+
+
+class Sampler:
+    def __init__(self, device="numpy", dtype="float32", rows=4, max_length=LONGEST):
+        self.decoder, self.cache = Decoder(dtype), layers.KeyValueCache(rows, max_length)
+        self.tokens, self.mask = kd.Input([None], "int64"), kd.Input([None], "bool")
+        self.output = self.decoder(self.tokens, mask=self.mask, cache=self.cache)
+        self.session = kd.Session(device=device, strict=True)
+
+    def run(self, tokens, mask=None):
+        mask = np.ones_like(tokens, bool) if mask is None else mask
+        return self.session.run(self.output, {self.tokens: tokens, self.mask: mask})
+
+    def in_pieces(self, tokens=TOKENS, mask=MASK):
+        return np.hstack([self.run(tokens[:, at], mask[:, at]) for at in PIECES])
+
+    def uncached(self, row):
+        return kd.Session(device="numpy").run(self.decoder(row[None]))[0]
+
+
+def test_each_padded_row_gives_what_it_gives_alone_and_without_a_cache(device):
+    sampler = Sampler(device, "float64" if device == "numpy" else "float32", max_length=10)
+    got = sampler.in_pieces()
+    for outputs, tokens, mask in zip(got, TOKENS, MASK, strict=True):
+        assert_close(outputs[mask], sampler.uncached(tokens[mask]))
+    assert np.isfinite(got).all()
+    assert sampler.cache.lengths.tolist() == MASK.sum(1).tolist()
+
+
+def test_a_full_cache_refuses_a_run_and_keeps_what_it_has(device):
+    sampler = Sampler(device, max_length=6)
+    sampler.run(TOKENS[:, :4])
+    with pytest.raises(errors.OutOfRangeError, match=r"cache is full.* 6 tokens.*reset\(\)"):
+        sampler.run(TOKENS[:, 6:10])
+    assert sampler.cache.lengths.tolist() == [4] * 4
+    *_, last = (sampler.run(TOKENS[:, at : at + 1]) for at in (4, 5))
+    assert_close(last[0, 0], sampler.uncached(TOKENS[0, :6])[-1])
+    sampler.run(TOKENS[:, :1], np.zeros((4, 1), bool))  # Padding needs no room.
+    with pytest.raises(errors.OutOfRangeError, match="cache is full"):
+        sampler.run(TOKENS[:, :1])
+
+
+def test_reset_leaves_no_trace_even_of_a_nan(device):
+    sampler = Sampler(device)
+    first, words = sampler.in_pieces(), sampler.decoder.words.embeddings
+    kept = words.numpy()
+    sampler.cache.reset()
+    words.set_value(kept * np.nan)
+    assert np.isnan(sampler.in_pieces(mask=MASK | True)).all()
+    words.set_value(kept)
+    sampler.cache.reset()
+    assert not sampler.cache.lengths.any()
+    assert_identical(sampler.in_pieces(), first)
+
+
+@pytest.mark.parametrize("machines", [(), (0, 0, 1)], ids=["one machine", "two"])
+@pytest.mark.parametrize("rows", [4, 1])
+@pytest.mark.slow
+def test_any_rank_count_gives_the_same_bits(rows, machines, tiny_blocks):
+    def program():
+        sampler = Sampler("cpu", rows=rows, max_length=10)
+        sampler.run(TOKENS[-rows:, :1])
+        sampler.cache.reset()
+        outputs = sampler.in_pieces(TOKENS[:rows], MASK[:rows])
+        with pytest.raises(errors.OutOfRangeError, match="cache is full"):
+            sampler.run(TOKENS[:rows, :4])
+        return outputs, sampler.cache.lengths
+
+    assert_ranks_agree(program, [3] if machines else [2, 3], machines=machines)
+
+
+def test_ranks_agree_on_numpy():
+    assert_ranks_agree(lambda: Sampler(dtype="float64").in_pieces(), [3])
+
+
+@pytest.mark.parametrize(("size", "alike"), [(1, True), (2, True), (2, False)])
+def test_a_step_writes_only_rows_of_the_cache_and_copies_none_of_it(size, alike):
+    sampler = Sampler(max_length=100)
+    feeds = {sampler.tokens: TOKENS[:, :1], sampler.mask: MASK[:, :1]}
+    steps = plan_of([sampler.output], feeds, size=size, alike=alike).steps
+    one_table_of_a_rank = 4 // size * 2 * 100 * 3
+    assert sum(isinstance(step, RowMap) for step in steps) == 4
+    for step in steps:
+        assert isinstance(step, RowMap) or all(x.size < one_table_of_a_rank for x in step.outputs)
+
+
+def test_one_plan_serves_all_positions():
+    sampler, plans = Sampler(), []
+    for at in range(5):
+        sampler.run(TOKENS[:, at : at + 1], MASK[:, at : at + 1])
+        plans.append(last_plan_of(sampler.session))
+    assert all(plan is plans[0] for plan in plans)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 4])
+def test_without_a_causal_mask_a_piece_sees_all_of_itself(steps):
+    layer, cache = layers.MultiHeadAttention(1, 3), layers.KeyValueCache(1, 8)
+    x = np.random.default_rng(0).normal(size=(1, 2 * steps, 2))
+    is_query, piece = np.arange(2 * steps)[None] != 3, np.arange(2 * steps) // steps
+    expected = layer(x, x, query_mask=is_query, attention_mask=piece <= piece[:, None])
+    session, got = kd.Session(device="numpy"), []
+    for at in (piece == 0, piece == 1):
+        got.append(session.run(layer(x[:, at], x[:, at], query_mask=is_query[:, at], cache=cache)))
+    assert_close(np.hstack(got), session.run(expected))
+
+
+class Subclassed(kd.Model):
+    def __init__(self, decoder, cache):
+        super().__init__()
+        self.decoder, self.cache = decoder, cache
+
+    def call(self, tokens):
+        return self.decoder(tokens, cache=self.cache)
+
+
+def functional(decoder, cache):
+    tokens = kd.Input([None], "int64")
+    return kd.Model(tokens, decoder(tokens, cache=cache))
+
+
+@pytest.mark.parametrize("make", [functional, Subclassed])
+def test_predict_never_cuts_the_rows_into_batches(make):
+    decoder, tokens = Decoder(), np.tile(TOKENS, (16, 1))
+    model, whole = make(decoder, layers.KeyValueCache(64, LONGEST)), make(decoder, None)
+    too_few = make(decoder, layers.KeyValueCache(32, LONGEST))
+    for each in (model, whole, too_few):
+        each.compile(device="numpy")
+    got = np.hstack([model.predict(tokens[:, at]) for at in PIECES])
+    assert_close(got, whole.predict(tokens))
+    with pytest.raises(errors.ShapeError, match="batch_size=32, but this batch has 64 rows"):
+        too_few.predict(tokens)
+    with pytest.raises(errors.ArgumentError, match="Leave out batch_size"):
+        too_few.predict(tokens, batch_size=32)
+
+
+def test_the_cache_is_no_weight_and_is_never_saved(tmp_path):
+    decoder = Decoder()
+    model, plain = functional(decoder, layers.KeyValueCache(4, LONGEST)), functional(decoder, None)
+    assert model.weights == plain.weights and set(kd.global_variables()) == set(plain.weights)
+    model.save_weights(tmp_path / "weights")
+    plain.load_weights(tmp_path / "weights")
+    with pytest.raises(errors.UnsupportedError, match="without the cache"):
+        model.save(tmp_path / "model")
+
+
+def test_onnx_export_is_refused(tmp_path):
+    pytest.importorskip("onnx")
+    with pytest.raises(errors.UnsupportedError, match="without the cache"):
+        kd.onnx.export(functional(Decoder(), layers.KeyValueCache(4, 4)), tmp_path / "model.onnx")
+
+
+def test_misuse_is_explained():
+    layer, cache = layers.MultiHeadAttention(2, 3), layers.KeyValueCache(4, 8)
+    x, other, mask = kd.Input([None, 2]), kd.Input([None, 2]), kd.Input([None], "bool")
+    y, session = layer(x, other, value_mask=mask, cache=cache), kd.Session(device="numpy")
+    for shapes, said in [
+        ([(1, 1, 2), (1, 1, 2), (1, 1)], "batch_size=4, but this batch has 1 rows"),
+        ([(4, 1, 2), (4, 3, 2), (4, 3)], "for self-attention"),
+        ([(4, 1, 2), (4, 1, 2), (4, 3)], "covers only the new tokens"),
+    ]:
+        feeds = dict(zip([x, other, mask], [np.ones(each, bool) for each in shapes], strict=True))
+        with pytest.raises(errors.ShapeError, match=said):
+            session.run(y, feeds)
+    with pytest.raises(errors.GraphError, match="a cache for each"):
+        session.run(layer(y, y, cache=cache), feeds | {mask: np.ones((4, 1), bool)})
+    for options in ({"attention_mask": np.ones((1, 1))}, {"return_attention_scores": True}):
+        with pytest.raises(errors.UnsupportedError, match="with a cache"):
+            layer(x, x, cache=cache, **options)
+    with pytest.raises(errors.ArgumentError, match="KeyValueCache"):
+        layer(x, x, cache=True)
+    with pytest.raises(errors.ArgumentError, match="max_length"):
+        layers.KeyValueCache(1, 0)
