@@ -19,12 +19,34 @@ parser.add_argument("--blocks", type=int, default=2)
 options = parser.parse_args()
 
 
-def block(x):
+class Block(layers.Layer):
     """Attention and then a small network, each on a normalized copy and added to the stream."""
-    normal = layers.LayerNormalization()(x)
-    x += layers.MultiHeadAttention(HEADS, WIDTH // HEADS)(normal, normal, use_causal_mask=True)
-    hidden = layers.Dense(2 * WIDTH, "relu")(layers.LayerNormalization()(x))
-    return x + layers.Dense(WIDTH)(hidden)
+
+    def __init__(self):
+        super().__init__()
+        self.norms = layers.LayerNormalization(), layers.LayerNormalization()
+        self.attention = layers.MultiHeadAttention(HEADS, WIDTH // HEADS)
+        self.widen, self.narrow = layers.Dense(2 * WIDTH, "relu"), layers.Dense(WIDTH)
+
+    def call(self, x, cache):
+        normal = self.norms[0](x)
+        x += self.attention(normal, normal, use_causal_mask=True, cache=cache)
+        return x + self.narrow(self.widen(self.norms[1](x)))
+
+
+class Transformer(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.words, self.places = layers.Embedding(11, WIDTH), layers.Embedding(2 * DIGITS, WIDTH)
+        self.blocks = [Block() for _ in range(options.blocks)]
+        self.norm, self.head = layers.LayerNormalization(), layers.Dense(10)
+
+    def call(self, tokens, cache=None):
+        positions = kd.range(kd.shape(tokens)[1]) if cache is None else cache.positions(tokens)
+        x = self.words(tokens) + self.places(positions)
+        for block in self.blocks:
+            x = block(x, cache)
+        return self.head(self.norm(x))
 
 
 def draw(random, rows):
@@ -35,15 +57,14 @@ def draw(random, rows):
 
 tokens = kd.placeholder("int64", [None, None], name="tokens")
 answers = kd.placeholder("int64", [None, DIGITS], name="answers")
-positions = kd.range(kd.shape(tokens)[1])
-x = layers.Embedding(11, WIDTH)(tokens) + layers.Embedding(2 * DIGITS, WIDTH)(positions)
-for _ in range(options.blocks):
-    x = block(x)
-logits = layers.Dense(10)(layers.LayerNormalization()(x))
+transformer = Transformer()
+logits = transformer(tokens)
 # Nothing predicts the random digits before the separator, so only those after it count.
 loss = kd.reduce_mean(kd.losses.softmax_cross_entropy(labels=answers, logits=logits[:, DIGITS:]))
 train = kd.optimizers.Adam(0.005).minimize(loss)
-next_token = kd.argmax(logits[:, -1], 1)
+# The cache remembers the tokens of earlier runs, so each run takes only the new ones.
+cache = layers.KeyValueCache(batch_size=100, max_length=2 * DIGITS)
+next_token = kd.argmax(transformer(tokens, cache=cache)[:, -1:], 2)
 
 random = np.random.default_rng(0)
 with kd.Session(strict=True) as sess:
@@ -53,10 +74,11 @@ with kd.Session(strict=True) as sess:
         if step % 50 == 0:
             kd.print(f"step {step}: loss {value:.4f}")
 
-    rows = draw(random, 100)
-    written = rows[:, : DIGITS + 1]
+    rows = draw(random, cache.batch_size)
+    written = new = rows[:, : DIGITS + 1]
     for _ in range(DIGITS):
-        written = np.column_stack([written, sess.run(next_token, {tokens: written})])
+        new = sess.run(next_token, {tokens: new})
+        written = np.hstack([written, new])
     kd.print(f"{written[0, :DIGITS]} -> {written[0, -DIGITS:]}")
     kd.print(f"share of rows reversed without a mistake {(written == rows).all(1).mean():.2f}")
     kd.print(f"fingerprint: {kd.fingerprint(kd.trainable_variables())}")

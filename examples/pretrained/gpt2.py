@@ -37,9 +37,9 @@ class Block(layers.Layer):
         self.narrow = layers.Dense(width, name="mlp.c_proj")
         self.dropout = layers.Dropout(config["resid_pdrop"])
 
-    def call(self, x):
+    def call(self, x, cache=None):
         normal = self.ln_1(x)
-        x += self.dropout(self.attention(normal, normal, use_causal_mask=True))
+        x += self.dropout(self.attention(normal, normal, use_causal_mask=True, cache=cache))
         hidden = kd.activations.gelu(self.widen(self.ln_2(x)), approximate=True)
         return x + self.dropout(self.narrow(hidden))
 
@@ -54,6 +54,17 @@ def build(config):
         x = Block(config, name=f"h.{number}")(x)
     x = layers.LayerNormalization(epsilon=config["layer_norm_epsilon"], name="ln_f")(x)
     return kd.Model(tokens, kd.matmul(x, words.embeddings, transpose_b=True, name="logits"))
+
+
+def with_cache(model, cache):
+    """The same layers, from the tokens that `cache` lacks to the logits of the one after them."""
+    tokens = kd.Input([None], "int64")
+    words, places = model.get_layer("wte"), model.get_layer("wpe")
+    x = words(tokens) + places(cache.positions(tokens))
+    for block in (layer for layer in model.layers if isinstance(layer, Block)):
+        x = block(x, cache=cache)
+    x = model.get_layer("ln_f")(x[:, -1:])
+    return kd.Model(tokens, kd.matmul(x[:, 0], words.embeddings, transpose_b=True))
 
 
 def from_safetensors(path, config):
@@ -109,7 +120,17 @@ def tokenizer_in(folder):
 
 
 def continued(model, prompt, count):
-    """The likeliest token, again and again."""
+    """The likeliest token, again and again. Each run takes only the tokens that are new."""
+    step = with_cache(model, layers.KeyValueCache(batch_size=1, max_length=len(prompt) + count))
+    tokens, new = list(prompt), prompt
+    for _ in range(count):
+        new = [int(step.predict(np.array([new])).argmax())]
+        tokens += new
+    return tokens
+
+
+def continued_without_cache(model, prompt, count):
+    """For an imported graph, which has no layers that could take a cache."""
     # No token sees a later one, so room for all changes nothing, and one plan serves every step.
     row = np.array([[*prompt, *[0] * count]])
     for at in range(len(prompt), len(prompt) + count):
@@ -156,12 +177,15 @@ def main():
             )
     else:
         config = json.loads((folder / "config.json").read_text())
+        if len(prompt) + options.tokens > config["n_positions"]:
+            parser.error(f"--prompt and --tokens exceed the model's {config['n_positions']} tokens")
         model = from_safetensors(folder / "model.safetensors", config)
     if options.train:
         fine_tune(model, encode(options.train.read_text("utf-8")).ids, options)
     if options.save:
         model.save(options.save)
-    kd.print(decode(continued(model, prompt, options.tokens)))
+    write = continued_without_cache if options.onnx else continued
+    kd.print(decode(write(model, prompt, options.tokens)))
 
 
 if __name__ == "__main__":

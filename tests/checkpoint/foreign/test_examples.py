@@ -50,6 +50,10 @@ def test_gpt2_predicts_and_learns_as_in_pytorch(prefix, example, tmp_path):
     for _ in range(20):
         written.append(int(twins.gpt2(weights, torch.tensor([written]), CONFIG)[0, -1].argmax()))
     assert gpt2.continued(model, [1, 2], 20) == written
+    assert gpt2.continued_without_cache(model, [1, 2], 20) == written
+    cached = gpt2.with_cache(model, kd.layers.KeyValueCache(5, 7))
+    logits = np.stack([cached.predict(x[:, at : at + 1]) for at in range(7)], 1)
+    assert_close(logits, twins.gpt2(weights, torch.tensor(x), CONFIG).numpy())
     if not prefix:
         losses = assert_ranks_agree(
             lambda: tuned(gpt2.from_safetensors(path, CONFIG), x, y), [2], 1e-5
