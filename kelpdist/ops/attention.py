@@ -15,6 +15,7 @@ The compiler turns both primitives into fused kernels, or into ``PlainAttention`
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 from kelpdist.ops import broadcasting, static
+from kelpdist.ops.arithmetic import maximum
 from kelpdist.ops.attention_plain import PlainAttention
 from kelpdist.ops.gathering import as_positions
 from kelpdist.ops.identity import ensure_shape, identity
@@ -198,7 +200,7 @@ def dot_product_attention(
     elif not isinstance(query_offset, numbers.Integral) or query_offset:
         raise ArgumentError(f"At {user_site()}: query_offset needs is_causal=True.")
     if isinstance(dropout, Tensor) or checks.fraction("dropout", dropout):
-        others += zip(_DROPOUT_ROLES, _for_dropout(query, key, value, dropout, seed), strict=True)
+        others += zip(_DROPOUT_ROLES, _for_dropout((query, key, value), dropout, seed), strict=True)
     return attention_p(
         *(query, key, value, *(x for _, x in others)),
         roles=tuple(role for role, _ in others),
@@ -258,11 +260,11 @@ def _as_offset(given: TensorLike) -> Tensor:
 
 
 def _for_dropout(
-    query: Tensor, key: Tensor, value: Tensor, rate: float | Tensor, seed: int | None
+    operands: Sequence[Tensor], rate: float | Tensor, seed: int | None
 ) -> list[Tensor]:
     seed = None if seed is None else checks.whole_number("seed", seed, minimum=0)
     if isinstance(rate, Tensor):
-        rate = cast(ensure_shape(rate, ()), query.dtype)
-    batch = static.shape(attention_p(query, key, value, roles=(), scale=None))[0]
+        rate = cast(ensure_shape(rate, ()), operands[0].dtype)
+    batch = functools.reduce(maximum, (static.shape(x)[0] for x in operands))
     rows = expand_dims(broadcasting.range(batch, dtype=dtypes.INT64), (1, 2, 3))
-    return [convert_to_tensor(rate, query.dtype), random_key_p(seed=seed, draw=0), rows]
+    return [convert_to_tensor(rate, operands[0].dtype), random_key_p(seed=seed, draw=0), rows]

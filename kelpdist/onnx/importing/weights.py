@@ -15,7 +15,7 @@ from kelpdist.onnx.importing import pytorch_notes
 from kelpdist.onnx.importing.converters import CONVERTERS
 
 # What is added to a score to mask it is at most this.
-_MASKED = -1e4
+MASKED = -1e4
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
@@ -119,4 +119,4 @@ def _is_mask(value: Array) -> bool:
     others = value[value != 0]
     if not np.isfinite(others).all():
         return True
-    return 0 < others.size < value.size and bool((others == 1).all() or (others <= _MASKED).all())
+    return 0 < others.size < value.size and bool((others == 1).all() or (others <= MASKED).all())

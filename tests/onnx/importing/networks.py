@@ -145,3 +145,29 @@ class Transformer(nn.Module):
         for block in self.blocks:
             x = block(x, visible)
         return self.norm(x) @ self.words.weight.T
+
+
+class Attentions(nn.Module):
+    """The five usual ways to write attention, one after another."""
+
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.layer = nn.Linear(16, 48), nn.MultiheadAttention(16, 2, batch_first=True)
+
+    def forward(self, x, padding):
+        batch, time, width = x.shape
+
+        def with_heads(attend, x):
+            parts = (y.view(batch, time, 2, 8).transpose(1, 2) for y in self.qkv(x).split(width, 2))
+            return attend(*parts).transpose(1, 2).reshape(batch, time, width)
+
+        def by_hand(q, k, v):
+            later = torch.ones(time, time).tril() == 0
+            return (q @ k.transpose(2, 3) / 8**0.5).masked_fill(later, -torch.inf).softmax(-1) @ v
+
+        built_in = F.scaled_dot_product_attention
+        x = with_heads(lambda *qkv: built_in(*qkv, is_causal=True), x)
+        x = with_heads(lambda *qkv: built_in(*qkv, padding[:, None, None]), x)
+        x = with_heads(by_hand, x)
+        x = self.layer(x, x, x, key_padding_mask=~padding)[0]
+        return self.layer(x, x, x, key_padding_mask=~padding, need_weights=False)[0]

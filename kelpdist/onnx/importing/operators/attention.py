@@ -34,6 +34,14 @@ def _shared_out(x: Tensor, query: Tensor) -> Tensor:
     return ops.merge_axes(repeated, 1, 3)
 
 
+def _as_bias(mask: Tensor, key: Tensor, dtype: DType) -> Tensor:
+    """Keys beyond the end of a short mask are hidden."""
+    if mask.dtype == BOOL:
+        mask = ops.where(mask, ops.constant(0, dtype), -math.inf)
+    missing = [*known.sizes(mask)[:-1], known.size(key, 2) - known.size(mask, -1)]
+    return ops.concat([mask, ops.fill(missing, ops.constant(-math.inf, mask.dtype))], -1)
+
+
 @converts("Attention", settings=(3,))
 def attention(
     query: Tensor,
@@ -63,22 +71,25 @@ def attention(
     factor = ops.rsqrt(ops.cast(known.size(q, 3), q.dtype)) if scale is None else scale
     raw = ops.matmul(q * factor, _shared_out(k, q), transpose_b=True)
     scores = capped = softcap * ops.tanh(raw / softcap) if softcap > 0 else raw
-    if mask is not None:
-        if mask.dtype == BOOL:
-            mask = ops.where(mask, ops.constant(0, q.dtype), -math.inf)
-        # Keys beyond the end of a short mask are masked.
-        missing = [*known.sizes(mask)[:-1], known.size(k, 2) - known.size(mask, -1)]
-        scores += ops.concat([mask, ops.fill(missing, ops.constant(-math.inf, mask.dtype))], -1)
+    bias = None if mask is None else _as_bias(mask, k, q.dtype)
+    if bias is not None:
+        scores += bias
+    past = known.size(past_key, 2) if is_causal and past_key is not None else 0
     if is_causal:
-        past = 0 if past_key is None else known.size(past_key, 2)
         scores = ops.where(diagonals(scores) <= past, scores, -math.inf)
     # A query that may see no key gets zeros.
     blind = ops.equal(ops.reduce_max(scores, -1, keepdims=True), -math.inf)
-    logits = ops.cast(
-        ops.where(blind, 0, scores), FLOAT64 if softmax_precision == FLOAT64 else q.dtype
-    )
+    is_wide = softmax_precision is not None and softmax_precision == FLOAT64
+    logits = ops.cast(ops.where(blind, 0, scores), FLOAT64 if is_wide else q.dtype)
     weights = ops.where(blind, 0, ops.cast(softmax(logits), q.dtype))
-    y = ops.cast(weights, v.dtype) @ _shared_out(v, q)
+    if softcap > 0 or not logits.dtype == q.dtype == v.dtype:
+        y = ops.cast(weights, v.dtype) @ _shared_out(v, q)
+    else:  # The stages above are computed only for whoever reads the last output.
+        queries, keys, values = (channels.moved(x, 1, 2) for x in (q, k, v))
+        y = ops.dot_product_attention(
+            queries, keys, values, bias, scale=scale, is_causal=bool(is_causal), query_offset=past
+        )
+        y = channels.moved(y, 2, 1)
     stages = raw, capped, scores, weights
     return (
         ops.cast(y if query.ndim == 4 else _joined(y), q.dtype),

@@ -5,6 +5,7 @@ from kelpdist.errors import ShapeError, UnsupportedError
 from kelpdist.graph.tensor import Tensor
 from kelpdist.onnx.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
+from kelpdist.onnx.importing.spelled_attention import fused_attention
 
 # A tensor, with a letter for each of its axes.
 _Term = tuple[Tensor, str]
@@ -12,7 +13,8 @@ _Term = tuple[Tensor, str]
 
 @converts("MatMul", weights=(0, 1))
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    return ops.matmul(a, b)
+    product = ops.matmul(a, b)  # It checks the shapes either way.
+    return product if (fused := fused_attention(a, b)) is None else fused
 
 
 @converts("Gemm", weights=(0, 1, 2))
