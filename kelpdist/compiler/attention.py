@@ -4,8 +4,9 @@ A kernel has several results, which lie end to end in one flat value. No shardin
 that, so fusing waits until each rank has its own rows.
 """
 
+import functools
 import math
-from collections.abc import Collection, Container, Hashable, Sequence
+from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kelpdist.compiler.computation import Computation
@@ -15,9 +16,11 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
 from kelpdist.ops.attention import BIAS, attention_gradient_p, attention_p
 from kelpdist.ops.attention_plain import PlainAttention
+from kelpdist.ops.joining import concat_p
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.windows import narrow
 
+_FIRST = "query", "key", "value"
 # By the position of the operand that it is the gradient of.
 _GRADIENTS = "d_query", "d_key", "d_value", "d_logits"
 
@@ -32,9 +35,12 @@ class Sizes(NamedTuple):
     value_width: int
 
     @classmethod
-    def of(cls, query: Dims, key: Dims, value: Dims) -> "Sizes":
+    def of(cls, shapes: Mapping[str, Dims]) -> "Sizes":
+        """From the operands' shapes, by their ``operand_names``."""
+        query, key, value = shapes["query"], shapes["key"], shapes["value"]
         rows = next((x[0] for x in (query, key) if x[0] != 1), value[0])
-        return cls(rows, query[1], key[1], query[2], key[2], query[3], value[3])
+        keys = key[1] + shapes["past_key"][1] if "past_key" in shapes else key[1]
+        return cls(rows, query[1], keys, query[2], key[2], query[3], value[3])
 
 
 class Part(NamedTuple):
@@ -68,79 +74,101 @@ def backward_parts(s: Sizes, with_logits: bool) -> dict[str, Part]:
     )
 
 
-def _sizes(operands: Sequence[Tensor]) -> Sizes:
-    return Sizes.of(*(x.dims for x in operands[:3]))
+def _sizes(operands: Sequence[Tensor], roles: Sequence[str]) -> Sizes:
+    return Sizes.of({name: x.dims for name, x in zip((*_FIRST, *roles), operands, strict=True)})
 
 
 def _flat(parts: dict[str, Part]) -> Dims:
     return (sum(math.prod(part.shape) for part in parts.values()),)
 
 
-def _backward_shape(
-    g: Tensor, kept: Tensor, *operands: Tensor, with_logits: bool, **_: Any
-) -> Dims:
-    return _flat(backward_parts(_sizes(operands), with_logits))
+def _forward_shape(*operands: Tensor, roles: Sequence[str], **_: Any) -> Dims:
+    return _flat(forward_parts(_sizes(operands, roles)))
 
 
-# Both take the operands of `attention_p`. Before those, the second takes the output's gradient and
-# the result of the first.
-forward_p = Primitive(
-    "attention_forward",
-    shape=lambda *operands, **_: _flat(forward_parts(_sizes(operands))),
-    takes_strides=True,
-)
+def _backward_shape(*operands: Tensor, roles: Sequence[str], with_logits: bool, **_: Any) -> Dims:
+    return _flat(backward_parts(_sizes(operands[2:], roles), with_logits))
+
+
+# It has two more roles than `attention_p`: `past_key` and `past_value` go before the key and value.
+forward_p = Primitive("attention_forward", _forward_shape, takes_strides=True)
 backward_p = Primitive("attention_backward", _backward_shape, takes_strides=True)
 
+# For each primitive: the operands that stand before the query, and its number of products.
+_KINDS: dict[Primitive, tuple[tuple[str, ...], int]] = {
+    attention_p: ((), 2),
+    attention_gradient_p: (("d_output",), 2),
+    forward_p: ((), 2),
+    backward_p: (("d_output", "forward"), 5),
+}
 
-def is_attention(node: Tensor) -> bool:
-    return node.primitive is attention_p or node.primitive is attention_gradient_p
+
+def operand_names(node: Tensor) -> tuple[str, ...]:
+    return *_KINDS[node.primitive][0], *_FIRST, *node.attrs["roles"]
 
 
 def attention_multiplications(node: Tensor) -> int:
-    """Of any primitive of attention, without masks; and 0 for any other op."""
-    if (found := _WORK.get(node.primitive)) is None:
+    """As if nothing were masked. For any other op, it is 0."""
+    if node.primitive not in _KINDS:
         return 0
-    first, products = found
-    s = _sizes(node.inputs[first:])
+    leading, products = _KINDS[node.primitive]
+    s = _sizes(node.inputs[len(leading) :], node.attrs["roles"])
     return products * s.rows * s.heads * s.queries * s.keys * (s.width + s.value_width) // 2
-
-
-# The position of the query, and the number of products.
-_WORK = {attention_p: (0, 2), attention_gradient_p: (1, 2), forward_p: (0, 2), backward_p: (2, 5)}
 
 
 class _Fused:
     """The twin of ``PlainAttention``. ``biased`` are the gradients that must reach the bias."""
 
-    def __init__(self, operands: Sequence[Tensor], biased: Container[Tensor], **attrs: Any) -> None:
-        self._operands, self._biased, self._attrs = operands, biased, attrs
-        self._forward = forward_p(*operands, **attrs)
+    def __init__(
+        self,
+        operands: Sequence[Tensor],
+        roles: Sequence[str],
+        scale: float | None,
+        biased: Container[Tensor],
+    ) -> None:
+        self._operands, self._biased, self._sizes = operands, biased, _sizes(operands, roles)
+        self._apply_backward = functools.partial(backward_p, roles=roles, scale=scale)
         self._backward: dict[Tensor, Tensor] = {}
+        query, key, value, *others = operands
+        keys, values = _past_and_new(key), _past_and_new(value)
+        if keys and values and keys[0].dims[1] == values[0].dims[1]:  # Read a cache where it lies.
+            operands = query, keys[1], values[1], *others, keys[0], values[0]
+            roles = *roles, "past_key", "past_value"
+        self._forward = forward_p(*operands, roles=roles, scale=scale)
 
     @property
     def output(self) -> Tensor:
-        return _taken(self._forward, forward_parts(_sizes(self._operands))["output"])
+        return _taken(self._forward, forward_parts(self._sizes)["output"])
 
     def gradient(self, g: Tensor, of: int) -> Tensor:
         with_logits = g in self._biased
         if g not in self._backward:
             inputs = g, self._forward, *self._operands
-            self._backward[g] = backward_p(*inputs, with_logits=with_logits, **self._attrs)
-        parts = backward_parts(_sizes(self._operands), with_logits)
-        return _taken(self._backward[g], parts[_GRADIENTS[of]])
+            self._backward[g] = self._apply_backward(*inputs, with_logits=with_logits)
+        return _taken(self._backward[g], backward_parts(self._sizes, with_logits)[_GRADIENTS[of]])
+
+
+def _past_and_new(x: Tensor) -> Sequence[Tensor]:
+    """The parts of a concat of two along the steps, or else none."""
+    is_pair = x.primitive is concat_p and x.attrs["axis"] % x.ndim == 1 and len(x.inputs) == 2
+    return x.inputs if is_pair and all(part.dims[1] for part in x.inputs) else ()
 
 
 def _taken(whole: Tensor, part: Part) -> Tensor:
     return reshape_p(narrow(whole, 0, part.start, math.prod(part.shape)), shape=part.shape)
 
 
+def _is_attention(node: Tensor) -> bool:
+    return node.primitive is attention_p or node.primitive is attention_gradient_p
+
+
 def lower_attention(step: Computation, fuses: bool) -> Computation:
-    return _lowered(step, set(filter(is_attention, step.nodes)), fuses)
+    return _lowered(step, set(filter(_is_attention, step.nodes)), fuses)
 
 
 def compose_attention(step: Computation, nodes: Collection[Tensor]) -> Computation:
     """The composition in place of these nodes, since it can be sharded along more axes."""
-    return _lowered(step, set(filter(is_attention, nodes)), fuses=False)
+    return _lowered(step, set(filter(_is_attention, nodes)), fuses=False)
 
 
 def _lowered(step: Computation, chosen: set[Tensor], fuses: bool) -> Computation:
@@ -158,8 +186,8 @@ def _lowered(step: Computation, chosen: set[Tensor], fuses: bool) -> Computation
         with derived_from(node):
             if (key := (operands, roles, scale)) not in shared:
                 shared[key] = (
-                    _Fused(operands, biased, roles=roles, scale=scale)
-                    if fuses and 0 not in _sizes(operands)
+                    _Fused(operands, roles, scale, biased)
+                    if fuses and 0 not in _sizes(operands, roles)
                     else PlainAttention(operands, roles, scale)
                 )
             if node.primitive is attention_p:

@@ -1,23 +1,41 @@
 """Launches the kernels of fused attention."""
 
+import math
 import struct
 from typing import NamedTuple
 
 from kelpdist.backends.codegen import c_type, ceiling
 from kelpdist.backends.native.launch import Launch, template
 from kelpdist.backends.native.workspace import Workspace
-from kelpdist.compiler.attention import Sizes, backward_p, backward_parts, forward_parts
+from kelpdist.compiler.attention import (
+    Sizes,
+    backward_p,
+    backward_parts,
+    forward_parts,
+    operand_names,
+)
 from kelpdist.compiler.plan import Call, View
 
-# As in tiles.h. A thread packs a panel of queries up to six times, in whole vectors.
-_PANEL, _PACKED, _MOST_LANES = 128, 6, 16
-# The members of `Attention` in tiles.h. The matrices of the first group have the steps before the
-# heads.
-_BY_STEP = "query", "key", "value", "output", "d_output", "d_query", "d_key", "d_value"
+# As in tiles.h. A thread's scratch has room for six panels of queries, in whole vectors.
+_PANEL, _PANELS, _MOST_LANES = 128, 6, 16
+# The operands of `Attention` in tiles.h, in order.
 _MEMBERS = (
-    *("query", "key", "value", "bias", "offset", "rate", "random_key", "rows"),
-    *("output", "tops", "shares", "d_output", "d_logits", "d_query", "d_key", "d_value"),
+    *("query", "key", "value", "past_key", "past_value"),
+    *("bias", "offset", "rate", "random_key", "rows", "output", "tops", "shares"),
+    *("d_output", "d_logits", "d_query", "d_key", "d_value"),
 )
+# These have the heads on their second axis. The others have the steps there.
+_HEADS_FIRST = {
+    "bias",
+    "mask",
+    "offset",
+    "rate",
+    "random_key",
+    "rows",
+    "tops",
+    "shares",
+    "d_logits",
+}
 
 
 class _Operand(NamedTuple):
@@ -29,32 +47,27 @@ class _Operand(NamedTuple):
 
 
 def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch:
-    node, is_backward = step.node, step.node.primitive is backward_p
-    names = ["d_output", "kept"] * is_backward + ["query", "key", "value", *node.attrs["roles"]]
-    inputs = list(zip(names, step.inputs, addresses, strict=False))
+    node, names = step.node, operand_names(step.node)
+    inputs = list(zip(names, step.inputs, addresses[:-1], strict=True))
     given = {name: (view, start) for name, view, start in inputs}
-    sizes = Sizes.of(*(given[name][0].shape for name in ("query", "key", "value")))
+    sizes = Sizes.of({name: view.shape for name, view, _ in inputs})
 
-    result = step.outputs[0], addresses[-1]
-    packed = [(forward_parts(sizes), *given.get("kept", result))]
+    result, is_backward = (step.outputs[0], addresses[-1]), node.primitive is backward_p
+    flat = [(forward_parts(sizes), *given.get("forward", result))]
     if is_backward:
-        packed.append((backward_parts(sizes, node.attrs["with_logits"]), *result))
-    for parts, whole, start in packed:
+        flat.append((backward_parts(sizes, node.attrs["with_logits"]), *result))
+    for parts, whole, start in flat:
         for name, part in parts.items():
             view = View.dense(whole.buffer, whole.dtype, part.shape)
             given[name] = view, start + part.start * whole.dtype.itemsize
 
     widest = ceiling(max(sizes.width, sizes.value_width), _MOST_LANES) * _MOST_LANES
-    room = _PACKED * _PANEL * widest
+    room = _PANELS * _PANEL * widest
     (scratch,) = workspace.reserve(workspace.pool.threads * room * node.dtype.itemsize)
-    scale = sizes.width**-0.5 if node.attrs["scale"] is None else node.attrs["scale"]
-    arguments = [
-        *workspace.pool,
-        scratch,
-        room,
-        *sizes,
-        *struct.unpack("q", struct.pack("d", scale)),
-    ]
+    past_keys = given["past_key"][0].shape[1] if "past_key" in given else 0
+    scale = 1 / math.sqrt(sizes.width) if node.attrs["scale"] is None else node.attrs["scale"]
+    (scale_bits,) = struct.unpack("q", struct.pack("d", scale))
+    arguments = [*workspace.pool, scratch, room, *sizes, past_keys, scale_bits]
     for name in _MEMBERS:
         arguments += _operand(name, *given[name]) if name in given else _Operand()
     masks = [_operand(*each) for each in inputs if each[0] == "mask"]
@@ -66,6 +79,6 @@ def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch:
 def _operand(name: str, view: View, address: int) -> _Operand:
     """An axis of size 1 broadcasts."""
     strides = [0 if n == 1 else stride for n, stride in zip(view.shape, view.strides, strict=True)]
-    if name in _BY_STEP:
+    if name not in _HEADS_FIRST:
         strides[1], strides[2] = strides[2], strides[1]
     return _Operand(address, *strides)

@@ -18,7 +18,11 @@ def _attention(node: Tensor, query: Value, key: Value, value: Value, *others: Va
         of_heads = _positions(key, heads) / (_scalar(key, heads) / _scalar(key, key_heads))
         key, value = (x.op("Gather", of_heads, axis=2) for x in (key, value))
     if scale is None:
-        scale = 1 / width.cast(node.dtype).op("Sqrt") if isinstance(width, Value) else width**-0.5
+        scale = (
+            1 / width.cast(node.dtype).op("Sqrt")
+            if isinstance(width, Value)
+            else 1 / math.sqrt(width)
+        )
 
     logits = (query * scale).transposed(0, 2, 1, 3).op("MatMul", key.transposed(0, 2, 3, 1))
     if "bias" in by_role:

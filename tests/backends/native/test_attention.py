@@ -198,3 +198,19 @@ def test_operands_are_read_where_they_lie():
     session = kd.Session(device="cpu")
     session.run(kd.dot_product_attention(q[:, -1:], k[:, :40], v[:, :40]), {x: np.ones(x.shape)})
     assert len(last_plan_of(session).steps) == 1
+
+
+@pytest.mark.parametrize("past, steps", [(100, 1), (128, 2), (70, 90), (1, 40)])
+def test_a_cache_and_the_new_keys_are_not_joined(past, steps):
+    (q, k, v, _), _ = Case(2, steps, past + steps, (4, 2), (20, 7)).arrays("float32")
+    arrays = [q, k, v, *np.split(k, [past], 1), *np.split(v, [past], 1)]
+    query, key, value, *parts = fed = [kd.placeholder(x.dtype, x.shape) for x in arrays]
+    whole, joined = (
+        kd.dot_product_attention(query, *pair, is_causal=True, query_offset=past)
+        for pair in ((key, value), (kd.concat(parts[:2], 1), kd.concat(parts[2:], 1)))
+    )
+    session, feeds = kd.Session(device="cpu"), dict(zip(fed, arrays, strict=True))
+    got = session.run(joined, feeds)
+    assert len(last_plan_of(session).steps) == 1
+    assert_identical(got, session.run(whole, feeds))
+    assert_identical(*(session.run(kd.gradients(y * y, query), feeds) for y in (joined, whole)))

@@ -5,7 +5,7 @@
  * regions, which run one anti-diagonal after another. That keeps both orders, and so all bits. */
 #include "attention/tiles.h"
 
-/* What a panel needs of its queries. The first three have a lane for each, and the next two a row. */
+/* A panel's queries, with a lane for each in the first three, and a row in the next two. */
 typedef struct {
     T *queries, *d_output, *d_query;
     Matrix query_rows, d_output_rows;
@@ -42,7 +42,8 @@ OUTLINED void pull_back_tile(const Attention *a, Tile tile, const Packed *p, wor
     const word width = a->width, value_width = a->value_width, lanes = whole_vectors(tile.queries);
     T weights[BLOCK][TILE] ALIGNED, slopes[BLOCK][TILE] ALIGNED, factors[BLOCK][TILE] ALIGNED;
     const T *tops = p->tops + first, *shares = p->shares + first, *means = p->mean_slopes + first;
-    find_logits(a, &tile, p->queries + first * width, weights);
+    const Matrix key = for_keys(a, &a->key, &tile);
+    find_logits(a, &tile, key, p->queries + first * width, weights);
     const word keys = tile.keys;
     if (!keys) return;
     multiply(by_rows(*slopes, TILE), for_keys(a, &a->value, &tile),
@@ -65,11 +66,10 @@ OUTLINED void pull_back_tile(const Attention *a, Tile tile, const Packed *p, wor
              from(p->d_output_rows, first, 0), keys, value_width, tile.queries, 1);
     multiply(for_keys(a, &a->d_key, &tile), by_rows(*slopes, TILE), from(p->query_rows, first, 0),
              keys, width, tile.queries, 1);
-    multiply(by_rows(p->d_query + first * width, TILE), flipped(for_keys(a, &a->key, &tile)),
-             by_rows(*slopes, TILE), width, lanes, keys, 1);
+    multiply(by_rows(p->d_query + first * width, TILE), flipped(key), by_rows(*slopes, TILE), width,
+             lanes, keys, 1);
     if (a->d_logits.at)
-        transpose(by_rows(ELEMENT(T, a->d_logits, &tile), a->d_logits.down), by_rows(*slopes, TILE),
-                  keys, tile.queries, 1, 0);
+        transpose(for_pairs(&a->d_logits, &tile), by_rows(*slopes, TILE), keys, tile.queries, 1, 0);
 }
 
 /* The queries' gradients wait in the result for the next region, and are scaled by the last. */
@@ -77,8 +77,7 @@ static void pull_back_panel(const Attention *a, Tile panel, Packed *p) {
     const word width = a->width, is_first = !panel.first_key;
     const word has_keys_left = causal_reach(a, &panel) + panel.queries - 1 > panel.keys;
     const word is_last = panel.first_key + panel.keys == a->keys || !has_keys_left;
-    if (a->d_logits.at)
-        clear(by_rows(ELEMENT(T, a->d_logits, &panel), a->d_logits.down), panel.queries, panel.keys);
+    if (a->d_logits.at) clear(for_pairs(&a->d_logits, &panel), panel.queries, panel.keys);
     trim_causally(a, &panel);
     if (!panel.keys && !is_first) return;
     pack_panel(a, &panel, p);
@@ -127,8 +126,8 @@ static void pull_back_region(const void *job, word task, word thread) {
     packed.d_query = from(packed.d_output_rows, PANEL, 0).at; /* It first holds a tile's output. */
 
     const word end = SMALLER((down + 1) * wave->queries, a->queries);
-    for (panel.first_query = down * wave->queries; panel.first_query < end; panel.first_query += PANEL) {
-        panel.queries = SMALLER(end - panel.first_query, PANEL);
+    for (word first = down * wave->queries; first < end; first += PANEL) {
+        panel.first_query = first, panel.queries = SMALLER(end - first, PANEL);
         for (panel.head = first_head; panel.head < first_head + group; panel.head++)
             pull_back_panel(a, panel, &packed);
     }
@@ -141,7 +140,8 @@ word KERNEL(const word *args) {
     /* A wave of a causal grid has a quarter as many busy regions as a side, on average. */
     const word is_even = planes % pool.threads == 0 || planes >= 8 * pool.threads;
     const word side = is_even ? 1 : CEILING(16 * pool.threads, planes);
-    Wave wave = {a, CEILING(a->queries, side * PANEL) * PANEL, CEILING(a->keys, side * PANEL) * PANEL};
+    const word unit = side * PANEL;
+    Wave wave = {a, CEILING(a->queries, unit) * PANEL, CEILING(a->keys, unit) * PANEL};
     const word down = CEILING(a->queries, wave.queries), across = CEILING(a->keys, wave.keys);
     for (; wave.diagonal < down + across - 1; wave.diagonal++) {
         wave.first = LARGER(wave.diagonal - across + 1, 0);

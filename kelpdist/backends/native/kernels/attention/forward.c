@@ -9,11 +9,36 @@ INLINE T share_of(T total) { return total == 0 ? 0 : 1 / total; }
 
 INLINE T higher(T logit, T top) { return logit > top ? logit : top; }
 
+typedef struct {
+    Matrix keys, values;
+} Block;
+
+/* The one block that has both past and new keys is put together in `room`. */
+OUTLINED Matrix part_of(const Attention *a, const Operand *past, const Operand *new, Tile tile,
+                        word width, T *room) {
+    const word older = a->past_keys - tile.first_key;
+    const Matrix before = for_keys(a, older > 0 ? past : new, &tile);
+    if (older >= tile.keys) return before;
+    tile.first_key = LARGER(-older, 0);
+    if (older <= 0) return for_keys(a, new, &tile);
+    const Matrix joined = by_rows(room, whole_vectors(width));
+    pack(room, before, older, width, 1);
+    pack(from(joined, older, 0).at, for_keys(a, new, &tile), tile.keys - older, width, 1);
+    return joined;
+}
+
+/* The second half of a thread's scratch is for this. */
+INLINE Block block_of(const Attention *a, Tile tile, T *scratch) {
+    T *keys = scratch + a->scratch_a_thread / 2, *values = keys + BLOCK * whole_vectors(a->width);
+    return (Block){part_of(a, &a->past_key, &a->key, tile, a->width, keys),
+                   part_of(a, &a->past_value, &a->value, tile, a->value_width, values)};
+}
+
 /* Takes one tile into the running softmax. `sums` has a row for each feature of the values. */
-OUTLINED void add_tile(const Attention *a, Tile tile, T *queries, T *restrict tops,
+OUTLINED void add_tile(const Attention *a, Tile tile, Block block, T *queries, T *restrict tops,
                        T *restrict totals, T (*restrict sums)[TILE]) {
     T weights[BLOCK][TILE] ALIGNED, top[TILE] ALIGNED, total[TILE] ALIGNED, decay[TILE] ALIGNED;
-    find_logits(a, &tile, queries, weights);
+    find_logits(a, &tile, block.keys, queries, weights);
     if (!tile.keys) return;
     for (int i = 0; i < TILE; i++) top[i] = tops[i], total[i] = 0;
     for (word j = 0; j < tile.keys; j++)
@@ -33,11 +58,11 @@ OUTLINED void add_tile(const Attention *a, Tile tile, T *queries, T *restrict to
     }
     for (word f = 0; f < a->value_width; f++)
         ROLLED for (int i = 0; i < TILE; i++) sums[f][i] *= decay[i];
-    multiply(by_rows(*sums, TILE), flipped(for_keys(a, &a->value, &tile)), by_rows(*weights, TILE),
-             a->value_width, whole_vectors(tile.queries), tile.keys, 1);
+    multiply(by_rows(*sums, TILE), flipped(block.values), by_rows(*weights, TILE), a->value_width,
+             whole_vectors(tile.queries), tile.keys, 1);
 }
 
-INLINE void keep_for_backward(const Attention *a, const Tile *panel, const T *tops, const T *shares) {
+INLINE void keep_for_backward(const Attention *a, const Tile *panel, T *tops, T *shares) {
     __builtin_memcpy(for_queries(&a->tops, panel).at, tops, panel->queries * sizeof(T));
     __builtin_memcpy(for_queries(&a->shares, panel).at, shares, panel->queries * sizeof(T));
 }
@@ -54,10 +79,12 @@ static void attend_panel(const Attention *a, Tile panel, T *scratch) {
         transpose(by_rows(queries + i * width, TILE), for_queries(&a->query, &tile), tile.queries,
                   width, a->scale, 1);
     }
-    for (word key = 0; key < panel.keys; key += BLOCK)
+    for (word key = 0; key < panel.keys; key += BLOCK) {
+        const Block block = block_of(a, tile_of(&panel, 0, key), scratch);
         for (word i = 0; i < panel.queries; i += TILE)
-            add_tile(a, tile_of(&panel, i, key), queries + i * width, tops + i, totals + i,
+            add_tile(a, tile_of(&panel, i, key), block, queries + i * width, tops + i, totals + i,
                      (T(*)[TILE])(sums + i * value_width));
+    }
     for (int i = 0; i < PANEL; i++) totals[i] = share_of(totals[i]);
     keep_for_backward(a, &panel, tops, totals);
     for (word i = 0; i < panel.queries; i += TILE) {
@@ -65,7 +92,8 @@ static void attend_panel(const Attention *a, Tile panel, T *scratch) {
         T *own = sums + i * value_width;
         for (word f = 0; f < value_width; f++)
             ROLLED for (int k = 0; k < TILE; k++) own[f * TILE + k] *= totals[i + k];
-        transpose(for_queries(&a->output, &tile), by_rows(own, TILE), value_width, tile.queries, 1, 0);
+        transpose(for_queries(&a->output, &tile), by_rows(own, TILE), value_width, tile.queries,
+                  1, 0);
     }
 }
 
@@ -109,9 +137,10 @@ static void attend_few(const Attention *a, Tile panel, T *scratch) {
         Terms terms;
         find_terms(a, &tile, &terms);
         if (!tile.keys) continue;
-        Matrix values = for_keys(a, &a->value, &tile);
+        const Block block = block_of(a, tile, scratch);
+        Matrix values = block.values;
         prefetch_rows(values, tile.keys, value_width);
-        transpose(by_rows(keys, BLOCK), for_keys(a, &a->key, &tile), tile.keys, width, 1, 1);
+        transpose(by_rows(keys, BLOCK), block.keys, tile.keys, width, 1, 1);
         multiply(by_rows(*weights, BLOCK), queries, by_rows(keys, BLOCK), tile.queries,
                  whole_vectors(tile.keys), width, 0);
         for (word i = 0; i < tile.queries; i++, tile.first_query++) {
@@ -138,7 +167,8 @@ static void attend(const void *job, word task, word thread) {
     const Attention *a = job;
     const word panels = CEILING(a->queries, PANEL), head = task / panels;
     const word first = (panels - 1 - task % panels) * PANEL;
-    Tile panel = {head / a->heads, head % a->heads, first, SMALLER(a->queries - first, PANEL), 0, a->keys};
+    const word queries = SMALLER(a->queries - first, PANEL);
+    Tile panel = {head / a->heads, head % a->heads, first, queries, 0, a->keys};
     trim_causally(a, &panel);
     T *scratch = a->scratch + thread * a->scratch_a_thread;
     (panel.queries <= FEW ? attend_few : attend_panel)(a, panel, scratch);

@@ -19,8 +19,10 @@ INLINE word whole_vectors(word n) { return CEILING(n, LANES) * LANES; }
 OUTLINED void pack(T *to, Matrix x, word m, word n, T factor) {
     const word vectorized = x.across == 1 ? n / LANES * LANES : 0, pitch = whole_vectors(n);
     for (word i = 0; i < m; i++, to += pitch, x.at += x.down) {
-        for (word j = 0; j < vectorized; j += LANES) VECTOR_AT(to + j) = VECTOR_AT(x.at + j) * factor;
-        ROLLED for (word j = vectorized; j < pitch; j++) to[j] = j < n ? x.at[j * x.across] * factor : 0;
+        for (word j = 0; j < vectorized; j += LANES)
+            VECTOR_AT(to + j) = VECTOR_AT(x.at + j) * factor;
+        ROLLED for (word j = vectorized; j < pitch; j++)
+            to[j] = j < n ? x.at[j * x.across] * factor : 0;
     }
 }
 
@@ -36,7 +38,8 @@ OUTLINED void transpose(Matrix to, Matrix x, word m, word n, T factor, int pads)
                 if (k < rows) square[k] = VECTOR_AT(from(x, i + k, j).at) * factor;
             }
             transpose_square(square);
-            UNROLLED for (int k = 0; k < LANES; k++) VECTOR_AT(from(to, j + k, 0).at + i) = square[k];
+            UNROLLED for (int k = 0; k < LANES; k++)
+                VECTOR_AT(from(to, j + k, 0).at + i) = square[k];
         }
         for (; j < n; j++)
             ROLLED for (word k = 0; k < written; k++)
@@ -45,7 +48,14 @@ OUTLINED void transpose(Matrix to, Matrix x, word m, word n, T factor, int pads)
 }
 
 OUTLINED void clear(Matrix x, word m, word n) {
-    for (word i = 0; i < m; i++) __builtin_memset(from(x, i, 0).at, 0, n * sizeof(T));
+    for (word i = 0; i < m; i++, x.at += x.down) {
+        word j = 0;
+        for (; j + LANES <= n; j += LANES) {
+            VECTOR_AT(x.at + j) = (vector){0};
+            __asm__(""); /* Or it becomes a call of memset, which is slow for short rows. */
+        }
+        for (; j < n; j++) x.at[j] = 0;
+    }
 }
 
 /* Two vectors of each of so many rows stay in registers. */
@@ -80,7 +90,8 @@ INLINE void multiply_in_registers(const int rows, const int vectors, Matrix c, M
     EACH_SUM VECTOR_AT(c.at + i * c.down + j * LANES) = sums[i][j];
 }
 
-INLINE void multiply_rows(const int rows, Matrix c, Matrix a, Matrix b, word n, word terms, int adds) {
+INLINE void multiply_rows(const int rows, Matrix c, Matrix a, Matrix b, word n, word terms,
+                          int adds) {
     for (; n >= 2 * LANES; n -= 2 * LANES, b.at += 2 * LANES, c.at += 2 * LANES)
         multiply_in_registers(rows, 2, c, a, b, n, terms, adds);
     ROLLED for (; n > 0; n -= LANES, b.at += LANES, c.at += LANES)
@@ -91,7 +102,7 @@ INLINE void multiply_rows(const int rows, Matrix c, Matrix a, Matrix b, word n, 
  * An element is one chain of multiply-adds, so neither its lane nor its neighbours change a bit. */
 OUTLINED void multiply(Matrix c, Matrix a, Matrix b, word m, word n, word terms, int adds) {
     for (word rows; m; m -= rows, a = from(a, rows, 0), c = from(c, rows, 0))
-        if (m >= MOST_ROWS && (MOST_ROWS == 8 || m != 8))
+        if (m >= MOST_ROWS && !(MOST_ROWS == 6 && m == 8)) /* Better 4 and 4 than 6, 1 and 1. */
             multiply_rows(rows = MOST_ROWS, c, a, b, n, terms, adds);
         else if (m >= 4)
             multiply_rows(rows = 4, c, a, b, n, terms, adds);

@@ -3,7 +3,7 @@
  * The logits exist one tile at a time. In a tile, each key has a row and each query a lane, so no
  * sum runs along a vector, and the vector width changes no bit. A panel of queries is packed once,
  * and then meets one block of keys after another. Blocks start at multiples of their length, and
- * a hidden key adds an exact 0. So a query's result depends on nothing but the keys that it sees. */
+ * a hidden key adds an exact 0. So a query's result depends only on the keys that it sees. */
 #include "simd.h"
 #include "transpose.h"
 #include "attention/matrices.h"
@@ -23,13 +23,13 @@ typedef struct {
 } Operand;
 
 /* The kernels' arguments. `tops` and `shares` hold each query's largest logit, and the weight that
- * this gets. The last three gradients are those of the queries, the keys and the values. */
+ * this gets. In the forward pass, the first `past_keys` of the `keys` lie apart from the rest. */
 typedef struct {
     ThreadPool pool;
     T *scratch;
-    word scratch_a_thread, rows, queries, keys, heads, key_heads, width, value_width;
+    word scratch_a_thread, rows, queries, keys, heads, key_heads, width, value_width, past_keys;
     double scale;
-    Operand query, key, value, bias, offset, rate, random_key, row_numbers;
+    Operand query, key, value, past_key, past_value, bias, offset, rate, random_key, row_numbers;
     Operand output, tops, shares;
     Operand d_output, d_logits, d_query, d_key, d_value;
     word masks;
@@ -57,6 +57,10 @@ INLINE Matrix for_keys(const Attention *a, const Operand *x, const Tile *tile) {
     return matrix_of(x, tile->row, tile->head / (a->heads / a->key_heads), tile->first_key);
 }
 
+INLINE Matrix for_pairs(const Operand *x, const Tile *tile) {
+    return from(for_queries(x, tile), 0, tile->first_key);
+}
+
 /* The tile of a panel's queries from `first` on, and of the block of keys from `first_key` on. */
 INLINE Tile tile_of(const Tile *panel, word first, word first_key) {
     const word keys = SMALLER(panel->first_key + panel->keys - first_key, BLOCK);
@@ -78,7 +82,8 @@ INLINE void trim_causally(const Attention *a, Tile *tile) {
 INLINE ThreadPool pool_for(const Attention *a) {
     /* With few queries, reading the keys is what takes the time. */
     const double work = (double)a->rows * a->heads * (a->queries + 4) * a->keys * a->width;
-    return (ThreadPool){a->pool.run_tasks, LARGER(SMALLER(work / SMALLEST_TASK, a->pool.threads), 1)};
+    const word threads = SMALLER(work / SMALLEST_TASK, a->pool.threads);
+    return (ThreadPool){a->pool.run_tasks, LARGER(threads, 1)};
 }
 
 /* The bias and the masks in one: what is added to a logit, or minus infinity where it is hidden.
@@ -109,10 +114,7 @@ OUTLINED void find_terms(const Attention *a, Tile *tile, Terms *terms) {
     for (word i = 0; i < terms->rows; i++) {
         T *row = terms->at[i];
         for (int j = 0; j < BLOCK; j += LANES) VECTOR_AT(row + j) = (vector){0};
-        if (a->bias.at) {
-            const Matrix bias = {ELEMENT(T, a->bias, tile), a->bias.down, a->bias.across};
-            pack(row, from(bias, i, 0), 1, tile->keys, 1);
-        }
+        if (a->bias.at) pack(row, from(for_pairs(&a->bias, tile), i, 0), 1, tile->keys, 1);
         for (const Operand *mask = a->mask; mask < a->mask + a->masks; mask++)
             hide_where_false(row, ELEMENT(uint8_t, *mask, tile) + i * mask->down, tile->keys,
                              mask->across);
@@ -127,21 +129,21 @@ OUTLINED void find_terms(const Attention *a, Tile *tile, Terms *terms) {
 }
 
 /* The logits of the tile, whose keys it trims. `queries` are scaled, and have a lane each. */
-OUTLINED void find_logits(const Attention *a, Tile *tile, T *queries, T logits[BLOCK][TILE]) {
+OUTLINED void find_logits(const Attention *a, Tile *tile, Matrix key, T *queries,
+                          T logits[BLOCK][TILE]) {
     Terms terms;
     find_terms(a, tile, &terms);
     const word keys = tile->keys, lanes = whole_vectors(tile->queries);
     if (!keys) return;
-    multiply(by_rows(*logits, TILE), for_keys(a, &a->key, tile), by_rows(queries, TILE), keys, lanes,
-             a->width, 0);
+    multiply(by_rows(*logits, TILE), key, by_rows(queries, TILE), keys, lanes, a->width, 0);
     if (terms.rows == 1)
         for (word j = 0; j < keys; j++)
             ROLLED for (int i = 0; i < TILE; i++)
                 logits[j][i] = with_term(logits[j][i], terms.at[0][j]);
     if (terms.rows > 1) {
         T by_key[BLOCK][TILE] ALIGNED;
-        transpose(by_rows(*by_key, TILE), by_rows(*terms.at, BLOCK), terms.rows, whole_vectors(keys),
-                  1, 1);
+        transpose(by_rows(*by_key, TILE), by_rows(*terms.at, BLOCK), terms.rows,
+                  whole_vectors(keys), 1, 1);
         for (word j = 0; j < keys; j++)
             ROLLED for (int i = 0; i < TILE; i++)
                 logits[j][i] = with_term(logits[j][i], by_key[j][i]);
@@ -161,8 +163,10 @@ OUTLINED void draw_factors(const Attention *a, const Tile *tile, T factors[][TIL
     const word head = *ELEMENT(int64_t, a->row_numbers, tile) * a->heads + tile->head;
     const word first = (head * a->queries + tile->first_query) * a->keys + tile->first_key;
     for (word j = 0; j < rows; j++)
-        ROLLED for (int i = 0; i < TILE; i++)
-            factors[j][i] = uniform_float(key, first + j * down + i * across) >= (float)rate ? factor : 0;
+        ROLLED for (int i = 0; i < TILE; i++) {
+            const float draw = uniform_float(key, first + j * down + i * across);
+            factors[j][i] = draw >= (float)rate ? factor : 0;
+        }
 }
 
 /* e^x for x <= 0, which needs only half of the usual care for the exponent's range. */
