@@ -8,33 +8,34 @@ from kelpdist import checks, comm, console
 from kelpdist.backends.interface import Backend
 from kelpdist.backends.numpy import NumpyBackend
 from kelpdist.backends.opencl import devices
+from kelpdist.backends.precision import Precision
 from kelpdist.errors import ArgumentError, DeviceError
 
 
-def _cpu() -> Backend:
+def _cpu(precision: Precision) -> Backend:
     from kelpdist.backends.native import open_cpu
 
-    return open_cpu()
+    return open_cpu(precision)
 
 
-def _opencl(number: int | None = None) -> Backend:
+def _opencl(precision: Precision, number: int | None = None) -> Backend:
     info = devices.choose(number, comm.world().local_rank)
     from kelpdist.backends.opencl.backend import OpenCLBackend
 
-    return OpenCLBackend(info)
+    return OpenCLBackend(info, precision)
 
 
-def _auto() -> Backend:
+def _auto(precision: Precision) -> Backend:
     found = devices.survey().devices if devices.may_have_gpu() else ()
     if not any(each.kind == "GPU" for each in found):
         console.notice_once("Found no GPU that OpenCL can use, so the device is cpu.")
-        return _cpu()
+        return _cpu(precision)
     info = devices.choose(None, comm.world().local_rank)
     console.notice_once(f"The device is {info}.")
-    return _opencl(info.number)
+    return _opencl(precision, info.number)
 
 
-DEVICES: dict[str, Callable[[], Backend]] = {
+DEVICES: dict[str, Callable[[Precision], Backend]] = {
     "auto": _auto,
     "cpu": _cpu,
     "numpy": NumpyBackend,
@@ -42,13 +43,24 @@ DEVICES: dict[str, Callable[[], Backend]] = {
 }
 
 
-def open_device(device: str) -> Backend:
+def open_device(device: str, precision: Precision = "float32") -> Backend:
+    backend = _open(device, precision)
+    if precision == "bfloat16" and not backend.is_faster_in_bfloat16():
+        console.notice_once(
+            f"The device {backend.name} has no fast bfloat16 instructions here, so that precision "
+            "rounds as it does elsewhere, but is no faster than float32.",
+            topic="emulated bfloat16",
+        )
+    return backend
+
+
+def _open(device: str, precision: Precision) -> Backend:
     source = ""
     if device == "auto" and (chosen := os.environ.get("KELPDIST_DEVICE")):
         device, source = chosen, " (It was set by KELPDIST_DEVICE.)"
     try:
         if numbered := re.fullmatch(r"opencl:([0-9]{1,9})", str(device)):
-            return _opencl(int(numbered[1]))
-        return checks.one_of("device", device, DEVICES)()
+            return _opencl(precision, int(numbered[1]))
+        return checks.one_of("device", device, DEVICES)(precision)
     except (ArgumentError, DeviceError) as error:
         raise DeviceError(f"{error}{source}") from None

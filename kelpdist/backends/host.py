@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kelpdist.backends.interface import Neighbours, Program, residency_of
+from kelpdist.backends.precision import Precision
 from kelpdist.comm.all_reduce import Adder, add_with_numpy
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Buffer, Plan, Step, View
@@ -56,11 +57,14 @@ class HostBackend:
     name: str
     tiling: Tiling | None = None
 
-    def __init__(self) -> None:
-        self._arena = aligned_bytes(0)
+    def __init__(self, precision: Precision) -> None:
+        self.precision, self._arena = precision, aligned_bytes(0)
 
     def arithmetic(self) -> str:
         return f"{self.name}, {numpy_arithmetic()}"
+
+    def is_faster_in_bfloat16(self) -> bool:
+        return False
 
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         if plan.arena_bytes > self._arena.size:

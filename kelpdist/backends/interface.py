@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from kelpdist.backends.precision import Precision
 from kelpdist.comm.all_reduce import Adder
 from kelpdist.compiler.plan import Plan, View
 from kelpdist.compiler.target import Tiling
@@ -46,6 +47,7 @@ class FailedTogether(Exception):
 
 class Backend(Protocol):
     name: str
+    precision: Precision
     tiling: Tiling | None
 
     def arithmetic(self) -> str:
@@ -53,6 +55,9 @@ class Backend(Protocol):
 
         A plan that calls LAPACK needs an equal ``host.numpy_arithmetic()`` as well.
         """
+
+    def is_faster_in_bfloat16(self) -> bool:
+        """Whether it has instructions for that precision. If not, it only rounds the same way."""
 
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         """Allocate, compile and bind. Programs of one back end may share scratch memory."""

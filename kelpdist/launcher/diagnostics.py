@@ -48,7 +48,7 @@ def examine(neighbours_cores: Sequence[set[int]], is_in_job: bool) -> list[Findi
         _compiler(),
         _cache(),
         *_opencl(),
-        _device(),
+        *_device(),
     ]
 
 
@@ -176,11 +176,13 @@ def _opencl() -> Iterator[Finding]:
         yield Finding("OpenCL", str(device))
 
 
-def _device() -> Finding:
+def _device() -> list[Finding]:
     try:
-        return Finding("device", f"`auto` means {open_device('auto').name}")
+        is_faster = (backend := open_device("auto")).is_faster_in_bfloat16()
     except KelpError as error:
-        return Finding("device", "`auto` cannot be opened", Level.FAULT, str(error))
+        return [Finding("device", "`auto` cannot be opened", Level.FAULT, str(error))]
+    bfloat16 = "by AVX512-BF16" if is_faster else "emulated, so no faster than float32"
+    return [Finding("device", f"`auto` means {backend.name}"), Finding("bfloat16", bfloat16)]
 
 
 def spans(numbers: Sequence[int]) -> str:

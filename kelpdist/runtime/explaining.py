@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kelpdist import checks
+from kelpdist.backends.precision import Precision
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.cores import container_quota, fair_threads
 from kelpdist.compiler import pipeline
@@ -63,19 +64,22 @@ def explain(
     feed_dict: Mapping[Any, Any],
     target: Target,
     device: str,
+    precision: Precision,
     comm: Communicator,
     megabits: float | None,
     passes: bool,
 ) -> str:
     link = _link_for(megabits, comm, len(target.machine_sizes))
     values = feeds.convert_all(request.slots, feed_dict, Communicator())
-    policy = splitting.policy(target, device, link, share := _share_of_threads(target, comm))
+    share = _share_of_threads(target, comm)
+    policy = splitting.policy(target, device, precision, link, share)
     target = policy.applied_to(target)
     if not passes:
         outlook = link and Outlook(
-            Costs(link, measured_speed(device).times(share)), policy.division
+            Costs(link, measured_speed(device, precision).times(share)), policy.division
         )
-        return report(request.step_for(values), target, device, HEADER_BYTES, outlook)
+        where = device if precision == "float32" else f"{device}, with products in {precision}"
+        return report(request.step_for(values), target, where, HEADER_BYTES, outlook)
     stages = []
 
     def observe(name: str, stage: Computation | Plan) -> None:

@@ -127,7 +127,10 @@ class PlanCache:
             return
         target = replace(self.target(comm.rank, comm.machines), alike=alike)
         link = comm.link if comm.spans_machines else None
-        told = by_rank_zero(comm, lambda: splitting.policy(target, self._backend.name, link))
+        told = by_rank_zero(
+            comm,
+            lambda: splitting.policy(target, self._backend.name, self._backend.precision, link),
+        )
         target = (policy := splitting.Policy.from_lists(*told)).applied_to(target)
 
         def split_among_all() -> Plan:

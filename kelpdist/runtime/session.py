@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 from kelpdist import checks, forks, nesting
 from kelpdist.backends import open_device
 from kelpdist.backends.opencl import devices
+from kelpdist.backends.precision import PRECISIONS, Precision
 from kelpdist.comm import adopt, chosen_world, world
 from kelpdist.errors import ArgumentError, FeedError, GraphError
 from kelpdist.graph.graph import Graph, get_default_graph, refuse_outside_trial
@@ -40,6 +41,8 @@ class Session:
         comm: An mpi4py communicator to use in place of all ranks.
         transport: ``"bfloat16"`` halves the bytes that large float32 gradients take between
             ranks. The result then depends a little on their number.
+        precision: With ``"bfloat16"``, float32 matrix products and convolutions round their
+            operands to that format, and sum in float32. Weights and all other ops stay float32.
     """
 
     def __init__(
@@ -50,21 +53,23 @@ class Session:
         strict: bool = False,
         comm: Intracomm | None = None,
         transport: Transport = "exact",
+        precision: Precision = "float32",
     ) -> None:
         if graph is not None and not isinstance(graph, Graph):
             raise ArgumentError(f"Expected a Graph, got {graph!r}. Name a device with device=.")
         self.graph = graph or get_default_graph()
         refuse_outside_trial(self.graph)
         compress = checks.among("transport", transport, TRANSPORTS) == "bfloat16"
+        checks.among("precision", precision, PRECISIONS)
         self._comm = world() if comm is None else adopt(comm)
-        self._backend = open_device(device)
+        self._backend = open_device(device, precision)
         self._plans = PlanCache(self._backend, self._comm, strict, compress)
         self._requests: RecentlyUsed[Request] = RecentlyUsed(MAX_PLANS)
         self._distributed: DistributedRunner | None = None
         self._lock: AbstractContextManager[Any] = threading.RLock()
         if self._comm.size > 1:
             self._distributed = DistributedRunner(
-                self._comm, self._plans, self._backend.arithmetic(), transport
+                self._comm, self._plans, self._backend.arithmetic(), transport, precision
             )
             self._lock = self._comm.one_thread
         self._defaults = ExitStack()
@@ -84,6 +89,11 @@ class Session:
     def device(self) -> str:
         """The device in use; never ``"auto"``."""
         return self._backend.name
+
+    @property
+    def precision(self) -> Precision:
+        """That of the operands of matrix products and convolutions."""
+        return self._backend.precision
 
     def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
         """Compute ``fetches``: a tensor, an op, or any nesting of lists, tuples and dicts of them.
@@ -150,7 +160,7 @@ class Session:
             request = self._request(nesting.leaves(fetches), feed_dict, keep=False)
             target = self._plans.target(explaining.checked_rank(rank, machines), machines)
             return explaining.explain(
-                request, feed_dict, target, self.device, self._comm, link, passes
+                request, feed_dict, target, self.device, self.precision, self._comm, link, passes
             )
 
     def _request(

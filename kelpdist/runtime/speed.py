@@ -9,6 +9,8 @@ import numpy as np
 
 from kelpdist import ops
 from kelpdist.backends import open_device
+from kelpdist.backends.interface import Backend
+from kelpdist.backends.precision import Precision
 from kelpdist.compiler import pipeline
 from kelpdist.compiler.costs import Speed
 from kelpdist.compiler.target import Target
@@ -23,15 +25,15 @@ _TRIES = 6  # The first only warms the caches.
 
 
 @functools.cache
-def measured_speed(device: str) -> Speed:
-    product = _seconds(device, (_SIDE, _SIDE), lambda x: ops.matmul(x, x) * (1 / _SIDE))
-    loop = _seconds(device, (_STREAMED_ELEMENTS,), ops.negative)
+def measured_speed(device: str, precision: Precision = "float32") -> Speed:
+    backend = open_device(device, precision)
+    product = _seconds(backend, (_SIDE, _SIDE), lambda x: ops.matmul(x, x) * (1 / _SIDE))
+    loop = _seconds(backend, (_STREAMED_ELEMENTS,), ops.negative)
     return Speed(_SIDE**3 / product, 4 * _STREAMED_ELEMENTS / loop)
 
 
-def _seconds(device: str, shape: tuple[int, ...], change: Callable[[Tensor], Tensor]) -> float:
+def _seconds(backend: Backend, shape: tuple[int, ...], change: Callable[[Tensor], Tensor]) -> float:
     """To change a variable of ones."""
-    backend = open_device(device)
     with Graph().as_default() as graph:
         variable = ops.Variable(np.ones(shape, np.float32))
         step = Request(graph, [ops.group(ops.assign(variable, change(variable)))], []).step_for([])

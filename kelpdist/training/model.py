@@ -161,6 +161,7 @@ class Model(Layer):
         device: str = "auto",
         strict: bool = False,
         transport: Literal["exact", "bfloat16"] = "exact",
+        precision: Literal["float32", "bfloat16"] | None = None,
     ) -> None:
         """Choose how to train. Layers that are frozen at this call stay frozen in ``fit``.
 
@@ -177,6 +178,8 @@ class Model(Layer):
             device: Where to compute, as in ``Session``.
             strict: Raise instead of warning if an op cannot be split among the ranks.
             transport: How gradients travel between the ranks, as in ``Session``.
+            precision: That of products and convolutions, as in ``Session``. The default is
+                ``"float32"``, or for a loaded model the one that it was saved with.
         """
         self.optimizer = optimizers.get(optimizer)
         self._runner.configure(
@@ -184,6 +187,7 @@ class Model(Layer):
             device=device,
             strict=strict,
             transport=transport,
+            precision=precision,
         )
 
     def fit(

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kelpdist import console, nesting
+from kelpdist import checks, console, nesting
+from kelpdist.backends.precision import PRECISIONS, Precision
 from kelpdist.errors import DataError, GraphError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.graph import Graph
@@ -47,12 +48,19 @@ class Runner:
         self.is_declared = False
         self._objective: Objective | None = None
         self._options: dict[str, Any] = {}
+        self.default_precision: Precision = "float32"  # A loaded model has its own.
+        self._precision: Precision | None = None
         self._steps: list[Steps] = []
         self._shortcut: _Shortcut | None = None
         self._compiled = CompiledState()
         self._optimizer: Optimizer | None = None  # The one that the steps so far were built with.
 
-    def configure(self, objective: Objective, **session_options: Any) -> None:
+    def configure(
+        self, objective: Objective, precision: Precision | None, **session_options: Any
+    ) -> None:
+        if precision is not None:
+            checks.among("precision", precision, PRECISIONS)
+        self._precision = precision
         self._objective, self._steps, self._shortcut = objective, [], None
         self._options, self._optimizer = session_options, None
         self.__dict__.pop("session", None)
@@ -68,10 +76,14 @@ class Runner:
                 user_site(),
             )
 
+    @property
+    def precision(self) -> Precision:
+        return self._precision or self.default_precision
+
     @functools.cached_property
     def session(self) -> Session:
         lifetime.free_deleted_models(self.graph)
-        return Session(self.graph, **self._options)
+        return Session(self.graph, precision=self.precision, **self._options)
 
     def declare(self, inputs: Any) -> None:
         self._trace(inputs)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from kelpdist import comm
+from kelpdist import checks, comm
+from kelpdist.backends.precision import PRECISIONS
 from kelpdist.checkpoint import archive, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.checkpoint.graphs import GraphReader, GraphWriter
@@ -44,6 +45,7 @@ def _write(
         "input_names": network.input_names,
         "output_names": network.output_names,
         "leads_with_batch": network.leads_with_batch,
+        "precision": model._runner.precision,
         "nodes": writer.nodes,
     }
     layers = (part for part in model._parts() if isinstance(part, Layer))
@@ -63,8 +65,9 @@ def load_model(path: PathLike) -> Model:
         path: The file.
 
     Returns:
-        A model that can predict, and after ``compile`` train on. Its layers have become plain ops;
-        to get the weights back into layers, build the model and call ``load_weights``.
+        A model that can predict, and after ``compile`` train on, in the precision that it had. Its
+        layers have become plain ops; to get the weights back into layers, build the model and call
+        ``load_weights``.
     """
     return load_with_extras(path)[0]
 
@@ -90,8 +93,11 @@ def load_with_extras(path: PathLike) -> tuple[Model, dict[str, Any]]:
         network.variables = [*variables, *network.variables]
         model = Model(name=described["name"])
         model._frozen.update(reader.decode(described.get("thawed", [])))
+        precision = described.get("precision", "float32")
+        checks.among("precision", precision, PRECISIONS)
         extras = {name: reader.decode(value) for name, value in described.get("extras", {}).items()}
     except (KelpError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise CheckpointError(f"Cannot build the model in {path}: {error}.") from None
     model._wrap(network)
+    model._runner.default_precision = precision
     return model, extras

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kelpdist.cli.job import config, flags
+from kelpdist.cli.results import trained
 from tests.support.commands import insects, metrics, weights, write_table
 
 STORED = Path(__file__).with_name("config_version_1.toml")
@@ -89,3 +90,13 @@ def test_the_users_own_config_is_not_replaced(cli):
     Path("config.toml").write_text("epochs = 1  # mine\n")
     assert "would replace config.toml" in cli("train --config config.toml --out .", check=False).err
     assert Path("config.toml").read_text() == "epochs = 1  # mine\n"
+
+
+def test_a_run_keeps_its_precision(cli):
+    job = "train --data insects.csv --target kind --epochs 1"
+    assert "in bfloat16" in cli(f"{job} --precision bfloat16 --out a").out
+    cli(f"{job} --out b")
+    cli("train --config a/config.toml --out c")
+    assert weights("a") == weights("c") != weights("b")
+    assert "--precision was bfloat16, and is now float32" in cli(f"{job} --out a", check=False).err
+    assert trained.load(Path("a"), "numpy").model._runner.session.precision == "bfloat16"

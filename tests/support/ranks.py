@@ -40,8 +40,8 @@ def devices_used():
     """Yields a set that gets the device of each session made meanwhile."""
     names, open_device = set(), session.open_device
 
-    def recording(device):
-        names.add((backend := open_device(device)).name)
+    def recording(*arguments):
+        names.add((backend := open_device(*arguments)).name)
         return backend
 
     with mock.patch.object(session, "open_device", recording):

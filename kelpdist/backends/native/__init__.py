@@ -16,9 +16,11 @@ from kelpdist.backends.native.command_buffer import (
 from kelpdist.backends.native.conv.dispatch import chosen_convolution
 from kelpdist.backends.native.launch import ThreadPool, address, template
 from kelpdist.backends.native.phases import phase_of
+from kelpdist.backends.native.rounding import Rounding, pairs_are_faster
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.backends.native.workspace import Workspace
 from kelpdist.backends.numpy import NumpyBackend
+from kelpdist.backends.precision import Precision
 from kelpdist.comm.all_reduce import Adder
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.plan import Step
@@ -29,26 +31,28 @@ from kelpdist.graph.dtypes import Array, DType
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
 
 
-def open_cpu() -> Backend:
+def open_cpu(precision: Precision = "float32") -> Backend:
     try:
-        return NativeBackend(find_toolchain())
+        return NativeBackend(find_toolchain(), precision)
     except DeviceError as error:
         console.notice_once(f"{error} Running on the slower device 'numpy'.")
-        return NumpyBackend()
+        return NumpyBackend(precision)
 
 
 class NativeBackend(HostBackend):
     name = "cpu"
 
-    def __init__(self, toolchain: Toolchain) -> None:
-        super().__init__()
+    def __init__(self, toolchain: Toolchain, precision: Precision) -> None:
+        super().__init__(precision)
         self._toolchain = toolchain
         self._has_fma = toolchain.check_arithmetic()
         # The block loop and the barrier are built up front, so a larger batch compiles nothing.
         names = "replay", "thread_pool", "block_loop", "barrier"
         self._replay, pool, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
         self._pool = ThreadPool(pool(None), thread_count())
-        self._workspace = Workspace(self._pool, direct_only=chosen_convolution() == "direct")
+        rounds = precision == "bfloat16"
+        rounding = Rounding(rounds, rounds and self.is_faster_in_bfloat16())
+        self._workspace = Workspace(self._pool, chosen_convolution() == "direct", rounding)
         self.tiling = Tiling(self._pool.threads, runs_in_blocks)
 
     def arithmetic(self) -> str:
@@ -57,9 +61,14 @@ class NativeBackend(HostBackend):
         convolution = ", direct convolution" if self._workspace.direct_only else ""
         return f"{self.name}, {rounding}{convolution}"
 
+    def is_faster_in_bfloat16(self) -> bool:
+        return pairs_are_faster(self._toolchain)
+
     def release(self) -> None:
         super().release()
-        self._workspace = Workspace(self._pool, self._workspace.direct_only)
+        self._workspace = Workspace(
+            self._pool, self._workspace.direct_only, self._workspace.rounding
+        )
 
     def adder(self, dtype: DType) -> Adder:
         """numpy would keep the subnormal sums that kernels flush to zero."""

@@ -3,6 +3,7 @@
 import itertools
 
 from kelpdist.backends.native.launch import ThreadPool, address
+from kelpdist.backends.native.rounding import Rounding
 from kelpdist.graph.dtypes import Array
 from kelpdist.memory.storage import aligned_bytes, padded
 
@@ -10,8 +11,8 @@ from kelpdist.memory.storage import aligned_bytes, padded
 class Workspace:
     """With ``direct_only``, convolutions use neither Winograd's nor Fourier's method."""
 
-    def __init__(self, pool: ThreadPool, direct_only: bool = False) -> None:
-        self.pool, self.direct_only = pool, direct_only
+    def __init__(self, pool: ThreadPool, direct_only: bool, rounding: Rounding) -> None:
+        self.pool, self.direct_only, self.rounding = pool, direct_only, rounding
         # Earlier launches hold the addresses of the smaller buffers. Doubling bounds their sum.
         self._buffers: list[Array] = [aligned_bytes(0)]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
+from kelpdist.backends.precision import Precision, rounded_to_bfloat16, rounds_operands
 from kelpdist.compiler.plan import Call, Formula, Map, RowMap, Step
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.primitive import compute
@@ -16,13 +17,19 @@ class NumpyBackend(HostBackend):
     def prepare(
         self, phases: Sequence[Sequence[Step]], memory: HostMemory
     ) -> list[Callable[[], None]]:
-        return [in_turn([with_numpy(step, memory) for step in steps]) for steps in phases]
+        return [
+            in_turn([with_numpy(step, memory, self.precision) for step in steps])
+            for steps in phases
+        ]
 
 
-def with_numpy(step: Step, memory: HostMemory) -> Callable[[], None]:
+def with_numpy(
+    step: Step, memory: HostMemory, precision: Precision = "float32"
+) -> Callable[[], None]:
     assert isinstance(step, Map | Call | RowMap)
     inputs = [memory.array(view) for view in step.inputs]
     outputs = [memory.array(view) for view in step.outputs]
+    rounds = isinstance(step, Call) and rounds_operands(step, precision)
 
     def run() -> None:
         if memory.residency.is_stale:
@@ -31,7 +38,9 @@ def with_numpy(step: Step, memory: HostMemory) -> Callable[[], None]:
             map_rows(step, inputs, outputs)
             return
         if isinstance(step, Call):
-            results = [compute(step.node, inputs)]
+            results = [
+                compute(step.node, [*map(rounded_to_bfloat16, inputs)] if rounds else inputs)
+            ]
         else:
             results = _evaluate(step.formula, inputs)
         for output, result in zip(outputs, results, strict=True):

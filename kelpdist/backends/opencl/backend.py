@@ -12,6 +12,7 @@ from kelpdist.backends.opencl.devices import DeviceInfo
 from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.replay import Replay
 from kelpdist.backends.opencl.tuning import tuning_for
+from kelpdist.backends.precision import Precision
 from kelpdist.comm.all_reduce import Adder, add_with_numpy
 from kelpdist.compiler.plan import Plan
 from kelpdist.compiler.target import Tiling
@@ -21,8 +22,8 @@ from kelpdist.graph.dtypes import DType
 class OpenCLBackend:
     tiling: Tiling | None = None
 
-    def __init__(self, info: DeviceInfo) -> None:
-        self.name = f"opencl:{info.number}"
+    def __init__(self, info: DeviceInfo, precision: Precision) -> None:
+        self.name, self.precision = f"opencl:{info.number}", precision
         self._device = open_once(info)
         self._workspace = Workspace(self._device)
 
@@ -33,12 +34,15 @@ class OpenCLBackend:
         host = f"numpy {np.__version__}, {processor()}"
         return f"opencl, {device}, {tuning_for(self._device)}, {host}"
 
+    def is_faster_in_bfloat16(self) -> bool:
+        return False
+
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
         if not self._device.info.float64:
             double_float.refuse_float64_model(plan, self._device.info)
         with self._device.explaining("Loading a step"):
             return Replay(
-                plan, self._workspace, functools.partial(tuning_for, self._device)
+                plan, self._workspace, functools.partial(tuning_for, self._device), self.precision
             ).program()
 
     def adder(self, dtype: DType) -> Adder:

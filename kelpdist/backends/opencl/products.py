@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from kelpdist.backends.codegen import CONVOLUTION_ROLES, c_type, ceiling
 from kelpdist.backends.opencl.devices import DeviceInfo
-from kelpdist.backends.opencl.launch import Launch, Style, scratch, template
-from kelpdist.compiler.plan import Call
+from kelpdist.backends.opencl.launch import SCRATCH, Launch, Style, scratch, template
+from kelpdist.compiler.plan import Call, View
 from kelpdist.graph.dtypes import FLOAT64, DType
-
-NAMES = ("matmul", *CONVOLUTION_ROLES)
+from kelpdist.memory.storage import padded
 
 SPAN = 256
 _DEPTH = 16
@@ -113,6 +113,22 @@ def launch_product(step: Call, style: Style, tile: Tile) -> list[Launch]:
         launch._replace(operands=[*step.inputs, target], sizes=sizes),
         Launch(adding, [target, result], [result.size, count], items if count > 1 else 0),
     ]
+
+
+def launch_rounded_product(step: Call, style: Style, tile: Tile) -> list[Launch]:
+    """The product of copies that are rounded to bfloat16. They follow its own scratch memory."""
+    product, adding = launch_product(step, style, tile)
+    target, size = product.operands[-1], step.node.dtype.itemsize
+    start, rounding, copies = target.extent.stop if target.buffer is SCRATCH else 0, [], []
+    for view in step.inputs:
+        first, count = view.extent.start // size, len(view.extent) // size
+        whole = View(view.buffer, view.dtype, (count,), (1,), first)
+        copy = replace(whole, buffer=SCRATCH, offset=padded(start) // size)
+        source = template("round_to_bfloat16.cl")
+        rounding.append(Launch(source, [whole, copy], [count], style.items(1, count)))
+        copies.append(replace(view, buffer=SCRATCH, offset=copy.offset + view.offset - first))
+        start = max(start, copy.extent.stop)
+    return [*rounding, product._replace(operands=[*copies, target]), adding]
 
 
 def _kernel(

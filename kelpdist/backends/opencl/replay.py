@@ -17,6 +17,7 @@ from kelpdist.backends.opencl.memory import PlanMemory, Workspace
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.backends.opencl.transfers import Transfers, buckets_of
 from kelpdist.backends.opencl.work import Work, launches_in, with_compact_results, work_of
+from kelpdist.backends.precision import Precision
 from kelpdist.compiler.plan import Call, Phase, Plan, Step, View
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import INT32, Array
@@ -27,10 +28,16 @@ _Command: TypeAlias = tuple[Any, ...] | Callable[[], None]
 
 
 class Replay:
-    def __init__(self, plan: Plan, workspace: Workspace, tuning: Callable[[], Tuning]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        workspace: Workspace,
+        tuning: Callable[[], Tuning],
+        precision: Precision = "float32",
+    ) -> None:
         plan = with_compact_results(plan)
         self._plan, self._workspace, self._device = plan, workspace, workspace.device
-        self._work = [work_of(phase, workspace, tuning) for phase in plan.phases]
+        self._work = [work_of(phase, workspace, tuning, precision) for phase in plan.phases]
         steps = [step for phase in plan.phases for step in phase.steps]
         pairs = list(zip(steps, itertools.chain(*self._work), strict=True))
         launches = [(step, each) for step, work in pairs for each in launches_in(work)]

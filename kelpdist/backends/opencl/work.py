@@ -11,6 +11,7 @@ from kelpdist.backends.opencl.launch import SCRATCH, Launch
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
 from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.products import Tuning
+from kelpdist.backends.precision import PRODUCTS, Precision, rounds_operands
 from kelpdist.compiler.plan import Buffer, Call, Formula, Map, Phase, Plan, RowMap, View
 from kelpdist.memory.storage import padded
 
@@ -22,7 +23,9 @@ def launches_in(work: Work) -> list[Launch]:
     return [each for each in work or () if isinstance(each, Launch)]
 
 
-def work_of(phase: Phase, workspace: Workspace, tuning: Callable[[], Tuning]) -> list[Work]:
+def work_of(
+    phase: Phase, workspace: Workspace, tuning: Callable[[], Tuning], precision: Precision
+) -> list[Work]:
     """``tuning`` may have to measure, so only products ask for it."""
     style = workspace.device.style
     checked: list[View] = []
@@ -33,9 +36,11 @@ def work_of(phase: Phase, workspace: Workspace, tuning: Callable[[], Tuning]) ->
             found.append([launch_map(step, style)])
         elif isinstance(step, RowMap):
             found.append([launch_row_map(step, style)])
-        elif step.node.primitive.name not in products.NAMES:
+        elif step.node.primitive.name not in PRODUCTS:
             found.append(launches := launch_call(step, style))
             checked += step.inputs if any(each.checks for each in launches or ()) else []
+        elif rounds_operands(step, precision):
+            found.append(products.launch_rounded_product(step, style, tuning().tile))
         elif tuning().clblast and clblast.suits(step):
             found.append(_through_library(step, workspace, checked))
         else:

@@ -51,6 +51,7 @@ class Job(NamedTuple):
         }
         names = "ignore numbers categories task val-split image-size augment hidden batch-size"
         names += " as-written split-by split-time patience keep optimizer lr seed transport"
+        names += " precision"
         for name in names.split():
             settings[f"--{name}"] = getattr(options, name.replace("-", "_"))
         return {name: _in_words(value) for name, value in settings.items()}
@@ -58,6 +59,7 @@ class Job(NamedTuple):
     def hardware(self) -> str:
         device, threads = self.model._runner.session.device, thread_count()
         mine = f"device {device}, {threads} thread{'s' * (threads != 1)}"
+        mine += ", in bfloat16" * (self.options.precision == "bfloat16")
         kinds = Counter(rendezvous.all_gather_object(comm.world(), "the start of training", mine))
         return "; ".join(
             f"{count} ranks, each on {kind}" if count > 1 else f"1 rank on {kind}"
@@ -97,6 +99,7 @@ def assemble(options: argparse.Namespace) -> Job:
         metrics=metrics,
         device=options.device,
         transport=options.transport,
+        precision=options.precision,
     )
     code = output_of_layer(model, own_model.CODE if blueprint is None else blueprint.code)
     return Job(options, data, Trained(model, preparation, code))

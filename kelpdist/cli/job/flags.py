@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kelpdist import optimizers, zoo
+from kelpdist.backends.precision import PRECISIONS
 from kelpdist.cli import parsing
 from kelpdist.cli.job import data_sets, own_model
 from kelpdist.intake import AUGMENTATIONS, TASKS
@@ -88,6 +89,9 @@ _GROUPS = {
              "learning rate (default: the optimizer's, 0.001 for adam). If the loss is a sum over "
              "the batch, the default of sgd, momentum and nesterov is divided by the batch size, "
              "as is the final rate of adabound and amsbound"),
+        Flag("precision", "TYPE", parsing.among("precision", PRECISIONS),
+             "float32, or bfloat16, to which products and convolutions then round their operands. "
+             "That is faster on some processors; `kelpdist doctor` tells", "float32"),
         Flag("seed", "N", _COUNT_FROM_0, "for the split, weights, shuffling and noise", 0),
     ],
     "running": [

@@ -12,6 +12,8 @@ FEWEST_CHANNELS = 16
 # Costs are times, in multiplications of the direct method. Each of these is for one point.
 _PRODUCT_COST = 1.15
 _WEIGHT_COST = 20
+# In bfloat16, a multiplication of the direct method, and packing one of its weights.
+_PAIRED_COST, _PAIRED_WEIGHT_COST = 0.58, 30
 # The spectra of a block of tiles take about this much, or more beside a large kernel.
 _BLOCK_BYTES, _MOST_BLOCK_BYTES = 4 << 20, 16 << 20
 _FEWEST_TILES = 12
@@ -78,6 +80,13 @@ def best_method(g: Geometry) -> Method | None:
     able = [each for each in (WINOGRAD, FOURIER) if 1 < max(g.window) <= each.widest_window]
     best = min(able, key=lambda each: each.cost(usual), default=None)
     return best if best and best.cost(usual) < usual.products else None
+
+
+def is_beaten_by_pairs(method: Method, g: Geometry) -> bool:
+    """Whether the direct method is faster where one instruction multiplies two channels' terms."""
+    usual = g._replace(batch=_USUAL_BATCH)
+    direct = _PAIRED_COST * usual.products + _PAIRED_WEIGHT_COST * g.weights * g.filters
+    return g.channels % 2 == g.filters % 2 == 0 and direct < method.cost(usual)
 
 
 def whole_kernel(g: Geometry, method: Method | None) -> KernelBlock:

@@ -42,6 +42,7 @@ class Header(NamedTuple):
     constants: int = 0
     variables: int = 0
     arithmetic: int = 0
+    precision: int = 0  # Its place in `PRECISIONS`.
     key: int = 0  # Of the run's random ops.
     stop_request: int = 0  # See `JobState`.
     save_request: int = False

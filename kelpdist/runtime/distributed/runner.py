@@ -5,7 +5,10 @@ from typing import Any
 
 from kelpdist import console
 from kelpdist.backends.host import numpy_arithmetic
+from kelpdist.backends.precision import PRECISIONS, Precision
 from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.watchdog import name_ranks
+from kelpdist.errors import RankError
 from kelpdist.graph.randomness import RandomState, derive_key
 from kelpdist.graph.sites import user_site
 from kelpdist.runtime import feeds
@@ -24,12 +27,18 @@ _DECIDE_THE_PLAN = "is_set_up", "arena", "constants", "feeds"
 
 class DistributedRunner:
     def __init__(
-        self, world: Communicator, plans: PlanCache, arithmetic: str, transport: str
+        self,
+        world: Communicator,
+        plans: PlanCache,
+        arithmetic: str,
+        transport: str,
+        precision: Precision,
     ) -> None:
         self._world, self._plans, self._arithmetic = world, plans, derive_key(arithmetic)
         self._lapack_arithmetic = derive_key(f"{arithmetic}, {numpy_arithmetic()}")
         # Ranks with different transports would send different messages: these are different calls.
         self._transport = 0 if transport == "exact" else derive_key(transport)
+        self._precision = PRECISIONS.index(precision)
         self._job = job_state(world)
         self._warned_of_feeds = False
 
@@ -60,6 +69,7 @@ class DistributedRunner:
             request.constants_digest,
             replicas.variables_digest(request.variables),
             self._lapack_arithmetic if entry.calls_lapack else self._arithmetic,
+            self._precision,
             random.peek(entry.stream) if entry.stream else 0,
             self._job.stop_request,
             self._job.save_request,
@@ -155,6 +165,8 @@ class DistributedRunner:
         request, world, all_equal = entry.request, self._world, len(headers) == 1
         if not all_equal and any(header.kind == Kind.RAISE for header in headers):
             raise common_error(world, None)
+        if not all_equal and _differ(headers, "precision"):
+            raise _mixed_precisions(headers)
         if _variables_differ(headers):
             # A host that has missed an update differs through no mistake of the user's.
             replicas.align_variables(world, request.variables, warn=not _differ(headers, "updates"))
@@ -174,6 +186,18 @@ class DistributedRunner:
                     f"fed different values for {replaced[0].target.label}"
                 )
         return self._plans.look_up(request, values)
+
+
+def _mixed_precisions(headers: list[Header]) -> RankError:
+    asked = (
+        f"{name} on {name_ranks(ranks)}"
+        for number, name in enumerate(PRECISIONS)
+        if (ranks := [rank for rank, header in enumerate(headers) if header.precision == number])
+    )
+    return RankError(
+        f"The ranks differ in precision: {', '.join(asked)}. They compute one step together, so "
+        "give all the same. A processor without bfloat16 instructions can use it too."
+    )
 
 
 def _are_alike(headers: list[Header]) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kelpdist import checks, console
+from kelpdist.backends.precision import Precision
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.costs import LARGE_WORK, Costs, Link, Speed, multiplications
 from kelpdist.compiler.division import Division, batch_lengths, fastest_division
@@ -77,12 +78,14 @@ def _tell_of_short_batch(step: Computation, target: Target) -> None:
         )
 
 
-def policy(target: Target, device: str, link: Link | None, share: float = 1) -> Policy:
+def policy(
+    target: Target, device: str, precision: Precision, link: Link | None, share: float = 1
+) -> Policy:
     """A rank of the ``target`` has this ``share`` of the present one's speed."""
     setting = checks.among("KELPDIST_SPLIT", os.environ.get("KELPDIST_SPLIT") or "auto", _SETTINGS)
     if link is None or not _is_exact(target):
         return Policy(setting, Costs())
-    return Policy(setting, Costs(link, measured_speed(device).times(share)))
+    return Policy(setting, Costs(link, measured_speed(device, precision).times(share)))
 
 
 def _is_exact(target: Target) -> bool:

@@ -37,7 +37,8 @@ class Checkpoint(Callback):
 
     A checkpoint holds the weights, the optimizer's state, the random counters, the place in the
     epoch, the logs so far and the callbacks' state. Weights that are not finite are never saved.
-    Resuming is refused with another model, optimizer, first learning rate, batch size or data.
+    Resuming is refused with another model, optimizer, first learning rate, batch size, precision
+    or data.
 
     Args:
         directory: The folder for the checkpoints. Only one job at a time can train in it.
@@ -76,6 +77,7 @@ class Checkpoint(Callback):
         self._affordable_at = self._saved_at
         assert self.model.optimizer is not None
         self._own_settings = self.model.optimizer._settings() | self._loop.batches.settings()
+        self._own_settings["precision"] = self._loop.runner.precision
         data = {"training": self._loop.batches, "validation": self._loop.validation}
         self._data = {use: checksum(data[use]) for use in data if self._checks_data}
         with rendezvous.call(self._world, "fit with a Checkpoint") as ranks:
@@ -103,10 +105,9 @@ class Checkpoint(Callback):
         return stored
 
     def _refuse_conflicts(self, state: Mapping[str, Any]) -> None:
+        own = {"precision": "float32", **state.get("own settings", {})}  # Older ones name none.
         # The user's names for a setting, such as a flag's, say it best.
-        changed = _changes(state["settings"], self.settings) or _changes(
-            state.get("own settings", {}), self._own_settings
-        )
+        changed = _changes(state["settings"], self.settings) or _changes(own, self._own_settings)
         changed = changed or [
             f"the {use} data has changed (to allow that, pass check_data=False)"
             for use, before in state.get("data", {}).items()

@@ -137,3 +137,17 @@ def test_vector_widths_and_compilers_change_no_bit(compiler, width, dtype, monke
     monkeypatch.setenv("CC", compiler)
     monkeypatch.setenv("KELPDIST_CFLAGS", f"-DVECTOR_BYTES={width}" if width else "")
     assert_identical(bits_of_all_methods(dtype), usual)
+
+
+@pytest.mark.slow
+def test_ranks_share_a_kernels_gradient_by_the_direct_method_too(monkeypatch):
+    monkeypatch.setenv("KELPDIST_CONVOLUTION", "direct")
+    x, w, _ = draw(np.random.default_rng(14), (4, 4, 4, 200), (3, 3, 200, 150))
+
+    def program():
+        images, kernel = kd.placeholder("float32", [None, *x.shape[1:]]), kd.Variable(w)
+        loss = kd.reduce_mean(kd.square(kd.conv2d(images, kernel, 1, "same")))
+        kd.Session(device="cpu").run(kd.optimizers.SGD(1.0).minimize(loss), {images: x})
+        return kernel.numpy()
+
+    assert_ranks_agree(program, sizes=(2, 4, 6))

@@ -27,7 +27,7 @@ def split(monkeypatch):
     """Sets ``KELPDIST_SPLIT`` and the link's Mbit/s. The ranks' speed is the default."""
     monkeypatch.setattr(console, "_noticed", set())
     for module in (splitting, explaining):
-        monkeypatch.setattr(module, "measured_speed", lambda device: Speed())
+        monkeypatch.setattr(module, "measured_speed", lambda *device: Speed())
 
     def choose(setting, megabits=10_000):
         monkeypatch.setenv("KELPDIST_SPLIT", setting)

@@ -4,6 +4,8 @@
  * A tile of C stays in registers while a few rows of A, in the first-level cache, are multiplied by
  * a panel of B's columns, which streams from the second. */
 #include "simd.h"
+
+#include "bfloat16.h"
 #include "transpose.h"
 
 #if VECTOR_BYTES == 64
@@ -46,9 +48,9 @@ INLINE void extend_chains(const int rows, const int vectors, word depth, Matrix 
         if (rows > 4) __asm__("" : "+r"(lower));
         UNROLLED for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * LANES);
         UNROLLED for (int i = 0; i < rows; i++) {
-            const vector factor = splat(*(const T *)((i < 4 ? upper : lower) + i % 4 * down));
+            const vector factor = SPLAT_PACKED((i < 4 ? upper : lower) + i % 4 * down);
             UNROLLED for (int j = 0; j < vectors; j++)
-                sums[i][j] = multiply_add(factor, row[j], sums[i][j]);
+                sums[i][j] = multiply_add_packed(factor, row[j], sums[i][j]);
         }
         b = (const T *)((const char *)b + b_down * sizeof(T));
     }

@@ -8,7 +8,7 @@ INLINE void depthwise_tile(const int rows, const int vectors, word depth, Indire
     UNROLLED for (int i = 0; i < rows; i++) starts[i] = a.at + a.rows[i];
     for (word k = 0; k < depth; k++, b.at += b.down)
         UNROLLED for (int j = 0; j < vectors; j++) {
-            const vector factor = VECTOR_AT(b.at + j * LANES);
+            const vector factor = rounded_at(b.at + j * LANES);
             UNROLLED for (int i = 0; i < rows; i++)
                 sums[i][j] =
                     multiply_add(factor, VECTOR_AT(starts[i] + a.steps[k] + j * LANES), sums[i][j]);
@@ -31,7 +31,7 @@ INLINE void depthwise_tiles(const int rows, word n, word depth, Indirect a, Matr
             vector sums[4] = {0}; /* So that a channel rounds here as it does in a full vector. */
             for (word k = 0; k < depth; k++)
                 UNROLLED for (int i = 0; i < rows; i++)
-                    sums[i] = multiply_add(splat(b.at[k * b.down]),
+                    sums[i] = multiply_add(rounded(splat(b.at[k * b.down])),
                                            splat(a.at[a.rows[i] + a.steps[k]]), sums[i]);
             UNROLLED for (int i = 0; i < rows; i++)
                 c.at[i * c.down] = add ? sums[i][0] + c.at[i * c.down] : sums[i][0];

@@ -3,6 +3,8 @@
 #include "conv/geometry.h"
 #include "simd.h"
 
+#include "bfloat16.h"
+
 enum { MOST_VECTORS = 4, STRETCH = 256 };
 
 typedef struct {
@@ -49,8 +51,8 @@ INLINE void gather_vectors(const int vectors, const T *features, const T *weight
                            Taps across, const Step steps[2], T *pixel) {
     vector sums[MOST_VECTORS] = {0};
     EACH_TERM(f, w) UNROLLED for (int v = 0; v < vectors; v++)
-        sums[v] = multiply_add(VECTOR_AT(features + f + v * LANES),
-                               VECTOR_AT(weights + w + v * LANES), sums[v]);
+        sums[v] = multiply_add(rounded_at(features + f + v * LANES),
+                               rounded_at(weights + w + v * LANES), sums[v]);
     UNROLLED for (int v = 0; v < vectors; v++) VECTOR_AT(pixel + v * LANES) = sums[v];
 }
 
@@ -63,7 +65,9 @@ INLINE void gather(word n, const T *features, const T *weights, Taps down, Taps 
         gather_vectors(1, features + k, weights + k, down, across, steps, pixel + k);
     for (; k < n; k++) {
         vector sum = {0}; /* So that a channel rounds here as it does in a full vector. */
-        EACH_TERM(f, w) sum = multiply_add(splat(features[f + k]), splat(weights[w + k]), sum);
+        EACH_TERM(f, w)
+            sum = multiply_add(rounded(splat(features[f + k])), rounded(splat(weights[w + k])),
+                               sum);
         pixel[k] = sum[0];
     }
 }

@@ -45,11 +45,12 @@ static void sum_block(const void *shared, const Block *block) {
     Frame frame;
     for (word first = mine.first; first < mine.end; first += most_lines) {
         const word lines = SMALLER(most_lines, mine.end - first), windows = lines * c->columns;
-        const word most = even_part(windows, SUMMED_WINDOWS, 1);
+        const word most = even_part(windows, SUMMED_WINDOWS, TERMS_TOGETHER);
         fill(&frame, job, first, lines, worker->thread);
         for (word window = 0; window < windows; window += most) {
             const word count = SMALLER(most, windows - window);
             find_corners(&frame, job, window, count, corners);
+            for (word i = 0; PAIRS && i < count / TERMS; i++) corners[i] = corners[i * TERMS];
             sum_windows(job, frame.at, corners, count,
                         c->features + (first * c->columns + window) * c->filters,
                         worker->slice, gradient, first > mine.first || window);

@@ -14,7 +14,7 @@ typedef struct {
     word tasks;
     T *packed; /* For each group, and each piece of its filters, all weights in panels. */
     word depth, weights, n, piece; /* Of a group: channels, a filter's weights, and filters. */
-    word ones[MOST_STEPS], rows[MOST_WINDOWS]; /* Multiples of 1 and of the number of filters. */
+    word ones[MOST_STEPS], rows[MOST_WINDOWS]; /* Multiples of 1, and of `left_operand`'s pitch. */
 } Job;
 
 /* Too few channels to fill a vector are added along the lines, so their block is transposed. */
@@ -30,10 +30,19 @@ static void pack_some(const void *shared, word task, word thread) {
     const Matrix kernel = {job->c.kernel, 1, job->c.filters};
     for (word filter = 0; filter < job->n; filter += job->piece) {
         const word depth = SMALLER(job->piece, job->n - filter);
-        pack_panels(SMALLER(MOST_WEIGHTS, job->weights - weight), depth,
-                    from(kernel, group * job->n + filter, weight),
-                    packed_piece(job, group, filter) + weight * depth);
+        pack_operand(SMALLER(MOST_WEIGHTS, job->weights - weight), depth,
+                     from(kernel, group * job->n + filter, weight),
+                     packed_piece(job, group, filter) + weight * packed_length(depth));
     }
+}
+
+/* Rows of `depth` filters, of the features or of the kernel. They are copied only to be rounded. */
+INLINE Indirect left_operand(const Job *job, word m, word depth, T *rows, T *copy) {
+#if BFLOAT16
+    pack_rows(m, depth, (Matrix){rows, job->c.filters, 1}, copy, job->rows[1], -0.0f);
+    rows = copy;
+#endif
+    return (Indirect){rows, job->rows, job->ones};
 }
 
 /* Returns the block, with a row for each window. */
@@ -41,18 +50,20 @@ static Matrix multiply_block(const Job *job, word group, Range windows, Range we
     const Convolution *c = &job->c;
     const word m = windows.end - windows.first, n = weights.end - weights.first;
     T panels[MOST_WINDOWS * MOST_TRANSPOSED_STEPS] __attribute__((aligned(64)));
+    T copy[BFLOAT16 ? MOST_WINDOWS * MOST_STEPS / TERMS : 1] __attribute__((aligned(64)));
     for (word filter = 0; filter < job->n; filter += job->piece) {
         const word depth = SMALLER(job->piece, job->n - filter), first = group * job->n + filter;
         T *features = c->features + windows.first * c->filters + first;
+        const word steps = packed_length(depth);
         if (is_transposed(job)) {
-            const T *kernel = c->kernel + weights.first * c->filters + first;
-            multiply_indirect(n, m, depth, (Indirect){kernel, job->rows, job->ones},
-                              pack_panels(m, depth, (Matrix){features, 1, c->filters}, panels),
+            T *kernel = c->kernel + weights.first * c->filters + first;
+            multiply_indirect(n, m, steps, left_operand(job, n, depth, kernel, copy),
+                              pack_operand(m, depth, (Matrix){features, 1, c->filters}, panels),
                               (Matrix){block, MOST_WINDOWS, 1}, filter > 0, no_prefetch(block));
         } else {
-            T *kernel = packed_piece(job, group, filter) + weights.first * depth;
-            multiply_indirect(m, n, depth, (Indirect){features, job->rows, job->ones},
-                              (Matrix){kernel, PANEL, PANEL * depth},
+            T *kernel = packed_piece(job, group, filter) + weights.first * steps;
+            multiply_indirect(m, n, steps, left_operand(job, m, depth, features, copy),
+                              (Matrix){kernel, PANEL, PANEL * steps},
                               (Matrix){block, MOST_WEIGHTS, 1}, filter > 0, no_prefetch(block));
         }
     }
@@ -148,7 +159,8 @@ word KERNEL(const word *args) {
     job.weights = c->window[0] * c->window[1] * job.depth;
     job.piece = even_part(job.n, is_transposed(&job) ? MOST_TRANSPOSED_STEPS : MOST_STEPS, 4);
     for (word i = 0; i < MOST_STEPS; i++) job.ones[i] = i;
-    for (word i = 0; i < MOST_WINDOWS; i++) job.rows[i] = i * c->filters;
+    const word pitch = BFLOAT16 ? packed_length(job.piece) : c->filters;
+    for (word i = 0; i < MOST_WINDOWS; i++) job.rows[i] = i * pitch;
     if (!is_transposed(&job))
         parallel_for(c->pool, c->groups * CEILING(job.weights, MOST_WEIGHTS), pack_some, &job);
     parallel_for(c->pool, job.tasks, col2im_rows, &job);

@@ -1,6 +1,7 @@
 /* With a row for each window and a column for each weight of a filter, the images are a matrix of
  * patches. Its elements are read where they lie: in the images, or in a "frame", which is a copy of
- * a few lines' pixels with the padding around them. */
+ * a few lines' pixels with the padding around them. With BFLOAT16 there always is a frame, and it
+ * holds packed elements. */
 enum { MOST_LINES = 384, MOST_WINDOWS = 384, SUMMED_WINDOWS = 96 };
 
 typedef struct {
@@ -23,6 +24,9 @@ INLINE word weights_of(const Convolution *c) {
     return c->window[0] * c->window[1] * (c->channels / c->groups);
 }
 
+/* Pairs lie along the sum. That is over the channels, or for the kernel over the windows. */
+INLINE word channels_an_element(const Convolution *c) { return c->wanted == FEATURES ? TERMS : 1; }
+
 INLINE Range rows_of(const Job *job, word slice) {
     const Range part = part_of(job->rows, slice, job->slices);
     return (Range){job->first_row + part.first, job->first_row + part.end};
@@ -30,25 +34,42 @@ INLINE Range rows_of(const Job *job, word slice) {
 
 static void find_taps(const Job *job) {
     const Convolution *c = &job->c;
+    const word depth = c->channels / c->groups / channels_an_element(c);
     word *tap = job->taps;
     for (word y = 0; y < span(c, 0); y += c->dilations[0])
         for (word x = 0; x < span(c, 1); x += c->dilations[1])
-            for (word channel = 0; channel < c->channels / c->groups; channel++)
+            for (word channel = 0; channel < depth; channel++)
                 *tap++ = y * job->width + x * job->pitch + channel;
+}
+
+INLINE void copy_channels(const Convolution *c, T *source, T *target, word count) {
+#if BFLOAT16
+    if (!PAIRS || c->wanted == FEATURES) return pack_rows(1, count, (Matrix){source}, target, 0, 0);
+#endif
+    __builtin_memcpy(target, source, count * sizeof(T));
+}
+
+/* Pairs each pixel of a row with the one that takes its place in the next window. */
+INLINE void pair_windows(const Job *job, T *row) {
+#if PAIRS
+    const word step = job->c.strides[1] * job->pitch;
+    for (word left = job->width - step; left > 0; left -= LANES, row += LANES)
+        store_some(row, left, packed_down(row, left, TERMS, step, 0));
+#endif
 }
 
 static void frame_row(const Job *job, Range real, word image, word y, T *row) {
     const Convolution *c = &job->c;
     const word pitch = job->pitch;
     if (y < 0 || y >= c->height) real = (Range){0, 0};
-    const word together = pitch == c->channels ? real.end - real.first : 1;
+    const word together = pitch * channels_an_element(c) == c->channels ? real.end - real.first : 1;
     __builtin_memset(row, 0, real.first * pitch * sizeof(T));
     for (word x = real.first; x < real.end; x += together) {
         const word pixel = (image * c->height + y) * c->width + x - c->before[1];
-        __builtin_memcpy(row + x * pitch, c->images + pixel * c->channels,
-                         together * c->channels * sizeof(T));
+        copy_channels(c, c->images + pixel * c->channels, row + x * pitch, together * c->channels);
     }
     __builtin_memset(row + real.end * pitch, 0, (job->width - real.end * pitch) * sizeof(T));
+    if (c->wanted == WEIGHTS) pair_windows(job, row);
 }
 
 static void fill(Frame *frame, const Job *job, word first, word lines, word thread) {

@@ -2,12 +2,13 @@
 
 /* The packed kernel: for each group, panels as deep as a filter has weights. */
 INLINE Matrix packed(const Job *job, word group, word weight) {
-    const word weights = weights_of(&job->c), n = whole_panels(job->c.filters / job->c.groups);
-    return (Matrix){job->scratch + group * weights * n + weight * PANEL, PANEL, weights * PANEL};
+    const word depth = weights_of(&job->c) / TERMS, row = weight / TERMS;
+    const word n = whole_panels(job->c.filters / job->c.groups);
+    return (Matrix){job->scratch + group * depth * n + row * PANEL, PANEL, depth * PANEL};
 }
 
 static void pack_place(const void *shared, word task, word thread) {
-    enum { ROWS = 16 };
+    enum { ROWS = 16 * TERMS };
     const Job *job = shared;
     const Convolution *c = &job->c;
     const word depth = c->channels / c->groups, n = c->filters / c->groups;
@@ -18,8 +19,8 @@ static void pack_place(const void *shared, word task, word thread) {
     for (word k = 0; k < depth; k += ROWS) {
         Matrix panel = packed(job, group, place * depth + k);
         for (word j = 0; j < n; j += PANEL, panel.at += panel.across)
-            pack_panels(SMALLER(PANEL, n - j), SMALLER(ROWS, depth - k),
-                        from(job->flipped ? flipped : straight, k, j), panel.at);
+            pack_operand(SMALLER(PANEL, n - j), SMALLER(ROWS, depth - k),
+                         from(job->flipped ? flipped : straight, k, j), panel.at);
     }
 }
 
@@ -32,11 +33,11 @@ static void convolve_windows(const Job *job, const T *frame, const word *corners
                              T *features) {
     const Convolution *c = &job->c;
     const word n = c->filters / c->groups, weights = weights_of(c);
-    const word piece = even_part(weights, MOST_STEPS, 1);
-    for (word group = 0; group < c->groups; group++, frame += c->channels / c->groups)
+    const word piece = even_part(weights, MOST_STEPS, TERMS_TOGETHER);
+    for (word group = 0; group < c->groups; group++, frame += c->channels / c->groups / TERMS)
         for (word weight = 0; weight < weights; weight += piece)
-            multiply_indirect(windows, n, SMALLER(piece, weights - weight),
-                              (Indirect){frame, corners, job->taps + weight},
+            multiply_indirect(windows, n, SMALLER(piece, weights - weight) / TERMS,
+                              (Indirect){frame, corners, job->taps + weight / TERMS},
                               packed(job, group, weight),
                               (Matrix){features + group * n, c->filters, 1}, weight > 0,
                               no_prefetch(corners));
@@ -60,13 +61,13 @@ static void sum_windows(const Job *job, const T *frame, const word *corners, wor
             /* Meanwhile, as many of the next windows' features are fetched. */
             const word tiles = CEILING(m, TILE_ROWS) * CEILING(width, PANEL);
             const Prefetch prefetch = {(char *)(features + windows * (c->filters + filter)),
-                                       CEILING(width * sizeof(T), tiles)};
+                                       CEILING(TERMS * width * sizeof(T), tiles)};
             Matrix panels = {features + filter, c->filters, PANEL};
             /* Short rows that end with a tile's last vector are as good as packed. */
-            if (n % LANES || n % PANEL > 2 * LANES || c->filters > 2 * PANEL)
-                panels = pack_panels(width, windows, (Matrix){panels.at, c->filters, 1}, block);
+            if (BFLOAT16 || n % LANES || n % PANEL > 2 * LANES || c->filters > 2 * PANEL)
+                panels = pack_operand(width, windows, (Matrix){panels.at, c->filters, 1}, block);
             const Matrix sums = {gradient + weight * c->filters + filter, c->filters, 1};
-            multiply_indirect(m, width, windows, patches, panels, sums, add, prefetch);
+            multiply_indirect(m, width, windows / TERMS, patches, panels, sums, add, prefetch);
         }
     }
 }

@@ -2,7 +2,16 @@
  * no im2col copy (compare Dukhan, "The Indirect Convolution Algorithm", 2019). */
 #include "gemm.h"
 
+#if BFLOAT16
+#include "pack_rounded.h"
+#define pack_operand pack_rounded_panels
+#else
+#define pack_operand pack_panels
+#endif
+
 enum { MOST_STEPS = 384 };
+/* Where a sum is cut decides its bits, so it is cut between pairs whether or not they are used. */
+enum { TERMS_TOGETHER = BFLOAT16 ? 2 : 1 };
 
 /* Element (i, k) is `at[rows[i] + steps[k]]`. */
 typedef struct {
@@ -25,9 +34,9 @@ INLINE void add_step(const int rows, const int vectors, vector sums[TILE_ROWS][T
     vector row[TILE_VECTORS];
     UNROLLED for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * LANES);
     UNROLLED for (int i = 0; i < rows; i++) {
-        const vector factor = splat(starts[i][step]);
+        const vector factor = SPLAT_PACKED(starts[i] + step);
         UNROLLED for (int j = 0; j < vectors; j++)
-            sums[i][j] = multiply_add(factor, row[j], sums[i][j]);
+            sums[i][j] = multiply_add_packed(factor, row[j], sums[i][j]);
     }
 }
 

@@ -18,7 +18,7 @@ typedef struct {
 
 INLINE vector read_pixel(const T *at, word ahead) {
     __builtin_prefetch(at + ahead);
-    return VECTOR_AT(at);
+    return rounded_at(at);
 }
 
 INLINE void write_pixel(T *at, word ahead, vector x) {

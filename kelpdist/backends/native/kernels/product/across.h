@@ -7,11 +7,11 @@ INLINE void load_across(vector square[LANES], const T *x, word pitch, word runs)
         UNROLLED for (int l = 0; l < LANES; l++, x += pitch) {
             __asm__("" : "+r"(x)); /* One pointer, and not one for each run. */
             __builtin_prefetch(x + LANES * pitch, 0, 2);
-            square[l] = VECTOR_AT(x);
+            square[l] = rounded_at(x);
         }
     else
         UNROLLED for (int l = 0; l < LANES; l++, x += l < runs ? pitch : 0)
-            square[l] = VECTOR_AT(x);
+            square[l] = rounded_at(x);
     transpose_square(square);
 }
 
@@ -31,7 +31,7 @@ INLINE void extend_chains_across(const int rows, const int vectors, word n, word
             UNROLLED for (int l = 0; l < LANES; l++) {
                 if (__builtin_expect(l < skipped, 0)) continue;
                 UNROLLED for (int i = 0; i < rows; i++)
-                    sums[i][j] = multiply_add(splat(x[i * a.down]), square[l], sums[i][j]);
+                    sums[i][j] = multiply_add(rounded(splat(x[i * a.down])), square[l], sums[i][j]);
                 x += a.across;
             }
         }
@@ -41,8 +41,9 @@ INLINE void extend_chains_across(const int rows, const int vectors, word n, word
         UNROLLED for (int j = 0; j < vectors; j++) {
             vector terms = {0};
             ROLLED for (word l = 0; l < runs; l++) terms[l] = b[(j * LANES + l) * b_across];
+            terms = rounded(terms);
             UNROLLED for (int i = 0; i < rows; i++)
-                sums[i][j] = multiply_add(splat(a.at[i * a.down]), terms, sums[i][j]);
+                sums[i][j] = multiply_add(rounded(splat(a.at[i * a.down])), terms, sums[i][j]);
         }
 }
 
@@ -58,7 +59,7 @@ INLINE void dot_chains(word runs, word terms, const T *x, const T *y, T values[L
     ROLLED for (word l = 0; l < runs && whole < terms; l++, x += terms, y += terms) {
         vector sum = splat(values[l]);
         ROLLED for (word k = whole; k < terms; k++)
-            sum = multiply_add(splat(x[k]), splat(y[k]), sum);
+            sum = multiply_add(rounded(splat(x[k])), rounded(splat(y[k])), sum);
         values[l] = sum[0];
     }
 }

@@ -1,106 +1,28 @@
 /* C = A B on one thread. The methods differ in how they read the operands, and not in any bit. */
-#include "gemm.h"
-#include "product/across.h"
-#include "product/order.h"
-#include "product/prefetch.h"
-#include "product/tile.h"
+#include "product/product.h"
+
+#if BFLOAT16
+#include "product/rounded_panels.h"
+#else
+#include "product/panels.h"
+#endif
 
 enum {
-    MAX_DEPTH = 512,
-    PACKED_B = 288 * 1024 / sizeof(T),
-    STRIP = 48, /* The rows of a transposed A that are copied together: whole cache lines. */
-    FEW_ROWS = 16,
+    FEW_ROWS = BFLOAT16 ? 2 : 16, /* Rounding B for each tile would cost more than packing it. */
     MIRRORED_ROWS = 32,
     ACROSS_COLUMNS = 16, /* Fewer chains of one row would wait for their own results. */
 };
-
-/* One stride of A and one of B is 1. A thread has `room` elements at `scratch` to itself. */
-typedef struct {
-    word m, n;
-    Sum sum;
-    Matrix a, b, c;
-    T *scratch;
-    word room;
-} Product;
-
-INLINE Product part_of(Product p, word row, word column, word m, word n) {
-    p.m = SMALLER(m, p.m - row), p.n = SMALLER(n, p.n - column);
-    p.a = from(p.a, row, 0), p.b = from(p.b, 0, column), p.c = from(p.c, row, column);
-    return p;
-}
-
-/* The product whose result is the transpose. */
-INLINE Product mirrored(Product p) {
-    return (Product){p.n, p.m, p.sum, transposed(p.b), transposed(p.a), transposed(p.c),
-                     p.scratch, p.room};
-}
-
-INLINE Step step_of(const Product *p, const Block *block, Prefetch *next) {
-    const word level = p->m * whole_panels(p->n);
-    return (Step){*block, from(p->a, 0, block->first), from(p->b, block->first, 0), p->c,
-                  p->scratch + block->height * level, level, is_last(block, p->sum), next};
-}
-
-/* A part of a product, and the width of the part to its right if that comes next. */
-typedef struct {
-    Product product;
-    word next_width;
-} Part;
-
-static Prefetch next_block_of_b(const Part *part, const Block *block, word bursts) {
-    const Product *p = &part->product;
-    const word next = block->first + block->terms, left = p->sum.first + p->sum.terms - next;
-    if (left) return plan_prefetch(from(p->b, next, 0), SMALLER(left, MAX_DEPTH), p->n, bursts);
-    if (part->next_width <= 0) return (Prefetch){0};
-    return plan_prefetch(from(p->b, p->sum.first, p->n), SMALLER(p->sum.terms, MAX_DEPTH),
-                         part->next_width, bursts);
-}
-
-static void block_by_panels(const void *job, const Block *block) {
-    const Product *p = &((const Part *)job)->product;
-    const word depth = block->terms, chains = (block->end - block->chains) * CEILING(p->n, PANEL);
-    T copy[STRIP * MAX_DEPTH] __attribute__((aligned(64)));
-    Prefetch next = {0};
-    Step step = step_of(p, block, &next);
-    step.b = pack_panels(p->n, depth, step.b, p->scratch + p->room);
-    word i = 0;
-    for (; step.a.across != 1 && p->n > PANEL && i + STRIP <= p->m; i += STRIP) {
-        for (word k = 0; k < depth; k++)
-            UNROLLED for (int row = 0; row < STRIP; row += TILE_ROWS)
-                __builtin_memcpy(copy + row * depth + k * TILE_ROWS, from(step.a, i + row, k).at,
-                                 TILE_ROWS * sizeof(T));
-        if (i + STRIP < p->m)
-            next = plan_prefetch(from(step.a, i + STRIP, 0), SMALLER(STRIP, p->m - i - STRIP),
-                                 depth, STRIP / TILE_ROWS * chains);
-        else
-            next = next_block_of_b(job, block, STRIP / TILE_ROWS * chains);
-        for (word row = 0; row < STRIP; row += TILE_ROWS)
-            sum_rows_of_tiles(&step, i + row, TILE_ROWS, p->n,
-                              (Matrix){copy + row * depth, 1, TILE_ROWS});
-    }
-    next = next_block_of_b(job, block, (p->m - i) / TILE_ROWS * chains);
-    sum_rows_of_tiles(&step, i, p->m - i, p->n, from(step.a, i, 0));
-}
-
-/* B is packed, a block at a time, at the end of the scratch space. The stack has the rest. */
-OUTLINED void multiply_by_panels(Product p) {
-    p.room -= PACKED_B;
-    const word levels = stack_levels(p.sum, MAX_DEPTH);
-    const word width = even_part(p.n, PACKED_B / longest_block(p.sum, MAX_DEPTH), PANEL);
-    const word height = levels ? even_part(p.m, p.room / levels / whole_panels(width), STRIP) : p.m;
-    for (word j = 0; j < p.n; j += width)
-        for (word i = 0; i < p.m; i += height) {
-            const word next_width = i + height < p.m ? 0 : SMALLER(width, p.n - j - width);
-            const Part part = {part_of(p, i, j, height, width), next_width};
-            for_each_block(p.sum, MAX_DEPTH, block_by_panels, &part);
-        }
-}
 
 static void block_in_place(const void *job, const Block *block) {
     const Product *p = job;
     Step step = step_of(p, block, &(Prefetch){0});
     step.b.across = PANEL;
-    sum_rows_of_tiles(&step, 0, p->m, p->n, step.a);
+    if (!BFLOAT16)
+        sum_rows_of_tiles(&step, 0, p->m, p->n, step.a);
+    else if (p->m == 1)
+        sum_tiles(1, ROUNDING, &step, p->n, step.a, step.c.at, step.stack);
+    else
+        sum_tiles(2, ROUNDING, &step, p->n, step.a, step.c.at, step.stack);
 }
 
 /* For a few rows of A, B is not packed. It is read in bands thin enough for hardware prefetch. */
@@ -121,11 +43,11 @@ static void block_across(const void *job, const Block *block) {
     const Product *p = job;
     const Step step = step_of(p, block, &(Prefetch){0});
     if (LANES < ACROSS_COLUMNS && p->n > LANES)
-        sum_tile(1, 2, 1, &step, p->n, step.a, step.b.at, step.c.at, step.stack);
+        sum_tile(1, 2, TRANSPOSING, &step, p->n, step.a, step.b.at, step.c.at, step.stack);
     else if (p->m == 1)
-        sum_tile(1, 1, 1, &step, p->n, step.a, step.b.at, step.c.at, step.stack);
+        sum_tile(1, 1, TRANSPOSING, &step, p->n, step.a, step.b.at, step.c.at, step.stack);
     else
-        sum_tile(2, 1, 1, &step, p->n, step.a, step.b.at, step.c.at, step.stack);
+        sum_tile(2, 1, TRANSPOSING, &step, p->n, step.a, step.b.at, step.c.at, step.stack);
 }
 
 /* A row or two times a transposed B, which is transposed back in registers. */
