@@ -15,8 +15,7 @@ from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
 from kelpdist.ops.attention import BIAS, attention_gradient_p, attention_p
-from kelpdist.ops.attention_plain import PlainAttention
-from kelpdist.ops.joining import concat_p
+from kelpdist.ops.attention_plain import PlainAttention, past_and_new
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.windows import narrow
 
@@ -130,7 +129,7 @@ class _Fused:
         self._apply_backward = functools.partial(backward_p, roles=roles, scale=scale)
         self._backward: dict[Tensor, Tensor] = {}
         query, key, value, *others = operands
-        keys, values = _past_and_new(key), _past_and_new(value)
+        keys, values = past_and_new(key), past_and_new(value)
         if keys and values and keys[0].dims[1] == values[0].dims[1]:  # Read a cache where it lies.
             operands = query, keys[1], values[1], *others, keys[0], values[0]
             roles = *roles, "past_key", "past_value"
@@ -146,12 +145,6 @@ class _Fused:
             inputs = g, self._forward, *self._operands
             self._backward[g] = self._apply_backward(*inputs, with_logits=with_logits)
         return _taken(self._backward[g], backward_parts(self._sizes, with_logits)[_GRADIENTS[of]])
-
-
-def _past_and_new(x: Tensor) -> Sequence[Tensor]:
-    """The parts of a concat of two along the steps, or else none."""
-    is_pair = x.primitive is concat_p and x.attrs["axis"] % x.ndim == 1 and len(x.inputs) == 2
-    return x.inputs if is_pair and all(part.dims[1] for part in x.inputs) else ()
 
 
 def _taken(whole: Tensor, part: Part) -> Tensor:

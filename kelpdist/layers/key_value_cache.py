@@ -5,7 +5,6 @@ each other; and then their keys and values are written into it, as rows of a tab
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,19 +14,14 @@ from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers.layer import Layer
-from kelpdist.nn.activations import softmax
-from kelpdist.nn.noise import dropout
 from kelpdist.ops.caching import (
     CacheVariable,
     assign_rows,
+    fits_cache_p,
     next_positions,
-    token_mask_p,
     with_assignments,
 )
 from kelpdist.ops.rows import NO_ROW
-
-# For so many new tokens, it pays to copy the cache in front of them and use the fused op.
-LONG_PROMPT = 16
 
 
 class _Entry(NamedTuple):
@@ -50,8 +44,7 @@ class KeyValueCache:
 
     Args:
         batch_size: The number of sequences, and so of the rows in every run.
-        max_length: The most tokens of one sequence. Padding does not count. A run reads the whole
-            cache, so make it no longer than you need.
+        max_length: The most tokens of one sequence. Padding does not count.
     """
 
     def __init__(self, batch_size: int, max_length: int) -> None:
@@ -74,7 +67,7 @@ class KeyValueCache:
         Returns:
             Integers of shape ``(batch, steps)``, which are 0 for padding.
         """
-        is_token = self._token_mask(mask, ops.convert_to_tensor(inputs))
+        _, is_token = self._checked(ops.convert_to_tensor(inputs), mask)
         return next_positions(self._first_lengths, is_token, self.max_length)
 
     def reset(self) -> None:
@@ -94,9 +87,13 @@ class KeyValueCache:
     def _new_lengths(self) -> CacheVariable:
         return CacheVariable((self.batch_size,), dtypes.INT64, "cache_lengths")
 
-    def _token_mask(self, mask: TensorLike | None, *inputs: Tensor) -> Tensor:
+    def _checked(
+        self, x: Tensor, mask: TensorLike | None, *others: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """``x``, in a run that fails unless it fits; and which of its steps are no padding."""
         given = ops.cast(True if mask is None else mask, dtypes.BOOL)
-        return token_mask_p(given, *inputs, batch_size=self.batch_size)
+        x = fits_cache_p(x, given, *others, batch_size=self.batch_size)
+        return x, ops.broadcast_to(given, ops.shape(x)[:2])
 
     def _entry_of(self, layer: Layer, key: Tensor, value: Tensor) -> _Entry:
         def table(new: Tensor, name: str) -> CacheVariable:
@@ -122,34 +119,26 @@ def attend_and_append(
 ) -> Tensor:
     """``dot_product_attention`` of the ``new`` query, key and value, after the cached tokens."""
     query, key, value = new
-    entry, is_token = cache._entry_of(layer, key, value), cache._token_mask(mask, query, key)
-    shape = cache.batch_size, query.sizes[2], cache.max_length, -1
-    assignments = _appending(entry, key, value, is_token, cache.max_length)
-    old_keys, old_values = ops.reshape(entry.keys, shape), ops.reshape(entry.values, shape)
-    is_filled = ops.sequence_mask(entry.lengths, cache.max_length)
-    visible = ops.expand_dims(ops.concat([is_filled, is_token], 1), (1, 2))
+    query, is_token = cache._checked(query, mask, key)
+    entry, max_length = cache._entry_of(layer, key, value), cache.max_length
 
-    fused = ops.dot_product_attention(
+    def after_the_past(table: Tensor, new: Tensor) -> Tensor:
+        """Attention reads the two parts where they lie, so this concat never runs."""
+        past = ops.reshape(table, [cache.batch_size, -1, max_length, table.dims[1]])
+        return ops.concat([ops.transpose(past, (0, 2, 1, 3)), new], 1)
+
+    visible = ops.concat([ops.sequence_mask(entry.lengths, max_length), is_token], 1)
+    attended = ops.dot_product_attention(
         query,
-        ops.concat([_swapped(old_keys), key], 1),
-        ops.concat([_swapped(old_values), value], 1),
-        mask=visible,
+        after_the_past(entry.keys, key),
+        after_the_past(entry.values, value),
+        mask=ops.expand_dims(visible, (1, 2)),
         is_causal=is_causal,
-        query_offset=cache.max_length if is_causal else 0,
+        query_offset=max_length if is_causal else 0,
         dropout=rate,
         seed=seed,
     )
-
-    # For a few tokens, the products read the cache where it lies.
-    steps, old = ops.shape(is_token)[1], cache.max_length
-    scaled = _swapped(query * (1 / math.sqrt(query.sizes[3] or 1)))
-    parts = [ops.matmul(scaled, keys, transpose_b=True) for keys in (old_keys, _swapped(key))]
-    if is_causal:
-        visible &= ops.range(old + steps) <= old + ops.expand_dims(ops.range(steps), 1)
-    weights = dropout(_masked_softmax(ops.concat(parts, 3), visible), rate, seed=seed)
-    in_place = _swapped(weights[..., :old] @ old_values + weights[..., old:] @ _swapped(value))
-    # Shapes decide this, so a plan holds only one of the two.
-    return with_assignments(ops.where(steps >= LONG_PROMPT, fused, in_place), assignments)
+    return with_assignments(attended, _appending(entry, key, value, is_token, max_length))
 
 
 def _appending(
@@ -164,14 +153,3 @@ def _appending(
         assign_rows(entry.values, ids, ops.merge_axes(value, 0, 3)),
         entry.lengths.assign_add(ops.reduce_sum(ops.cast(is_token, dtypes.INT64), 1)),
     ]
-
-
-def _swapped(x: Tensor) -> Tensor:
-    """From (batch, steps, heads, features) to (batch, heads, steps, features), or back."""
-    return ops.transpose(x, (0, 2, 1, 3))
-
-
-def _masked_softmax(logits: Tensor, visible: Tensor) -> Tensor:
-    # Not minus infinity, which would turn a row that is masked throughout into NaN.
-    lowest = np.finfo(logits.dtype).min / 2
-    return ops.where(visible, softmax(ops.where(visible, logits, lowest)), 0)

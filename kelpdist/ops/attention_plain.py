@@ -17,6 +17,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import broadcasting, static
 from kelpdist.ops.arithmetic import maximum, rsqrt
 from kelpdist.ops.identity import stop_gradient
+from kelpdist.ops.joining import concat, concat_p
 from kelpdist.ops.linalg import matmul
 from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.random import uniform_at_p
@@ -31,6 +32,12 @@ def sizes_of(x: Tensor) -> list[Any]:
         static.shape(x, out_type=dtypes.INT64)[axis] if size is None else size
         for axis, size in enumerate(x.sizes)
     ]
+
+
+def past_and_new(x: Tensor) -> Sequence[Tensor]:
+    """The parts of a concat of two along the steps, or else none. A cache is read where it lies."""
+    is_pair = x.primitive is concat_p and x.attrs["axis"] % x.ndim == 1 and len(x.inputs) == 2
+    return x.inputs if is_pair and all(part.sizes[1] for part in x.inputs) else ()
 
 
 def _swapped(x: Tensor) -> Tensor:
@@ -53,7 +60,9 @@ class PlainAttention:
     @cached_property
     def weights(self) -> Tensor:
         """The softmax, of shape (batch, heads, T, S), before dropout."""
-        logits = matmul(self._queries, self._keys, transpose_b=True)
+        parts = [self._for_each_head(x) for x in past_and_new(self._key)] or [self._keys]
+        products = [matmul(self._queries, keys, transpose_b=True) for keys in parts]
+        logits = concat(products, 3) if len(products) > 1 else products[0]
         if "bias" in self._by_role:
             logits += self._by_role["bias"]
         masks = list(self._masks)
@@ -70,7 +79,11 @@ class PlainAttention:
 
     @cached_property
     def output(self) -> Tensor:
-        return _swapped(self._kept_weights @ self._values)
+        weights = self._kept_weights
+        if not (parts := past_and_new(self._value)):
+            return _swapped(weights @ self._values)
+        (past, new), cut = map(self._for_each_head, parts), parts[0].sizes[1]
+        return _swapped(weights[..., :cut] @ past + weights[..., cut:] @ new)
 
     def gradient(self, g: Tensor, of: int) -> Tensor:
         """What ``attention_gradient_p`` computes."""

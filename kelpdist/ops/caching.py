@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -60,7 +60,7 @@ def next_positions(lengths: Tensor, is_token: Tensor, max_length: int) -> Tensor
     return checked_positions_p(where(is_token, positions, 0), constant(max_length, dtypes.INT64))
 
 
-def _token_mask_shape(mask: Tensor, first: Tensor, *others: Tensor, batch_size: int) -> Shape:
+def _checked_shape(first: Tensor, mask: Tensor, *others: Tensor, batch_size: int) -> Shape:
     if first.ndim < 2:
         raise ShapeError(f"a key-value cache takes (batch, steps, ...), but got {first.shape}.")
     rows, steps = first.sizes[:2]
@@ -81,28 +81,26 @@ def _token_mask_shape(mask: Tensor, first: Tensor, *others: Tensor, batch_size: 
             f"with a key-value cache, a mask covers only the new tokens, so its shape is "
             f"{(rows, steps)} and not {mask.shape}."
         )
-    return rows, steps
+    return first.sizes
 
 
-# The mask, broadcast to the rows and steps that the other operands must share.
-token_mask_p = Primitive(
-    "token_mask",
-    shape=_token_mask_shape,
-    lower=lambda node: broadcasting.broadcast_p(node.inputs[0], shape=node.dims),
-)
+def _passing_on_the_first(name: str, shape: Callable[..., Shape | None]) -> Primitive:
+    return Primitive(
+        name,
+        shape,
+        gradient=lambda g, node, position: None if position else g,
+        lower=lambda node: node.inputs[0],
+    )
+
+
+# Its operands are the new tokens, their mask, and whatever else must have their rows and steps.
+fits_cache_p = _passing_on_the_first("fits_cache", _checked_shape)
+with_assignments_p = _passing_on_the_first("with_assignments", lambda x, *assignments: x.shape)
 
 
 def assign_rows(table: Variable, ids: Tensor, rows: Tensor) -> Tensor:
     """Writes only these rows, in place. The ids are distinct and in range, or ``NO_ROW``."""
     return assign(table, put_rows_p(rows, ids, shape=table.dims))
-
-
-with_assignments_p = Primitive(
-    "with_assignments",
-    shape=lambda x, *assignments: x.shape,
-    gradient=lambda g, node, position: None if position else g,
-    lower=lambda node: node.inputs[0],
-)
 
 
 def with_assignments(x: Tensor, assignments: Sequence[Tensor]) -> Tensor:

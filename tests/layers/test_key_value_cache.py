@@ -1,13 +1,16 @@
 """A model with a cache, fed piece by piece, against the same layers on whole sequences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import kelpdist as kd
 from kelpdist import errors, layers
+from kelpdist.compiler.pipeline import compile_step
 from kelpdist.compiler.plan import RowMap
-from kelpdist.layers import key_value_cache
-from tests.support.plans import last_plan_of, plan_of
+from kelpdist.runtime.request import Request
+from tests.support.plans import last_plan_of
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 
 WORDS, WIDTH, LONGEST = 7, 6, 12
@@ -16,12 +19,6 @@ TOKENS = np.random.default_rng(0).integers(WORDS, size=(4, 10))
 MASK = np.array([[0, 0, 1, 1, 1, 1, 1, 1, 1, 1], [1, 1, 0, 0, 1, 1, 1, 1, 0, 0]], bool)
 MASK = np.vstack([MASK, np.arange(10) % 3 > 0, np.ones(10, bool)])
 PIECES = [slice(0, 4), slice(4, 5), slice(5, 6), slice(6, 10)]
-
-
-@pytest.fixture(autouse=True)
-def short_prompts_are_long(monkeypatch):
-    """So that the pieces take both ways of attending."""
-    monkeypatch.setattr(key_value_cache, "LONG_PROMPT", 4)
 
 
 class Decoder(layers.Layer):
@@ -118,11 +115,13 @@ def test_ranks_agree_on_numpy():
     assert_ranks_agree(lambda: Sampler(dtype="float64").in_pieces(), [3])
 
 
+@pytest.mark.parametrize("device", ["numpy", "cpu"])
 @pytest.mark.parametrize(("size", "alike"), [(1, True), (2, True), (2, False)])
-def test_a_step_writes_only_rows_of_the_cache_and_copies_none_of_it(size, alike):
-    sampler = Sampler(max_length=100)
-    feeds = {sampler.tokens: TOKENS[:, :1], sampler.mask: MASK[:, :1]}
-    steps = plan_of([sampler.output], feeds, size=size, alike=alike).steps
+def test_a_step_writes_only_rows_of_the_cache_and_copies_none_of_it(size, alike, device):
+    sampler, feeds = Sampler(device, max_length=100), [TOKENS[:, :1], MASK[:, :1]]
+    request = Request(kd.get_default_graph(), [sampler.output], [sampler.tokens, sampler.mask])
+    target = replace(sampler.session._plans.target(0, [0] * size), alike=alike)
+    steps = compile_step(request.step_for(feeds), target).plan.steps
     one_table_of_a_rank = 4 // size * 2 * 100 * 3
     assert sum(isinstance(step, RowMap) for step in steps) == 4
     for step in steps:
