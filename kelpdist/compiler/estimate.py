@@ -15,6 +15,7 @@ from kelpdist.compiler.plan import (
     BlockLoop,
     Call,
     Collective,
+    Loop,
     Map,
     Plan,
     RowMap,
@@ -89,6 +90,8 @@ def _bytes_between_hosts(collective: Collective, target: Target) -> float:
 def _seconds(step: Step, speed: Speed) -> float:
     if isinstance(step, Barrier):
         return _SECONDS_A_KERNEL
+    if isinstance(step, Loop):
+        return step.count * sum(_seconds(each, speed) for each in step.body)
     if isinstance(step, BlockLoop):
         share = len(step.own_tasks) / step.tasks
         products = step.count * sum(_multiplications(each.step) for each in step.body)

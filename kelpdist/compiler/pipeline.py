@@ -4,6 +4,7 @@
 ``compile_step`` turns that into the plan of one rank.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
@@ -13,6 +14,8 @@ from kelpdist.compiler.collectives.overlap import overlap_all_reduce
 from kelpdist.compiler.collectives.sharded_update import shard_update
 from kelpdist.compiler.collectives.shared_reduction import reduce_in_shared_memory
 from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.loops.joining import join_loops
+from kelpdist.compiler.loops.outlining import outline_loops
 from kelpdist.compiler.moving_averages import update_moving_averages
 from kelpdist.compiler.plan import Plan
 from kelpdist.compiler.scheduling.arena import allocate_arena
@@ -29,6 +32,7 @@ from kelpdist.compiler.spmd.whole_work import narrow_products, note_whole_work
 from kelpdist.compiler.summation.batch_sums import order_batch_sums
 from kelpdist.compiler.summation.table_sums import order_table_sums
 from kelpdist.compiler.target import Target
+from kelpdist.compiler.tiling.loop_bodies import tile_loop_bodies
 from kelpdist.compiler.tiling.row_blocks import tile
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.placement import Shard
@@ -61,6 +65,8 @@ def specialize_step(
     observe("simplify", step := simplify(step))
     if averaged and (updating := update_moving_averages(step, averaged, shapes)) is not step:
         observe("update_moving_averages", step := simplify(updating))
+    if (outlined := outline_loops(step)) is not step:
+        observe("outline_loops", step := outlined)
     observe("order_batch_sums", step := order_batch_sums(step))
     if (ordered := order_table_sums(step)) is not step:
         observe("order_table_sums", step := ordered)
@@ -87,13 +93,14 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
     else:
         observe("partition_among_owners", local := partition_among_owners(step, placements))
 
-    if (lowered := lower_attention(local, fuses=target.tiling is not None)) is not local:
+    lower = functools.partial(lower_attention, fuses=target.tiling is not None)
+    if (lowered := lower(local := join_loops(local, lower))) is not local:
         observe("lower_attention", local := lowered)
 
     # From a graph to a list of steps on buffers.
     observe("schedule", plan := schedule(fuse(widen_late(local)), target))
     if target.tiling is not None:
-        shared = None
+        plan, shared = tile_loop_bodies(plan, target.tiling), None
         if target.shares_memory:
             shared = tile(reduce_in_shared_memory(plan, target), target.tiling)
             shared = shard_update(shared, target)  # `None` if no variable is large enough.

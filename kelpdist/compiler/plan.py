@@ -199,7 +199,24 @@ class SplitReduction:
     block: int = 0  # The length of the input's first axis in a full block.
 
 
-SimpleStep: TypeAlias = Map | Call | RowMap | SplitReduction
+@dataclass(frozen=True)
+class Loop:
+    """Runs its ``body`` ``count`` times, one iteration after another.
+
+    In the body, each of the inputs and outputs is a buffer among the ``parameters``. That begins
+    where the view does, and moves on by one of the ``strides`` with each iteration. The body's
+    other buffers hold temporary values. ``iterations.py`` puts the real memory in.
+    """
+
+    body: Sequence[Step]
+    count: int
+    inputs: Sequence[View]
+    outputs: Sequence[View]
+    parameters: Sequence[Buffer]
+    strides: Sequence[int]
+
+
+SimpleStep: TypeAlias = Map | Call | RowMap | SplitReduction | Loop
 
 
 def on_views(step: SimpleStep, views: Sequence[View]) -> SimpleStep:

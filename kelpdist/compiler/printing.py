@@ -1,13 +1,17 @@
 """Shows any stage of the compiler as a short program, with one line for each op or step."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from kelpdist.compiler.computation import Computation, input_p
+from kelpdist.compiler.iterations import iteration
+from kelpdist.compiler.loops.body import Body, output_p
 from kelpdist.compiler.plan import (
     Barrier,
     BlockLoop,
     Call,
     Collective,
+    Loop,
     Map,
     Plan,
     RowMap,
@@ -55,7 +59,10 @@ def computation_lines(
         return _number(node) if _is_number(node) else numbers.get(node, node.name)
 
     rows: list[Row] = []
+    bodies = _bodies(step, name)
     for node in step.nodes:
+        if node.primitive is output_p:
+            rows += bodies.pop(node.attrs["output"].body, ())
         if not _is_number(node):
             text = _application(node, map(name, node.inputs)) if node.inputs else _leaf_kind(node)
             placement = [] if placements is None else [str(placements[node])]
@@ -64,6 +71,46 @@ def computation_lines(
     if step.results:
         rows.append([f"return {', '.join(map(name, step.results))}"])
     return aligned(rows)
+
+
+def _bodies(step: Computation, name: Callable[[Tensor], str]) -> dict[Body, list[Row]]:
+    """For each loop, the lines that stand before its first output."""
+    nodes: defaultdict[Body, dict[Tensor, None]] = defaultdict(dict)
+    given: dict[Tensor, str] = {}
+    for node in (x for x in step.nodes if x.primitive is output_p):
+        output = node.attrs["output"]
+        nodes[output.body] |= dict.fromkeys(output.nodes)
+        given.update(zip(output.arguments, map(name, node.inputs), strict=True))
+
+    def is_invariant(node: Tensor) -> bool:
+        return node in given and node.attrs["role"] == "invariant"
+
+    def inner(node: Tensor) -> str:
+        return given[node] if is_invariant(node) else _in_body(node.name)
+
+    def row(node: Tensor, body: Body) -> Row:
+        if node in body.next_states:
+            text = f"{given[node]} at first, then {inner(body.next_states[node])}"
+        elif node in given:
+            text = f"{given[node]}[t]"
+        else:
+            text = _application(node, map(inner, node.inputs))
+        return f"    {inner(node)} = {text}", type_of(node)
+
+    return {
+        body: [[f"{_for_each(body.count, body.reverse)}:"]]
+        + [row(x, body) for x in nodes[body] if not is_invariant(x)]
+        for body in nodes
+    }
+
+
+def _for_each(count: int, reverse: bool) -> str:
+    return f"for t from {count - 1} down to 0" if reverse else f"for t from 0 to {count - 1}"
+
+
+def _in_body(name: str) -> str:
+    """The values of a body are numbered ``$1``, ``$2`` and so on, within their loop's scope."""
+    return name[max(name.rfind("/$") + 1, 0) :]
 
 
 def origin(node: Tensor) -> str:
@@ -90,6 +137,9 @@ def _leaf_kind(node: Tensor) -> str:
 
 
 def _application(node: Tensor, operands: Iterable[str]) -> str:
+    if node.primitive is output_p:
+        output = node.attrs["output"]
+        return f"{_in_body(output.value.name)} {'for all t' if output.all_steps else 'in the end'}"
     attrs = (f"{key}={value}" for key, value in node.attrs.items() if key not in _UNSAID)
     return f"{node.primitive.name}({', '.join([*operands, *attrs])})"
 
@@ -106,16 +156,19 @@ def plan_lines(plan: Plan) -> list[str]:
     return aligned(rows)
 
 
-def _step_rows(step: Step) -> Iterator[Row]:
+def _step_rows(step: Step, indent: str = "") -> Iterator[Row]:
     if isinstance(step, Barrier):
         yield from ([f"-- {_collective(each)}"] for each in step.completes)
         yield ["-- barrier"]
     elif isinstance(step, BlockLoop):
         own = f", {len(step.own_tasks)} of them here" * (len(step.own_tasks) < step.tasks)
-        yield [f"for each of {step.count} blocks, in {step.tasks} tasks{own}:"]
-        yield from (_simple_row(each.step, "    ") for each in step.body)
+        yield [f"{indent}for each of {step.count} blocks, in {step.tasks} tasks{own}:"]
+        yield from (_simple_row(each.step, indent + "    ") for each in step.body)
+    elif isinstance(step, Loop):
+        yield [f"{_names(x for x in step.outputs if x.name)} = loop of {step.count} steps:"]
+        yield from (row for each in iteration(step, 0) for row in _step_rows(each, "    "))
     else:
-        yield _simple_row(step)
+        yield _simple_row(step, indent)
 
 
 def _simple_row(step: SimpleStep, indent: str = "") -> Row:
@@ -127,6 +180,7 @@ def _simple_row(step: SimpleStep, indent: str = "") -> Row:
     elif isinstance(step, Call):
         kernel = step.node.primitive.name
     else:
+        assert not isinstance(step, Loop)
         kernel = f"{'final' if step.is_final else 'running'} {step.node.primitive.name}"
     text = f"{indent}{_names(step.outputs)} = {kernel}({_names(step.inputs)})"
     return text, type_of(step.outputs[0])
@@ -140,6 +194,6 @@ def _collective(collective: Collective) -> str:
 def _names(views: Iterable[View]) -> str:
     def name(view: View) -> str:
         owner = view.buffer.owner
-        return _number(owner) if owner is not None and _is_number(owner) else view.name
+        return _number(owner) if owner is not None and _is_number(owner) else _in_body(view.name)
 
     return ", ".join(map(name, views))

@@ -1,7 +1,7 @@
 """Rebuilds the part of the graph that a run needs, with every size known.
 
-Rebuilding a node also lowers it, so only primitives that back ends have are left, and recurrent
-loops are unrolled.
+Rebuilding a node also lowers it, so only primitives that back ends have are left, and loops are
+opened (see ``ops/loops.py``).
 """
 
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""A loop over time as one node, which unrolls when specialization tells the number of steps.
+"""A loop over time as one node of the user's graph. Specializing opens it: see ``loops.py``.
 
 The operands of a ``scan`` are its sequences (time first), its initial states, and then whatever
 else its cell uses. The cell is plain data, so it is saved and hashed like any other attribute.
@@ -16,24 +16,20 @@ from typing import Any, TypeAlias
 from kelpdist.errors import GraphError, ShapeError
 from kelpdist.graph import shapes
 from kelpdist.graph.graph import Graph
-from kelpdist.graph.primitive import PRIMITIVES, Primitive, with_operands
+from kelpdist.graph.primitive import PRIMITIVES, Primitive
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
-from kelpdist.ops.effects import NO_ARRAY, effect
-from kelpdist.ops.joining import concat_p
-from kelpdist.ops.reshaping import reshape_p
-from kelpdist.ops.windows import narrow
+from kelpdist.ops import loops
+from kelpdist.ops.effects import NO_ARRAY
 
 # A primitive's name, the numbers of its operands, and its attributes.
 Instruction: TypeAlias = tuple[str, tuple[int, ...], tuple[tuple[str, Any], ...]]
 # (an element of each sequence, the states) -> (outputs, the next states)
 Step: TypeAlias = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
-# Stands for an element or a state while a cell is recorded or specialized.
+# Stands for an element or a state while a cell is recorded.
 _argument_p = Primitive("scan_argument", lambda shape, dtype: shape, lambda shape, dtype: dtype)
-# A specialized scan. Its attributes hold each step's values, and the final states.
-_unrolled_p = effect("unrolled")
 
 
 def scan(
@@ -122,7 +118,11 @@ def operands_of(loop: Tensor) -> tuple[Sequence[Tensor], Sequence[Tensor], Seque
 def open_cell(loop: Tensor, fixed: Sequence[Tensor]) -> list[Tensor]:
     """All values of one step, by their numbers, built from new stand-ins and ``fixed``."""
     sequences, states, _ = operands_of(loop)
-    values = [*map(element_of, sequences), *map(stand_in, states), *fixed]
+    return _cell_on(loop, [*map(element_of, sequences), *map(stand_in, states), *fixed])
+
+
+def _cell_on(loop: Tensor, arguments: Sequence[Tensor]) -> list[Tensor]:
+    values = list(arguments)
     for name, operands, attrs in loop.attrs["cell"]:
         values.append(PRIMITIVES[name](*(values[at] for at in operands), **dict(attrs)))
     return values
@@ -145,59 +145,33 @@ def _checked(*operands: Tensor, cell: Sequence[Instruction], sequences: int, **_
     return ()
 
 
-def _unroll(loop: Tensor) -> Tensor:
-    """Specialize the cell once, and copy it for each step: no shape rule runs a second time."""
-    sequences, states, fixed = operands_of(loop)
-    values = open_cell(loop, fixed)
-    arguments = dict.fromkeys(values[: len(sequences) + len(states)])
-    following = [values[at] for at in loop.attrs["next_states"]]
-    for state, new in zip(states, following, strict=True):
-        shapes.merge(state.sizes, new.sizes)
-    body = _dependents(arguments, values)
-
-    order = -1 if loop.attrs["reverse"] else 1
-    steps = []
-    for elements in list(zip(*map(_elements, sequences), strict=True))[::order]:
-        made = dict(zip(arguments, [*elements, *states], strict=True))
-        for node in body:
-            made[node] = with_operands(node, tuple(made.get(x, x) for x in node.inputs))
-        steps.append([made.get(value, value) for value in values])
-        states = [made.get(new, new) for new in following]
-    return _unrolled_p(steps=steps[::order], states=states)
+def _opened(scan: Tensor) -> Tensor:
+    sequences, states, fixed = operands_of(scan)
+    loop = loops.loop_p(count=sequences[0].dims[0], reverse=scan.attrs["reverse"])
+    arguments = [loops.element_p(loop, x) for x in sequences]
+    arguments += [loops.state_p(loop, x, index=index) for index, x in enumerate(states)]
+    values = _cell_on(scan, [*arguments, *fixed])
+    for state, at in zip(states, scan.attrs["next_states"], strict=True):
+        shapes.merge(state.sizes, values[at].sizes)
+    attrs = {key: scan.attrs[key] for key in ("sequences", "next_states")}
+    return loops.end_p(loop, *values, name=None, **attrs)
 
 
-def _elements(sequence: Tensor) -> list[Tensor]:
-    """Where the sequence was stacked from another loop's steps, they are used as they are."""
-    length, *shape = sequence.dims
-    if sequence.primitive is concat_p and sequence.attrs["axis"] == 0:
-        parts = [part.inputs[0] for part in sequence.inputs if part.primitive is reshape_p]
-        if len(parts) == length and all(list(part.dims) == shape for part in parts):
-            return parts
-    return [reshape_p(narrow(sequence, 0, at, 1), shape=tuple(shape)) for at in range(length)]
-
-
-def _stack_steps(node: Tensor) -> Tensor:
-    parts = [step[node.attrs["value"]] for step in node.inputs[0].attrs["steps"]]
-    row = reshape_p(parts[0], shape=(1, *parts[0].dims))
-    return concat_p(*(with_operands(row, (part,)) for part in parts), axis=0)
-
-
-def _steps_shape(loop: Tensor, step_shape: Shape, **_: Any) -> Shape | None:
-    return (loop.inputs[0].sizes[0], *step_shape) if loop.primitive is scan_p else None
+def _steps_shape(loop: Tensor, value: int, step_shape: Shape, **_: Any) -> Shape:
+    if loop.primitive is scan_p:
+        return loop.inputs[0].sizes[0], *step_shape
+    return loop.inputs[0].attrs["count"], *loops.value_of(loop, value).dims
 
 
 def _state(loop: Tensor, index: int) -> Tensor:
-    return (operands_of(loop)[1] if loop.primitive is scan_p else loop.attrs["states"])[index]
+    return operands_of(loop)[1][index] if loop.primitive is scan_p else loops.state_of(loop, index)
 
 
 # The gradient of these three is another scan, which `autodiff` builds.
-scan_p = Primitive("scan", _checked, dtype=lambda *_, **__: NO_ARRAY, lower=_unroll)
-all_steps_p = Primitive(
-    "scan_steps", _steps_shape, dtype=lambda _, dtype, **__: dtype, lower=_stack_steps
-)
+scan_p = Primitive("scan", _checked, dtype=lambda *_, **__: NO_ARRAY, lower=_opened)
+all_steps_p = Primitive("scan_steps", _steps_shape, dtype=lambda _, dtype, **__: dtype)
 final_state_p = Primitive(
     "scan_state",
     shape=lambda loop, index: _state(loop, index).shape,
     dtype=lambda loop, index: _state(loop, index).dtype,
-    lower=lambda node: _state(node.inputs[0], node.attrs["index"]),
 )

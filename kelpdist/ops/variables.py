@@ -22,6 +22,7 @@ from kelpdist.memory.limits import allocating
 from kelpdist.memory.storage import Storage
 from kelpdist.memory.streaming import Source, Streamed, spans, streamed
 from kelpdist.ops.effects import effect
+from kelpdist.ops.loops import unroll
 from kelpdist.ops.random import random_key_p, stream_offset
 from kelpdist.ops.sources import (
     common_dtype,
@@ -201,7 +202,7 @@ def _recipe_for(value: TensorLike, dtype: DTypeLike | None) -> Recipe:
             return rewrite([value], lambda node, new: node.primitive(*new, **node.attrs), known)[0]
 
     shape = specialized().dims if value.shape is None or None in value.shape else value.dims
-    return Recipe(shape, value.dtype, lambda: evaluate(specialized()))
+    return Recipe(shape, value.dtype, lambda: evaluate(*unroll([specialized()])))
 
 
 def _assigned_shape(variable: Tensor, value: Tensor) -> Shape | None:

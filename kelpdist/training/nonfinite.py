@@ -18,6 +18,7 @@ from kelpdist.graph.placement import Shard
 from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable
+from kelpdist.ops.loops import unroll
 from kelpdist.ops.sources import batch_axis_of
 from kelpdist.runtime import feeds
 from kelpdist.runtime.distributed import partitions, rendezvous
@@ -69,7 +70,7 @@ def _replayed(graph: Graph, request: Request, count: int, fed: Mapping[Tensor, A
     arrays = {target: feeds.as_array(target, value) for target, value in fed.items()}
     stages: dict[str, Any] = {}
     request.step_for(list(arrays.values()), stages.__setitem__)
-    step = Computation(stages["simplify"].results, {})
+    step = Computation(unroll(stages["simplify"].results), {})
     replay = Replay(step, arrays, graph.random.peek("training"))
     request.prints.show([replay.value_of(node) for node in step.results[count:]])
     trail = next(filter(None, map(replay.trail_to, step.results[:count])), None)

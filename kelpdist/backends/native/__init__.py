@@ -2,13 +2,14 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from kelpdist import console
 from kelpdist.backends.codegen import c_type
 from kelpdist.backends.host import HostBackend, HostMemory
 from kelpdist.backends.interface import Backend
 from kelpdist.backends.native.command_buffer import (
+    AnyLaunch,
     launch_of,
     runs_in_blocks,
     sources_of,
@@ -23,7 +24,8 @@ from kelpdist.backends.numpy import NumpyBackend
 from kelpdist.backends.precision import Precision
 from kelpdist.comm.all_reduce import Adder
 from kelpdist.comm.cores import thread_count
-from kelpdist.compiler.plan import Step
+from kelpdist.compiler.iterations import written_out
+from kelpdist.compiler.plan import Loop, Step
 from kelpdist.compiler.target import Tiling
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array, DType
@@ -84,8 +86,18 @@ class NativeBackend(HostBackend):
     def prepare(
         self, phases: Sequence[Sequence[Step]], memory: HostMemory
     ) -> list[Callable[[], None]]:
-        launches = [[(s, launch_of(s, memory, self._workspace)) for s in steps] for steps in phases]
+        launches = [list(self._launches(steps, memory)) for steps in phases]
         # One run of the compiler for the whole plan costs far less than one for each kernel.
         native = (each for phase in launches for _, each in phase if each)
         self._toolchain.addresses([source for each in native for source in sources_of(each)])
         return [phase_of(each, memory, self._toolchain, self._replay) for each in launches]
+
+    def _launches(
+        self, steps: Sequence[Step], memory: HostMemory
+    ) -> Iterator[tuple[Step, AnyLaunch | None]]:
+        for step in steps:
+            launch = launch_of(step, memory, self._workspace)
+            if launch is None and isinstance(step, Loop):
+                yield from self._launches(written_out(step), memory)
+            else:
+                yield step, launch

@@ -1,8 +1,10 @@
-"""Encodes a phase's steps as a command buffer, which replay.c and block_loop.c execute."""
+"""Encodes a phase's steps as a command buffer, which replay.c, block_loop.c and loop.c execute."""
 
+import itertools
 import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,10 +15,12 @@ from kelpdist.backends.native.launch import Launch, Moving, address, template
 from kelpdist.backends.native.maps import has_plain_rows, launch_map, launch_row_map
 from kelpdist.backends.native.toolchain import Toolchain
 from kelpdist.backends.native.workspace import Workspace
+from kelpdist.compiler.iterations import first_two
 from kelpdist.compiler.plan import (
     Barrier,
     BlockLoop,
     Call,
+    Loop,
     Move,
     RowMap,
     SimpleStep,
@@ -34,7 +38,7 @@ _BARRIER_TIMEOUT_MICROSECONDS = {False: 50_000, True: 5_000_000}
 def runs_in_blocks(step: SimpleStep) -> bool:
     if isinstance(step, RowMap):
         return has_plain_rows(step)
-    return not isinstance(step, Call) or has_plain_kernel(step)
+    return has_plain_kernel(step) if isinstance(step, Call) else not isinstance(step, Loop)
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,20 @@ class LoopLaunch:
     last: Sequence[Launch]
 
 
-def launch_of(step: Step, memory: HostMemory, workspace: Workspace) -> Launch | LoopLaunch | None:
+@dataclass(frozen=True)
+class RepeatedLaunch:
+    """A ``Loop``: the launches of its first iteration, and those of its second."""
+
+    count: int
+    first: Sequence[Launch | LoopLaunch]
+    second: Sequence[Launch | LoopLaunch]
+    stopped_at: Array  # After bad input, the numbers of the iteration and of its step.
+
+
+AnyLaunch: TypeAlias = Launch | LoopLaunch | RepeatedLaunch
+
+
+def launch_of(step: Step, memory: HostMemory, workspace: Workspace) -> AnyLaunch | None:
     """``None`` leaves the step to numpy."""
 
     def addresses(step: Step) -> list[int]:
@@ -69,7 +86,21 @@ def launch_of(step: Step, memory: HostMemory, workspace: Workspace) -> Launch | 
         full = [on_a_block(link.step, link.moves) for link in step.body]
         last = [on_a_block(link.short, link.moves) for link in step.body]
         return LoopLaunch(Launch(template("block_loop"), arguments), full, last)
+    if isinstance(step, Loop):
+        return _repeated(step, memory, workspace)
     return _simple(step, addresses(step), workspace)
+
+
+def _repeated(loop: Loop, memory: HostMemory, workspace: Workspace) -> RepeatedLaunch | None:
+    def launches(steps: Sequence[Step]) -> list[Launch | LoopLaunch]:
+        found = (launch_of(step, memory, workspace) for step in steps)
+        return [each for each in found if isinstance(each, Launch | LoopLaunch)]
+
+    first, second = first_two(loop)
+    # This also grows the workspace, so that the two iterations differ only in their views.
+    if len(launches(first)) < len(first):
+        return None
+    return RepeatedLaunch(loop.count, launches(first), launches(second), np.zeros(2, np.int64))
 
 
 def _simple(step: SimpleStep, addresses: list[int], workspace: Workspace) -> Launch | None:
@@ -79,22 +110,32 @@ def _simple(step: SimpleStep, addresses: list[int], workspace: Workspace) -> Lau
         return reductions.launch_stage(step, addresses, workspace)
     if isinstance(step, RowMap):
         return launch_row_map(step, addresses) if has_plain_rows(step) else None
+    assert not isinstance(step, Loop)
     return launch_map(step, addresses)
 
 
-def sources_of(launch: Launch | LoopLaunch) -> Iterator[str]:
+def sources_of(launch: AnyLaunch) -> Iterator[str]:
+    if isinstance(launch, RepeatedLaunch):
+        return itertools.chain([template("loop")], *map(sources_of, launch.first))
     parts = (
         [launch.outer, *launch.full, *launch.last] if isinstance(launch, LoopLaunch) else [launch]
     )
     return (part.source for part in parts)
 
 
+def _arguments(launches: Sequence[Launch | LoopLaunch]) -> Iterator[int]:
+    for each in launches:
+        parts = [each] if isinstance(each, Launch) else [*each.full, *each.last]
+        yield from (word for part in parts for word in part.arguments)
+
+
 class CommandBuffer:
     """Launches as an array of words. It keeps alive the nested buffers that those point to."""
 
-    def __init__(self, launches: Sequence[Launch | LoopLaunch], toolchain: Toolchain) -> None:
+    def __init__(self, launches: Sequence[AnyLaunch], toolchain: Toolchain) -> None:
         self._inner: list[CommandBuffer] = []
-        flat = [self._flat(x, toolchain) if isinstance(x, LoopLaunch) else x for x in launches]
+        self._tables: list[Array] = []
+        flat = [x if isinstance(x, Launch) else self._flat(x, toolchain) for x in launches]
         words, self._starts = [len(flat)], []
         for kernel, launch in zip(toolchain.addresses([x.source for x in flat]), flat, strict=True):
             self._starts.append(len(words))
@@ -104,13 +145,34 @@ class CommandBuffer:
         moves = [(at, _MOVES_BY.index(by), nbytes) for at, (by, nbytes) in moving if nbytes]
         self._moves = np.array(moves, np.int64)
 
-    def _flat(self, launch: LoopLaunch, toolchain: Toolchain) -> Launch:
+    def _flat(self, launch: LoopLaunch | RepeatedLaunch, toolchain: Toolchain) -> Launch:
+        if isinstance(launch, RepeatedLaunch):
+            return self._repeating(launch, toolchain)
         arguments = list(launch.outer.arguments)
         for launches in launch.full, launch.last:
             self._inner.append(inner := CommandBuffer(launches, toolchain))
             arguments += [address(inner.words), len(inner.words)]
             arguments += [address(inner._moves), len(inner._moves)]
         return Launch(launch.outer.source, arguments)
+
+    def _repeating(self, launch: RepeatedLaunch, toolchain: Toolchain) -> Launch:
+        self._inner.append(body := CommandBuffer(launch.first, toolchain))
+        places = body._argument_addresses(launch.first)
+        words = zip(places, _arguments(launch.first), _arguments(launch.second), strict=True)
+        moves = [(place, second - first) for place, first, second in words if second != first]
+        self._tables += [table := np.array(moves, np.int64), launch.stopped_at]
+        arguments = [launch.count, address(body.words), address(table), len(table)]
+        return Launch(template("loop"), [*arguments, address(launch.stopped_at)])
+
+    def _argument_addresses(self, launches: Sequence[Launch | LoopLaunch]) -> Iterator[int]:
+        """Where each of their ``_arguments`` lies, in this buffer or in a nested one."""
+        inner, base, size = iter(self._inner), address(self.words), self.words.itemsize
+        for start, launch in zip(self._starts, launches, strict=True):
+            if isinstance(launch, Launch):
+                yield from (base + size * (start + 2 + at) for at in range(len(launch.arguments)))
+            else:
+                yield from next(inner)._argument_addresses(launch.full)
+                yield from next(inner)._argument_addresses(launch.last)
 
     def from_launch(self, number: int) -> Array:
         """The words of a buffer that leaves out the launches before this one."""

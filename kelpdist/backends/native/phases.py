@@ -8,15 +8,16 @@ from typing import Any, NoReturn, TypeAlias
 
 from kelpdist.backends.host import HostMemory, in_turn
 from kelpdist.backends.interface import FailedTogether
-from kelpdist.backends.native.command_buffer import CommandBuffer, LoopLaunch
-from kelpdist.backends.native.launch import Launch, address
+from kelpdist.backends.native.command_buffer import AnyLaunch, CommandBuffer, RepeatedLaunch
+from kelpdist.backends.native.launch import address
 from kelpdist.backends.native.toolchain import Toolchain
 from kelpdist.backends.numpy import with_numpy
-from kelpdist.compiler.plan import Barrier, BlockLoop, SplitReduction, Step
+from kelpdist.compiler.iterations import iteration
+from kelpdist.compiler.plan import Barrier, BlockLoop, Loop, SplitReduction, Step
 from kelpdist.errors import DeviceError
 
 # Each step with its launch, or with `None` if numpy runs it.
-Launches: TypeAlias = Sequence[tuple[Step, Launch | LoopLaunch | None]]
+Launches: TypeAlias = Sequence[tuple[Step, AnyLaunch | None]]
 Replay: TypeAlias = Callable[[Any], int]
 
 
@@ -75,8 +76,8 @@ class _Phase:
             return done > before or bool(neighbours and neighbours.failures[1])
 
         while done < len(positions):
-            if not isinstance(step := self._steps[positions[done]], Barrier):
-                self._guarded(positions[done], functools.partial(self._explain_failure, step))
+            if not isinstance(self._steps[at := positions[done]], Barrier):
+                self._guarded(at, functools.partial(self._explain_failure, at))
             assert neighbours is not None
             if neighbours.failures[1]:
                 neighbours.failures[:] = 0
@@ -101,8 +102,12 @@ class _Phase:
                 neighbours.failures[:] = 0
             raise FailedTogether(error) from None
 
-    def _explain_failure(self, step: Step) -> NoReturn:
+    def _explain_failure(self, position: int) -> NoReturn:
         """A kernel only reports that its input was bad. Rerun by numpy, the step says why."""
+        step, launch = self._steps[position], self._launches[position]
+        if isinstance(step, Loop) and isinstance(launch, RepeatedLaunch):
+            number, in_body = launch.stopped_at.tolist()
+            step = iteration(step, number)[in_body]
         for each in step.in_order() if isinstance(step, BlockLoop) else [step]:
             if not isinstance(each, SplitReduction):
                 with_numpy(each, self._memory)()

@@ -1,12 +1,14 @@
 """The ``numpy`` back end: each primitive's own numpy function, called in the plan's order."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
 from kelpdist.backends.precision import Precision, rounded_to_bfloat16, rounds_operands
-from kelpdist.compiler.plan import Call, Formula, Map, RowMap, Step
+from kelpdist.compiler.iterations import for_all_iterations
+from kelpdist.compiler.plan import Call, Formula, Loop, Map, RowMap, Step
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.primitive import compute
 
@@ -26,27 +28,44 @@ class NumpyBackend(HostBackend):
 def with_numpy(
     step: Step, memory: HostMemory, precision: Precision = "float32"
 ) -> Callable[[], None]:
-    assert isinstance(step, Map | Call | RowMap)
-    inputs = [memory.array(view) for view in step.inputs]
-    outputs = [memory.array(view) for view in step.outputs]
-    rounds = isinstance(step, Call) and rounds_operands(step, precision)
+    if isinstance(step, Loop):
+        action = _loop(step, memory, precision)
+    else:
+        arrays = [memory.array(view) for view in (*step.inputs, *step.outputs)]
+        action = functools.partial(_run, step, arrays, precision)
 
     def run() -> None:
         if memory.residency.is_stale:
             memory.residency.renew()
-        if isinstance(step, RowMap):
-            map_rows(step, inputs, outputs)
-            return
-        if isinstance(step, Call):
-            results = [
-                compute(step.node, [*map(rounded_to_bfloat16, inputs)] if rounds else inputs)
-            ]
-        else:
-            results = _evaluate(step.formula, inputs)
-        for output, result in zip(outputs, results, strict=True):
-            output[...] = result
+        action()
 
     return run
+
+
+def _loop(loop: Loop, memory: HostMemory, precision: Precision) -> Callable[[], None]:
+    body = [(x, [*map(memory.array, for_all_iterations(loop, x))]) for x in loop.body]
+
+    def run() -> None:
+        for iteration in range(loop.count):
+            for step, arrays in body:
+                _run(step, [each[iteration, ...] for each in arrays], precision)
+
+    return run
+
+
+def _run(step: Step, arrays: list[Array], precision: Precision) -> None:
+    assert isinstance(step, Map | Call | RowMap)
+    inputs, outputs = arrays[: len(step.inputs)], arrays[len(step.inputs) :]
+    if isinstance(step, RowMap):
+        map_rows(step, inputs, outputs)
+        return
+    if isinstance(step, Call):
+        rounds = rounds_operands(step, precision)
+        results = [compute(step.node, [*map(rounded_to_bfloat16, inputs)] if rounds else inputs)]
+    else:
+        results = _evaluate(step.formula, inputs)
+    for output, result in zip(outputs, results, strict=True):
+        output[...] = result
 
 
 def map_rows(step: RowMap, inputs: list[Array], outputs: list[Array]) -> None:

@@ -13,6 +13,7 @@ from kelpdist.backends.opencl.launch import Launch, kernel_file
 from kelpdist.backends.opencl.memory import PlanMemory
 from kelpdist.compiler.plan import View
 from kelpdist.errors import DeviceError
+from kelpdist.graph.dtypes import Array
 
 NO_FAILURE = np.iinfo(np.int32).max
 # Beyond this, operands in one buffer share an argument: a device need take no more than 128.
@@ -32,25 +33,28 @@ class BoundLaunches:
         ]
         built = device.toolchain.kernels(sources)
 
-        words: list[int] = []
-        # For each launch: where its words start, and the arguments of `enqueue_nd_range_kernel`.
-        self.starts: list[int] = []
+        tables: list[Array] = [np.empty(0, np.int64)]
+        length = 0
+        # For each launch: where its words start in each iteration, and the arguments of
+        # `enqueue_nd_range_kernel`.
+        self.starts: list[range] = []
         self.enqueues: list[tuple[Any, ...] | None] = []
         self._kernels: list[tuple[cl.Kernel, int, list[View]]] = []
         for launch, (views, _), group, (program, name) in zip(
             launches, shared, groups, built, strict=True
         ):
-            self.starts.append(len(words))
             if not launch.items:
+                self.starts.append(range(0))
                 self.enqueues.append(None)
                 continue
             kernel = cl.Kernel(program, name)
             _require_group_size(kernel, group, device.info)
-            self._kernels.append((kernel, len(words), views))
+            self._kernels.append((kernel, length, views))
             size = ceiling(launch.items, group) * group
             self.enqueues.append((device.queue, kernel, (size,), (group,)))
-            words += [*map(memory.offset, launch.operands), *launch.sizes]
-        self._words = device.holding(np.array(words, np.int64), "This step's sizes")
+            tables.append(words := self._words_of(launch))
+            self.starts.append(range(length, length := length + words.size, words.shape[1]))
+        self._words = device.holding(np.concatenate(tables, axis=None), "This step's sizes")
         self.failed = device.holding(np.array([NO_FAILURE], np.int32), "This step's state")
 
     def set_arguments(self) -> None:
@@ -60,6 +64,14 @@ class BoundLaunches:
             for position, argument in enumerate([*fixed, *buffers]):
                 kernel.set_arg(position, argument)
 
+    def _words_of(self, launch: Launch) -> Array:
+        """A row for each iteration."""
+        words = np.array([[*map(self._memory.offset, launch.operands), *launch.sizes]], np.int64)
+        if launch.second is None:
+            return words
+        moves = self._words_of(launch.second) - words
+        return np.asarray(words + np.arange(launch.iterations)[:, None] * moves)
+
     def _arguments(self, launch: Launch) -> tuple[list[View], tuple[int, ...]]:
         """A view into each buffer that is an argument, and for each operand which of them."""
         if len(launch.operands) <= _MOST_OWN_ARGUMENTS:
@@ -67,6 +79,14 @@ class BoundLaunches:
         blocks = [self._memory.block(view) for view in launch.operands]
         views = dict(zip(blocks, launch.operands, strict=True))
         return list(views.values()), tuple(map(list(views).index, blocks))
+
+
+def enqueue_loop(body: Sequence[tuple[tuple[Any, ...], range]], count: int) -> None:
+    """Each launch is given as its enqueue's arguments and its ``starts``."""
+    for number in range(count):
+        for enqueue, starts in body:
+            enqueue[1].set_arg(1, np.int32(starts[number]))
+            cl.enqueue_nd_range_kernel(*enqueue)
 
 
 def _require_group_size(kernel: cl.Kernel, group: int, info: DeviceInfo) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from kelpdist.backends.codegen import c_type
 from kelpdist.backends.opencl.devices import DeviceInfo
-from kelpdist.compiler.plan import Call, Instruction, Plan
+from kelpdist.compiler.plan import Call, Instruction, Loop, Plan
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import FLOAT64
 from kelpdist.ops import Variable
@@ -43,7 +43,8 @@ def expression(instruction: Instruction, names: Sequence[str], types: Sequence[s
 def refuse_float64_model(plan: Plan, info: DeviceInfo) -> None:
     arrays = (feed for feed in plan.feeds if feed.view.dtype == FLOAT64 and feed.view.shape)
     suspects = [feed.source for feed in arrays if feed.source is not None]
-    for step in (step for phase in plan.phases for step in phase.steps):
+    bodies = (step for loop in plan.steps if isinstance(loop, Loop) for step in loop.body)
+    for step in (*plan.steps, *bodies):
         owners = [view.buffer.owner for view in step.inputs if view.dtype == FLOAT64]
         suspects += [each for each in owners if isinstance(each, Variable) and each.trainable]
         if owners and isinstance(step, Call) and step.node.primitive.name not in _CALLS:

@@ -27,6 +27,10 @@ class Launch(NamedTuple):
     group: int | None = None
     shared_bytes: int = 0  # Of local memory, which is then the kernel's last argument.
     checks: bool = False
+    # In a loop: the number of its step, how often it runs, and what it is the second time.
+    in_body: int = 0
+    iterations: int = 1
+    second: "Launch | None" = None
 
 
 class Style(NamedTuple):

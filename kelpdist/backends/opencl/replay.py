@@ -10,21 +10,30 @@ import numpy as np
 import pyopencl as cl
 
 from kelpdist.backends.interface import Program, residency_of
-from kelpdist.backends.opencl.binding import NO_FAILURE, BoundLaunches
+from kelpdist.backends.opencl.binding import NO_FAILURE, BoundLaunches, enqueue_loop
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH
 from kelpdist.backends.opencl.memory import PlanMemory, Workspace
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.backends.opencl.transfers import Transfers, buckets_of
-from kelpdist.backends.opencl.work import Work, launches_in, with_compact_results, work_of
+from kelpdist.backends.opencl.work import (
+    Work,
+    launches_in,
+    with_compact_results,
+    without_host_loops,
+    work_of,
+)
 from kelpdist.backends.precision import Precision
-from kelpdist.compiler.plan import Call, Phase, Plan, Step, View
+from kelpdist.compiler.iterations import iteration
+from kelpdist.compiler.plan import Call, Loop, Phase, Plan, Step, View
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import INT32, Array
 from kelpdist.graph.primitive import compute
 
 # The arguments of a kernel's enqueue, or anything else that is to be done at that point.
 _Command: TypeAlias = tuple[Any, ...] | Callable[[], None]
+# For one launch: those arguments if it runs at all, and where its words start in each iteration.
+_Enqueue: TypeAlias = tuple[tuple[Any, ...] | None, range]
 
 
 class Replay:
@@ -35,7 +44,7 @@ class Replay:
         tuning: Callable[[], Tuning],
         precision: Precision = "float32",
     ) -> None:
-        plan = with_compact_results(plan)
+        plan = without_host_loops(with_compact_results(plan), workspace.device.style)
         self._plan, self._workspace, self._device = plan, workspace, workspace.device
         self._work = [work_of(phase, workspace, tuning, precision) for phase in plan.phases]
         steps = [step for phase in plan.phases for step in phase.steps]
@@ -47,8 +56,8 @@ class Replay:
         self._memory = PlanMemory(workspace, plan.arena_bytes, views)
         self._bound = BoundLaunches([launch for _, launch in launches], self._memory)
         self._checked = {
-            start: step
-            for start, (step, launch) in zip(self._bound.starts, launches, strict=True)
+            starts: (step, launch)
+            for starts, (step, launch) in zip(self._bound.starts, launches, strict=True)
             if launch.checks and launch.items
         }
         self._residency = residency_of(plan, self._device)
@@ -62,7 +71,7 @@ class Replay:
 
     def program(self) -> Program:
         plan, array = self._plan, self._transfers.array
-        enqueues, phases = iter(self._bound.enqueues), []
+        enqueues, phases = zip(self._bound.enqueues, self._bound.starts, strict=True), []
         incoming = [feed.view for feed in plan.feeds]
         for phase, work in zip(plan.phases, self._work, strict=True):
             commands: list[_Command] = [self._transfers.upload(v) for v in incoming if v.size]
@@ -81,7 +90,7 @@ class Replay:
         )
 
     def _commands(
-        self, phase: Phase, work: Sequence[Work], enqueues: Iterator[tuple[Any, ...] | None]
+        self, phase: Phase, work: Sequence[Work], enqueues: Iterator[_Enqueue]
     ) -> Iterator[_Command]:
         after: defaultdict[int, list[_Command]] = defaultdict(list)
         numbers = itertools.count()
@@ -97,11 +106,15 @@ class Replay:
         for number, (step, how) in enumerate(zip(phase.steps, work, strict=True)):
             if how is None:
                 yield functools.partial(self._on_host, step)
-            for each in how or ():
-                if isinstance(each, LibraryProduct):
-                    yield functools.partial(each.enqueue, self._memory)
-                elif enqueue := next(enqueues):
-                    yield enqueue
+            elif isinstance(step, Loop):
+                body = [(x, starts) for x, starts in itertools.islice(enqueues, len(how)) if x]
+                yield functools.partial(enqueue_loop, body, step.count)
+            else:
+                for each in how:
+                    if isinstance(each, LibraryProduct):
+                        yield functools.partial(each.enqueue, self._memory)
+                    elif enqueue := next(enqueues)[0]:
+                        yield enqueue
             yield from after[number]
 
     def _run(self, actions: Sequence[Callable[[], None]], checks: bool) -> None:
@@ -129,8 +142,15 @@ class Replay:
         if checks and (start := int(self._status[0])) != NO_FAILURE:
             self._bound.failed.upload(np.array([NO_FAILURE], np.int32))
             # A kernel only reports that its input was bad. Rerun by numpy, the step says why.
-            self._with_numpy(self._checked[start])
+            self._with_numpy(self._checked_at(start))
             raise DeviceError("A kernel refused input that numpy accepts. Please report this.")
+
+    def _checked_at(self, start: int) -> Step:
+        starts = next(each for each in self._checked if start in each)
+        step, launch = self._checked[starts]
+        if isinstance(step, Loop):
+            return iteration(step, starts.index(start))[launch.in_body]
+        return step
 
     def _on_host(self, step: Step) -> None:
         self._wait(bool(self._checked))

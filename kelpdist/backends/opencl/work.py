@@ -7,12 +7,13 @@ from typing import TypeAlias
 from kelpdist.backends.opencl import clblast, products
 from kelpdist.backends.opencl.calls import launch_call
 from kelpdist.backends.opencl.clblast import LibraryProduct
-from kelpdist.backends.opencl.launch import SCRATCH, Launch
+from kelpdist.backends.opencl.launch import SCRATCH, Launch, Style
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
 from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.backends.precision import PRODUCTS, Precision, rounds_operands
-from kelpdist.compiler.plan import Buffer, Call, Formula, Map, Phase, Plan, RowMap, View
+from kelpdist.compiler.iterations import first_two, temporaries, written_out
+from kelpdist.compiler.plan import Buffer, Call, Formula, Loop, Map, Phase, Plan, RowMap, Step, View
 from kelpdist.memory.storage import padded
 
 # `None` is a call that has no kernel, and so runs on the host.
@@ -31,8 +32,12 @@ def work_of(
     checked: list[View] = []
     found: list[Work] = []
     for step in phase.steps:
-        assert isinstance(step, Map | RowMap | Call)
-        if isinstance(step, Map):
+        assert isinstance(step, Map | RowMap | Call | Loop)
+        if isinstance(step, Loop):
+            found.append(body := _of_loop(step, workspace, tuning, precision))
+            is_checked = any(each.checks for each in body)
+            checked += [*step.inputs, *step.outputs, *temporaries(step)] if is_checked else []
+        elif isinstance(step, Map):
             found.append([launch_map(step, style)])
         elif isinstance(step, RowMap):
             found.append([launch_row_map(step, style)])
@@ -46,6 +51,41 @@ def work_of(
         else:
             found.append(products.launch_product(step, style, tuning().tile))
     return found
+
+
+def _of_loop(
+    loop: Loop, workspace: Workspace, tuning: Callable[[], Tuning], precision: Precision
+) -> list[Launch]:
+    """Only our own kernels can move on from one iteration to the next."""
+
+    def without_library() -> Tuning:
+        return tuning()._replace(clblast=False)
+
+    first, second = (
+        work_of(Phase(x, []), workspace, without_library, precision) for x in first_two(loop)
+    )
+    return [
+        launch._replace(iterations=loop.count, second=following, in_body=number)
+        for number, works in enumerate(zip(first, second, strict=True))
+        for launch, following in zip(*map(launches_in, works), strict=True)
+    ]
+
+
+def without_host_loops(plan: Plan, style: Style) -> Plan:
+    """A loop is written out if the host has to run one of its steps."""
+
+    def is_on_host(step: Step) -> bool:
+        if not isinstance(step, Call) or step.node.primitive.name in PRODUCTS:
+            return False
+        return launch_call(step, style) is None
+
+    def steps_of(step: Step) -> Sequence[Step]:
+        if isinstance(step, Loop) and any(map(is_on_host, step.body)):
+            return written_out(step)
+        return [step]
+
+    phases = [replace(x, steps=[y for s in x.steps for y in steps_of(s)]) for x in plan.phases]
+    return replace(plan, phases=phases)
 
 
 def _through_library(step: Call, workspace: Workspace, checked: list[View]) -> Work:

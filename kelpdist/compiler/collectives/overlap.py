@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kelpdist.compiler.plan import BlockLoop, Call, Collective, Phase, Plan
+from kelpdist.compiler.plan import BlockLoop, Call, Collective, Loop, Phase, Plan
 from kelpdist.compiler.scheduling.read_write_sets import any_touches
 
 
@@ -23,7 +23,8 @@ def _pieces(phase: Phase) -> Iterator[Phase]:
         yield phase
         return
     ready = list(itertools.accumulate((_steps_needed(phase, x) for x in buckets), max))
-    polls = (at + 1 for at, step in enumerate(phase.steps) if isinstance(step, Call | BlockLoop))
+    slow = Call | BlockLoop | Loop
+    polls = (at + 1 for at, step in enumerate(phase.steps) if isinstance(step, slow))
     cuts = sorted({*ready, *(at for at in polls if at > ready[0])})
     for start, stop in itertools.pairwise([0, *cuts]):
         due = [replace(x, early=True) for x, at in zip(buckets, ready, strict=True) if at == stop]

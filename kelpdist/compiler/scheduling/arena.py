@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kelpdist.compiler.plan import BlockLoop, Buffer, Plan, View
+from kelpdist.compiler.iterations import temporaries
+from kelpdist.compiler.plan import BlockLoop, Buffer, Loop, Plan, View
 from kelpdist.memory.storage import padded
 
 
@@ -15,6 +16,7 @@ def allocate_arena(plan: Plan) -> Plan:
     for phase in plan.phases:
         for step in phase.steps:
             scratch = [step.scratch] if isinstance(step, BlockLoop) else []
+            scratch += temporaries(step) if isinstance(step, Loop) else []
             moments.append([*step.inputs, *step.outputs, *scratch])
         moments.append([each.message for each in phase.collectives])
     moments.append(plan.results)

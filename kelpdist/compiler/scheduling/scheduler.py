@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from kelpdist.compiler.computation import input_p
+from kelpdist.compiler.loops.joining import result_p, run_loop_p
 from kelpdist.compiler.plan import (
     Call,
     Feed,
@@ -22,7 +23,8 @@ from kelpdist.compiler.plan import (
     View,
 )
 from kelpdist.compiler.scheduling.concat_elision import parts_in_place, same_elements
-from kelpdist.compiler.scheduling.fusion import Fused, Group, Round
+from kelpdist.compiler.scheduling.fusion import Fused, Group, Round, fuse, widen_late
+from kelpdist.compiler.scheduling.loop_frames import LoopFrame, fuse_early
 from kelpdist.compiler.scheduling.messages import Messages, failure_check
 from kelpdist.compiler.target import Target
 from kelpdist.graph.primitive import constant_p, derived_from
@@ -102,7 +104,9 @@ class _Scheduler:
                 self._map(group)
             elif group[0].primitive is take_rows_p and self._only_for(group[0], updating):
                 continue  # The update reads the table itself.
-            else:
+            elif group[0].primitive is run_loop_p:
+                self._loop(group[0])
+            elif group[0].primitive is not result_p:
                 self._single(group[0])
         for value, in_message in messages.sent:
             if not same_elements(self._view(value), in_message):
@@ -182,6 +186,14 @@ class _Scheduler:
                 for view in inputs
             ]
             self._emit(Call(node, usable, [self._new_result(node)]))
+
+    def _loop(self, node: Tensor) -> None:
+        frame = LoopFrame(node.attrs["loop"], [self._view(x) for x in node.inputs])
+        body = _Scheduler(fuse_early(fuse(widen_late(frame.body))), self.target)
+        body.views.update(frame.arguments)
+        body.destinations.update(zip(body.fused.results, frame.slots, strict=True))
+        self.steps += frame.steps(body.plan())
+        self.views.update((x, frame.result(x.attrs["number"])) for x in self.consumers[node])
 
     def _look_at(self, node: Tensor, operand: View) -> View:
         assert node.primitive.view is not None

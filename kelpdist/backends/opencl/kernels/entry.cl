@@ -7,7 +7,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 KERNEL_entry(Words words, int at, __global int *failed, BUFFERS) {
     Words own = words + at;
 #if CHECKS
-    if (KERNEL(ARGUMENTS)) atomic_min(failed, at);
+    if (KERNEL(ARGUMENTS)) atomic_cmpxchg(failed, INT_MAX, at);
 #elif SHARED_BYTES
     __local long4 shared[(SHARED_BYTES + 31) / 32];
     if (*failed == INT_MAX) KERNEL(ARGUMENTS, (__local void *)shared);
