@@ -13,6 +13,7 @@ from kelpdist.graph.graph import Graph, get_default_graph, name_scope, reset_def
 from kelpdist.graph.tensor import Tensor
 from kelpdist.launcher.function import launch
 from kelpdist.layers import Input
+from kelpdist.layers.recomputing import recompute
 from kelpdist.nn import activations, initializers, losses, metrics, regularizers
 from kelpdist.nn.noise import dropout
 from kelpdist.ops import (
@@ -167,7 +168,8 @@ __all__ = [
     "matrix_transpose", "max_pool", "maximum", "metrics", "minimum", "mod", "multiply",
     "name_scope", "negative", "no_op", "norm", "not_equal", "one_hot", "ones", "ones_like", "onnx",
     "optimizers", "pad", "placeholder", "placeholder_with_default", "pow", "print", "random_normal",
-    "random_uniform", "range", "rank", "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp",
+    "random_uniform", "range", "rank", "reciprocal", "recompute",
+    "reduce_all", "reduce_any", "reduce_logsumexp",
     "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "regularizers",
     "reset_default_graph", "reshape", "reverse", "round", "rsqrt", "sequence_mask", "set_seed",
     "set_timeout", "shape", "sigmoid", "sign", "sin", "sinh", "size", "slice", "split", "sqrt",

@@ -10,6 +10,7 @@ from kelpdist import ops
 from kelpdist.errors import ArgumentError, DTypeError, UnsupportedError
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.primitive import derived_from
+from kelpdist.graph.regions import note_differentiated
 from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 from kelpdist.graph.traversal import topological
 from kelpdist.ops import scanning
@@ -57,6 +58,7 @@ def gradients(
     with outputs[0].graph.as_default(), name_scope(name) as scope:
         for y, weight in zip(outputs, weights, strict=True):
             terms[y].append(ops.broadcast_like(ops.convert_to_tensor(weight, y.dtype), y))
+            note_differentiated(y, seed=terms[y][-1])
         for node in reversed(order):
             if node not in varying or not (terms[node] or node in read):
                 continue

@@ -1,11 +1,12 @@
 """What the compiler's first passes work on: a graph's outputs, and the variables that it sets."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kelpdist import ops
 from kelpdist.graph import dtypes
 from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.regions import ForwardPass
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops.static import shape_p
@@ -23,6 +24,7 @@ class Computation:
     # Whether a single rank can fail after the last collective. If so, the ranks check with each
     # other once more before they change any variable.
     may_fail_late: bool = False
+    forward: ForwardPass = field(default_factory=dict)  # Only where `kd.recompute` needs it.
 
     @property
     def outputs(self) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 
 from kelpdist.compiler import pipeline
 from kelpdist.compiler.collectives.traffic import bytes_sent
@@ -18,6 +19,7 @@ from kelpdist.compiler.printing import (
     plan_lines,
     type_of,
 )
+from kelpdist.compiler.recomputation import original_name
 from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.target import Target
 from kelpdist.graph.placement import PARTIAL, REPLICATE
@@ -74,7 +76,8 @@ def _renamed(step: Computation, names: dict[Tensor, str]) -> Computation:
         twin.inputs, twin.name = tuple(operands), names[node]
         return twin
 
-    return step.with_outputs(rewrite(step.outputs, rule, {}))
+    forward = {new: step.forward[x.name] for x, new in names.items() if x.name in step.forward}
+    return replace(step.with_outputs(rewrite(step.outputs, rule, {})), forward=forward)
 
 
 def _counted(number: int, noun: str) -> str:
@@ -105,7 +108,7 @@ def _collectives(
         rows.append([_title(collective, sum(value.nbytes for value in values), target)])
         for value in values:
             size = _counted(value.nbytes, "byte")
-            rows.append([f"    {value.name}", size, origin(origins[value.name])])
+            rows.append([f"    {value.name}", size, origin(origins[original_name(value.name)])])
     return aligned(rows)
 
 

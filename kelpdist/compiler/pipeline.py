@@ -18,6 +18,7 @@ from kelpdist.compiler.loops.joining import join_loops
 from kelpdist.compiler.loops.outlining import outline_loops
 from kelpdist.compiler.moving_averages import update_moving_averages
 from kelpdist.compiler.plan import Plan
+from kelpdist.compiler.recomputation import recompute_activations
 from kelpdist.compiler.scheduling.arena import allocate_arena
 from kelpdist.compiler.scheduling.fusion import fuse, widen_late
 from kelpdist.compiler.scheduling.scheduler import schedule
@@ -70,7 +71,7 @@ def specialize_step(
     observe("order_batch_sums", step := order_batch_sums(step))
     if (ordered := order_table_sums(step)) is not step:
         observe("order_table_sums", step := ordered)
-    return step
+    return replace(step, forward=graph.forward) if graph.forward else step
 
 
 def batch_shards(step: Computation) -> dict[Tensor, Shard]:
@@ -96,6 +97,8 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
     lower = functools.partial(lower_attention, fuses=target.tiling is not None)
     if (lowered := lower(local := join_loops(local, lower))) is not local:
         observe("lower_attention", local := lowered)
+    if step.forward:
+        observe("recompute_activations", local := recompute_activations(local, step.forward))
 
     # From a graph to a list of steps on buffers.
     observe("schedule", plan := schedule(fuse(widen_late(local)), target))

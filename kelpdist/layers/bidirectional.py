@@ -104,6 +104,7 @@ def _unbuilt_copy(layer: object, direction: str) -> Recurrent:
     Layer.__init__(
         twin, name=f"{direction}_{layer.name}", trainable=layer.trainable, dtype=layer.dtype
     )
+    twin._recomputing = layer._recomputing
     # As in Keras: repeated outputs would fall on different steps in the two directions.
     twin.zero_output_for_mask = layer.return_sequences
     return twin

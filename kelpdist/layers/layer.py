@@ -18,6 +18,7 @@ from kelpdist.errors import ArgumentError, GraphError, ShapeError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array, DType, DTypeLike
 from kelpdist.graph.graph import get_default_graph, name_scope
+from kelpdist.graph.regions import Switch, region
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
@@ -114,6 +115,7 @@ class Layer:
         self._frozen: dict[Variable, bool] = {}  # Whether each was trainable before.
         self._regularizers: list[tuple[Callable[[Tensor], Tensor], Variable]] = []
         self._added_losses: list[Tensor] = []
+        self._recomputing = Switch()
 
     def __init_subclass__(cls) -> None:
         if "build" in vars(cls):
@@ -175,7 +177,8 @@ class Layer:
                     self._build_for(inputs, tensors)
                 if "training" in inspect.signature(self.call).parameters:
                     kwargs["training"] = phase.current()
-                outputs = calls.apart_from(tensors, self.call(inputs, *args, **kwargs))
+                with region(graph, self._recomputing):
+                    outputs = calls.apart_from(tensors, self.call(inputs, *args, **kwargs))
                 outputs = with_prints(outputs, graph, since=prints)
                 self._adopt(graph.collections["variables"][known:], settled)
                 if outer is None:

@@ -13,6 +13,7 @@ from kelpdist.errors import FeedError, GraphError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph, refuse_outside_trial
 from kelpdist.graph.primitive import is_constant
+from kelpdist.graph.regions import forward_pass
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops.averages import in_call_order, is_learning_p, learning_now
@@ -63,7 +64,8 @@ class Request:
         self.last_group: Communicator | None = None
         self.first_step: Computation | None = None  # Of those planned for all ranks.
         self.prints, updates = remarks.Prints(inner), _updates(inner, fed)
-        self._computation = Computation([*results, *self.prints.tensors], updates)
+        forward = forward_pass(graph, set(inner), fed)
+        self._computation = Computation([*results, *self.prints.tensors], updates, forward=forward)
         for variable in self.variables:
             refuse_outside_trial(variable.graph)
         remarks.warn_before_run(graph, self._nodes, updates)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from kelpdist import nesting, ops
 from kelpdist.errors import ArgumentError, GraphError, UnsupportedError
 from kelpdist.graph.primitive import derived_from
+from kelpdist.graph.regions import copy_regions, regions_among
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite, topological
@@ -42,6 +43,7 @@ class Network:
         self.has_cache = len(self.variables) < len(variables)
         # Copied and saved first, so that a shared layer's averages keep the order of its calls.
         self.tracked = in_call_order([node for node in nodes if node not in ends])
+        self.regions = regions_among(self.graph, set(nodes) - ends)
         known_flags = set(self.graph.collections["training flags"])
         self.flags = [node for node in nodes if node in known_flags and node not in ends]
         for node in topological(self.output_list, {*ends, *self.flags}):
@@ -72,6 +74,7 @@ class Network:
 
         rewrite(self.tracked, again, done)
         results = iter(rewrite([*self.output_list, *self.added_losses], again, done))
+        copy_regions(self.graph, self.regions, done)
         return nesting.rebuild(self.outputs, results), list(results)
 
 

@@ -11,6 +11,8 @@ from kelpdist.checkpoint import archive, snapshot
 from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.checkpoint.graphs import GraphReader, GraphWriter
 from kelpdist.errors import CheckpointError, KelpError
+from kelpdist.graph.graph import get_default_graph
+from kelpdist.graph.regions import Region, Switch, regions_of
 from kelpdist.layers import Layer
 from kelpdist.runtime.distributed import partitions
 from kelpdist.training.network import Network
@@ -51,6 +53,8 @@ def _write(
     layers = (part for part in model._parts() if isinstance(part, Layer))
     if thawed := {weight: was for layer in layers for weight, was in layer._frozen.items()}:
         described["thawed"] = writer.encode(thawed)  # Whether each frozen weight was trainable.
+    if recomputed := [each.nodes for each in network.regions if each.switch.is_on]:
+        described["recomputed"] = writer.encode(recomputed)
     if extras:
         described["extras"] = {name: writer.encode(value) for name, value in extras.items()}
     archive.write(path, Archive(writer.arrays, {"weights": weight_names, "model": described}))
@@ -86,6 +90,8 @@ def load_with_extras(path: PathLike) -> tuple[Model, dict[str, Any]]:
         inputs, outputs, losses, variables = (
             reader.decode(described[key]) for key in ("inputs", "outputs", "losses", "variables")
         )
+        for nodes in reader.decode(described.get("recomputed", [])):
+            regions_of(get_default_graph()).append(Region(Switch(is_on=True), nodes))
         network = Network(inputs, outputs, losses)
         network.input_names = described["input_names"]
         network.output_names = described["output_names"]

@@ -14,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.recomputation import finish_regions_early, latest_region
 from kelpdist.graph.primitive import derived_from, with_operands
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, rewrite, topological
@@ -93,6 +94,7 @@ def _rounds(outputs: Sequence[Tensor], commits: Collection[Tensor]) -> list[Roun
 
     count = max(collectives_after.values(), default=0) + 1
     count += any(n.primitive in COLLECTIVES and collectives_after[n] == count - 1 for n in order)
+    finish_regions_early(order, collectives_after)
     work: list[list[Tensor]] = [[] for _ in range(count)]
     collectives: list[list[Tensor]] = [[] for _ in range(count)]
     for node in order:
@@ -161,7 +163,9 @@ def _in_running_order(
     def urgency(index: int) -> tuple[int, list[Channel], int]:
         last = groups[index][-1]
         if last in commits:
-            return 2, [], index
+            return 3, [], index
+        if region := latest_region(groups[index]):  # Recompute only when all else waits for it.
+            return 2, [(-region, 0)], index
         # A weight's gradient is best computed at once, while its operands are still in cache.
         finishes = all(groups[reader][-1] in commits for reader in readers[index])
         is_view = last.primitive.view is not None  # It costs nothing to be ready.

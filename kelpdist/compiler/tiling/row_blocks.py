@@ -22,6 +22,7 @@ from kelpdist.compiler.plan import (
     View,
     simple,
 )
+from kelpdist.compiler.recomputation import region_by_region
 from kelpdist.compiler.scheduling.arena import allocate_arena
 from kelpdist.compiler.scheduling.read_write_sets import (
     accesses,
@@ -54,7 +55,8 @@ def tile(plan: Plan, tiling: Tiling) -> Plan:
     in_place = InPlace(uses)
 
     def rewritten(steps: Sequence[Step]) -> Iterator[Step]:
-        for part in _before_and_with_commits(simple(steps), has_kernel):
+        before, with_commits = _before_and_with_commits(simple(steps), has_kernel)
+        for part in *region_by_region(before), with_commits:
             for each in tile_groups(part, has_kernel):
                 in_place.visit(each)
                 yield from (
