@@ -14,6 +14,7 @@ from kelpdist.nn import initializers, regularizers
 from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.regularizers import RegularizerLike
 from kelpdist.ops.averages import is_learning, track_average
+from kelpdist.ops.standardizing import standardize
 
 
 class _Normalization(Layer):
@@ -81,10 +82,7 @@ class LayerNormalization(_Normalization):
 
     def call(self, x: Tensor) -> Tensor:
         own, others = self._own_and_other_axes(x)
-        x = self.floats(x)
-        centered = x - ops.reduce_mean(x, own, keepdims=True)
-        variance = ops.reduce_mean(ops.square(centered), own, keepdims=True)
-        y = centered * ops.rsqrt(variance + self.epsilon)
+        y = standardize(self.floats(x), own, self.epsilon).values
         y = y * ops.expand_dims(self.gamma, others) if self.scale else y
         return y + ops.expand_dims(self.beta, others) if self.center else y
 

@@ -171,11 +171,16 @@ def below_maximum(logits: TensorLike, axis: Axes = -1) -> Tensor:
     return logits - ops.stop_gradient(ops.reduce_max(logits, axis, keepdims=True))
 
 
+def _softmax_gradient(g: Tensor, y: Tensor, position: int) -> Tensor | None:
+    """Straight to the logits, which needs only the probabilities and no division."""
+    return y * (g - ops.reduce_sum(g * y, y.attrs["axis"], keepdims=True)) if position else None
+
+
 # Passes on its first operand. The second is the logits, for a cross-entropy to start from.
 softmax_p = Primitive(
     "softmax",
     shape=lambda probabilities, logits, axis: probabilities.shape,
-    gradient=lambda g, node, position: None if position else g,
+    gradient=_softmax_gradient,
     lower=lambda node: node.inputs[0],
 )
 
@@ -189,7 +194,8 @@ def softmax(x: TensorLike, axis: Axes = -1) -> Tensor:
     """
     x = ops.convert_to_tensor(x)
     weights = ops.exp(below_maximum(x, axis))
-    return softmax_p(weights / ops.reduce_sum(weights, axis, keepdims=True), x, axis=axis)
+    scale = ops.reciprocal(ops.reduce_sum(weights, axis, keepdims=True))
+    return softmax_p(weights * scale, x, axis=axis)
 
 
 def log_softmax(x: TensorLike, axis: Axes = -1) -> Tensor:

@@ -2,6 +2,7 @@ import numpy as np
 from numpy import inf, nan
 
 import kelpdist as kd
+from kelpdist.ops.standardizing import standardize
 from tests.support.op_table import Row, batch, given, whole
 
 
@@ -113,6 +114,12 @@ ROWS = [
     Row("argmin", over(kd.argmin, 1, -1), over(np.argmin, 1, -1), batch(3, 4, dtype="int16")),
     Row("argmax of NaN", over(kd.argmax, 1), over(np.argmax, 1), NOT_FINITE),
     Row("argmax over the batch", kd.argmax, lambda x: x.argmax(0), TIES, splits=False),
+    Row(
+        "standardize",
+        lambda x: standardize(x, [-1], 0.1).values,
+        lambda x: (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 0.1),
+        batch(2, 5),
+    ),
     Row(
         "softmax",
         kd.activations.softmax,

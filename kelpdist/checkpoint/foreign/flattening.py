@@ -21,7 +21,7 @@ _RESHAPES = {"merge_axes", "reshape_to"}
 _NEW_AXES = {"matmul", "transpose", "matrix_transpose", "scan", "scan_steps", "shape"}
 # Besides the elementwise ops, these leave the last axis as it is, if they leave its size.
 _ALONG = {"identity", "stop_gradient", "ensure_shape", "ensure_same_shape", "custom_output"}
-_ALONG |= {"debug_print"}
+_ALONG |= {"debug_print", "standardize"}
 _ALONG |= {"expand_dims", "squeeze", "add_n", "softmax", "track_average", "broadcast_to"}
 _REDUCTIONS = {"reduce_sum", "reduce_max", "reduce_min", "reduce_prod"}
 

@@ -24,7 +24,7 @@ from kelpdist.ops.variables import assign_p
 _MOST_FOLDED = 2**20
 _PASSING = (
     *("identity", "stop_gradient", "ensure_shape", "ensure_same_shape", "checked_labels"),
-    *("placeholder_with_default", "track_average", "custom_output", "debug_print"),
+    *("placeholder_with_default", "track_average", "custom_output", "debug_print", "standardize"),
 )
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_PASSING, lambda node, x, *others: x),

@@ -11,6 +11,7 @@ from kelpdist.layers import phase
 from kelpdist.onnx.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.ops.averages import is_learning, track_average
+from kelpdist.ops.standardizing import standardize
 
 
 @converts("BatchNormalization", weights=(1, 2), statistics=(3, 4))
@@ -50,14 +51,6 @@ def batch_normalization(
     return channels.first(y), *running
 
 
-def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, the mean, and the inverse of the standard deviation."""
-    mean = ops.reduce_mean(x, axes, keepdims=True)
-    centered = x - mean
-    factor = ops.rsqrt(ops.reduce_mean(ops.square(centered), axes, keepdims=True) + epsilon)
-    return centered * factor, mean, factor
-
-
 def _stashed(x: Tensor, stash_type: DType) -> Tensor:
     """``x`` in at least the precision that the node asks for."""
     return ops.cast(x, FLOAT64) if stash_type == FLOAT64 else x
@@ -74,7 +67,7 @@ def layer_normalization(
     stash_type: DType = FLOAT32,
 ) -> tuple[Tensor, ...]:
     axes = range(known.axis_of(x, axis), x.ndim)
-    y, *statistics = _standardized(_stashed(x, stash_type), axes, epsilon)
+    y, *statistics = standardize(_stashed(x, stash_type), axes, epsilon)
     y = ops.cast(y, x.dtype) * scale
     return y if bias is None else y + bias, *(ops.cast(each, stash_type) for each in statistics)
 
@@ -92,7 +85,7 @@ def rms_normalization(
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    y, _, _ = _standardized(channels.last(x), range(1, x.ndim - 1), epsilon)
+    y, _, _ = standardize(channels.last(x), range(1, x.ndim - 1), epsilon)
     return channels.first(y * scale + bias)
 
 
@@ -112,7 +105,7 @@ def group_normalization(
     images = channels.last(x)
     *others, depth = known.sizes(images)
     groups = ops.reshape(_stashed(images, stash_type), [*others, num_groups, depth // num_groups])
-    y, _, _ = _standardized(groups, [*range(1, x.ndim - 1), x.ndim], epsilon)
+    y, _, _ = standardize(groups, [*range(1, x.ndim - 1), x.ndim], epsilon)
     return channels.first(ops.cast(ops.reshape_like(y, images), x.dtype) * scale + bias)
 
 
