@@ -101,7 +101,8 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
         observe("recompute_activations", local := recompute_activations(local, step.forward))
 
     # From a graph to a list of steps on buffers.
-    observe("schedule", plan := schedule(fuse(widen_late(local)), target))
+    fused = fuse(widen_late(local), for_caches=target.tiling is not None)
+    observe("schedule", plan := schedule(fused, target))
     if target.tiling is not None:
         plan, shared = tile_loop_bodies(plan, target.tiling), None
         if target.shares_memory:

@@ -106,14 +106,18 @@ class View:
         return None
 
 
-def loops(views: Sequence[View]) -> list[tuple[int, list[int]]]:
-    """The fewest loops, but at least two, that visit all elements: a length and strides each."""
+def loops(views: Sequence[View], by_rows: bool = False) -> list[tuple[int, list[int]]]:
+    """The fewest loops, but at least two, that visit all elements: a length and strides each.
+
+    ``by_rows``, the last axis is a loop of its own.
+    """
+    alone = len(views[0].shape) - 1 if by_rows else None
     found: list[tuple[int, list[int]]] = []
     for axis, size in enumerate(views[0].shape):
         strides = [view.strides[axis] for view in views]
         if size == 1:
             continue
-        if found and found[-1][1] == [stride * size for stride in strides]:
+        if found and axis != alone and found[-1][1] == [stride * size for stride in strides]:
             size *= found.pop()[0]
         found.append((size, strides))
     return [(1, [0] * len(views))] * (2 - len(found)) + found
@@ -129,11 +133,16 @@ class Instruction(NamedTuple):
 
 
 class Formula(NamedTuple):
-    """What a loop computes for one element. It holds no size and no constant's value."""
+    """What a loop computes for one element. It holds no size and no constant's value.
+
+    One that goes ``by_rows`` may also reduce the last axis. What it computes once for each row is
+    written to a view whose last stride is 0.
+    """
 
     inputs: tuple[DType, ...]
     instructions: tuple[Instruction, ...]
     outputs: tuple[int, ...]
+    by_rows: bool = False
 
 
 @dataclass(frozen=True)

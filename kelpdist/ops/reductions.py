@@ -107,7 +107,8 @@ def value_range(dtype: DType) -> tuple[Any, Any]:
 
 def _sum(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     # Adding in 64 bits keeps a long sum from depending on how the rows were sharded.
-    return np.asarray(x.sum(axes, np.float64 if x.dtype.kind == "f" else x.dtype))
+    total_type = np.float64 if x.dtype.kind == "f" else x.dtype
+    return np.asarray(x.sum(axes, total_type, keepdims=keepdims))
 
 
 sum_p = _reduction("reduce_sum", _sum, _sum_gradient, dtypes.NUMBERS)
@@ -116,13 +117,13 @@ prod_p = _reduction(
 )
 max_p = _reduction(
     "reduce_max",
-    lambda x, axes, **_: x.max(axes, initial=value_range(x.dtype)[0]),
+    lambda x, axes, keepdims: x.max(axes, keepdims=keepdims, initial=value_range(x.dtype)[0]),
     _extreme_gradient,
     dtypes.ANYTHING,
 )
 min_p = _reduction(
     "reduce_min",
-    lambda x, axes, **_: x.min(axes, initial=value_range(x.dtype)[1]),
+    lambda x, axes, keepdims: x.min(axes, keepdims=keepdims, initial=value_range(x.dtype)[1]),
     _extreme_gradient,
     dtypes.ANYTHING,
 )

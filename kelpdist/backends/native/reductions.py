@@ -20,7 +20,7 @@ def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch:
     x, axes = step.inputs[0], step.node.attrs["axes"]
     of_numbers = axes[-1] == len(x.shape) - 1
     arguments = [*addresses, *around(x.shape, axes[0], axes[-1]), _WHOLE, of_numbers]
-    return Launch(_source("reduce", step.node.primitive.name, x.dtype), arguments)
+    return Launch(_source("reduce.c", step.node.primitive.name, x.dtype), arguments)
 
 
 def launch_stage(step: SplitReduction, addresses: list[int], workspace: Workspace) -> Launch:
@@ -32,12 +32,12 @@ def launch_stage(step: SplitReduction, addresses: list[int], workspace: Workspac
     if levels:
         block = Moving(0, Move("block", step.block)), rows
         arguments = [*addresses, *block, levels.terms, levels.width, levels.of_numbers]
-        return Launch(_source("sum_parts", "reduce_sum", terms.dtype), arguments)
+        return Launch(_source("sum_parts.c", "reduce_sum", terms.dtype), arguments)
     if step.is_final:
         arguments = [rows, terms.strides[0], result.size, _CLOSE]
     else:
         arguments = [1, rows, terms.size // rows, Moving(_OPEN, Move("later", 1))]
-    source = _source("reduce", step.node.primitive.name, step.node.dtype)
+    source = _source("reduce.c", step.node.primitive.name, step.node.dtype)
     return Launch(source, [*addresses, *arguments, False])
 
 
@@ -45,11 +45,18 @@ def _sum(step: SimpleStep, levels: SumLevels, addresses: list[int], workspace: W
     (x,), (result,) = step.inputs, step.outputs
     threads = max(min(workspace.pool.threads, x.size // _SMALLEST_TASK), 1)
     columns = min(16 * ceiling(levels.width, 16 * threads), _MOST_COLUMNS)
-    source = _source("sum", "reduce_sum", x.dtype, RESULT=c_type(result.dtype))
+    source = _source("sum.c", "reduce_sum", x.dtype, RESULT=c_type(result.dtype))
     return Launch(source, [workspace.pool.run_tasks, threads, *addresses, *levels, columns])
 
 
-def _source(kernel: str, reduction: str, dtype: DType, **others: str) -> str:
+def row_function(reduction: str, dtype: DType) -> tuple[str, str]:
+    """The name and the text of a function that reduces rows. A library has only one of each."""
+    stem = f"{reduction}_{dtype.name}"
+    text = _source("reduce_rows.h", reduction, dtype).replace("KERNEL", stem)
+    return f"{stem}_rows", f"#ifndef HAS_{stem}\n#define HAS_{stem}\n{text}#endif\n"
+
+
+def _source(file: str, reduction: str, dtype: DType, **others: str) -> str:
     element = c_type(dtype)
     total, start, combine = {
         "reduce_sum": ("double" if dtype.kind == "f" else element, "0", "SUM"),
@@ -58,7 +65,10 @@ def _source(kernel: str, reduction: str, dtype: DType, **others: str) -> str:
         "reduce_min": (element, limit(dtype, highest=True), "SMALLER"),
     }[reduction]
     # Which of 0 and -0 is the extreme would depend on the order, so it is always 0.
-    finish = "((x) + 0)" if combine in ("LARGER", "SMALLER") else "(x)"
+    is_extreme = combine in ("LARGER", "SMALLER")
+    finish = "((x) + 0)" if is_extreme else "(x)"
+    if is_extreme and element == "float":
+        others["EXTREME_OF_FLOATS"] = "1"
     macros = {"T": element, "TOTAL": total, "START": start, "COMBINE": combine, **others}
-    text = f"#define FINISH(x) {finish}\n{kernel_file('reduce.h')}{kernel_file(f'{kernel}.c')}"
+    text = f"#define FINISH(x) {finish}\n{kernel_file('reduce.h')}{kernel_file(file)}"
     return with_macros(f"{text}#undef FINISH\n", macros)

@@ -15,15 +15,19 @@ import numpy as np
 
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.recomputation import finish_regions_early, latest_region
+from kelpdist.compiler.scheduling.rematerialization import rematerialize
+from kelpdist.compiler.scheduling.row_reductions import keep_reduced_axes, loop_shapes
 from kelpdist.graph.primitive import derived_from, with_operands
+from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, rewrite, topological
+from kelpdist.ops.batch_sums import batch_sum_p
 from kelpdist.ops.collectives import COLLECTIVES, Channel
 from kelpdist.ops.elementwise import elementwise
 from kelpdist.ops.logic import cast_p
 from kelpdist.ops.rows import put_rows_p
 
-# Either one node, or elementwise nodes of one shape in an order that they can be computed in.
+# Either one node, or the nodes of one loop in an order that they can be computed in.
 Group: TypeAlias = list[Tensor]
 Consumers: TypeAlias = Mapping[Tensor, Sequence[Tensor]]
 
@@ -56,6 +60,15 @@ class Fused:
     def outputs(self) -> list[Tensor]:
         return [*self.commits, *self.results, *self.row_ids.values()]
 
+    def stored(self) -> set[Tensor]:
+        """The values that are needed outside the group that computes them."""
+        found = set(self.outputs)
+        for each in self.rounds:
+            found.update(x for node in each.collectives for x in node.inputs)
+            for group in each.groups:
+                found.update({x for node in group for x in node.inputs}.difference(group))
+        return found
+
 
 def widen_late(local: Computation) -> Computation:
     """Give each loop its own cast to a wider type, so that only the narrow value is stored."""
@@ -63,26 +76,41 @@ def widen_late(local: Computation) -> Computation:
     def widens(x: Tensor) -> bool:
         return x.primitive is cast_p and x.dtype.itemsize > x.inputs[0].dtype.itemsize
 
+    def before_cast(x: Tensor) -> Tensor | None:
+        if widens(x):
+            return x.inputs[0] if x.inputs[0].dtype.kind == "f" else None
+        if x.primitive.view is None or (narrow := before_cast(x.inputs[0])) is None:
+            return None
+        with derived_from(x):
+            return x.primitive(narrow, **x.attrs)
+
+    def own_cast(x: Tensor, reader: Tensor) -> Tensor:
+        is_in_loop = reader.primitive.expression is not None and x.shape == reader.shape
+        return with_operands(x, x.inputs) if is_in_loop else x
+
     def rule(node: Tensor, operands: list[Tensor]) -> Tensor:
-        own = [
-            with_operands(x, x.inputs) if widens(x) and _fusible(x, node) else x for x in operands
-        ]
+        if node.primitive is batch_sum_p:  # It widens its terms by itself.
+            own = [x if (narrow := before_cast(x)) is None else narrow for x in operands]
+        else:
+            own = [own_cast(x, node) if widens(x) else x for x in operands]
         return node if all(map(operator.is_, own, node.inputs)) else with_operands(node, tuple(own))
 
     return local.with_outputs(rewrite(local.outputs, rule, {}))
 
 
-def fuse(local: Computation) -> Fused:
+def fuse(local: Computation, for_caches: bool = False) -> Fused:
+    """``for_caches``, loops also reduce rows, and compute cheap values again."""
+    local = keep_reduced_axes(local) if for_caches else local
     fused = Fused([], local.results, {}, {}, local.may_fail_late)
     for variable, value in local.updates.items():
         value, *ids = value.inputs if value.primitive is put_rows_p else [value]
         with derived_from(variable):
             fused.commits[commit := commit_p(value)] = variable
         fused.row_ids.update((commit, each) for each in ids)
-    return replace(fused, rounds=_rounds(fused.outputs, fused.commits))
+    return replace(fused, rounds=_rounds(fused.outputs, fused.commits, for_caches))
 
 
-def _rounds(outputs: Sequence[Tensor], commits: Collection[Tensor]) -> list[Round]:
+def _rounds(outputs: Sequence[Tensor], commits: Collection[Tensor], repeats: bool) -> list[Round]:
     """The groups that hold ``commits`` come last of all."""
     order = [node for node in topological(outputs) if node.inputs]
     consumers = consumers_of(order)
@@ -101,21 +129,30 @@ def _rounds(outputs: Sequence[Tensor], commits: Collection[Tensor]) -> list[Roun
         index = count - 1 - collectives_after[node]
         (collectives[index - 1] if node.primitive in COLLECTIVES else work[index]).append(node)
 
+    shapes = loop_shapes(order)
+    shapes.update((commit, commit.dims) for commit in commits)
+    grouped = [
+        _in_running_order(_group(nodes, consumers, shapes, commits), consumers, commits)
+        for nodes in work
+    ]
+    if repeats:
+        in_order = [group for groups in grouped for group in groups]
+        rematerialize(in_order, consumers, shapes, set(outputs), commits)
     return [
-        Round(
-            _in_running_order(_group(nodes, consumers, commits), consumers, commits),
-            sorted(ready, key=lambda node: node.attrs["channel"]),
-        )
-        for nodes, ready in zip(work, collectives, strict=True)
+        Round([*filter(None, groups)], sorted(ready, key=lambda node: node.attrs["channel"]))
+        for groups, ready in zip(grouped, collectives, strict=True)
     ]
 
 
-def _fusible(producer: Tensor, consumer: Tensor) -> bool:
-    elementwise = producer.primitive.expression and consumer.primitive.expression
-    return bool(elementwise) and producer.shape == consumer.shape
+def _group(
+    nodes: list[Tensor],
+    consumers: Consumers,
+    shapes: Mapping[Tensor, Dims],
+    commits: Collection[Tensor],
+) -> list[Group]:
+    def fusible(producer: Tensor, consumer: Tensor) -> bool:
+        return producer in shapes and shapes[producer] == shapes.get(consumer)
 
-
-def _group(nodes: list[Tensor], consumers: Consumers, commits: Collection[Tensor]) -> list[Group]:
     # A node's depth counts the unfusible edges on its longest way to the round's end. Joining
     # only neighbours of equal depth cannot make two groups wait for each other. A way through
     # views counts once, so the reshapes around a sum over the batch do not break a loop up.
@@ -131,10 +168,10 @@ def _group(nodes: list[Tensor], consumers: Consumers, commits: Collection[Tensor
     for node in reversed(nodes):
         readers = [reader for reader in consumers[node] if reader in leader]
         is_view = node.primitive.view is not None
-        depths = (depth[r] + (not is_view and not _fusible(node, r)) for r in readers)
+        depths = (depth[r] + (not is_view and not fusible(node, r)) for r in readers)
         depth[node] = max(depths, default=0)
         for reader in readers:
-            if depth[reader] == depth[node] and _fusible(node, reader):
+            if depth[reader] == depth[node] and fusible(node, reader):
                 leader[find(node)] = find(reader)
 
     members: defaultdict[Tensor, Group] = defaultdict(list)

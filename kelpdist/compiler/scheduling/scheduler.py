@@ -26,6 +26,7 @@ from kelpdist.compiler.scheduling.concat_elision import parts_in_place, same_ele
 from kelpdist.compiler.scheduling.fusion import Fused, Group, Round, fuse, widen_late
 from kelpdist.compiler.scheduling.loop_frames import LoopFrame, fuse_early
 from kelpdist.compiler.scheduling.messages import Messages, failure_check
+from kelpdist.compiler.scheduling.row_reductions import is_row_reduction
 from kelpdist.compiler.target import Target
 from kelpdist.graph.primitive import constant_p, derived_from
 from kelpdist.graph.tensor import Tensor
@@ -50,6 +51,7 @@ class _Scheduler:
         self.fetched = {*fused.results, *self.row_ids.values()}
         self.nodes = topological(fused.outputs)
         self.consumers = consumers_of(self.nodes)
+        self.stored = fused.stored()
         self.views: dict[Tensor, View] = {}
         # Where a value is wanted in the end, so that its step can write it there.
         self.destinations = {commit: self._view(each) for commit, each in self.commits.items()}
@@ -100,7 +102,7 @@ class _Scheduler:
                 self.destinations.setdefault(value, in_message)
         updating = {node for group in work.groups if group[-1] in self.row_ids for node in group}
         for group in work.groups:
-            if group[0].primitive.expression is not None:
+            if group[0].primitive.expression is not None or is_row_reduction(group[0]):
                 self._map(group)
             elif group[0].primitive is take_rows_p and self._only_for(group[0], updating):
                 continue  # The update reads the table itself.
@@ -120,22 +122,18 @@ class _Scheduler:
         inside = set(group)
         operands = list(dict.fromkeys(x for node in group for x in node.inputs if x not in inside))
         number = {node: at for at, node in enumerate([*operands, *group])}
-        kept = [
-            node
-            for node in group
-            if node in self.fetched
-            or node in self.commits
-            or not inside.issuperset(self.consumers[node])
-        ]
+        kept = [node for node in group if node in self.stored]
+        reduced = [node.inputs[0] for node in group if is_row_reduction(node)]
+        shapes = {node.dims for node in (*group, *reduced)}  # The loop's, and that of a column.
+        shape = max(shapes)
         instructions = tuple(
             Instruction(
                 n.primitive, tuple(number[x] for x in n.inputs), n.dtype, tuple(n.attrs.items())
             )
             for n in group
         )
-        formula = Formula(
-            tuple(x.dtype for x in operands), instructions, tuple(number[node] for node in kept)
-        )
+        types, results = tuple(x.dtype for x in operands), tuple(number[node] for node in kept)
+        formula = Formula(types, instructions, results, by_rows=len(shapes) > 1)
         if group[-1] in self.row_ids:
             self._emit(self._on_rows(formula, operands, kept), final=True)
             return
@@ -144,7 +142,8 @@ class _Scheduler:
         final = group[-1] in self.commits
         if final:
             inputs = [view if view in outputs else self._before_commits(view) for view in inputs]
-        inputs = [view.broadcast_to(group[0].dims) for view in inputs]
+        inputs = [view.broadcast_to(shape) for view in inputs]
+        outputs = [view if view.shape == shape else view.broadcast_to(shape) for view in outputs]
         self._emit(Map(formula, inputs, outputs), final)
 
     def _on_rows(self, formula: Formula, operands: list[Tensor], kept: list[Tensor]) -> RowMap:

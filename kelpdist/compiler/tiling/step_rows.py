@@ -51,8 +51,9 @@ def rows_of(step: SimpleStep) -> StepRows | None:
         cut.insert(len(step.inputs) - 1, True)
         return StepRows(step, step.inputs[-1].size, cut)
     if isinstance(step, Map):
-        found = [loop for loop in loops(views) if loop[0] > 1]
-        if not found:
+        by_rows = step.formula.by_rows
+        found = [loop for loop in loops(views, by_rows) if loop[0] > 1]
+        if len(found) < (2 if by_rows else 1):
             return None
         shape, strides = zip(*found, strict=True)
         pairs = zip(views, zip(*strides, strict=True), strict=True)

@@ -1,4 +1,4 @@
-/* A fused elementwise loop. maps.py fills in the three places written in capitals. */
+/* A fused elementwise loop. formulas.py fills in the three places written in capitals. */
 word KERNEL(const word *args) {
     const word rows = args[0], columns = args[1], planes = args[2];
     for (word plane = 0; plane < planes; plane++) {
