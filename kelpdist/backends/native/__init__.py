@@ -17,6 +17,7 @@ from kelpdist.backends.native.command_buffer import (
 from kelpdist.backends.native.conv.dispatch import chosen_convolution
 from kelpdist.backends.native.launch import ThreadPool, address, template
 from kelpdist.backends.native.phases import phase_of
+from kelpdist.backends.native.products import streamed_weights
 from kelpdist.backends.native.rounding import Rounding, pairs_are_faster
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.backends.native.workspace import Workspace
@@ -86,6 +87,7 @@ class NativeBackend(HostBackend):
     def prepare(
         self, phases: Sequence[Sequence[Step]], memory: HostMemory
     ) -> list[Callable[[], None]]:
+        self._workspace.streamed = streamed_weights(step for steps in phases for step in steps)
         launches = [list(self._launches(steps, memory)) for steps in phases]
         # One run of the compiler for the whole plan costs far less than one for each kernel.
         native = (each for phase in launches for _, each in phase if each)

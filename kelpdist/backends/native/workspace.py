@@ -4,6 +4,7 @@ import itertools
 
 from kelpdist.backends.native.launch import ThreadPool, address
 from kelpdist.backends.native.rounding import Rounding
+from kelpdist.compiler.plan import Buffer
 from kelpdist.graph.dtypes import Array
 from kelpdist.memory.storage import aligned_bytes, padded
 
@@ -13,6 +14,7 @@ class Workspace:
 
     def __init__(self, pool: ThreadPool, direct_only: bool, rounding: Rounding) -> None:
         self.pool, self.direct_only, self.rounding = pool, direct_only, rounding
+        self.streamed: set[Buffer] = set()  # Of the plan being loaded: weights that no cache holds.
         # Earlier launches hold the addresses of the smaller buffers. Doubling bounds their sum.
         self._buffers: list[Array] = [aligned_bytes(0)]
 

@@ -156,6 +156,20 @@ def test_a_tree_is_the_sum_of_its_halves(dtype, planes, threads):
         assert_close(sums[0], (left.astype("float64") @ right).astype(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_weights_that_stream_from_memory_change_no_bit(dtype, threads, monkeypatch):
+    left, right = matrices(40, 531, 1003, dtype)
+    whole, x = Multiplier()(left, right), kd.placeholder(dtype, [None, 1003])
+    both = [x @ kd.Variable(right), kd.matmul(x, kd.Variable(right.T), transpose_b=True)]
+    monkeypatch.setattr("kelpdist.backends.native.products._MOST_CACHED_BYTES", 0)
+    for count in 1, 2, 7:
+        threads(count)
+        session = kd.Session(device="cpu")
+        for m in 1, 2, 3, 7, 16:
+            assert_identical(session.run(both, {x: left[:m]}), [whole[:m]] * 2)
+        assert len(session._backend._workspace.streamed) == 2
+
+
 @pytest.mark.parametrize("m, n, k", [(2100, 150, 1100), (16, 7000, 1100)])
 def test_unfinished_sums_that_outgrow_the_scratch_space(m, n, k, threads):
     threads(1)

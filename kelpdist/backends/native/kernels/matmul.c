@@ -22,7 +22,7 @@ typedef struct {
     word room;
     const word *stack;
     Subtree *subtree;
-    word subtrees, row_parts, column_parts;
+    word subtrees, row_parts, column_parts, streams_b;
 } Job;
 
 INLINE Matrix matrix_of(const word *stack, int k, word plane) {
@@ -45,7 +45,7 @@ static void multiply_part(const void *shared, word task, word thread) {
     const word subtree = sum % job->subtrees, plane = sum / job->subtrees;
     Product p = {job->m, job->n, job->subtree[subtree].sum, matrix_of(job->stack, 0, plane),
                  matrix_of(job->stack, 1, plane), matrix_of(job->stack, 2, plane),
-                 job->scratch + thread * job->room, job->room};
+                 job->scratch + thread * job->room, job->room, job->streams_b};
     if (job->subtrees > 1) p.c = partial_of(job, plane, subtree);
     const word i = edge(row, job->row_parts, p.m, STRIP / 2);
     const word j = edge(column, job->column_parts, p.n, PANEL);
@@ -76,6 +76,11 @@ static word subtrees_by_rows(const Job *job, Sum sum, word threads) {
     return count;
 }
 
+/* If so, threads divide the sum: whole rows of B lie end to end in memory, and columns do not. */
+INLINE int streams_rows_of_b(const Job *job) {
+    return job->streams_b && ACROSS(job->stack, 1) == 1;
+}
+
 /* Subtrees share no operand, as parts of the result would. If the sum is long and its result small,
  * several for each thread even out their lengths. */
 static word list_subtrees(const Job *job, Sum sum, word threads) {
@@ -85,6 +90,8 @@ static word list_subtrees(const Job *job, Sum sum, word threads) {
     const int is_long = longest >= SPAN && longest >= 16 * LARGER(job->m, job->n);
     if (is_long && threads > job->planes && 4 * wanted * results <= job->room)
         cuts = 4 * wanted - 1;
+    else if (streams_rows_of_b(job) && threads > job->planes && 4 * wanted * results <= job->room)
+        cuts = 4 * wanted - 1, longest = LARGER(longest, SPAN);
     else if (job->planes == 1) {
         cuts = subtrees_by_rows(job, sum, threads) - 1;
         longest = CEILING(sum.rows, cuts + 1) * sum.terms_a_row;
@@ -114,8 +121,9 @@ word KERNEL(const word *args) {
     const word k = args[5], tree_rows = args[6];
     const Sum sum = {0, k, tree_rows, k / tree_rows, args[7]};
     Subtree subtrees[MOST_SUBTREES];
-    Job job = {args[2], args[3], args[4], (T *)args[8], (T *)args[9], args[10], args + 11,
+    Job job = {args[2], args[3], args[4], (T *)args[8], (T *)args[9], args[10], args + 12,
                subtrees, 1, 1, 1};
+    job.streams_b = args[11] && job.m <= FEW_ROWS;
     /* With few rows the time goes into reading B. */
     const word work = job.planes * LARGER(job.m, 8) * job.n * k;
     pool.threads = LARGER(SMALLER(pool.threads, work / SMALLEST_TASK), 1);
@@ -137,7 +145,8 @@ word KERNEL(const word *args) {
                 job.row_parts *= factor;
         }
     /* Where it costs nothing, smaller tasks let a fast thread relieve a slow one. */
-    for (int cut = 0; pool.threads > 1 && cut < 3 && job.n / job.column_parts >= 256; cut++)
+    const int cuts_finer = pool.threads > 1 && !(job.subtrees > 1 && streams_rows_of_b(&job));
+    for (int cut = 0; cuts_finer && cut < 3 && job.n / job.column_parts >= 256; cut++)
         job.column_parts *= 2;
     parallel_for(pool, sums * job.row_parts * job.column_parts, multiply_part, &job);
     if (job.subtrees > 1) {

@@ -10,26 +10,36 @@
 enum {
     FEW_ROWS = BFLOAT16 ? 2 : 16, /* Rounding B for each tile would cost more than packing it. */
     MIRRORED_ROWS = 32,
+    STREAMED_ACROSS_ROWS = 8, /* Further pairs of rows find their strip of B in the cache. */
     ACROSS_COLUMNS = 16, /* Fewer chains of one row would wait for their own results. */
 };
 
+/* If B streams, each panel of a band fetches the one below it. */
 static void block_in_place(const void *job, const Block *block) {
     const Product *p = job;
+    const word width = p->streams_b ? PANEL : p->n, depth = block->terms;
     Step step = step_of(p, block, &(Prefetch){0});
     step.b.across = PANEL;
-    if (!BFLOAT16)
-        sum_rows_of_tiles(&step, 0, p->m, p->n, step.a);
-    else if (p->m == 1)
-        sum_tiles(1, ROUNDING, &step, p->n, step.a, step.c.at, step.stack);
-    else
-        sum_tiles(2, ROUNDING, &step, p->n, step.a, step.c.at, step.stack);
+    for (word j = 0; j < p->n; j += width) {
+        const word n = SMALLER(width, p->n - j);
+        ROLLED for (word k = depth; p->streams_b && k < 2 * depth; k++)
+            UNROLLED for (int v = 0; v < PANEL; v += 64 / sizeof(T))
+                __builtin_prefetch(step.b.at + k * step.b.down + v, 0, 2);
+        if (!BFLOAT16)
+            sum_rows_of_tiles(&step, 0, p->m, n, step.a);
+        else if (p->m == 1)
+            sum_tiles(1, ROUNDING, &step, n, step.a, step.c.at, step.stack);
+        else
+            sum_tiles(2, ROUNDING, &step, n, step.a, step.c.at, step.stack);
+        step.b.at += width, step.c.at += width * step.c.across, step.stack += p->m * width;
+    }
 }
 
 /* For a few rows of A, B is not packed. It is read in bands thin enough for hardware prefetch. */
 OUTLINED void multiply_in_place(Product p) {
     /* Only whole tiles, which are a panel, two vectors or one wide, stay within B. */
     const word whole = p.n / PANEL * PANEL + SMALLER(p.n % PANEL / LANES, 2) * LANES;
-    const word band = p.m <= 2 ? 8 : 32;
+    const word band = p.m <= 2 || p.streams_b ? 8 : 32;
     const word levels = LARGER(stack_levels(p.sum, band), 1);
     const word width = even_part(whole, p.room / levels / p.m, PANEL);
     for (word j = 0; j < whole; j += width) {
@@ -50,12 +60,14 @@ static void block_across(const void *job, const Block *block) {
         sum_tile(2, 1, TRANSPOSING, &step, p->n, step.a, step.b.at, step.c.at, step.stack);
 }
 
-/* A row or two times a transposed B, which is transposed back in registers. */
+/* A few rows, in pairs, times a transposed B, which is transposed back in registers. */
 OUTLINED void multiply_across(Product p) {
     for (word j = 0, width; j < p.n; j += width) {
         width = LANES < ACROSS_COLUMNS && p.m == 1 && p.n - j >= 2 * LANES ? 2 * LANES : LANES;
-        const Product part = part_of(p, 0, j, p.m, width);
-        for_each_block(p.sum, LONGEST_BLOCK, block_across, &part);
+        for (word i = 0; i < p.m; i += 2) {
+            const Product part = part_of(p, i, j, 2, width);
+            for_each_block(p.sum, LONGEST_BLOCK, block_across, &part);
+        }
     }
 }
 
@@ -97,7 +109,7 @@ OUTLINED void multiply(Product p) {
     const word dots = p.m * p.n, are_few = dots == 1 || 2 * dots < SMALLER(k / SPAN, LANES);
     if (are_few && p.a.across == 1 && p.b.down == 1)
         multiply_by_dots(p);
-    else if (p.m <= 2 && p.b.down == 1)
+    else if (p.m <= (p.streams_b ? STREAMED_ACROSS_ROWS : 2) && p.b.down == 1)
         multiply_across(p);
     else if (p.m <= FEW_ROWS && p.b.across == 1 && p.n >= LANES)
         multiply_in_place(p);

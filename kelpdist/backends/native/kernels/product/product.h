@@ -18,6 +18,7 @@ typedef struct {
     Matrix a, b, c;
     T *scratch;
     word room;
+    word streams_b; /* Whether A has few rows and B is in no cache, so memory sets the pace. */
 } Product;
 
 INLINE Product part_of(Product p, word row, word column, word m, word n) {
