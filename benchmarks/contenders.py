@@ -42,16 +42,21 @@ class Contender:
         processes = {"mpirun": ranks, "ranks": ranks, "cores": cores}.get(self.layout, 1)
         return processes, 1 if self.layout == "one thread" else max(1, cores // processes)
 
+    @property
+    def _is_our_bfloat16(self) -> bool:
+        """It runs on any processor, and says so if it gains nothing there."""
+        return self.variant == "bfloat16" and self.role == "ours"
+
     def missing(self) -> str | None:
         if importlib.util.find_spec(self.package) is None:
             return self.package
-        if self.variant in _DEVICE_PROBES:
+        if self.variant in _DEVICE_PROBES and not self._is_our_bfloat16:
             needed, probe = _DEVICE_PROBES[self.variant]
             return None if _succeeds(probe) else needed
         return "mpirun" if self.layout == "mpirun" and _find_mpirun() is None else None
 
     def runs(self, workload: Workload) -> bool:
-        if self.role == "floor":
+        if self.role == "floor" or self._is_our_bfloat16:
             return workload.matrix_flops > 0
         if self.variant == "partitioned":
             return workload.name == "embedding"
@@ -69,6 +74,7 @@ CONTENDERS = {
         Contender("kelpdist", _KELPDIST, "kelpdist", "ours", "mpirun"),
         Contender("kelpdist-crowded", _KELPDIST, "kelpdist", "ours", "mpirun", crowding=2),
         Contender("kelpdist-parts", _KELPDIST, "kelpdist", "ours", "mpirun", "partitioned"),
+        Contender("kelpdist-bfloat16", _KELPDIST, "kelpdist", "ours", "mpirun", "bfloat16"),
         Contender("kelpdist-local", _KELPDIST, "kelpdist", "ours"),
         Contender("kelpdist-thread", _KELPDIST, "kelpdist", "ours", "one thread", "one core"),
         Contender("kelpdist-opencl", _KELPDIST, "kelpdist", "ours", variant="opencl"),

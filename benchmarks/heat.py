@@ -84,7 +84,7 @@ def losses_of(records: Mapping[str, Record]) -> tuple[Losses, Losses]:
 
 def bfloat16_tolerance(workload: Workload) -> float:
     """One label's loss may be off by several roundings. The mean of 64 or more is held to one."""
-    ((_, labels),) = workload.batches(1)
+    ((*_, labels),) = workload.batches(1)
     return _BFLOAT16_ROUNDING * max(1.0, math.sqrt(64 / labels.size))
 
 

@@ -25,6 +25,7 @@ HEADLINES = {
     "the floor × DDP": ("floor", "ddp"),
     "× one thread": ("kelpdist", "kelpdist-thread"),
     "× one process": ("kelpdist", "kelpdist-local"),
+    "bfloat16 × float32": ("kelpdist-bfloat16", "kelpdist"),
     "the floor × its one thread": ("floor", "floor-thread"),
     "one process × PyTorch": ("kelpdist-local", "torch"),
     "twice the ranks × kelpdist": ("kelpdist-crowded", "kelpdist"),

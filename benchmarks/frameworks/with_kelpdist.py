@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -168,7 +169,10 @@ def build(workload: Workload, seat: Seat) -> Trainer:
         raise RaceError(f"Started {seat.ranks} ranks, but the job has {kd.size()}.")
     is_partitioned = seat.variant == "partitioned"
     model = embedding(workload, True) if is_partitioned else MODELS[workload.name](workload)
-    return trainer_of(model, workload, "opencl" if seat.variant == "opencl" else None)
+    device = "opencl" if seat.variant == "opencl" else None
+    return trainer_of(
+        model, workload, device, "bfloat16" if seat.variant == "bfloat16" else "float32"
+    )
 
 
 def optimizer_of(workload: Workload) -> kd.optimizers.Optimizer:
@@ -177,11 +181,17 @@ def optimizer_of(workload: Workload) -> kd.optimizers.Optimizer:
     return kd.optimizers.SGD(workload.learning_rate)
 
 
-def trainer_of(model: Model, workload: Workload, device: str | None = None) -> Trainer:
+def trainer_of(
+    model: Model,
+    workload: Workload,
+    device: str | None = None,
+    precision: Literal["float32", "bfloat16"] = "float32",
+) -> Trainer:
     inputs, loss = model
     fetches = [optimizer_of(workload).minimize(loss), loss]
     # Never "auto", which would race a GPU against the peers' processors.
-    session = kd.Session(device=device or os.environ.get("KELPDIST_DEVICE") or "cpu", strict=True)
+    device = device or os.environ.get("KELPDIST_DEVICE") or "cpu"
+    session = kd.Session(device=device, strict=True, precision=precision)
 
     def step(batch: Batch, training: bool = True) -> float:
         values = (*batch, training) if workload.dropout else batch

@@ -20,10 +20,10 @@ _INDENT, _WIDTH = 13, 100
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = (
-        "Show the MPI library and launcher, binding, threads, BLAS, C compiler, kernel cache and\n"
-        "OpenCL devices. Then train a small model, in one process and on two ranks, and compare\n"
-        "the weights with numpy's. Under mpirun or `kelpdist launch`, it says each thing once,\n"
-        "shows where the ranks differ, and trains on all of them.\n\n"
+        "Show the MPI library and launcher, binding, threads, BLAS, C compiler, kernel cache,\n"
+        "OpenCL devices and bfloat16 instructions. Then train a small model, in one process and\n"
+        "on two ranks, and compare the weights with numpy's. Under mpirun or `kelpdist launch`,\n"
+        "it says each thing once, shows where the ranks differ, and trains on all of them.\n\n"
         "Each finding comes with its fix:\n\n"
         "  warning  Training works but could be faster: no MPI or no C compiler, more ranks than\n"
         "           cores, little room in /dev/shm. The exit status stays 0.\n"

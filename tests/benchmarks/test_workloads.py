@@ -94,6 +94,13 @@ def test_the_flops_are_those_that_pytorch_counts(name, torch):
     assert workload.matrix_flops == counter.get_total_flops() - masked
 
 
+def test_our_bfloat16_rounds_within_its_tolerance():
+    workload = WORKLOADS["autoencoder"](0.125, 3)
+    exact, rounded = (checked_losses(with_kelpdist, workload, x) for x in ("", "bfloat16"))
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=heat.bfloat16_tolerance(workload))
+
+
 def test_autocast_is_raced_on_the_large_workloads_only():
     runs = CONTENDERS["torch-bfloat16"].runs
     assert [name for name, define in WORKLOADS.items() if runs(define(1, None))] == LARGE
