@@ -26,9 +26,10 @@ import numpy as np
 from kelpdist import checks
 from kelpdist.errors import ArgumentError, DTypeError, ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.dtypes import DType
+from kelpdist.graph.dtypes import Array, DType
+from kelpdist.graph.graph import Graph
 from kelpdist.graph.placement import Labels, by_labels
-from kelpdist.graph.primitive import Primitive, is_constant
+from kelpdist.graph.primitive import Primitive, constant_p, derived_from, evaluate, is_constant
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
@@ -43,7 +44,7 @@ from kelpdist.ops.reductions import sum_like
 from kelpdist.ops.reshaping import expand_dims
 from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
 
-_DROPOUT_ROLES = "rate", "random_key", "rows"
+DROPOUT_ROLES = "rate", "random_key", "rows"
 BIAS = 3  # The position of the bias, if there is one.
 
 
@@ -99,11 +100,21 @@ def _labels(node: Tensor) -> tuple[Sequence[Labels], Labels]:
 
 def _without_idle_dropout(node: Tensor) -> Tensor | None:
     """Outside of training, the rate has become the constant 0."""
-    roles, count = node.attrs["roles"], len(_DROPOUT_ROLES)
+    roles, count = node.attrs["roles"], len(DROPOUT_ROLES)
     if "rate" not in roles or not is_constant(rate := node.inputs[-count]) or rate.attrs["value"]:
         return None
     attrs = node.attrs | {"roles": roles[:-count]}
     return node.primitive(*node.inputs[:-count], name=None, **attrs)
+
+
+def _compute(*arrays: Array, of: int | None = None, **attrs: Any) -> Array:
+    """For values that are needed outside of a step, such as a variable's first."""
+    with Graph().as_default():
+        operands = [constant_p(value=array) for array in arrays]
+    with derived_from(operands[0]):
+        if of is None:
+            return evaluate(PlainAttention(operands, **attrs).output)
+        return evaluate(PlainAttention(operands[1:], **attrs).gradient(operands[0], of))
 
 
 def _gradient(g: Tensor, node: Tensor, position: int) -> Tensor | None:
@@ -128,6 +139,7 @@ attention_p = Primitive(
     shape=_output_shape,
     dtype=_dtype,
     gradient=_gradient,
+    compute=_compute,
     lower=_without_idle_dropout,
     sharding=by_labels(_labels),
 )
@@ -138,6 +150,7 @@ attention_gradient_p = Primitive(
     shape=_gradient_shape,
     dtype=_dtype,
     gradient=_second_gradient,
+    compute=_compute,
     lower=_without_idle_dropout,
     sharding=by_labels(_labels),
 )
@@ -200,7 +213,7 @@ def dot_product_attention(
     elif not isinstance(query_offset, numbers.Integral) or query_offset:
         raise ArgumentError(f"At {user_site()}: query_offset needs is_causal=True.")
     if isinstance(dropout, Tensor) or checks.fraction("dropout", dropout):
-        others += zip(_DROPOUT_ROLES, _for_dropout((query, key, value), dropout, seed), strict=True)
+        others += zip(DROPOUT_ROLES, _for_dropout((query, key, value), dropout, seed), strict=True)
     return attention_p(
         *(query, key, value, *(x for _, x in others)),
         roles=tuple(role for role, _ in others),
@@ -217,10 +230,9 @@ def attention_weights(attention: Tensor) -> Tensor:
 def _listed(mask: Any) -> list[TensorLike]:
     if mask is None:
         return []
-    is_list = isinstance(mask, (list, tuple))
-    return (
-        list(mask) if is_list and all(isinstance(x, Tensor | np.ndarray) for x in mask) else [mask]
-    )
+    if isinstance(mask, (list, tuple)) and all(isinstance(x, Tensor | np.ndarray) for x in mask):
+        return list(mask)
+    return [mask]
 
 
 def _with_four_axes(x: Tensor) -> Tensor:

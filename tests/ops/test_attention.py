@@ -33,6 +33,12 @@ def test_a_fed_rate_of_0_drops_nothing():
     assert_close(run(kd.dot_product_attention(Q, K, V, dropout=rate), {rate: 0}), attend(Q, K, V))
 
 
+def test_it_can_be_a_variables_first_value():
+    y = kd.dot_product_attention(q := kd.constant(Q), K, V, is_causal=True)
+    values = [y, *kd.gradients(y, q)]
+    assert_close([kd.Variable(x).numpy() for x in values], run(values))
+
+
 def test_masks_may_be_integers_or_lists():
     seen = [1, 0, 1, 1, 0, 0]
     got = run([kd.dot_product_attention(Q, K, V, mask=x) for x in (seen, np.array(seen), [])])

@@ -2,15 +2,20 @@
 
 import math
 
+from kelpdist import ops
 from kelpdist.graph.dtypes import INT64
+from kelpdist.graph.graph import Graph
+from kelpdist.graph.primitive import derived_from
 from kelpdist.graph.tensor import Tensor
 from kelpdist.onnx.exporting.builder import CannotExport, Rule, Size, Value
+from kelpdist.ops.attention import DROPOUT_ROLES
+from kelpdist.ops.attention_plain import PlainAttention
 
 
 def _attention(node: Tensor, query: Value, key: Value, value: Value, *others: Value) -> Value:
     roles, scale = node.attrs["roles"], node.attrs["scale"]
     by_role = dict(zip(roles, others, strict=True))
-    if "rate" in by_role and (by_role["rate"].array is None or by_role["rate"].array):
+    if _drops(by_role):
         raise CannotExport("draws random numbers outside of training")
     _, steps, heads, width = query.sizes(node.inputs[0].sizes)
     _, sources, key_heads, _ = key.sizes(node.inputs[1].sizes)
@@ -38,6 +43,22 @@ def _attention(node: Tensor, query: Value, key: Value, value: Value, *others: Va
         top = logits.op("ReduceMax", logits.builder.vector([-1]))
         weights = top.equals(-math.inf).where(0, weights)
     return weights.op("MatMul", value.transposed(0, 2, 1, 3)).transposed(0, 2, 1, 3)
+
+
+def composed_gradient(node: Tensor, operands: list[Value]) -> tuple[Tensor, dict[Tensor, Value]]:
+    """An ``attention_gradient`` in other ops, and the values of their inputs."""
+    roles = node.attrs["roles"]
+    if not _drops(dict(zip(roles, operands[4:], strict=True))):
+        roles = [role for role in roles if role not in DROPOUT_ROLES]
+    with Graph().as_default(), derived_from(node, specialized=False):
+        g, *others = inputs = [ops.placeholder(x.dtype, x.shape) for x in node.inputs]
+        plain = PlainAttention(others[: 3 + len(roles)], roles, node.attrs["scale"])
+        return plain.gradient(g, node.attrs["of"]), dict(zip(inputs, operands, strict=True))
+
+
+def _drops(by_role: dict[str, Value]) -> bool:
+    rate = by_role.get("rate")
+    return rate is not None and (rate.array is None or bool(rate.array))
 
 
 def _may_see_nothing(by_role: dict[str, Value]) -> bool:

@@ -16,6 +16,7 @@ from kelpdist.graph.traversal import topological
 from kelpdist.onnx.exporting import arithmetic, arranging, attention, spatial
 from kelpdist.onnx.exporting.builder import Builder, CannotExport, Rule, Value, described
 from kelpdist.ops import scanning
+from kelpdist.ops.attention import attention_gradient_p
 from kelpdist.ops.averages import is_learning_p, learning_now
 from kelpdist.ops.random import random_key_p
 from kelpdist.ops.variables import assign_p
@@ -45,6 +46,9 @@ def translate(
         if node.primitive is scanning.scan_p:
             readers = [each for each in nodes if node in each.inputs]
             values |= _loop(builder, node, [values[x] for x in node.inputs], readers)
+        elif node.primitive is attention_gradient_p:
+            composed, inputs = attention.composed_gradient(node, [values[x] for x in node.inputs])
+            (values[node],) = translate(builder, [composed], inputs)
         elif node not in values:
             values[node] = _value_of(builder, node, [values[x] for x in node.inputs])
     return [values[output] for output in outputs]

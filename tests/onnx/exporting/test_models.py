@@ -156,3 +156,11 @@ def test_rank_zero_writes(tmp_path):
 
     run_on_threads(program, 2)
     assert [path.name for path in tmp_path.iterdir()] == ["0.onnx"]
+
+
+def test_the_gradient_of_attention(tmp_path):
+    x = kd.Input([None, 6])
+    y = kd.layers.MultiHeadAttention(2, 3, dropout=0.5)(x, x, use_causal_mask=True)
+    model, rows = kd.Model(x, kd.gradients(y * y, x)[0]), np.sin(np.arange(48, dtype="float32"))
+    rows = rows.reshape(2, 4, 6)
+    assert_close(exported(model, tmp_path)(rows), model.predict(rows))
