@@ -1,5 +1,6 @@
 """What the compiler's first passes work on: a graph's outputs, and the variables that it sets."""
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -30,12 +31,16 @@ class Computation:
     def outputs(self) -> list[Tensor]:
         return [*self.updates.values(), *self.results]
 
-    @property
-    def nodes(self) -> list[Tensor]:
+    @functools.cached_property
+    def nodes(self) -> Sequence[Tensor]:
         """All that the outputs depend on, operands first."""
         return topological(self.outputs)
 
-    @property
+    @functools.cached_property
+    def primitives(self) -> set[Primitive]:
+        return {node.primitive for node in self.nodes}
+
+    @functools.cached_property
     def is_random(self) -> bool:
         return any(x.primitive is input_p and x.attrs["source"] is None for x in self.nodes)
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from kelpdist.graph import symbolic
 from kelpdist.graph.dtypes import DType
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Dims
@@ -20,7 +21,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.broadcasting import broadcast_strides
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Buffer:
     """The memory of a constant or a variable (its ``owner``), or else a stretch of the arena.
 
@@ -73,7 +74,7 @@ class View:
         reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
         first = self.offset + sum(reach for reach in reaches if reach < 0)
         last = self.offset + sum(reach for reach in reaches if reach > 0)
-        return range(first * self.dtype.itemsize, (last + 1) * self.dtype.itemsize)
+        return symbolic.span(first * self.dtype.itemsize, (last + 1) * self.dtype.itemsize)
 
     @property
     def is_dense(self) -> bool:
@@ -91,9 +92,9 @@ class View:
         """Cut the leading axes, one slice each."""
         shape, strides, offset = list(self.shape), list(self.strides), self.offset
         for axis, cut in enumerate(window):
-            picked = range(shape[axis])[cut]
-            offset += picked.start * strides[axis]
-            shape[axis], strides[axis] = len(picked), picked.step * strides[axis]
+            start, step, shape[axis] = symbolic.picked(shape[axis], cut)
+            offset += start * strides[axis]
+            strides[axis] *= step
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def as_matrix(self) -> tuple[bool, int] | None:

@@ -8,7 +8,9 @@ from collections.abc import Callable, Hashable
 
 from kelpdist import ops
 from kelpdist.compiler.computation import Computation
-from kelpdist.graph.primitive import compute, constant_p, derived_from, is_constant, rebuilt
+from kelpdist.graph import symbolic
+from kelpdist.graph.dtypes import Array
+from kelpdist.graph.primitive import constant_p, derived_from, fold, is_constant, rebuilt
 from kelpdist.graph.shapes import with_size
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
@@ -32,7 +34,7 @@ def simplify(computation: Computation) -> Computation:
     def once(node: Tensor) -> Tensor:
         if not node.inputs:
             return node
-        key = node.primitive, tuple(map(_identity, node.inputs)), tuple(sorted(node.attrs.items()))
+        key = node.primitive, tuple(map(_identity, node.inputs)), _attributes(node)
         return seen.setdefault(key, node)
 
     def rule(node: Tensor, operands: list[Tensor]) -> Tensor:
@@ -53,16 +55,25 @@ def simplify(computation: Computation) -> Computation:
     return Computation(simplified.results, updates)
 
 
+def _attributes(node: Tensor) -> Hashable:
+    return symbolic.as_key(tuple(sorted(node.attrs.items()))) if node.attrs else None
+
+
 def _identity(operand: Tensor) -> Hashable:
     if is_constant(operand) and operand.shape == ():
-        return operand.dtype, operand.attrs["value"].tobytes()
+        return operand.dtype, symbolic.as_key(_bits(operand.attrs["value"]))
     return operand
+
+
+@symbolic.opaque
+def _bits(scalar: Array) -> int:
+    return int.from_bytes(scalar.tobytes(), "little")
 
 
 def _simplest(node: Tensor) -> Tensor:
     is_known = node.inputs and all(map(is_constant, node.inputs))
     if is_known and _is_exact(node) and _worth_folding(node):
-        return constant_p(value=compute(node, [x.attrs["value"] for x in node.inputs]))
+        return constant_p(value=fold(node, [x.attrs["value"] for x in node.inputs]))
     rule = _RULES.get(node.primitive.name)
     simpler = rule(node, *node.inputs) if rule else None
     return node if simpler is None else simpler
@@ -82,7 +93,8 @@ def _worth_folding(node: Tensor) -> bool:
 
 
 def _equals(operand: Tensor, number: float) -> bool:
-    return is_constant(operand) and operand.shape == () and operand.attrs["value"] == number
+    is_number = is_constant(operand) and operand.shape == ()
+    return is_number and symbolic.item(operand.attrs["value"]) == number
 
 
 def _without_neutral(number: int, commutes: bool) -> Callable[..., Tensor | None]:

@@ -10,10 +10,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from kelpdist.graph import symbolic
 from kelpdist.graph.shapes import Dims, with_size
 from kelpdist.graph.tensor import Tensor
 
 
+@symbolic.opaque
 def chunk_of(rows: int, rank: int, size: int) -> range:
     """One rank's rows: contiguous parts that differ by one row at most, the longer ones first."""
     each, extra = divmod(rows, size)
@@ -37,14 +39,27 @@ class Shard:
     inner: int = 1
     cyclic: bool = False
 
+    @classmethod
+    def of_all(cls, axis: int, rows: int, outer: int = 1, inner: int = 1) -> Shard:
+        """For a rank that holds all rows."""
+        return cls(axis, rows, symbolic.span(0, rows), outer, inner)
+
+    @property
+    def own_rows(self) -> int:
+        return symbolic.length(self.mine)
+
+    def __hash__(self) -> int:
+        return hash((self.axis, self.cyclic))  # The sizes may be symbolic.
+
     def __str__(self) -> str:
-        factors = (self.outer, f"[{self.rows}]", self.inner)
+        outer, rows, inner = map(symbolic.hint, (self.outer, self.rows, self.inner))
+        factors = (outer, f"[{rows}]", inner)
         details = [" x ".join(str(each) for each in factors if each != 1)]
-        details *= self.outer > 1 or self.inner > 1
+        details *= outer > 1 or inner > 1
         return f"Shard({', '.join([str(self.axis), *details, *['cyclic'] * self.cyclic])})"
 
     def local(self, shape: Dims) -> Dims:
-        return with_size(shape, self.axis, self.outer * len(self.mine) * self.inner)
+        return with_size(shape, self.axis, self.outer * self.own_rows * self.inner)
 
     def unfolded(self, shape: Dims, rows: int) -> Dims:
         """``shape`` with the three factors as axes of their own, and ``rows`` in the middle."""

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from kelpdist.errors import DTypeError, GraphError, KelpError, ShapeError
+from kelpdist.graph import symbolic
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.placement import ShardingRule
 from kelpdist.graph.shapes import Dims, Shape, ShapeList, UnknownRank
 from kelpdist.graph.sites import user_site
+from kelpdist.graph.symbolic.template import holds_no_sizes
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 
@@ -31,6 +33,7 @@ def _dtype_of_first(*inputs: Tensor, **attrs: Any) -> DType:
     return inputs[0].dtype
 
 
+@holds_no_sizes
 @dataclass(frozen=True, eq=False)
 class Primitive:
     """An op and its rules. Calling it adds a node to the graph.
@@ -147,20 +150,51 @@ def located(error: KelpError, node: Tensor) -> KelpError:
 
 def compute(node: Tensor, operands: Sequence[Array]) -> Array:
     """Run a specialized node's numpy implementation."""
+    return _located_result(_result, node, operands)
+
+
+def fold(node: Tensor, operands: Sequence[Array]) -> Array:
+    """``compute`` for the compiler, whose sizes and constants may be symbolic."""
+    op = node.primitive
+    if not any(map(symbolic.is_symbolic, (*operands, *node.dims))):
+        return compute(node, operands)
+    only_moves = node.dtype.kind == "i" and (op.view or op.windows or op.name == "cast")
+    has_plain_shape = not any(map(symbolic.is_symbolic, node.dims))
+    if only_moves and has_plain_shape and all(map(symbolic.has_items, operands)):
+        # As a shape is taken apart and put together, each of its sizes stays what it is.
+        items = [symbolic.items_of(each) for each in operands]
+        moved = items[0] if op.name == "cast" else _result(op, node.attrs, items, np.dtype(object))
+        return symbolic.array(list(moved.flat), node.dtype, node.dims)
+    return symbolic.with_shape(_located_result(_recorded_result, node, operands), node.dims)
+
+
+def _located_result(result: Callable[..., Array], node: Tensor, operands: Sequence[Array]) -> Array:
     if node.primitive.compute is None:
         raise GraphError(f"{node.label} has no value before the step runs.")
     try:
-        with np.errstate(all="ignore"):
-            return np.asarray(node.primitive.compute(*operands, **node.attrs), node.dtype)
+        return result(node.primitive, node.attrs, operands, node.dtype)
     except KelpError as error:
         raise located(error, node) from None
+
+
+def _result(op: Primitive, attrs: dict[str, Any], operands: Sequence[Array], dtype: DType) -> Array:
+    assert op.compute is not None
+    with np.errstate(all="ignore"):
+        value = op.compute(*operands, **attrs)
+        if dtype.hasobject and not isinstance(value, np.ndarray):
+            return np.fromiter([value], dtype).reshape(())
+        return np.asarray(value, dtype)
+
+
+_recorded_result = symbolic.opaque(_result)
 
 
 def evaluate(output: Tensor) -> Array:
     """The value of a specialized node that depends on constants alone."""
     values: dict[Tensor, Array] = {}
     for node in topological([output]):
-        values[node] = compute(node, [values[operand] for operand in node.inputs])
+        operands = [values[operand] for operand in node.inputs]
+        values[node] = node.attrs["value"] if is_constant(node) else fold(node, operands)
     return values[output]
 
 

@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from kelpdist.graph import symbolic
 from kelpdist.graph.sum_tree import halves, subtree_count
 
 # Each further partial is a further copy of all gradients. Between hosts it crosses the network.
@@ -19,6 +20,7 @@ _COST_OF_A_PARTIAL = 0.05
 _LARGEST_SHARE = 1.4
 
 
+@symbolic.opaque
 def assign_rows(rows: int, machines: Sequence[int]) -> tuple[range, ...]:
     """For each rank, one or more consecutive rows. There must be enough.
 

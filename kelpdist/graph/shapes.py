@@ -65,13 +65,14 @@ def merge(first: Shape, second: Shape) -> Shape:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    if len(distinct := set(shapes) - {()}) <= 1:
-        return next(iter(distinct), ())
+    first, *others = [shape for shape in shapes if shape] or [()]
+    if others.count(first) == len(others):
+        return first
     rank = max(map(len, shapes))
     result: list[int | None] = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        decided = set(sizes) - {1, None}
-        if len(decided) > 1:
+        decided = [size for size in sizes if size not in (1, None)]
+        if decided and decided.count(decided[0]) < len(decided):
             raise ShapeError(
                 f"the shapes {' and '.join(map(str, shapes))} do not broadcast. "
                 "Counted from the right, sizes must be equal or 1."

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from kelpdist.graph import symbolic
 from kelpdist.graph.dtypes import Array
 
 T = TypeVar("T")
@@ -36,14 +37,15 @@ class SumTree(NamedTuple):
 
 def halves(rows: range) -> tuple[range, range]:
     """The first is the longer one."""
-    middle = (len(rows) + 1) // 2
-    return rows[:middle], rows[middle:]
+    middle = rows.start + (symbolic.length(rows) + 1) // 2
+    return symbolic.span(rows.start, middle), symbolic.span(middle, rows.stop)
 
 
 def leaves(rows: range, leaf: int) -> list[range]:
     return [rows] if len(rows) <= leaf else [x for half in halves(rows) for x in leaves(half, leaf)]
 
 
+@symbolic.opaque
 def subtrees(part: range, rows: range) -> list[range]:
     """The fewest subtrees of ``rows`` that make up ``part``, if a leaf is one row."""
     if part.stop <= rows.start or rows.stop <= part.start:
@@ -57,6 +59,7 @@ def subtree_count(part: range, rows: range) -> int:
     return len(subtrees(part, rows))
 
 
+@symbolic.opaque
 def paths_of(rows: int) -> Array:
     """For each row the way down to it, as bits from the highest on: 1 for a second half."""
     paths, place, length = np.zeros(rows, np.int64), np.arange(rows), np.full(rows, rows)

@@ -49,22 +49,24 @@ BIAS = 3  # The position of the bias, if there is one.
 
 
 def _logits_shape(query: Tensor, key: Tensor, value: Tensor) -> Shape:
-    given = f"query {query.shape}, key {key.shape} and value {value.shape}"
+    def given() -> str:  # Only on demand, since to print a symbolic size would pin it.
+        return f"query {query.shape}, key {key.shape} and value {value.shape}"
+
     if not query.ndim == key.ndim == value.ndim == 4:
-        raise ShapeError(f"{given} must each have the axes (batch, steps, heads, features).")
+        raise ShapeError(f"{given()} must each have the axes (batch, steps, heads, features).")
     _, steps, heads, width = query.sizes
     if not shapes.compatible(key.sizes[1:3], value.sizes[1:3]):
-        raise ShapeError(f"of {given}, key and value must have the same steps and heads.")
+        raise ShapeError(f"of {given()}, key and value must have the same steps and heads.")
     if not shapes.compatible(key.sizes[3:], (width,)):
-        raise ShapeError(f"of {given}, query and key must have the same number of features.")
-    rows = [n for x in (query, key, value) if (n := x.sizes[0]) is not None and n != 1]
-    if any(n != rows[0] for n in rows):
-        raise ShapeError(f"{given} must have the same number of rows, or one for all.")
+        raise ShapeError(f"of {given()}, query and key must have the same number of features.")
+    rows = [x.sizes[0] for x in (query, key, value) if x.sizes[0] not in (1, None)]
+    if any(count != rows[0] for count in rows):
+        raise ShapeError(f"{given()} must have the same number of rows, or one for all.")
     (batch,) = shapes.broadcast(*(x.sizes[:1] for x in (query, key, value)))
     sources, key_heads = shapes.merge(key.sizes[1:3], value.sizes[1:3])
     if key_heads == 0 or (heads and key_heads and heads % key_heads):
         raise ShapeError(
-            f"of {given}, the key's {key_heads} heads must divide the query's {heads}. "
+            f"of {given()}, the key's {key_heads} heads must divide the query's {heads}. "
             "The axes are (batch, steps, heads, features)."
         )
     return batch, heads, steps, sources

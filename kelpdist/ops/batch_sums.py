@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kelpdist.graph import symbolic
 from kelpdist.graph.dtypes import FLOAT64
 from kelpdist.graph.placement import by_labels
 from kelpdist.graph.primitive import Primitive
@@ -47,6 +48,10 @@ def levels_of(node: Tensor) -> SumLevels | None:
         return None
     (x,) = node.inputs
     length = math.prod(x.dims[: x.ndim - node.ndim]) // rows
-    fewest, most = _PART_LENGTHS[not node.ndim]
-    terms = next((n for n in range(min(most, length), fewest - 1, -1) if not length % n), length)
+    terms = _part_length(length, *_PART_LENGTHS[not node.ndim])
     return SumLevels(rows, length // max(terms, 1), terms, math.prod(node.dims), not node.ndim)
+
+
+@symbolic.opaque
+def _part_length(length: int, fewest: int, most: int) -> int:
+    return next((n for n in range(min(most, length), fewest - 1, -1) if not length % n), length)

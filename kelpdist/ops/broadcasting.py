@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from kelpdist.errors import ShapeError
-from kelpdist.graph import dtypes
+from kelpdist.graph import dtypes, symbolic
 from kelpdist.graph.dtypes import DTypeLike
 from kelpdist.graph.placement import broadcast_labels, by_labels
 from kelpdist.graph.primitive import Primitive, constant_p, is_constant
@@ -128,9 +128,14 @@ def ones_like(
 
 def _counted(*bounds: Tensor) -> dtypes.Array:
     start, limit, delta = (bound.attrs["value"] for bound in bounds)
-    if any(np.ndim(bound) for bound in (start, limit, delta)) or delta == 0:
+    if any(bound.ndim for bound in bounds) or symbolic.item(delta) == 0:
         raise ShapeError("a range takes three scalars, and its step cannot be 0.")
-    return np.arange(start, limit, delta, dtype=bounds[0].dtype)
+    return _arange(start, limit, delta)
+
+
+@symbolic.opaque
+def _arange(start: dtypes.Array, limit: dtypes.Array, delta: dtypes.Array) -> dtypes.Array:
+    return np.arange(start, limit, delta, dtype=start.dtype)
 
 
 range_p = Primitive(

@@ -34,19 +34,22 @@ _REPLICATED: Labels = (None,) * 4
 def _features_shape(images: Shape | None, kernel: Shape | None, **geometry: Any) -> Shape:
     images = _UNKNOWN if images is None else images
     kernel = _UNKNOWN if kernel is None else kernel
-    problem = f"cannot convolve images of shape {images} with a kernel of shape {kernel}"
+
+    def problem() -> str:
+        return f"cannot convolve images of shape {images} with a kernel of shape {kernel}"
+
     if len(images) != 4 or len(kernel) != 4:
         raise ShapeError(
-            f"{problem}. Images are (batch, height, width, channels), and a kernel is "
+            f"{problem()}. Images are (batch, height, width, channels), and a kernel is "
             "(height, width, channels, filters)."
         )
     channels, (depth, filters) = images[3], kernel[2:]
     known = channels is not None and depth is not None
     if known and (not channels or not depth or channels % depth):
-        raise ShapeError(f"{problem}: it takes {depth} channels, or whole groups of that many.")
+        raise ShapeError(f"{problem()}: it takes {depth} channels, or whole groups of that many.")
     if channels and depth and filters and filters % (channels // depth):
         raise ShapeError(
-            f"{problem}: it takes {depth} channels, and its {filters} filters cannot be shared "
+            f"{problem()}: it takes {depth} channels, and its {filters} filters cannot be shared "
             f"among {channels // depth} groups of that many."
         )
     return images[0], *sliding.grid(images, kernel[:2], **geometry), filters

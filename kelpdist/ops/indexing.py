@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from kelpdist.errors import ShapeError, UnsupportedError
-from kelpdist.graph import dtypes, shapes
+from kelpdist.graph import dtypes, shapes, symbolic
 from kelpdist.graph.primitive import Primitive, is_constant
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
@@ -75,15 +75,15 @@ def _take_slice(
         raise ShapeError("the step of a slice cannot be 0.")
     if size is None or _OPERAND in bounds:
         return None, None, None
-    picked = range(size)[builtins.slice(*bounds)]
-    return (picked.start, picked.step, len(picked)) if picked else (0, 1, 0)
+    start, step, length = symbolic.picked(size, builtins.slice(*bounds))
+    return (start, step, length) if length else (0, 1, 0)
 
 
 def _bound_value(bound: Tensor) -> int | str:
     common_dtype([bound], dtypes.INTEGERS)
     if bound.shape not in ((), None):
         raise ShapeError(f"the bound of a slice must be a scalar, got the shape {bound.shape}.")
-    return int(bound.attrs["value"]) if is_constant(bound) else _OPERAND
+    return symbolic.item(bound.attrs["value"]) if is_constant(bound) else _OPERAND
 
 
 def _lower_index(node: Tensor) -> Tensor:

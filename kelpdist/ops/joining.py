@@ -28,15 +28,17 @@ from kelpdist.ops.static import IntsLike
 
 
 def _joined_shape(*parts: Tensor, axis: int) -> Shape:
-    listed = ", ".join(str(part.shape) for part in parts)
-    mismatch = ShapeError(f"cannot join {listed} along axis {axis}: all other sizes must match.")
+    def mismatch() -> ShapeError:
+        listed = ", ".join(str(part.shape) for part in parts)
+        return ShapeError(f"cannot join {listed} along axis {axis}: all other sizes must match.")
+
     at = shapes.normalize_axis(axis, parts[0].ndim)
     if any(part.ndim != parts[0].ndim for part in parts):
-        raise mismatch
+        raise mismatch()
     try:
         rest = functools.reduce(shapes.merge, (p.sizes[:at] + p.sizes[at + 1 :] for p in parts))
     except ShapeError:
-        raise mismatch from None
+        raise mismatch() from None
     lengths = [part.sizes[at] for part in parts]
     return (*rest[:at], None if None in lengths else sum(filter(None, lengths)), *rest[at:])
 

@@ -15,17 +15,18 @@ import numpy as np
 
 from kelpdist import checks
 from kelpdist.errors import ArgumentError
-from kelpdist.graph import dtypes
+from kelpdist.graph import dtypes, symbolic
 from kelpdist.graph.dtypes import Array, DType, DTypeLike
-from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.primitive import Primitive, constant_p
 from kelpdist.graph.randomness import derive_key
+from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.arithmetic import add, clip_by_value, floor, sqrt, square
 from kelpdist.ops.elementwise import elementwise
 from kelpdist.ops.identity import named
 from kelpdist.ops.logic import cast, equal, where
-from kelpdist.ops.sources import constant, convert_to_tensor
+from kelpdist.ops.sources import convert_to_tensor
 from kelpdist.ops.static import ShapeLike
 from kelpdist.ops.transcendental import log1p
 
@@ -73,11 +74,19 @@ def _lower_uniform(node: Tensor) -> Tensor:
     # Two small tables add up to every position, and a rank needs only its rows of them.
     dims = node.dims
     row_length = math.prod(dims[1:])
-    row_starts = np.arange(math.prod(dims[:1])) * row_length
-    positions = constant(row_starts.reshape(dims[:1] + (1,) * len(dims[1:])), dtypes.INT64)
+    positions = _multiples_of(row_length, dims[:1] + (1,) * len(dims[1:]))
     if len(dims) > 1:
-        positions += constant(np.arange(row_length).reshape(dims[1:]), dtypes.INT64)
+        positions += _multiples_of(1, dims[1:])
     return uniform_at_p(node.inputs[0], positions, dtype=node.dtype)
+
+
+def _multiples_of(step: int, shape: Dims) -> Tensor:
+    return constant_p(value=symbolic.with_shape(_counted(step, shape), shape))
+
+
+@symbolic.opaque
+def _counted(step: int, shape: Dims) -> Array:
+    return np.asarray(np.arange(math.prod(shape), dtype=np.int64) * step).reshape(shape)
 
 
 uniform_p = Primitive(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from kelpdist.errors import ShapeError
-from kelpdist.graph import dtypes, shapes
+from kelpdist.graph import dtypes, shapes, symbolic
 from kelpdist.graph.dtypes import Array, DType, DTypeLike
 from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import GradientRule, Primitive
@@ -167,9 +168,9 @@ reduce_all = _reducer(min_p, "reduce_all", "The logical and over some axes.", dt
 
 
 def _lower_count(node: Tensor) -> Tensor:
-    sizes = node.inputs[0].attrs["value"]
+    sizes = symbolic.items_of(node.inputs[0].attrs["value"])
     axes = shapes.normalize_axes(node.attrs["axes"], len(sizes))
-    return constant(np.prod(sizes[list(axes)], dtype=np.int64), node.dtype)
+    return constant(math.prod(sizes[axis] for axis in axes), node.dtype)
 
 
 count_p = Primitive(

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from kelpdist.errors import DTypeError, ShapeError
-from kelpdist.graph import dtypes, shapes
+from kelpdist.graph import dtypes, shapes, symbolic
 from kelpdist.graph.dtypes import DType, DTypeLike
 from kelpdist.graph.primitive import Primitive, constant_p
 from kelpdist.graph.shapes import Shape
@@ -46,7 +46,15 @@ def constant(
             Python integers int32, or int64 if they need it.
         name: The result's name.
     """
-    return constant_p(value=dtypes.as_argument(value, dtype).copy(), name=name)
+    convert = _recorded_copy if symbolic.is_symbolic(value) else _copy
+    return constant_p(value=convert(value, dtype), name=name)
+
+
+def _copy(value: Any, dtype: DTypeLike | None) -> dtypes.Array:
+    return dtypes.as_argument(value, dtype).copy()
+
+
+_recorded_copy = symbolic.opaque(_copy)
 
 
 def placeholder(

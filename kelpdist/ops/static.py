@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kelpdist.errors import ShapeError
-from kelpdist.graph import dtypes
+from kelpdist.graph import dtypes, symbolic
 from kelpdist.graph.dtypes import Array, DTypeLike
 from kelpdist.graph.primitive import Primitive, constant_p, is_constant
 from kelpdist.graph.shapes import Shape, UnknownRank
@@ -26,7 +26,7 @@ shape_p = Primitive(
     "shape",
     shape=lambda x, dtype: (None if x.shape is None else x.ndim,),
     dtype=lambda x, dtype: dtype,
-    lower=lambda node: constant_p(value=np.array(node.inputs[0].dims, node.dtype)),
+    lower=lambda node: constant_p(value=symbolic.array(node.inputs[0].dims, node.dtype)),
 )
 
 
@@ -55,6 +55,8 @@ def as_shape_tensor(sizes: ShapeLike) -> Tensor:
         )
     if any(isinstance(size, Tensor) for size in listed):
         return OPERATORS["stack"]([_as_int64(size) for size in listed])
+    if any(map(symbolic.is_symbolic, listed)):
+        return constant_p(value=symbolic.array(listed, dtypes.INT64))
     return convert_to_tensor(listed, dtypes.INT64)
 
 
@@ -71,7 +73,7 @@ def known_sizes(sizes: Tensor) -> Shape:
     entries = _known_entries(sizes)
     if entries.ndim != 1:
         raise ShapeError(f"a shape is a list of sizes, but '{sizes.name}' has {entries.ndim} axes.")
-    return tuple(None if entry is None else int(entry) for entry in entries)
+    return tuple(entries)
 
 
 def known_result_shape(sizes: Tensor) -> Shape:
@@ -86,7 +88,7 @@ def _known_entries(node: Tensor) -> Array:
     while node.primitive.name in ("cast", "identity") and _is_integer(node.inputs[0]):
         node = node.inputs[0]
     if is_constant(node):
-        return np.asarray(node.attrs["value"]).astype(object)
+        return symbolic.items_of(node.attrs["value"])
     kind, operands = node.primitive.name, node.inputs
     if kind == "shape":
         return np.array(operands[0].sizes, object)

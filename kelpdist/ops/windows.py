@@ -30,7 +30,7 @@ def _shard_window(node: Tensor, position: int, shard: Shard) -> Sharding | None:
     if steps[axis] != 1 or 0 in lengths or any(n % block for n in (starts[axis], *lengths)):
         return None
     operand, result = (replace(shard, outer=length // block) for length in lengths)
-    local_starts = with_size(starts, axis, starts[axis] // shard.rows * len(shard.mine))
+    local_starts = with_size(starts, axis, starts[axis] // shard.rows * shard.own_rows)
     return Sharding((operand,), result, local_attrs={"starts": local_starts})
 
 

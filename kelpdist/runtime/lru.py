@@ -8,8 +8,12 @@ T = TypeVar("T")
 
 
 class RecentlyUsed(Generic[T]):
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    """An entry costs 1 of the ``capacity``, plus its charges. The ``fewest`` stay anyway."""
+
+    def __init__(self, capacity: int, fewest: int = 1) -> None:
+        self._capacity, self._fewest = capacity, fewest
+        self._costs: dict[Hashable, int] = {}
+        self._spent = 0
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
         self._latest: T | None = None
 
@@ -22,16 +26,23 @@ class RecentlyUsed(Generic[T]):
 
     def put(self, key: Hashable, entry: T) -> T:
         self._entries[key] = self._latest = entry
-        if len(self._entries) > self._capacity:
-            self._entries.popitem(last=False)
+        self.charge(key, 0 if key in self._costs else 1)
         return entry
+
+    def charge(self, key: Hashable, cost: int) -> None:
+        if key in self._entries:
+            self._costs[key] = self._costs.get(key, 0) + cost
+            self._spent += cost
+        while self._spent > self._capacity and len(self._entries) > self._fewest:
+            self._spent -= self._costs.pop(self._entries.popitem(last=False)[0])
 
     def values(self) -> list[T]:
         return list(self._entries.values())
 
     def clear(self) -> None:
         self._entries.clear()
-        self._latest = None
+        self._costs.clear()
+        self._latest, self._spent = None, 0
 
     def __len__(self) -> int:
         return len(self._entries)

@@ -11,12 +11,11 @@ from kelpdist.backends.host import HostBackend
 from kelpdist.backends.interface import Backend
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.group import Group
-from kelpdist.compiler import pipeline
-from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.division import Division, group_of
-from kelpdist.compiler.plan import Plan
+from kelpdist.compiler.plan import BlockLoop, Plan
 from kelpdist.compiler.target import Target
 from kelpdist.errors import PlacementError
+from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.linalg import IN_LAPACK
@@ -27,9 +26,16 @@ from kelpdist.runtime.faults import drift
 from kelpdist.runtime.faults.common_errors import by_rank_zero, together
 from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.lru import RecentlyUsed
+from kelpdist.runtime.planner import Planner, Sizes, form_and_sizes
+from kelpdist.runtime.remarks import PlanningClock
 from kelpdist.runtime.request import Request
 
-MAX_PLANS = 64
+MOST_REQUESTS = 64
+# For the plans themselves. All of a session's plans share one arena for their values.
+CACHE_BYTES = 2**28
+FEWEST_PLANS = 16
+# About what a loaded plan takes in Python's objects, and each of its kernels' launches.
+_BYTES_A_PLAN, _BYTES_A_LAUNCH = 2**17, 2**11
 
 
 class SetUp(NamedTuple):
@@ -45,11 +51,13 @@ _NOT_SET_UP, _SHARES_NOTHING = SetUp(False), SetUp(True)
 class Specialization:
     """A request with the shapes of its feeds, and the executables that it has needed so far."""
 
-    def __init__(self, request: Request, step: Computation) -> None:
-        self.request, self.step = request, step
+    def __init__(self, request: Request, key: Hashable, planner: Planner, sizes: Sizes) -> None:
+        self.request, self.key, self.planner, self.sizes = request, key, planner, sizes
+        step = planner.step(sizes)
+        self.updates = list(step.updates)
         # Runs that update nothing draw from a stream of their own, so they leave training's alone.
         self.stream = ("training" if step.updates else "sampling") if step.is_random else None
-        self.calls_lapack = any(node.primitive in IN_LAPACK for node in step.nodes)
+        self.calls_lapack = not step.primitives.isdisjoint(IN_LAPACK)
         self.drift_period = drift.period_for(request.variables)
         self.alone: Executable | None = None  # For this rank by itself, on the whole batch.
         self.distributed: dict[bool, Executable] = {}  # By whether the ranks are alike.
@@ -74,7 +82,9 @@ class PlanCache:
         self._backend, self._comm, self._strict = backend, comm, strict
         self._compress = compress
         self._shared_state = SharedState(comm)
-        self.entries: RecentlyUsed[Specialization] = RecentlyUsed(MAX_PLANS)
+        self.entries: RecentlyUsed[Specialization] = RecentlyUsed(CACHE_BYTES, FEWEST_PLANS)
+        self._planners: RecentlyUsed[Planner] = RecentlyUsed(MOST_REQUESTS)
+        self._clock = PlanningClock()
         self._groups: dict[int, Group] = {}  # By how many there are.
         self._warned_of: set[Site] = set()
 
@@ -88,9 +98,20 @@ class PlanCache:
         for at in request.static:
             key.append(np.asarray(values[at]).tobytes())
         signature = tuple(key)
-        return self.entries.get(signature) or self.entries.put(
-            signature, Specialization(request, request.step_for(values))
+        return self.entries.get(signature) or self._specialize(request, values, signature)
+
+    def _specialize(
+        self, request: Request, values: Sequence[Value], key: Hashable
+    ) -> Specialization:
+        form, sizes = form_and_sizes(request, values)
+        planner = self._planners.get((request, form)) or self._planners.put(
+            (request, form), Planner(request, form, sizes)
         )
+        with self._clock.planning():
+            entry = self.entries.put(key, Specialization(request, key, planner, sizes))
+        self.entries.charge(key, _BYTES_A_PLAN)
+        self._clock.count(request, planner.varying_feeds)
+        return entry
 
     def target(self, rank: int, machines: Sequence[int]) -> Target:
         """What this session's device and options allow, for one rank of a job on ``machines``."""
@@ -104,23 +125,29 @@ class PlanCache:
 
     def alone(self, entry: Specialization) -> Executable:
         if entry.alone is None:
-            plan = self._compile(entry, self.target(0, (0,)))
-            entry.alone = self._load(entry, plan, Communicator())
+            with self._clock.planning():
+                plan, _ = self._compile(entry, self.target(0, (0,)))
+                entry.alone = self._load(entry, plan, Communicator())
         return entry.alone
 
     def set_up_distributed(self, entry: Specialization, alike: bool) -> None:
         """A collective call: all ranks must make it if any of them is not set up."""
-        self._plan_on_all_ranks(entry, alike)
-        if not self._shared_state.map_on_all_ranks(entry.distributed[alike].shared):
-            self._forget_other_arenas(entry)
+        with self._clock.planning():
             self._plan_on_all_ranks(entry, alike)
+            if not self._shared_state.map_on_all_ranks(entry.distributed[alike].shared):
+                self._forget_other_arenas(entry)
+                self._plan_on_all_ranks(entry, alike)
+
+    def forget(self) -> None:
+        self.entries.clear()
+        self._planners.clear()
 
     def release(self) -> None:
-        self.entries.clear()
+        self.forget()
         self._shared_state.arena = None
 
     def _plan_on_all_ranks(self, entry: Specialization, alike: bool) -> None:
-        comm, step = self._comm, entry.step
+        comm = self._comm
         if all(
             comm.all_gather_object(alike in entry.distributed and not entry.loading.was_misjudged)
         ):
@@ -133,36 +160,33 @@ class PlanCache:
         )
         target = (policy := splitting.Policy.from_lists(*told)).applied_to(target)
 
-        def split_among_all() -> Plan:
-            partitions.refuse_other_ranks(entry.request.variables, comm)
-            return self._compile(entry, target)
-
-        plan, division = together(comm, split_among_all), Division(1, 0.0)
+        together(comm, lambda: partitions.refuse_other_ranks(entry.request.variables, comm))
+        plan, division = self._compile_together(entry, target), Division(1, 0.0)
         if comm.spans_machines:
-            loading = entry.loading.lately
-            division = Division(
-                *by_rank_zero(comm, lambda: policy.division(step, target, plan, loading))
-            )
-            entry.loading.assume(loading, division.seconds)
+            division = Division(*by_rank_zero(comm, lambda: _division(entry, policy, target, plan)))
+            entry.loading.assume(entry.loading.lately, division.seconds)
         # A later batch, such as an epoch's short last one, says nothing of what the job needs.
-        entry.request.first_step = entry.request.first_step or step
-        if step.updates and step is entry.request.first_step:
-            policy.tell_of(step, division, target)
+        entry.request.first_sizes = entry.request.first_sizes or entry.sizes
+        if entry.updates and entry.sizes is entry.request.first_sizes:
+            policy.tell_of(entry.planner.plain_step(entry.sizes), division, target)
+        if division.groups > 1:
+            ranks = group_of(target, division.groups)
+            plan = self._compile_together(entry, target.among(ranks), reports=False)
+            comm = self._groups.setdefault(division.groups, Group(comm, ranks))
         try:
-            entry.distributed[alike] = together(
-                comm, lambda: self._in_groups(entry, plan, target, division.groups)
-            )
+            entry.distributed[alike] = together(self._comm, lambda: self._load(entry, plan, comm))
         finally:
             self._forget_other_arenas(entry)
 
-    def _in_groups(
-        self, entry: Specialization, plan: Plan, target: Target, groups: int
-    ) -> Executable:
-        if groups == 1:
-            return self._load(entry, plan, self._comm)
-        ranks = group_of(target, groups)
-        plan = pipeline.compile_step(entry.step, target.among(ranks)).plan
-        return self._load(entry, plan, self._groups.setdefault(groups, Group(self._comm, ranks)))
+    def _compile_together(
+        self, entry: Specialization, target: Target, reports: bool = True
+    ) -> Plan:
+        """Ranks that share memory must tile alike, so their templates must have one origin."""
+        comm = self._comm
+        plan, origin = together(comm, lambda: self._compile(entry, target, reports))
+        if len(set(map(tuple, comm.all_gather_object(origin)))) > 1:
+            plan, _ = together(comm, lambda: self._compile(entry, target, reports, afresh=True))
+        return plan
 
     def _forget_other_arenas(self, current: Specialization) -> None:
         for entry in [current, *self.entries.values()]:
@@ -170,17 +194,21 @@ class PlanCache:
             if shared and shared.arena is not self._shared_state.arena:
                 del entry.distributed[True]
 
-    def _compile(self, entry: Specialization, target: Target) -> Plan:
-        plan, placements = pipeline.compile_step(entry.step, target)
-        for node in placements.unsplittable:
-            self._report_unsplittable(node)
-        for node, reason in placements.whole_work.items():
-            self._warn_once(node, f"{node.label} cannot be split: {reason}")
-        return plan
+    def _compile(
+        self, entry: Specialization, target: Target, reports: bool = True, afresh: bool = False
+    ) -> tuple[Plan, Sequence[int]]:
+        (plan, placements), origin = entry.planner.compiled(entry.sizes, target, afresh)
+        if reports:
+            for node in placements.unsplittable:
+                self._report_unsplittable(node)
+            for node, reason in placements.whole_work.items():
+                self._warn_once(node, f"{node.label} cannot be split: {reason}")
+        return plan, origin
 
     def _load(self, entry: Specialization, plan: Plan, comm: Communicator) -> Executable:
         shared = self._shared_state.memory_for(plan) if plan.shared_bytes else None
         program = self._backend.load(plan, shared.neighbours if shared else None)
+        self.entries.charge(entry.key, _bytes_of(plan, entry.request))
         return Executable(plan, program, entry.request.slots, comm, self._backend.adder, shared)
 
     def _report_unsplittable(self, node: Tensor) -> None:
@@ -200,3 +228,28 @@ class PlanCache:
                 "will not make this part faster.",
                 node.site,
             )
+
+
+def _division(
+    entry: Specialization, policy: splitting.Policy, target: Target, plan: Plan
+) -> Division:
+    """It takes several plans to find, so sizes that keep changing share it with similar ones."""
+    planner, few = entry.planner, target.size
+    key = target.alike, tuple(n if n <= few else few + n.bit_length() for n in entry.sizes)
+    if key not in planner.divisions or not planner.has_templates or entry.loading.was_misjudged:
+        step = planner.plain_step(entry.sizes)
+        planner.divisions[key] = policy.division(step, target, plan, entry.loading.lately)
+    return planner.divisions[key]
+
+
+def _bytes_of(plan: Plan, request: Request) -> int:
+    """What a loaded plan keeps for itself, roughly."""
+    launches = sum(2 * len(x.body) if isinstance(x, BlockLoop) else 1 for x in plan.steps)
+    buffers = {view.buffer for step in plan.steps for view in step.inputs}
+    constants = [
+        (x.owner, x.nbytes) for x in buffers if x.owner is not None and is_constant(x.owner)
+    ]
+    given = {constant.name for constant in request.constants}
+    folded = sum(nbytes for constant, nbytes in constants if constant.name not in given)
+    staging = sum(2 * x.message.nbytes for x in plan.collectives if x.compressed)
+    return launches * _BYTES_A_LAUNCH + folded + staging

@@ -1,6 +1,9 @@
-"""What a run has to say beside its results: the user's prints, and warnings left in the graph."""
+"""What a run has to say beside its results: the user's prints, warnings and notices."""
 
-from collections.abc import Collection, Iterable, Sequence
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,9 @@ from kelpdist.graph.graph import Graph
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.debugging import debug_print_p, loose_prints
+
+# Less planning than this is not worth a word.
+_PLANS_TO_JUDGE, _SECONDS_TO_JUDGE = 32, 10.0
 
 
 class Prints:
@@ -25,6 +31,50 @@ class Prints:
         for message, array in zip(self._messages, arrays, strict=True):
             text = str(np.asarray(array))
             console.print(f"{message}:", text, sep="\n" if "\n" in text else " ")
+
+
+class PlanningClock:
+    """Says once if a job spends most of its time on plans, and what makes it need so many."""
+
+    def __init__(self) -> None:
+        self._start_anew()
+
+    def _start_anew(self) -> None:
+        self._since, self._seconds = time.monotonic(), 0.0
+        self._plans: Counter[int] = Counter()  # By request.
+
+    @contextmanager
+    def planning(self) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self._seconds += time.monotonic() - start
+
+    def count(self, request: object, varying_feeds: Callable[[], list[str]]) -> None:
+        """One more plan. Each stretch of plans is judged by itself."""
+        self._plans[id(request)] += 1
+        plans, elapsed = self._plans.total(), time.monotonic() - self._since
+        if plans < _PLANS_TO_JUDGE or self._seconds < _SECONDS_TO_JUDGE:
+            return
+        if self._seconds > elapsed / 2:
+            if 2 * len(self._plans) > plans:
+                remedy = (
+                    "They are for ever new fetches. Build the ops once, before the loop, and feed "
+                    "what changes."
+                )
+            else:
+                feeds = " and ".join(varying_feeds()) or "a feed that decides a shape"
+                remedy = (
+                    f"Each is for a new shape or value of {feeds}. Pad to a few sizes, as "
+                    "kd.data.BucketBatchSampler does, or take larger batches."
+                )
+            console.notice_once(
+                f"Making {plans} plans took {self._seconds:.0f} of the last {elapsed:.0f} seconds. "
+                f"{remedy}",
+                topic="planning dominates",
+            )
+        self._start_anew()
 
 
 def warn_before_run(graph: Graph, nodes: Collection[Tensor], updated: Collection[Tensor]) -> None:

@@ -14,6 +14,7 @@ from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import Graph, refuse_outside_trial
 from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.regions import forward_pass
+from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops.averages import in_call_order, is_learning_p, learning_now
@@ -62,7 +63,7 @@ class Request:
         self._ops = [at for at, fetch in enumerate(self.fetches) if fetch.dtype == NO_ARRAY]
         # The ranks that divided the batch among them in its last run on several hosts.
         self.last_group: Communicator | None = None
-        self.first_step: Computation | None = None  # Of those planned for all ranks.
+        self.first_sizes: Sequence[int] | None = None  # Of those planned for all ranks.
         self.prints, updates = remarks.Prints(inner), _updates(inner, fed)
         forward = forward_pass(graph, set(inner), fed)
         self._computation = Computation([*results, *self.prints.tensors], updates, forward=forward)
@@ -74,13 +75,22 @@ class Request:
         self, values: Sequence[feeds.Value], observe: pipeline.Observer = pipeline.ignore
     ) -> Computation:
         """The step on the whole batch, for feeds of these shapes."""
-        shapes, known = {}, dict(self.constants)
         for slot, value in zip(self.slots, values, strict=True):
             feeds.check_shape(slot.target, value.shape)
-            shapes[slot.target] = value.shape
-            if slot.static:
-                known[slot.target] = feeds.whole(slot.target, value).copy()
-        return pipeline.specialize_step(self._computation, shapes, known, self._tracked, observe)
+        statics = [feeds.whole(self.slots[at].target, values[at]).copy() for at in self.static]
+        return self.specialized([value.shape for value in values], statics, observe)
+
+    def specialized(
+        self,
+        shapes: Sequence[Dims],
+        statics: Sequence[Array],
+        observe: pipeline.Observer = pipeline.ignore,
+    ) -> Computation:
+        """The same, from the shape of each feed and the value of each static one."""
+        fed = dict(zip((slot.target for slot in self.slots), shapes, strict=True))
+        static = zip((self.slots[at].target for at in self.static), statics, strict=True)
+        known = self.constants | dict(static)
+        return pipeline.specialize_step(self._computation, fed, known, self._tracked, observe)
 
     def deliver(self, arrays: list[Any]) -> list[Any]:
         """The value of each fetch, from the arrays that the step returned."""

@@ -19,7 +19,7 @@ from kelpdist.memory import limits
 from kelpdist.runtime import explaining, feeds
 from kelpdist.runtime.distributed.runner import DistributedRunner
 from kelpdist.runtime.lru import RecentlyUsed
-from kelpdist.runtime.plan_cache import MAX_PLANS, PlanCache
+from kelpdist.runtime.plan_cache import MOST_REQUESTS, PlanCache
 from kelpdist.runtime.request import Request, not_a_tensor
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Session:
         self._comm = world() if comm is None else adopt(comm)
         self._backend = open_device(device, precision)
         self._plans = PlanCache(self._backend, self._comm, strict, compress)
-        self._requests: RecentlyUsed[Request] = RecentlyUsed(MAX_PLANS)
+        self._requests: RecentlyUsed[Request] = RecentlyUsed(MOST_REQUESTS)
         self._distributed: DistributedRunner | None = None
         self._lock: AbstractContextManager[Any] = threading.RLock()
         if self._comm.size > 1:

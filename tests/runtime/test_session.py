@@ -7,7 +7,6 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import errors
-from kelpdist.runtime.plan_cache import MAX_PLANS
 
 
 @pytest.fixture
@@ -109,14 +108,6 @@ def test_sampling_differs_each_run_and_leaves_training_alone(device):
     plain, (disturbed, samples) = trained(False)[0], trained(True)
     np.testing.assert_array_equal(plain, disturbed)
     assert len(set(samples)) == 3
-
-
-def test_plans_are_bounded():
-    x = kd.placeholder("float32", [None])
-    total, sess = kd.reduce_sum(x), kd.Session(device="numpy")
-    for rows in range(2 * MAX_PLANS):
-        assert sess.run(total, {x: np.ones(rows)}) == rows
-    assert len(sess._plans.entries) == MAX_PLANS
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,7 @@ def _with_adding(
         return steps, matrix
     first, last = collective.parts[0], collective.parts[-1]
     length, name = last.offset + last.size, ", ".join(part.name for part in collective.parts)
-    starts = range(0, matrix.shape[0] * matrix.strides[0], matrix.strides[0])
+    starts = (row * matrix.strides[0] for row in range(matrix.shape[0]))
     rows = [View.dense(matrix.buffer, matrix.dtype, (length,), start, name) for start in starts]
     total = View.fresh(matrix.dtype, (length,), name)
     readers = [n for n, x in enumerate(steps) if any(v.buffer is first.buffer for v in x.inputs)]

@@ -7,7 +7,7 @@ cut into subtrees, and a group of ranks, the ``sharers``, takes each.
 
 import functools
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from kelpdist.compiler.convolution.geometry import WEIGHTS, Geometry, geometry_of
 from kelpdist.compiler.convolution.leaves import ADDITION_COST
@@ -17,6 +17,7 @@ from kelpdist.compiler.convolution.methods import (
     whole_kernel,
 )
 from kelpdist.compiler.plan import Call, KernelBlock
+from kelpdist.graph import symbolic
 from kelpdist.graph.placement import chunk_of
 from kelpdist.graph.sum_tree import SumTree, halves, leaves
 from kelpdist.graph.tensor import Tensor
@@ -37,27 +38,48 @@ class _Cut(NamedTuple):
         return first, second
 
 
+_Halves: TypeAlias = list["_Cut | _Halves"]
+
+
 def in_subtrees(node: Tensor, images: Tensor, features: Tensor, ranks: int) -> Tensor:
     """``node`` on gathered operands, as a sum of the subtrees that suit so many ranks."""
     tree = _tree(node)
     images_a_row = images.dims[0] // tree.rows
 
-    def total(cut: _Cut) -> Tensor:
-        if _divided_cost(node, cut) < _undivided_cost(node, cut):
-            first, second = map(total, cut.halves())
+    def total(cut: "_Cut | _Halves") -> Tensor:
+        if not isinstance(cut, _Cut):
+            first, second = map(total, cut)
             return first + second
-        start, count = cut.rows.start * images_a_row, len(cut.rows) * images_a_row
-        attrs = node.attrs | {"tree": SumTree(len(cut.rows), tree.leaf), "sharers": cut.sharers}
+        rows = symbolic.length(cut.rows)
+        start, count = cut.rows.start * images_a_row, rows * images_a_row
+        sharers = range(cut.sharers.start, cut.sharers.stop)
+        attrs = node.attrs | {"tree": SumTree(rows, tree.leaf), "sharers": sharers}
         operands = (narrow(x, 0, start, count) for x in (images, features))
         return node.primitive(*operands, name=None, **attrs)
 
-    return total(_Cut(range(tree.rows), range(ranks)))
+    return total(_best_cuts(_geometry(node), tree, _whole(tree, ranks)))
+
+
+def _whole(tree: SumTree, ranks: int) -> _Cut:
+    return _Cut(symbolic.span(0, tree.rows), range(ranks))
+
+
+@symbolic.opaque
+def _best_cuts(g: Geometry, tree: SumTree, cut: _Cut) -> "_Cut | _Halves":
+    if _divided_cost(g, tree, cut) < _undivided_cost(g, tree, cut):
+        return [_best_cuts(g, tree, half) for half in cut.halves()]
+    return cut
 
 
 def busiest_share(node: Tensor, ranks: int) -> float:
     """The part of the whole's work that is left to the busiest of so many ranks."""
-    cut = _Cut(range(_tree(node).rows), range(ranks))
-    return min(_undivided_cost(node, cut), _divided_cost(node, cut)) / cost(node)
+    return _busiest_share(_geometry(node), _tree(node), _whole(_tree(node), ranks))
+
+
+@symbolic.opaque
+def _busiest_share(g: Geometry, tree: SumTree, cut: _Cut) -> float:
+    least = min(_undivided_cost(g, tree, cut), _divided_cost(g, tree, cut))
+    return least / _block_cost(g, tree, whole_kernel(g, best_method(g)))
 
 
 def own_part(step: Call, rank: int) -> Call | None:
@@ -73,22 +95,21 @@ def cost(node: Tensor, block: KernelBlock | None = None) -> float:
     return _block_cost(g, _tree(node), block or whole_kernel(g, best_method(g)))
 
 
-def _undivided_cost(node: Tensor, cut: _Cut) -> float:
-    g, tree = _geometry(node), _tree(node)
+def _undivided_cost(g: Geometry, tree: SumTree, cut: _Cut) -> float:
     g = g._replace(batch=g.batch // tree.rows * len(cut.rows))
     subtree = SumTree(len(cut.rows), tree.leaf)
     return max(_block_cost(g, subtree, block) for block in _blocks(g, len(cut.sharers)))
 
 
-def _divided_cost(node: Tensor, cut: _Cut) -> float:
+def _divided_cost(g: Geometry, tree: SumTree, cut: _Cut) -> float:
     """The halves meet in shared memory, which costs more than an addition in one's own cache."""
-    if len(cut.rows) <= _tree(node).leaf or len(cut.sharers) == 1:
+    if len(cut.rows) <= tree.leaf or len(cut.sharers) == 1:
         return float("inf")
-    g = _geometry(node)
-    slower = max(min(_undivided_cost(node, x), _divided_cost(node, x)) for x in cut.halves())
+    slower = max(min(_undivided_cost(g, tree, x), _divided_cost(g, tree, x)) for x in cut.halves())
     return slower + 4 * ADDITION_COST * g.weights * g.filters / len(cut.sharers)
 
 
+@symbolic.opaque
 @functools.lru_cache(maxsize=256)
 def _blocks(g: Geometry, ranks: int) -> list[KernelBlock]:
     """At most one for each rank. The transforms take whole cache lines of channels."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from kelpdist.compiler.iterations import temporaries
 from kelpdist.compiler.plan import BlockLoop, Buffer, Loop, Plan, View
+from kelpdist.graph import symbolic
 from kelpdist.memory.storage import padded
 
 
@@ -40,17 +41,26 @@ def allocate_arena(plan: Plan) -> Plan:
 
 def pack(lifetimes: Mapping[Buffer, range]) -> int:
     """Set the buffers' offsets, and return the bytes that they take together."""
+    sizes = tuple(padded(buffer.nbytes) for buffer in lifetimes)
+    *offsets, size = _offsets_and_size(sizes, tuple(lifetimes.values()))
+    for buffer, offset in zip(lifetimes, offsets, strict=True):
+        buffer.arena_offset = offset
+    return size
+
+
+@symbolic.opaque
+def _offsets_and_size(sizes: Sequence[int], lifetimes: Sequence[range]) -> list[int]:
     born, dying = defaultdict(list), defaultdict(list)
-    for buffer, moments in lifetimes.items():
-        born[moments[0]].append(buffer)
-        dying[moments[-1]].append(buffer)
-    arena = _Arena()
+    for number, moments in enumerate(lifetimes):
+        born[moments[0]].append(number)
+        dying[moments[-1]].append(number)
+    arena, offsets = _Arena(), [0] * len(sizes)
     for moment in sorted({*born, *dying}):
-        for buffer in born[moment]:
-            buffer.arena_offset = arena.take(padded(buffer.nbytes))
-        for buffer in dying[moment]:
-            arena.give_back(buffer.arena_offset, padded(buffer.nbytes))
-    return arena.size
+        for number in born[moment]:
+            offsets[number] = arena.take(sizes[number])
+        for number in dying[moment]:
+            arena.give_back(offsets[number], sizes[number])
+    return [*offsets, arena.size]
 
 
 class _Arena:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from kelpdist.compiler.plan import Buffer, Call, Plan, SimpleStep, Step, View, on_views
+from kelpdist.graph import symbolic
 from kelpdist.ops.guards import require_finite_p
 from kelpdist.ops.rows import sum_rows_p
 
@@ -24,7 +25,7 @@ def any_touches(views: Iterable[View], part: View) -> bool:
 
 def hull(extents: Iterable[range]) -> range:
     starts, stops = zip(*((each.start, each.stop) for each in extents), strict=True)
-    return range(min(starts), max(stops))
+    return symbolic.span(min(starts), max(stops))
 
 
 def with_views(step: SimpleStep, change: Callable[[View], View]) -> SimpleStep:

@@ -4,6 +4,7 @@ Reshapes, transposes and slices become strides. Where it can, a step writes its 
 into the variable, the message or the concat that it is meant for.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +29,7 @@ from kelpdist.compiler.scheduling.loop_frames import LoopFrame, fuse_early
 from kelpdist.compiler.scheduling.messages import Messages, failure_check
 from kelpdist.compiler.scheduling.row_reductions import is_row_reduction
 from kelpdist.compiler.target import Target
+from kelpdist.graph import symbolic
 from kelpdist.graph.primitive import constant_p, derived_from
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, topological
@@ -56,7 +58,7 @@ class _Scheduler:
         # Where a value is wanted in the end, so that its step can write it there.
         self.destinations = {commit: self._view(each) for commit, each in self.commits.items()}
         self.overwritten = {view.buffer for view in self.destinations.values()}
-        self.copies: dict[View, View] = {}
+        self.copies: dict[Hashable, View] = {}
         self.steps: list[Step] = []
         self.final_steps: list[Step] = []
 
@@ -219,10 +221,10 @@ class _Scheduler:
         return self._copy_of(view) if view.buffer in self.overwritten else view
 
     def _copy_of(self, view: View) -> View:
-        if view not in self.copies:
-            self.copies[view] = View.fresh(view.dtype, view.shape, view.name)
-            self._copy(view, self.copies[view])
-        return self.copies[view]
+        if (key := (view.buffer, symbolic.as_key(view))) not in self.copies:
+            self.copies[key] = View.fresh(view.dtype, view.shape, view.name)
+            self._copy(view, self.copies[key])
+        return self.copies[key]
 
     def _copy(self, source: View, target: View) -> None:
         self._emit(Map(Formula((source.dtype,), (), (0,)), [source], [target]))

@@ -37,7 +37,7 @@ def _candidates(placements: Placements) -> dict[int, set[Tensor]]:
     """By their number of rows, the draws whose rows reach a product that runs whole."""
     found: defaultdict[int, set[Tensor]] = defaultdict(set)
     shards = {
-        x: Shard(0, x.dims[0], range(x.dims[0]))
+        x: Shard.of_all(0, x.dims[0])
         for x in placements.of
         if x.primitive is uniform_at_p and x.ndim and x.dims[0] > 1 and math.prod(x.dims)
         if "batch" not in x.attrs
@@ -52,7 +52,7 @@ def _candidates(placements: Placements) -> dict[int, set[Tensor]]:
             continue
         shard = shards[node.inputs[at]]
         if joins_rows(node) and shard.axis == 0:
-            joined = Shard(0, node.dims[0], range(node.dims[0]))
+            joined = Shard.of_all(0, node.dims[0])
             sharding: Sharding | None = Sharding((shard,) * len(node.inputs), joined)
         else:
             sharding = node.primitive.sharding(node, at, shard)
@@ -72,12 +72,12 @@ def _candidates(placements: Placements) -> dict[int, set[Tensor]]:
 
 def _ways_to_cut(rows: int, placements: Placements) -> Iterator[Shard]:
     """As a batch of its own, or else as several copies of a fed one, or several for each row."""
-    yield Shard(0, rows, range(rows))
+    yield Shard.of_all(0, rows)
     feeds = (shard for x, shard in placements.of.items() if x.primitive is input_p)
     for fed in sorted({shard.rows for shard in feeds if isinstance(shard, Shard)}):
         if fed < rows and rows % fed == 0:
-            yield Shard(0, fed, range(fed), outer=rows // fed)
-            yield Shard(0, fed, range(fed), inner=rows // fed)
+            yield Shard.of_all(0, fed, outer=rows // fed)
+            yield Shard.of_all(0, fed, inner=rows // fed)
 
 
 def _marked(step: Computation, draws: Collection[Tensor], shard: Shard) -> Computation:

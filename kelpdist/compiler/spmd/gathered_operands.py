@@ -8,6 +8,7 @@ The ranks of a machine then form a block each, which also helps where the sum ha
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kelpdist.compiler.computation import Computation
@@ -15,6 +16,7 @@ from kelpdist.compiler.convolution import blocks
 from kelpdist.compiler.costs import multiplications
 from kelpdist.compiler.spmd.propagation import Placements
 from kelpdist.compiler.target import Target
+from kelpdist.graph import symbolic
 from kelpdist.graph.placement import PARTIAL, REPLICATE, Shard
 from kelpdist.graph.primitive import rebuilt
 from kelpdist.graph.sum_tree import SumTree, leaves
@@ -77,7 +79,9 @@ def _final_products(step: Computation, placements: Placements) -> list[Tensor]:
 def _pays(node: Tensor, operand_bytes: int, placements: Placements, target: Target) -> bool:
     if "tree" not in node.attrs:
         return False
-    reduced_share = _busiest_share(node.attrs["tree"], placements)
+    tree = node.attrs["tree"]
+    assigned = placements.rows_of_ranks(tree.rows)
+    reduced_share = _busiest_share(tree, assigned)
     gathered_share = _share_when_gathered(node, target)
     if not target.spans_machines:
         # Whichever takes less memory, so that neither it nor its traffic grows with the ranks.
@@ -89,7 +93,7 @@ def _pays(node: Tensor, operand_bytes: int, placements: Placements, target: Targ
     a_byte = (hosts - 1) / hosts / link.rate
     reducing = computing * reduced_share
     reducing += _nbytes(node) * ((1 if target.compresses else 2) * a_byte + 2 / speed.bytes)
-    reducing += operand_bytes * _share_sent(node.attrs["tree"], placements, target) / link.rate
+    reducing += operand_bytes * _share_sent(tree, assigned, target.machines) / link.rate
     return computing * gathered_share + operand_bytes * a_byte + link.latency < reducing
 
 
@@ -101,17 +105,18 @@ def _share_when_gathered(node: Tensor, target: Target) -> float:
     return 1 / ranks if has_pages(node.dims) else 1
 
 
-def _busiest_share(tree: SumTree, placements: Placements) -> float:
+@symbolic.opaque
+def _busiest_share(tree: SumTree, assigned: Sequence[range]) -> float:
     """In a reduction. A leaf cannot be cut, so there may be too few to go round."""
     found = leaves(range(tree.rows), tree.leaf)
-    most_rows = max(map(len, placements.rows_of_ranks(tree.rows)))
-    return max(most_rows / tree.rows, math.ceil(len(found) / placements.size) / len(found))
+    most_rows = max(map(len, assigned))
+    return max(most_rows / tree.rows, math.ceil(len(found) / len(assigned)) / len(found))
 
 
-def _share_sent(tree: SumTree, placements: Placements, target: Target) -> float:
+@symbolic.opaque
+def _share_sent(tree: SumTree, assigned: Sequence[range], machines: Sequence[int]) -> float:
     """The share of the rows that one host is sent, at most, for a leaf that lies on several."""
-    assigned = placements.rows_of_ranks(tree.rows)
-    hosts = {row: target.machines[rank] for rank, rows in enumerate(assigned) for row in rows}
+    hosts = {row: machines[rank] for rank, rows in enumerate(assigned) for row in rows}
     held = (Counter(hosts[row] for row in leaf) for leaf in leaves(range(tree.rows), tree.leaf))
     return max(each.total() - max(each.values()) for each in held) / tree.rows
 

@@ -55,7 +55,7 @@ class _OwnerPartitioner(Partitioner):
         """Of a value that each rank has computed in full, take each slice from its owner."""
         if local not in self._gathered:
             shard = self._own_slice(local)
-            mine = narrow(local, 0, shard.mine.start, len(shard.mine))
+            mine = narrow(local, 0, shard.mine.start, shard.own_rows)
             self._gathered[local] = self._shard_to_replicate(mine, shard, local.dims)
         return self._gathered[local]
 

@@ -12,8 +12,11 @@ import numpy as np
 
 from kelpdist import ops
 from kelpdist.compiler.spmd.propagation import Placements
+from kelpdist.graph import symbolic
+from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.placement import Shard
 from kelpdist.graph.sum_tree import Holders, SumTree, halves, one_each
+from kelpdist.graph.symbolic import length, span
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.collectives import Channel, all_reduce_p, all_to_all_p
 from kelpdist.ops.windows import narrow
@@ -41,8 +44,8 @@ class Partials:
 
         assigned = self._placements.rows_of_ranks(tree.rows)
         subtrees: list[_Subtree] = []
-        holders = self._divide(node, range(tree.rows), assigned, subtrees)
-        moved = [x for x in subtrees if len(_common(x.rows, assigned[x.holder])) < len(x.rows)]
+        holders = self._divide(node, span(0, tree.rows), assigned, subtrees)
+        moved = [x for x in subtrees if _common(x.rows, assigned[x.holder]) != x.rows]
         rows = [
             _OperandRows(x, shard, assigned, rank)
             for x, shard in zip(operands, filter(None, shards), strict=True)
@@ -50,7 +53,7 @@ class Partials:
         received = [each.exchange(moved, next(self._channels)) for each in rows if moved]
 
         def partial(part: range) -> Tensor:
-            attrs = node.attrs | {"tree": SumTree(len(part), tree.leaf)}
+            attrs = node.attrs | {"tree": SumTree(length(part), tree.leaf)}
             return node.primitive(*(each.take(part) for each in rows), name=None, **attrs)
 
         partials: list[Tensor] = []
@@ -69,9 +72,9 @@ class Partials:
     ) -> Holders:
         """Go down the tree as far as leaves, or as subtrees whose rows are all on one rank."""
         held = {
-            rank: len(common) for rank, x in enumerate(assigned) if (common := _common(rows, x))
+            rank: length(common) for rank, x in enumerate(assigned) if (common := _common(rows, x))
         }
-        if len(held) > 1 and len(rows) > node.attrs["tree"].leaf:
+        if len(held) > 1 and length(rows) > node.attrs["tree"].leaf:
             first, second = (self._divide(node, half, assigned, found) for half in halves(rows))
             return first, second
         work = math.prod(node.dims) * math.prod(node.inputs[-1].dims[:-1])
@@ -79,7 +82,7 @@ class Partials:
         for rank, count in held.items():
             self._extra_work[rank] -= count * work
         holder = min(held, key=self._extra_work.__getitem__)
-        self._extra_work[holder] += len(rows) * work
+        self._extra_work[holder] += length(rows) * work
         found.append(_Subtree(rows, holder))
         return holder
 
@@ -105,44 +108,46 @@ class _OperandRows:
         # With the sharded axis first, which is how a transposed operand lies in memory anyway.
         self._order = (shard.axis, *(axis for axis in range(local.ndim) if axis != shard.axis))
         self._own = ops.transpose(local, self._order)
-        self._received: dict[range, Tensor] = {}
+        self._received: list[tuple[range, Tensor]] = []
 
     def exchange(self, moved: Sequence[_Subtree], channel: Channel) -> Tensor:
         """All ranks take part, even those that neither send nor get a row."""
         me, inner, mine = self._rank, self._shard.inner, self._shard.mine
         outgoing = [(x.holder, _common(x.rows, mine)) for x in moved if x.holder != me]
         outgoing = sorted((each for each in outgoing if each[1]), key=lambda each: each[0])
-        counts = np.zeros(len(self._assigned), np.int64)
+        counts = [0] * len(self._assigned)
         for holder, rows in outgoing:
-            counts[holder] += len(rows) * inner
+            counts[holder] += length(rows) * inner
         incoming = [
             rows
             for sender, theirs in enumerate(self._assigned)
             for leaf in moved
             if leaf.holder == me != sender and (rows := _common(leaf.rows, theirs))
         ]
-        sent = ops.concat([self._own_rows(rows) for _, rows in outgoing or [(me, mine[:0])]], 0)
-        capacity = sum(map(len, incoming)) * inner
-        arrived = all_to_all_p(sent, ops.constant(counts), capacity=capacity, channel=channel)
+        leaving = [rows for _, rows in outgoing] or [span(mine.start, mine.start)]
+        sent = ops.concat([self._own_rows(rows) for rows in leaving], 0)
+        capacity = sum(map(length, incoming)) * inner
+        to_each = ops.constant(symbolic.array(counts, INT64))
+        arrived = all_to_all_p(sent, to_each, capacity=capacity, channel=channel)
         start = 0
         for rows in incoming:
-            self._received[rows] = narrow(arrived, 0, start, len(rows) * inner)
-            start += len(rows) * inner
+            self._received.append((rows, narrow(arrived, 0, start, length(rows) * inner)))
+            start += length(rows) * inner
         return arrived
 
     def take(self, rows: range) -> Tensor:
-        parts = {each: x for each, x in self._received.items() if each.start in rows}
+        parts = [(each, x) for each, x in self._received if rows.start <= each.start < rows.stop]
         own = _common(rows, self._shard.mine)
-        parts[own] = self._own_rows(own)
-        joined = ops.concat([parts[each] for each in sorted(parts, key=lambda x: x.start)], 0)
+        parts.append((own, self._own_rows(own)))
+        joined = ops.concat([x for _, x in sorted(parts, key=lambda part: part[0].start)], 0)
         return ops.transpose(joined, np.argsort(self._order).tolist())
 
     def _own_rows(self, rows: range) -> Tensor:
         inner = self._shard.inner
         return narrow(
-            self._own, 0, (rows.start - self._shard.mine.start) * inner, len(rows) * inner
+            self._own, 0, (rows.start - self._shard.mine.start) * inner, length(rows) * inner
         )
 
 
 def _common(first: range, second: range) -> range:
-    return range(max(first.start, second.start), min(first.stop, second.stop))
+    return span(max(first.start, second.start), min(first.stop, second.stop))

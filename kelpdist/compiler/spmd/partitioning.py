@@ -28,6 +28,7 @@ from kelpdist.compiler.spmd.sparse.analysis import (
 )
 from kelpdist.compiler.spmd.sparse.routing import Router, Term
 from kelpdist.compiler.spmd.whole_work import is_exact
+from kelpdist.graph import symbolic
 from kelpdist.graph.placement import (
     REPLICATE,
     RESULT,
@@ -215,7 +216,7 @@ class Partitioner:
         def take_rows(whole: Tensor) -> Tensor:
             unfolded = reshape_p(whole, shape=shard.unfolded(node.dims, shard.rows))
             mine = narrow(
-                unfolded, shard.axis + 1, shard.mine.start, len(shard.mine), shard.mine.step
+                unfolded, shard.axis + 1, shard.mine.start, shard.own_rows, shard.mine.step
             )
             return reshape_p(mine, shape=shard.local(node.dims))
 
@@ -224,7 +225,7 @@ class Partitioner:
     def _shard_to_replicate(self, local: Tensor, shard: Shard, shape: Dims) -> Tensor:
         ahead = math.prod(shape[: shard.axis]) * shard.outer
         behind = math.prod(shape[shard.axis + 1 :]) * shard.inner
-        mine = reshape_p(local, shape=(ahead, len(shard.mine), behind))
+        mine = reshape_p(local, shape=(ahead, shard.own_rows, behind))
         if shard.cyclic:
             everyone = self._all_gather(widen(mine, 1, 0, math.ceil(shard.rows / self.size)))
             in_turn = ops.merge_axes(ops.transpose(everyone, (1, 2, 0, 3)), 1, 3)
@@ -232,13 +233,13 @@ class Partitioner:
         assigned = self.placements.rows_of_ranks(shard.rows)
         if has_pages(shape):
             rows = ops.transpose(mine, (1, 0, 2)) if ahead > 1 else mine
-            rows = reshape_p(rows, shape=(len(shard.mine), ahead, behind))
+            rows = reshape_p(rows, shape=(shard.own_rows, ahead, behind))
             whole = all_gather_rows_p(rows, parts=tuple(assigned), channel=next(self.channels))
             return reshape_p(ops.transpose(whole, (1, 0, 2)) if ahead > 1 else whole, shape=shape)
-        everyone = self._all_gather(widen(mine, 1, 0, max(map(len, assigned))))
+        everyone = self._all_gather(widen(mine, 1, 0, _most_rows(assigned)))
         # One copy serves each run of consecutive ranks that have equally many rows.
         in_order = enumerate(sorted(range(self.size), key=lambda rank: assigned[rank].start))
-        runs = itertools.groupby(in_order, lambda x: (x[1] - x[0], len(assigned[x[1]])))
+        runs = itertools.groupby(in_order, lambda x: (x[1] - x[0], symbolic.length(assigned[x[1]])))
         parts = []
         for (_, length), run in runs:
             ranks = [rank for _, rank in run]
@@ -261,6 +262,11 @@ class Partitioner:
 
     def _all_gather(self, local: Tensor) -> Tensor:
         return all_gather_p(local, size=self.size, channel=next(self.channels))
+
+
+@symbolic.opaque
+def _most_rows(assigned: Sequence[range]) -> int:
+    return max(map(len, assigned))
 
 
 def _apply(node: Tensor, operands: tuple[Tensor, ...], attrs: dict[str, object]) -> Tensor:

@@ -99,7 +99,7 @@ def _propagate(computation: Computation, target: Target | None, shards_draws: bo
             placements.of[node] = _of_draw(node, placements)
         elif isinstance(node, PartitionedVariable) and size > 1:
             placements.of[node] = cyclic(node, rank, size)
-        elif is_lookup(node) and operands[0] == cyclic(node.inputs[0], rank, size):
+        elif is_lookup(node) and _is_table(node.inputs[0], placements):
             placements.of[node] = _of_remote_lookup(node, placements)
         elif node.primitive is put_rows_p:
             placements.of[node] = REPLICATE  # Every rank's variable takes all ranks' rows.
@@ -122,6 +122,13 @@ def _propagate(computation: Computation, target: Target | None, shards_draws: bo
     return placements
 
 
+def _is_table(node: Tensor, placements: Placements) -> bool:
+    """Whether it is spread over the ranks as a partitioned table is."""
+    shard = placements.of[node]
+    is_cyclic = isinstance(shard, Shard) and shard.cyclic
+    return is_cyclic and shard == cyclic(node, placements.rank, placements.size)
+
+
 def _of_remote_lookup(node: Tensor, placements: Placements) -> Placement:
     placements.remote_lookups.add(node)
     shard = placements.of[node.inputs[1]]
@@ -132,7 +139,7 @@ def _of_remote_lookup(node: Tensor, placements: Placements) -> Placement:
 def _of_input(node: Tensor, placements: Placements) -> Placement:
     if (axis := node.attrs["axis"]) is None:
         return REPLICATE
-    return _own_rows(Shard(axis, node.dims[axis], range(node.dims[axis])), placements)
+    return _own_rows(Shard.of_all(axis, node.dims[axis]), placements)
 
 
 def _of_draw(node: Tensor, placements: Placements) -> Placement:
@@ -151,7 +158,7 @@ def _recut(node: Tensor, placements: Placements) -> None:
     if all(shard.axis == 0 and not shard.cyclic for shard in shards):
         del placements.unsplittable[node]
         placements.recut.add(node)
-        placements.of[node] = _own_rows(Shard(0, node.dims[0], range(node.dims[0])), placements)
+        placements.of[node] = _own_rows(Shard.of_all(0, node.dims[0]), placements)
 
 
 def _own_rows(batch: Shard, placements: Placements) -> Placement:

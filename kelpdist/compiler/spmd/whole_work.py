@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from kelpdist.compiler.computation import Computation, input_p
 from kelpdist.compiler.costs import LARGE_WORK, multiplications
 from kelpdist.compiler.spmd.propagation import Placements
+from kelpdist.graph import symbolic
 from kelpdist.graph.placement import PARTIAL, REPLICATE, RESULT, Placement, Shard
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.variables import Variable
@@ -74,7 +75,8 @@ def note_whole_work(step: Computation, placements: Placements) -> None:
     work = sum(map(_work, whole))
     own = work + sum(map(_work, placements.shardings)) / placements.size
     if work >= max(LARGE_WORK, _NOTABLE_SHARE * own):
-        reason = f"{work / own:.0%} of a rank's arithmetic is not on the rows of a batch"
+        share = symbolic.hint(work / own)
+        reason = f"{share:.0%} of a rank's arithmetic is not on the rows of a batch"
         placements.whole_work[max(whole, key=_work)] = reason
 
 

@@ -18,6 +18,7 @@ from kelpdist.compiler.spmd.pairwise import picks_as_sums
 from kelpdist.compiler.spmd.propagation import propagate
 from kelpdist.compiler.spmd.sparse.analysis import has_large_bags, is_scatter, rows_are_cheaper
 from kelpdist.compiler.summation.product_leaves import product_leaf
+from kelpdist.graph import symbolic
 from kelpdist.graph.placement import PARTIAL, Shard
 from kelpdist.graph.primitive import derived_from, with_operands
 from kelpdist.graph.sum_tree import SumTree
@@ -91,7 +92,7 @@ class _Ordering:
         """The gradients of a weight that is used several times become one sum, and travel once."""
         kinds: defaultdict[Hashable, list[Tensor]] = defaultdict(list)
         for at, term in enumerate(node.inputs):
-            kinds[self._kind(term) or at].append(term)
+            kinds[symbolic.as_key(self._kind(term) or at)].append(term)
         terms = [self._merged(x) if len(x) > 1 else self._done[x[0]] for x in kinds.values()]
         with derived_from(node):
             return add_n_p(*terms)

@@ -4,6 +4,8 @@ Each leaf costs the kernel one more addition for each element of the result. But
 leaves, the sooner one straddles two ranks, and then its operands have to be sent.
 """
 
+from kelpdist.graph import symbolic
+
 # Leaves of this many terms add about 5% to a large product's time, and shorter ones far more.
 _USUAL_TERMS = 32
 # The kernel cuts a longer leaf into spans of this length, so it would save nothing.
@@ -12,6 +14,7 @@ _MOST_TERMS = 128
 _ENOUGH_LEAVES = 64
 
 
+@symbolic.opaque
 def product_leaf(rows: int, terms_a_row: int, height: int, width: int) -> int:
     """For a result of this height and width, and a batch of ``rows`` on all ranks together."""
     # The operands of this many terms are half as large as the result.

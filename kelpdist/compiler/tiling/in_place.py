@@ -8,6 +8,7 @@ from collections import Counter
 from kelpdist.compiler.plan import Buffer, Map, SimpleStep, View
 from kelpdist.compiler.scheduling.read_write_sets import accesses, may_fail
 from kelpdist.compiler.tiling.tile_groups import TileGroup, keep_to_their_rows
+from kelpdist.graph import symbolic
 
 
 class InPlace:
@@ -38,7 +39,7 @@ def _may_replace(
 ) -> bool:
     uses = [*group.uses[result], *group.uses[operand]]
     if (
-        result.nbytes != operand.nbytes
+        not symbolic.surely_equal(result.nbytes, operand.nbytes)
         or any(each.owner is not None or each.shared for each in (result, operand))
         or any(use.view.dtype.kind != "f" for use in uses)
         or not all(use.view.nbytes == result.nbytes for use in uses)
@@ -50,10 +51,10 @@ def _may_replace(
     if first_write != last_read:
         return last_read < first_write
     step = steps[last_read]
-    forms = {
+    forms = [
         (x.dtype, x.offset, x.strides) for each in (result, operand) for x in _views(each, step)
-    }
-    return isinstance(step, Map) and len(forms) == 1
+    ]
+    return isinstance(step, Map) and forms.count(forms[0]) == len(forms)
 
 
 def _computes_own_indices(steps: list[SimpleStep]) -> bool:

@@ -36,6 +36,7 @@ from kelpdist.compiler.tiling import step_rows
 from kelpdist.compiler.tiling.in_place import InPlace
 from kelpdist.compiler.tiling.step_rows import StepRows
 from kelpdist.compiler.tiling.tile_groups import TileGroup, keep_to_their_rows, tile_groups
+from kelpdist.graph import symbolic
 from kelpdist.graph.dtypes import BYTE, FLOAT64
 from kelpdist.memory.storage import padded
 from kelpdist.ops.batch_sums import levels_of
@@ -129,8 +130,9 @@ def _block_loop(group: TileGroup, uses: Counter[Buffer], threads: int) -> list[S
 
     inputs = [x for member in members for x in member.step.inputs if x.buffer not in temporaries]
     outputs = [x for member in members for x in member.step.outputs if x.buffer not in temporaries]
+    all_tasks = symbolic.span(0, tasks)
     return [
-        BlockLoop(body, count, tasks, inputs, outputs, temporaries.scratch, range(tasks)),
+        BlockLoop(body, count, tasks, inputs, outputs, temporaries.scratch, all_tasks),
         *final_stages,
     ]
 
@@ -141,10 +143,15 @@ def _has_totals_a_task(member: StepRows) -> bool:
 
 def _blocks_and_tasks(group: TileGroup) -> tuple[int, int]:
     """The length of a block, and the number of tasks. No task begins within a part of a sum."""
-    rows, block = group.rows, _block_length(group.rows, group.row_bytes())
-    terms = [member.count for member in group.members if _has_totals_a_task(member)]
+    terms = tuple(member.count for member in group.members if _has_totals_a_task(member))
+    runs = tuple(member.count // member.together for member in group.members)
+    return _cut(group.rows, group.row_bytes(), terms, symbolic.gcd(group.rows, *runs))
+
+
+@symbolic.opaque
+def _cut(rows: int, row_bytes: int, terms: Sequence[int], runs: int) -> tuple[int, int]:
+    block = _block_length(rows, row_bytes)
     most = _power_of_two(min([MOST_TASKS, *(max(2, n // step_rows.TERMS_A_TOTAL) for n in terms)]))
-    runs = math.gcd(rows, *(member.count // member.together for member in group.members))
     together = rows // runs
     if block >= together:
         block -= block % together

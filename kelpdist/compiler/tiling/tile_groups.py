@@ -12,6 +12,7 @@ from typing import NamedTuple
 from kelpdist.compiler.plan import Buffer, Call, RowMap, SimpleStep, View
 from kelpdist.compiler.scheduling.read_write_sets import ReadWriteSet, accesses, hull, overlap
 from kelpdist.compiler.tiling.step_rows import StepRows, rows_of
+from kelpdist.graph import symbolic
 
 # A step with fewer elements stays in the cache anyway, and is over before a thread could help.
 SMALLEST_CUT = 2**14
@@ -43,8 +44,10 @@ class Access(NamedTuple):
 
 def keep_to_their_rows(uses: Sequence[Access], rows: int) -> bool:
     """Whether no row of one of these views meets another row of any."""
-    pitch, *others = {access.pitch(rows) for access in uses}
-    return not others and len(hull(access.first_row(rows) for access in uses)) <= pitch
+    pitch, *others = [access.pitch(rows) for access in uses]
+    if not all(symbolic.surely_equal(pitch, other) for other in others):
+        return False
+    return symbolic.length(hull(access.first_row(rows) for access in uses)) <= pitch
 
 
 class TileGroup:
@@ -57,7 +60,7 @@ class TileGroup:
 
     def add(self, member: StepRows) -> None:
         self.members.append(member)
-        self.rows = math.gcd(self.rows, member.count)
+        self.rows = symbolic.gcd(self.rows, member.count)
         self.touched.add(member.step)
         for access in _accesses_of(member):
             self.uses[access.view.buffer].append(access)
@@ -67,7 +70,7 @@ class TileGroup:
         steps = (member.step for member in self.members)
         tables = (x for step in steps if isinstance(step, RowMap) for x in step.outputs)
         own = sum(max(self._bytes(each) for each in uses) for uses in self.uses.values())
-        return own + sum(len(table[(slice(1),)].extent) for table in tables)
+        return own + sum(symbolic.length(table[(slice(1),)].extent) for table in tables)
 
     def _bytes(self, access: Access) -> int:
         view = access.view
@@ -75,11 +78,7 @@ class TileGroup:
         return math.prod(touched) * view.dtype.itemsize // self.rows * bool(access.pitch(self.rows))
 
     def takes(self, member: StepRows) -> bool:
-        rows = math.gcd(self.rows, member.count)
-        if rows < self.rows and (
-            rows < FEWEST_ROWS or self.row_bytes() * (self.rows // rows) > LARGEST_ROW_BYTES
-        ):
-            return False
+        rows = symbolic.gcd(self.rows, member.count)
         shares_rows = False
         for new in _accesses_of(member):
             for old in self.uses.get(new.view.buffer, ()):
@@ -88,7 +87,12 @@ class TileGroup:
                         shares_rows = True
                     elif old.writes or new.writes:
                         return False
-        return shares_rows
+        return shares_rows and (symbolic.surely_equal(rows, self.rows) or self._can_merge_to(rows))
+
+    def _can_merge_to(self, rows: int) -> bool:
+        if symbolic.hint(rows) < FEWEST_ROWS or rows < FEWEST_ROWS:  # A refusal needs no guard.
+            return False
+        return symbolic.estimate(self.row_bytes() * (self.rows // rows)) <= LARGEST_ROW_BYTES
 
 
 def _accesses_of(member: StepRows) -> list[Access]:
@@ -130,4 +134,4 @@ def tile_groups(
 def _size(step: SimpleStep) -> int:
     """A call is judged by all of its views, since a reduction's result is small."""
     views = [*step.inputs, *step.outputs] if isinstance(step, Call) else step.outputs
-    return max(view.size for view in views)
+    return max(symbolic.estimate(view.size) for view in views)

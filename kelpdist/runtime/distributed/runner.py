@@ -60,7 +60,7 @@ class DistributedRunner:
                 raise
             raise common_error(world, error)  # noqa: B904 (on the first rank it is the same error)
 
-        needs_all = entry.step.updates or request.resets or has_local_rows
+        needs_all = entry.updates or request.resets or has_local_rows
         header = Header(
             Kind.UPDATE if needs_all else Kind.READ,
             structure,
@@ -128,7 +128,7 @@ class DistributedRunner:
             arrays = self._run_on_hosts(entry, executable, values, headers[0].key)
         else:
             arrays = executable.run(values, headers[0].key)
-        if entry.step.updates:
+        if entry.updates:
             if (job.updates + 1) % entry.drift_period == 0:
                 drift.check(world, request.variables, job.current_step)
             job.updates += 1
@@ -150,7 +150,7 @@ class DistributedRunner:
             return executable.run(values, key)
         except BaseException:
             if group is not world:  # The other groups may have made the update.
-                for variable in entry.step.updates:
+                for variable in entry.updates:
                     variable.replica_id = 0
             raise
 
@@ -176,7 +176,7 @@ class DistributedRunner:
             differences.check_seeds(world, request.fetches[0].graph.random.seed)
         if _differ(headers, "constants"):
             replicas.align_constants(world, request)
-            self._plans.entries.clear()
+            self._plans.forget()
         if _differ(headers, "feeds"):
             given = [feed_dict[slot.key] for slot in request.slots]
             replaced = replicas.align_feeds(world, request.slots, given, values)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from kelpdist.graph import symbolic
 from kelpdist.graph.placement import Shard, Sharding
 from kelpdist.graph.shapes import with_size
 from kelpdist.graph.tensor import Tensor
@@ -19,7 +20,11 @@ _LARGE_BAG = 8
 
 
 def cyclic(table: Tensor, rank: int, size: int) -> Shard:
-    return Shard(0, table.dims[0], range(rank, table.dims[0], size), cyclic=True)
+    return Shard(0, table.dims[0], cyclic_rows(table.dims[0], rank, size), cyclic=True)
+
+
+def cyclic_rows(rows: int, rank: int, size: int) -> range:
+    return symbolic.span(rank, rows) if size == 1 else range(rank, rows, size)
 
 
 def is_lookup(node: Tensor) -> bool:

@@ -9,13 +9,16 @@ import numpy as np
 
 from kelpdist import ops
 from kelpdist.compiler.spmd.propagation import Placements
-from kelpdist.compiler.spmd.sparse.analysis import row_of_each_bag
+from kelpdist.compiler.spmd.sparse.analysis import cyclic_rows, row_of_each_bag
+from kelpdist.graph import symbolic
 from kelpdist.graph.placement import REPLICATE
+from kelpdist.graph.primitive import constant_p
 from kelpdist.graph.sum_tree import paths_of, subtrees
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.collectives import Channel, all_to_all_p
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.rows import NO_ROW, Distinct, distinct, spread_rows_p, sum_rows_p, take_rows_p
+from kelpdist.ops.windows import narrow
 
 
 class Term(NamedTuple):
@@ -63,7 +66,7 @@ class Router:
         Of the ``own`` scatters this rank has its rows of the batch, and of the others all.
         """
         owners = 1 if self._placements.of[node] is REPLICATE else self._size
-        length = len(range(self._rank % owners, node.dims[0], owners))
+        length = symbolic.length(cyclic_rows(node.dims[0], self._rank % owners, owners))
         done = {x: self._from_all_ranks(x, term, owners, length) for x, term in own.items()}
         done |= {x: self._from_this_rank(x, term, owners) for x, term in common.items()}
 
@@ -84,12 +87,13 @@ class Router:
 
     def _from_all_ranks(self, scatter: Tensor, term: Term, owners: int, length: int) -> Term:
         """Each rank sends a row for each id of each of its subtrees. Receivers finish the tree."""
-        batch, limit = range(scatter.attrs["tree"].rows), scatter.dims[0]
-        assigned, total = self._placements.rows_of_ranks(len(batch)), scatter.inputs[1].dims
-        mine, ids_a_row = assigned[self._rank], math.prod(total) // len(batch)
-        lengths = [len(each) * ids_a_row for each in subtrees(mine, batch)]
+        count, limit = scatter.attrs["tree"].rows, scatter.dims[0]
+        batch = symbolic.span(0, count)
+        assigned, total = self._placements.rows_of_ranks(count), scatter.inputs[1].dims
+        mine, ids_a_row = assigned[self._rank], math.prod(total) // count
+        lengths = [symbolic.length(each) * ids_a_row for each in subtrees(mine, batch)]
         found = distinct(term.ids, limit, owners, cuts=tuple(itertools.accumulate(lengths[:-1])))
-        paths = ops.constant(paths_of(len(batch))[mine.start : mine.stop])
+        paths = narrow(_paths(count), 0, mine.start, symbolic.length(mine))
         rows, ids = _summed(term, found, paths)
 
         # The path of any row of a subtree will do for it, and travels in one number with the id.
@@ -110,7 +114,7 @@ class Router:
 
 
 def _paths(rows: int) -> Tensor:
-    return ops.constant(paths_of(rows))
+    return constant_p(value=symbolic.with_shape(paths_of(rows), (rows,)))
 
 
 def _summed(term: Term, found: Distinct, paths: Tensor) -> Term:

@@ -1,0 +1,85 @@
+"""Compiles a step once for symbolic sizes, and then binds its plans to the sizes of each batch.
+
+``graph/symbolic`` has the mechanism. A bound plan has the very arithmetic that the passes would
+have given it, so no bit depends on which shapes came before.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from kelpdist.compiler import pipeline
+from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.pipeline import Compiled
+from kelpdist.compiler.plan import Call, Plan, SplitReduction
+from kelpdist.compiler.target import Target
+from kelpdist.graph.primitive import with_operands
+from kelpdist.graph.symbolic.template import Parts, Template
+from kelpdist.graph.symbolic.trace import Trace
+from kelpdist.graph.symbolic.values import SymNumber
+from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import topological
+
+
+class StepTemplate:
+    """What ``specialize`` makes of these ``sizes``, and of others that differ where ``varying``."""
+
+    def __init__(
+        self,
+        specialize: Callable[[Sequence[int]], Computation],
+        sizes: Sequence[int],
+        varying: Collection[int],
+    ) -> None:
+        self.sizes, self._trace = sizes, Trace(sizes)
+        symbols = [SymNumber(self._trace, at) for at in range(len(sizes))]
+        with self._trace.recording():
+            given = [x if at in varying else x.pinned() for at, x in enumerate(symbols)]
+            self.step = specialize(given)
+        self._step_length = len(self._trace.entries)
+        self._plans: list[tuple[Target, Compiled, Template[Plan]]] = []
+
+    def fits(self, sizes: Sequence[int]) -> bool:
+        """Whether ``step`` is the step for these sizes too."""
+        return self._trace.replay(sizes, self._step_length) is not None
+
+    def compiled(self, target: Target, sizes: Sequence[int]) -> Compiled | None:
+        """``None`` if these sizes call for another plan. Only the plan is bound to them."""
+        for known, compiled, template in self._plans:
+            if known == target:
+                return (plan := template.bind(sizes)) and compiled._replace(plan=plan)
+        if self._trace.replay(sizes, len(self._trace.entries)) is None:
+            return None
+        with self._trace.recording():
+            compiled = pipeline.compile_step(self.step, target)
+        self._plans.append((target, compiled, _PlanTemplate(self._trace, compiled.plan)))
+        return self.compiled(target, sizes)
+
+
+class _PlanTemplate(Template[Plan]):
+    def __init__(self, trace: Trace, plan: Plan) -> None:
+        self._detached: dict[Tensor, Tensor] = {}
+        super().__init__(trace, plan)
+
+    def parts_of(self, thing: Any) -> Parts | None:
+        if isinstance(thing, Tensor):
+            return self._parts_of_tensor(thing)
+        if isinstance(thing, (Call, SplitReduction)):
+            thing = replace(thing, node=self._without_graph(thing.node))
+        return super().parts_of(thing)
+
+    def _without_graph(self, node: Tensor) -> Tensor:
+        """A back end looks at a call's operands, but not at how they were computed."""
+        if node not in self._detached:
+            operands = (with_operands(x, ()) if x.inputs else x for x in node.inputs)
+            self._detached[node] = with_operands(node, tuple(operands))
+        return self._detached[node]
+
+    def _parts_of_tensor(self, x: Tensor) -> Parts | None:
+        # The user's graph is older than the trace, and so are the attributes that come from it.
+        if (original := x.graph.tensors.get(x.name)) is x or type(x) is not Tensor:
+            return None
+        for value in (x.graph, *(original.attrs.values() if original is not None else ())):
+            self.share(value)
+        for ancestor in topological(x.inputs):  # So that no recursion gets deep.
+            self.lifted(ancestor)
+        return Tensor, (x.primitive, x.inputs, x.attrs, x.shape, x.dtype, x.graph, x.name, x.site)
