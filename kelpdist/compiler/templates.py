@@ -33,7 +33,7 @@ class StepTemplate:
         self.sizes, self._trace = sizes, Trace(sizes)
         symbols = [SymNumber(self._trace, at) for at in range(len(sizes))]
         with self._trace.recording():
-            given = [x if at in varying else x.pinned() for at, x in enumerate(symbols)]
+            given: list[Any] = [x if at in varying else x.pinned() for at, x in enumerate(symbols)]
             self.step = specialize(given)
         self._step_length = len(self._trace.entries)
         self._plans: list[tuple[Target, Compiled, Template[Plan]]] = []
@@ -46,7 +46,8 @@ class StepTemplate:
         """``None`` if these sizes call for another plan. Only the plan is bound to them."""
         for known, compiled, template in self._plans:
             if known == target:
-                return (plan := template.bind(sizes)) and compiled._replace(plan=plan)
+                plan = template.bind(sizes)
+                return None if plan is None else compiled._replace(plan=plan)
         if self._trace.replay(sizes, len(self._trace.entries)) is None:
             return None
         with self._trace.recording():

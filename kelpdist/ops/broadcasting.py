@@ -135,7 +135,8 @@ def _counted(*bounds: Tensor) -> dtypes.Array:
 
 @symbolic.opaque
 def _arange(start: dtypes.Array, limit: dtypes.Array, delta: dtypes.Array) -> dtypes.Array:
-    return np.arange(start, limit, delta, dtype=start.dtype)
+    numbers: dtypes.Array = np.arange(start[()], limit[()], delta[()], dtype=start.dtype)
+    return numbers
 
 
 range_p = Primitive(

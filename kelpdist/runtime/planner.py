@@ -29,7 +29,7 @@ _MOST_TEMPLATES = 8
 class _FeedForm(NamedTuple):
     """What all plans of one planner assume of a feed."""
 
-    count: int  # Of its entries in the sizes.
+    length: int  # Of its part of the sizes.
     static_shape: Dims | None = None
     static_bytes: bytes | None = None  # Unless the sizes hold the value.
 
@@ -86,14 +86,14 @@ class Planner:
                 return compiled, template.sizes
         was_tried = self._latest is not None and self._latest[0] == sizes
         new = None if was_tried else self._new_template(sizes)
-        compiled = new and self._from(new, sizes, target)
+        compiled = self._from(new, sizes, target) if new else None
         return compiled or pipeline.compile_step(self.plain_step(sizes), target), sizes
 
     def varying_feeds(self) -> list[str]:
         owners = [
             slot.target.label
             for slot, form in zip(self._request.slots, self._form, strict=True)
-            for _ in range(form.count)
+            for _ in range(form.length)
         ]
         return list(dict.fromkeys(owners[at] for at in sorted(self._varying)))
 
@@ -121,7 +121,7 @@ class Planner:
     def _specialized(self, sizes: Sequence[int]) -> Computation:
         shapes, statics, start = list[Dims](), list[Array](), 0
         for slot, form in zip(self._request.slots, self._form, strict=True):
-            own, start = tuple(sizes[start : start + form.count]), start + form.count
+            own, start = tuple(sizes[start : start + form.length]), start + form.length
             shapes.append(own if form.static_shape is None else form.static_shape)
             if form.static_bytes is not None:
                 statics.append(

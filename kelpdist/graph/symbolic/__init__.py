@@ -82,11 +82,11 @@ def _symbolic(trace: Trace, slot: int) -> Any:
     return value
 
 
-def estimate(size: int) -> int:
+def estimate(size: Any) -> int:
     """For a choice that changes only the speed: a plain number that is near the size."""
     if type(size) is SymNumber and (trace := size.trace):
         trace.guard(_is_near, size.slot, trace.constant(size.hint))
-    return hint(size)
+    return int(hint(size))
 
 
 def _is_near(size: int, other: int) -> bool:
@@ -98,9 +98,9 @@ def surely_equal(first: int, second: int) -> bool:
     return hint(first) == hint(second) and first == second
 
 
-def hint(size: T) -> T:
+def hint(size: Any) -> Any:
     """The present value, with no guard at all: for a message, or to pass over an optimization."""
-    return cast(T, size.hint) if type(size) is SymNumber else size
+    return size.hint if type(size) is SymNumber else size
 
 
 def as_key(value: Hashable) -> Hashable:
@@ -116,7 +116,7 @@ class _Unhashed:
 gcd = opaque(math.gcd)
 
 
-def span(start: int, stop: int) -> range:
+def span(start: Any, stop: Any) -> range:
     """``range(start, stop)``"""
     is_plain = type(start) is not SymNumber and type(stop) is not SymNumber
     return range(start, stop) if is_plain else cast(range, SymRange(start, stop))
@@ -150,27 +150,27 @@ def is_symbolic(value: object) -> bool:
     return type(value) in (SymNumber, SymArray) and cast(SymNumber, value).trace is not None
 
 
-def with_shape(values: Array, shape: tuple[int, ...]) -> Array:
+def with_shape(values: Any, shape: tuple[int, ...]) -> Array:
     """An opaque function's result, whose shape is known to be this."""
     if type(values) is SymArray:
         values.shape = shape
-    return values
+    return cast(Array, values)
 
 
-def has_items(values: Array) -> bool:
+def has_items(values: Any) -> bool:
     """Whether it is a few integers, each of which is known by itself, as in a shape."""
     if type(values) is SymArray:
         return values.items is not None
-    return values.dtype.kind == "i" and values.size <= _MOST_ITEMS
+    return bool(values.dtype.kind == "i" and values.size <= _MOST_ITEMS)
 
 
 def array(items: Sequence[int], dtype: DType, shape: tuple[int, ...] | None = None) -> Array:
     """``np.array(items, dtype).reshape(shape)``"""
     shape = (len(items),) if shape is None else shape
-    found = _array(tuple(items), shape, dtype)
+    found: Any = _array(tuple(items), shape, dtype)
     if type(found) is SymArray:
         found.shape, found.items = shape, _objects(items, shape) if dtype.kind == "i" else None
-    return found
+    return cast(Array, found)
 
 
 @opaque
@@ -181,16 +181,16 @@ def _array(items: Sequence[Any], shape: tuple[int, ...], dtype: DType) -> Array:
     return found
 
 
-def items_of(values: Array) -> Array:
+def items_of(values: Any) -> Array:
     """``values.astype(object)``"""
     if type(values) is not SymArray:
         return np.asarray(values).astype(object)
     if values.items is not None:
         return cast(Array, values.items)
-    return _objects(_listed(values), tuple(map(int, values.shape)))
+    return _objects(_listed(cast(Array, values)), tuple(map(int, values.shape)))
 
 
-def item(scalar: Array) -> Any:
+def item(scalar: Any) -> Any:
     """``scalar.item()``"""
     return items_of(scalar).item() if type(scalar) is SymArray else scalar.item()
 

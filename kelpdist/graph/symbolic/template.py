@@ -15,7 +15,7 @@ T = TypeVar("T")
 # A function that builds an object, and what to call it with.
 Parts: TypeAlias = tuple[Callable[..., Any], Sequence[Any]]
 
-_ATOMS = {type(None), type(...), bool, int, float, str, bytes, range, type}
+_ATOMS: set[type] = {type(None), type(...), bool, int, float, str, bytes, range, type}
 
 
 def holds_no_sizes(kind: type[T]) -> type[T]:
