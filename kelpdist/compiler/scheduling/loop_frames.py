@@ -147,8 +147,8 @@ def _overwriting(steps: list[SimpleStep], state: View, new: View) -> list[Simple
         written = [x for x in step.outputs if x.buffer is new.buffer]
         read = [x for x in step.inputs if x.buffer is state.buffer]
         # An elementwise loop may write the very elements that it reads.
-        forms = {(x.shape, x.strides, x.offset) for x in (*written, *read)}
-        is_alike = isinstance(step, Map) and len(forms) == 1
+        forms = [(x.shape, x.strides, x.offset) for x in (*written, *read)]
+        is_alike = isinstance(step, Map) and all(form == forms[0] for form in forms)
         if read and (has_begun or (written and not is_alike)):
             return [*steps, *_copy(new, state)]
         has_begun |= bool(written)
