@@ -32,7 +32,7 @@ def is_row_reduction(node: Tensor) -> bool:
 def keep_reduced_axes(local: Computation) -> Computation:
     """Give reductions of rows their last axis back, so that no reshape parts them from a loop."""
     # The loop that updates some rows of a table cannot reduce.
-    in_tables = {x.inputs[0].shape for x in local.updates.values() if x.primitive is put_rows_p}
+    in_tables = [x.inputs[0].shape for x in local.updates.values() if x.primitive is put_rows_p]
 
     def rule(node: Tensor, operands: list[Tensor]) -> Tensor:
         if _reduces_short_rows(node) and operands[0].shape not in in_tables:

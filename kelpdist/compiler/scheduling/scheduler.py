@@ -126,7 +126,7 @@ class _Scheduler:
         number = {node: at for at, node in enumerate([*operands, *group])}
         kept = [node for node in group if node in self.stored]
         reduced = [node.inputs[0] for node in group if is_row_reduction(node)]
-        shapes = {node.dims for node in (*group, *reduced)}  # The loop's, and that of a column.
+        shapes = [node.dims for node in (*group, *reduced)]  # The loop's, and that of a column.
         shape = max(shapes)
         instructions = tuple(
             Instruction(
@@ -135,7 +135,7 @@ class _Scheduler:
             for n in group
         )
         types, results = tuple(x.dtype for x in operands), tuple(number[node] for node in kept)
-        formula = Formula(types, instructions, results, by_rows=len(shapes) > 1)
+        formula = Formula(types, instructions, results, by_rows=min(shapes) != shape)
         if group[-1] in self.row_ids:
             self._emit(self._on_rows(formula, operands, kept), final=True)
             return
