@@ -71,7 +71,7 @@ class KeyValueCache:
         return next_positions(self._first_lengths, is_token, self.max_length)
 
     def reset(self) -> None:
-        """Forget all tokens, so that the next run starts new sequences. Call it on all ranks."""
+        """Forget all tokens, so that the next run starts new sequences."""
         # The tables too, as a NaN among the old values would outlast a weight of 0.
         for entry in self._entries.values():
             for variable in entry:

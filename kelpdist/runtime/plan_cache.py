@@ -18,6 +18,7 @@ from kelpdist.errors import PlacementError
 from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
+from kelpdist.ops.caching import CacheVariable
 from kelpdist.ops.linalg import IN_LAPACK
 from kelpdist.runtime.distributed import partitions, splitting
 from kelpdist.runtime.distributed.shared_state import SharedState
@@ -55,8 +56,9 @@ class Specialization:
         self.request, self.key, self.planner, self.sizes = request, key, planner, sizes
         step = planner.step(sizes)
         self.updates = list(step.updates)
-        # Runs that update nothing draw from a stream of their own, so they leave training's alone.
-        self.stream = ("training" if step.updates else "sampling") if step.is_random else None
+        self.trains = not all(isinstance(each, CacheVariable) for each in self.updates)
+        # Runs that train nothing draw from a stream of their own, so they leave training's alone.
+        self.stream = ("training" if self.trains else "sampling") if step.is_random else None
         self.calls_lapack = not step.primitives.isdisjoint(IN_LAPACK)
         self.drift_period = drift.period_for(request.variables)
         self.alone: Executable | None = None  # For this rank by itself, on the whole batch.
@@ -167,7 +169,7 @@ class PlanCache:
             entry.loading.assume(entry.loading.lately, division.seconds)
         # A later batch, such as an epoch's short last one, says nothing of what the job needs.
         entry.request.first_sizes = entry.request.first_sizes or entry.sizes
-        if entry.updates and entry.sizes is entry.request.first_sizes:
+        if entry.trains and entry.sizes is entry.request.first_sizes:
             policy.tell_of(entry.planner.plain_step(entry.sizes), division, target)
         if division.groups > 1:
             ranks = group_of(target, division.groups)

@@ -111,6 +111,32 @@ def test_any_rank_count_gives_the_same_bits(rows, machines, tiny_blocks):
     assert_ranks_agree(program, [3] if machines else [2, 3], machines=machines)
 
 
+@pytest.mark.parametrize("device", ["numpy", pytest.param("cpu", marks=pytest.mark.slow)])
+def test_rank_zero_samples_alone_and_then_all_go_on(device, tiny_blocks):
+    def program():
+        sampler = Sampler(device)
+        sampler.run(TOKENS[:, :4])
+        if kd.rank() == 0:
+            sampler.run(TOKENS[:, 4:5])
+        return sampler.run(TOKENS[:, 5:6]), sampler.cache.lengths
+
+    assert assert_ranks_agree(program, [2])[1].tolist() == [6] * 4
+
+
+def test_sampling_leaves_the_random_draws_of_training_alone():
+    def draws(samples):
+        kd.reset_default_graph()
+        kd.set_seed(0)
+        sampler, total = Sampler(), kd.Variable(0.0)
+        train = total.assign_add(kd.random_uniform([]))
+        sampler.output += kd.random_uniform([])
+        for _ in range(samples):
+            sampler.run(TOKENS[:, :1])
+        return sampler.session.run(train)
+
+    assert draws(0) == draws(2)
+
+
 def test_ranks_agree_on_numpy():
     assert_ranks_agree(lambda: Sampler(dtype="float64").in_pieces(), [3])
 

@@ -60,7 +60,7 @@ class DistributedRunner:
                 raise
             raise common_error(world, error)  # noqa: B904 (on the first rank it is the same error)
 
-        needs_all = entry.updates or request.resets or has_local_rows
+        needs_all = entry.trains or request.resets or has_local_rows
         header = Header(
             Kind.UPDATE if needs_all else Kind.READ,
             structure,
@@ -98,6 +98,8 @@ class DistributedRunner:
             partitions.refuse_alone(entry.request.variables)
             pairs = zip(entry.request.slots, values, strict=True)
             whole = [feeds.whole(slot.target, value) for slot, value in pairs]
+            for cache in entry.updates:
+                cache.replica_id = 0
             return self._plans.alone(entry).run(whole, key)
         finally:
             self._world.end_call_alone(alone.ranks)
@@ -128,7 +130,7 @@ class DistributedRunner:
             arrays = self._run_on_hosts(entry, executable, values, headers[0].key)
         else:
             arrays = executable.run(values, headers[0].key)
-        if entry.updates:
+        if entry.trains:
             if (job.updates + 1) % entry.drift_period == 0:
                 drift.check(world, request.variables, job.current_step)
             job.updates += 1
