@@ -105,8 +105,6 @@ def peak_memory(network, **job):
     [
         (transformer, 8, 1, 1 / 3),
         (feed_forward, 8, 2, 1 / 3),
-        # Its collectives cut the backward pass into many phases.
-        pytest.param(residual, 8, 2, 1 / 2, marks=slow),
         pytest.param(recurrent, 6, 1, 2 / 3, marks=slow),
         pytest.param(transformer, 24, 2, 1 / 4, marks=very_slow),
     ],
@@ -116,6 +114,12 @@ def test_explain_shows_the_gain(block, count, ranks, share):
         peak_memory(times(count, f), ranks=ranks) for f in (block, kd.recompute(block))
     )
     assert dropped < share * kept
+
+
+@slow
+def test_a_further_block_costs_only_its_input_though_collectives_cut_the_backward_pass():
+    fewer, more = (peak_memory(times(n, kd.recompute(residual)), ranks=2) for n in (2, 6))
+    assert (more - fewer) / 4 < 1.25 * (128 * 32 * 16 * 4)
 
 
 def test_each_level_of_nesting_repeats_the_products_once_and_saves_more():
