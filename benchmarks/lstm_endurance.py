@@ -1,4 +1,4 @@
-"""How long a long unroll takes to compile, and whether a long training run holds steady in memory.
+"""Whether a long training run holds steady in memory.
 
 python -m benchmarks.lstm_endurance
 """
@@ -6,13 +6,12 @@ python -m benchmarks.lstm_endurance
 import argparse
 import resource
 import sys
-import time
 
 import numpy as np
 
 import kelpdist as kd
 
-WORDS, UNITS, UNROLLED = 50, 16, 500
+WORDS, UNITS = 50, 16
 
 
 def peak_mib() -> float:
@@ -48,18 +47,7 @@ def train_for(steps: int) -> None:
                 kd.print(f"| {step} | {loss:.4f} | {peak_mib():.1f} |")
 
 
-def compile_long_unroll() -> None:
-    start, own_start = time.perf_counter(), time.process_time()
-    Predictor().run(8, UNROLLED, training=True)
-    kd.print(
-        f"\nBuilding, compiling and running {UNROLLED} unrolled steps took "
-        f"{time.perf_counter() - start:.1f} s, of which {time.process_time() - own_start:.1f} s "
-        "were this process's processor time."
-    )
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=10_000)
     train_for(parser.parse_args().steps)
-    compile_long_unroll()

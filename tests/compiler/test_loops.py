@@ -7,9 +7,11 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import layers
+from kelpdist.compiler import pipeline
 from kelpdist.compiler.plan import BlockLoop, Call, Loop, Map
 from kelpdist.errors import OutOfRangeError
 from kelpdist.ops.scanning import scan
+from kelpdist.runtime.request import Request
 from tests.support.plans import calls_of, collectives_of, last_plan_of, plan_of
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 
@@ -197,8 +199,8 @@ def test_each_device_on_several_ranks(cell, device):
     assert_close(got, training(cell, written_out, "numpy")[0])
 
 
-@pytest.mark.parametrize("length", [1, 2])
-def test_the_shortest_loops(length):
+@pytest.mark.parametrize("length", [1, 2, 20])
+def test_any_length(length):
     got, _ = training(with_a_bias, scan, "cpu", length)
     assert_close(got, training(with_a_bias, written_out, "numpy", length)[0])
 
@@ -211,6 +213,26 @@ def test_threads_share_the_blocks_of_a_step(cell, request, threads):
     got, plan = training(cell, scan, "cpu")
     assert_identical(got, expected)
     assert all(any(isinstance(x, BlockLoop) for x in loop.body) for loop in loops_of(plan))
+
+
+def test_a_cell_may_look_up_rows_that_other_ranks_own():
+    def program():
+        ids = kd.placeholder("int64", [None, 3])
+        table = layers.Embedding(50, 2, partitioned=True)
+        first = table(ids[:, 0])
+        step = lambda elements, states: ([], [states[0] * table(elements[0])])  # noqa: E731
+        _, (product,) = scan(step, [kd.transpose(ids)], [first])
+        session = kd.Session(device="numpy", strict=True)
+        return session.run(product, {ids: np.arange(12).reshape(4, 3)})
+
+    assert_ranks_agree(program, sizes=[2])
+
+
+def test_ranks_know_that_a_body_calls_lapack():
+    x = kd.placeholder("float64", [3, 6, 4])
+    _, (y,) = inverting(scan, x, kd.eye(4, dtype="float64"), 1)
+    step = Request(kd.get_default_graph(), [y], [x]).step_for([np.ones((3, 6, 4))])
+    assert pipeline.calls_lapack(step)
 
 
 def test_a_loop_within_a_loop_is_unrolled():

@@ -6,7 +6,9 @@ import kelpdist as kd
 from kelpdist.graph.primitive import constant_p, derived_from, evaluate
 from kelpdist.graph.traversal import topological
 from kelpdist.ops.effects import group_p
+from kelpdist.ops.loops import unroll
 from kelpdist.ops.random import random_key_p, stream_offset
+from kelpdist.ops.scanning import scan_p
 from kelpdist.ops.variables import assign_p
 
 
@@ -24,13 +26,20 @@ class PlainSession:
         run_key = self.graph.random.draw("training")
         for ordinal, key in enumerate(keys):
             values[key] = np.array(run_key + stream_offset(key, ordinal))
+        loops = {}
         for node in nodes:
             if isinstance(node, kd.Variable):
                 values[node] = node.numpy()
             elif node not in values and node.primitive is not group_p:
                 with derived_from(node):
-                    operands = [constant_p(value=values[x]) for x in node.inputs]
-                    values[node] = evaluate(node.primitive(*operands, **node.attrs))
+                    operands = [
+                        loops[x] if x in loops else constant_p(value=values[x]) for x in node.inputs
+                    ]
+                    bound = node.primitive(*operands, **node.attrs)
+                if node.primitive is scan_p:
+                    loops[node] = bound
+                else:
+                    values[node] = evaluate(*unroll([bound]))
         for node in assignments:
             node.inputs[0].set_value(values[node])
         return [values.get(fetch) for fetch in fetches]

@@ -5,6 +5,7 @@ op. So the passes on placements need not know of loops, and what nobody reads is
 After partitioning, the outputs of one loop are joined again.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
@@ -84,6 +85,12 @@ class Output:
             if self.value in found:
                 return found[self.value]
         return None
+
+
+def with_bodies(nodes: Sequence[Tensor]) -> list[Tensor]:
+    """The nodes, and those of the loops among them."""
+    outputs = (x.attrs["output"] for x in nodes if x.primitive is output_p)
+    return [*nodes, *dict.fromkeys(x for output in outputs for x in output.nodes)]
 
 
 def is_element(argument: Tensor) -> bool:

@@ -19,6 +19,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
 from kelpdist.ops import loops
 from kelpdist.ops.broadcasting import broadcast_p
+from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reductions import sum_p
 
 
@@ -39,10 +40,12 @@ def outline_loops(step: Computation) -> Computation:
 def _needing_other_rows(step: Computation) -> Iterator[Body]:
     """A loop over the batch's own rows is left: unrolled, it could not be split either."""
     placements = propagate(step, None)
-    for node in (x for x in placements.unsplittable if x.primitive is output_p):
+    for node in (x for x in placements.of if x.primitive is output_p):
         pairs = zip(node.attrs["output"].arguments, node.inputs, strict=True)
         sequences = (placements.of[x] for argument, x in pairs if is_element(argument))
-        if not any(isinstance(x, Shard) and x.axis == 0 for x in sequences):
+        is_over_rows = any(isinstance(x, Shard) and x.axis == 0 for x in sequences)
+        has_table = any(isinstance(x, PartitionedVariable) for x in node.inputs)
+        if has_table or (node in placements.unsplittable and not is_over_rows):
             yield node.attrs["output"].body
 
 

@@ -16,6 +16,12 @@ from kelpdist.compiler.scheduling.concat_elision import same_elements
 from kelpdist.compiler.scheduling.fusion import MAX_FUSED_NODES, Fused, Group
 from kelpdist.compiler.scheduling.read_write_sets import with_views
 from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import topological
+from kelpdist.ops.linalg import matmul_p
+
+# A product of so few rows reads its second operand in place, unless that is transposed. Copying it
+# pays off after about so many steps.
+_FEW_ROWS, _MANY_STEPS = 16, 16
 
 
 class LoopFrame:
@@ -33,6 +39,7 @@ class LoopFrame:
         self._stacks: dict[Tensor, View] = {}
         self._finals: dict[Tensor, View] = {}
 
+        weights = _best_read_dense(loop)
         for argument, operand in zip(loop.arguments, operands, strict=True):
             if argument in loop.next_states:
                 self._add_state(argument, operand)
@@ -40,7 +47,9 @@ class LoopFrame:
                 element = self._over_time(operand, self._inputs)
                 self.arguments[argument] = replace(element, name=f"{operand.name}[t]")
             else:
-                self.arguments[argument] = _parameter(operand, 0, self._inputs)
+                is_slow = argument in weights and operand.strides[-1] > 1
+                whole = self._dense_copy(operand) if is_slow else operand
+                self.arguments[argument] = _parameter(whole, 0, self._inputs)
         for value, all_steps, name in loop.results:
             if all_steps and value not in self._stacks:
                 self._stacks[value] = View.fresh(value.dtype, (loop.count, *value.dims), name)
@@ -94,6 +103,10 @@ class LoopFrame:
         self.arguments[state] = replace(current, name=previous)
         self._write(following, slot)
 
+    def _dense_copy(self, view: View) -> View:
+        self._before += _copy(view, dense := View.fresh(view.dtype, view.shape, view.name))
+        return dense
+
     def _write(self, value: Tensor, slot: View) -> None:
         self._values.append(value)
         self.slots.append(replace(slot, name=value.name))
@@ -123,6 +136,13 @@ def fuse_early(body: Fused) -> Fused:
             groups.append(group)
         made_by.update(dict.fromkeys(group, at))
     return replace(body, rounds=[replace(work, groups=groups)])
+
+
+def _best_read_dense(loop: Joined) -> set[Tensor]:
+    """The matrices that are worth transposing once, ahead of the loop. That changes no bit."""
+    values = [*loop.next_states.values(), *(each.value for each in loop.results)]
+    products = (x for x in topological(values) if x.primitive is matmul_p and x.ndim == 2)
+    return {x.inputs[1] for x in products if x.dims[0] <= _FEW_ROWS and loop.count >= _MANY_STEPS}
 
 
 def _parameter(view: View, stride: int, listed: list[tuple[View, Buffer, int]]) -> View:
