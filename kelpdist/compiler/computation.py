@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kelpdist import ops
+from kelpdist.compiler.outlined_loops import with_bodies
 from kelpdist.graph import dtypes
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.regions import ForwardPass
@@ -38,7 +39,7 @@ class Computation:
 
     @functools.cached_property
     def primitives(self) -> set[Primitive]:
-        return {node.primitive for node in self.nodes}
+        return {node.primitive for node in with_bodies(self.nodes)}
 
     @functools.cached_property
     def is_random(self) -> bool:

@@ -14,7 +14,6 @@ from kelpdist.compiler.collectives.overlap import overlap_all_reduce
 from kelpdist.compiler.collectives.sharded_update import shard_update
 from kelpdist.compiler.collectives.shared_reduction import reduce_in_shared_memory
 from kelpdist.compiler.computation import Computation
-from kelpdist.compiler.loops.body import with_bodies
 from kelpdist.compiler.loops.joining import join_loops
 from kelpdist.compiler.loops.outlining import outline_loops
 from kelpdist.compiler.moving_averages import update_moving_averages
@@ -40,7 +39,6 @@ from kelpdist.graph.dtypes import Array
 from kelpdist.graph.placement import Shard
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
-from kelpdist.ops.linalg import IN_LAPACK
 from kelpdist.ops.partitioned import PartitionedVariable
 
 # Is called with the name of each stage and its result, which `printing.as_text` can show.
@@ -74,10 +72,6 @@ def specialize_step(
     if (ordered := order_table_sums(step)) is not step:
         observe("order_table_sums", step := ordered)
     return replace(step, forward=graph.forward) if graph.forward else step
-
-
-def calls_lapack(step: Computation) -> bool:
-    return any(node.primitive in IN_LAPACK for node in with_bodies(step.nodes))
 
 
 def batch_shards(step: Computation) -> dict[Tensor, Shard]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from kelpdist.compiler.computation import Computation, input_p
 from kelpdist.compiler.iterations import iteration
-from kelpdist.compiler.loops.body import Body, output_p
+from kelpdist.compiler.outlined_loops import Body, output_p
 from kelpdist.compiler.plan import (
     Barrier,
     BlockLoop,

@@ -1,4 +1,4 @@
-"""Walks over graphs. None recurses, since an unrolled network is thousands of nodes deep."""
+"""Walks over graphs. None recurses, since a network can be thousands of nodes deep."""
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence

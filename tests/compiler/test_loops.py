@@ -7,9 +7,9 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import layers
-from kelpdist.compiler import pipeline
 from kelpdist.compiler.plan import BlockLoop, Call, Loop, Map
 from kelpdist.errors import OutOfRangeError
+from kelpdist.ops.linalg import inverse_p
 from kelpdist.ops.scanning import scan
 from kelpdist.runtime.request import Request
 from tests.support.plans import calls_of, collectives_of, last_plan_of, plan_of
@@ -232,7 +232,7 @@ def test_ranks_know_that_a_body_calls_lapack():
     x = kd.placeholder("float64", [3, 6, 4])
     _, (y,) = inverting(scan, x, kd.eye(4, dtype="float64"), 1)
     step = Request(kd.get_default_graph(), [y], [x]).step_for([np.ones((3, 6, 4))])
-    assert pipeline.calls_lapack(step)
+    assert inverse_p in step.primitives
 
 
 def test_a_loop_within_a_loop_is_unrolled():
@@ -289,3 +289,13 @@ def test_explain_shows_the_body_once():
         "%6 = loop of 1000 steps:\n$3 = matmul($5[t-1], rnn/recurrent_kernel)\n"
         "$5 = fused<add tanh>(%4[t], $3)\n"
     ) in text
+
+
+def test_bits_do_not_depend_on_the_lengths_that_ran_before():
+    x = kd.placeholder("float32", [None, None, 3])
+    layer = layers.Bidirectional(layers.SimpleRNN(2, return_sequences=True))
+    slopes = kd.gradients(kd.square(layer(x)), layer.weights)
+    session, rng = kd.Session(device="cpu"), np.random.default_rng(0)
+    for rows, length in (2, 3), (2, 4), (2, 5), (2, 1), (3, 6), (4, 40), (5, 2):
+        feeds = {x: rng.normal(size=(rows, length, 3))}
+        assert_identical(session.run(slopes, feeds), kd.Session(device="cpu").run(slopes, feeds))

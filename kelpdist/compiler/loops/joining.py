@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kelpdist import ops
 from kelpdist.compiler.computation import Computation
-from kelpdist.compiler.loops.body import Body, Output, argument_p, output_p
+from kelpdist.compiler.outlined_loops import Body, Output, argument_p, output_p
 from kelpdist.graph.placement import RESULT, Shard
 from kelpdist.graph.primitive import Primitive, derived_from, with_operands
 from kelpdist.graph.tensor import Tensor

@@ -9,8 +9,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from kelpdist.compiler.computation import Computation
-from kelpdist.compiler.loops.body import Body, Output, Role, argument_p, is_element, output_p
 from kelpdist.compiler.loops.time_sums import TimeSums
+from kelpdist.compiler.outlined_loops import Body, Output, Role, argument_p, is_element, output_p
 from kelpdist.compiler.simplify import simplify
 from kelpdist.compiler.spmd.propagation import propagate
 from kelpdist.graph.placement import Shard

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kelpdist.compiler.computation import Computation
-from kelpdist.compiler.loops.body import is_element
 from kelpdist.compiler.loops.joining import Joined
+from kelpdist.compiler.outlined_loops import is_element
 from kelpdist.compiler.plan import Buffer, Formula, Loop, Map, Plan, SimpleStep, View, simple
 from kelpdist.compiler.scheduling.concat_elision import same_elements
 from kelpdist.compiler.scheduling.fusion import MAX_FUSED_NODES, Fused, Group
