@@ -2,13 +2,13 @@
 
 import itertools
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kelpdist as kd
 from kelpdist.backends import native
+from kelpdist.backends.host import processor
 from kelpdist.backends.precision import rounded_to_bfloat16
 from kelpdist.graph.sum_tree import SumTree
 from tests.backends.native.test_convolution import WAYS, draw, exactly
@@ -159,7 +159,7 @@ def test_other_methods_round_their_operands(case, threads):
 def test_instructions_widths_and_compilers_change_no_bit(compiler, flags, monkeypatch):
     if not shutil.which(compiler):
         pytest.skip(f"there is no {compiler}")
-    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+    if "avx512_bf16" not in processor():
         pytest.skip("this processor lacks AVX512-BF16")
     monkeypatch.setattr(native, "pairs_are_faster", lambda _: True)
     usual = all_results()
