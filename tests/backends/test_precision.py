@@ -123,6 +123,20 @@ def test_stacks_and_slices_of_matrices(device):
     assert_close(got, rounded(left)[::-1, 1:, :, 3:] @ rounded(right)[:, :2, 3:, 5:])
 
 
+def test_the_products_of_a_loop_round_their_operands(device):
+    """Without an activation, the last state is a chain of products that can be spelled out."""
+    rng, steps = np.random.default_rng(0), 70
+    given = rng.normal(size=(5, steps, 6)).astype("float32")
+    x, layer = kd.placeholder("float32", given.shape), kd.layers.SimpleRNN(9, None, use_bias=False)
+    last, state = layer(x), kd.zeros([5, 9])
+    kernel, recurrent = layer.weights
+    for step in range(steps):
+        state = x[:, step] @ kernel + state @ recurrent
+    session = kd.Session(device=device, precision="bfloat16")
+    assert "loop" in session.explain(last, {x: given})
+    assert_close(*session.run([last, state], {x: given}))
+
+
 @pytest.mark.parametrize("dtype", ["float64", "int32"])
 def test_other_types_are_not_rounded(dtype, device):
     x = kd.placeholder(dtype, (1, 1))

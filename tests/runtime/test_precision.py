@@ -45,6 +45,16 @@ def test_ranks_with_and_without_the_instructions_change_no_bit(monkeypatch, caps
     assert "round differently" not in capsys.readouterr().err
 
 
+def test_earlier_sizes_change_no_bit():
+    x = kd.placeholder("float32", [None, None, 70])
+    y = (layer := kd.layers.Dense(50))(x)
+    fetches, used = [y, *kd.gradients(y * y, [x, layer.kernel])], kd.Session(precision="bfloat16")
+    for length in range(3, 12):
+        feeds = {x: RNG.normal(size=(9, length, 70))}
+        fresh = kd.Session(precision="bfloat16")
+        assert_identical(used.run(fetches, feeds), fresh.run(fetches, feeds))
+
+
 def test_ranks_must_ask_for_one_precision():
     def program():
         with pytest.raises(RankError, match=r"float32 on ranks 0.* 2, bfloat16 on rank 1"):

@@ -10,7 +10,8 @@
 enum {
     FEW_ROWS = BFLOAT16 ? 2 : 16, /* Rounding B for each tile would cost more than packing it. */
     MIRRORED_ROWS = 32,
-    STREAMED_ACROSS_ROWS = 8, /* Further pairs of rows find their strip of B in the cache. */
+    /* Further pairs of rows find their strip of B in the cache, but would round it again. */
+    STREAMED_ACROSS_ROWS = BFLOAT16 ? 2 : 8,
     ACROSS_COLUMNS = 16, /* Fewer chains of one row would wait for their own results. */
 };
 
