@@ -132,6 +132,16 @@ def attending(scan, x, w, b):
     return scan(step, [x], [x[0]])
 
 
+def attending_in_one_op(scan, x, w, b):
+    memory = (kd.transpose(x, (1, 0, 2)) * b)[:, :, None]
+
+    def step(elements, states):
+        seen = kd.dot_product_attention((states[0] @ w)[:, None, None], memory, memory)
+        return [], [kd.tanh(seen[:, 0, 0] + elements[0])]
+
+    return scan(step, [x], [x[0]])
+
+
 def convolving(scan, x, w, b):
     def step(elements, states):
         images = kd.reshape(states[0], (-1, 2, 2, 1))
@@ -175,7 +185,8 @@ def training(cell, scan, device, length=3, order=1):
     return session.run([results, slopes if order else []], feeds), last_plan_of(session)
 
 
-IN_A_LOOP = [with_a_bias, swapping, counting, looking_up, attending, convolving, inverting]
+IN_A_LOOP = [with_a_bias, swapping, counting, looking_up, convolving, inverting]
+IN_A_LOOP += [attending, attending_in_one_op]
 
 
 def cells(*quick):
@@ -261,6 +272,14 @@ def test_a_bad_index_in_a_late_step_is_named_and_the_next_run_starts_afresh(devi
     with pytest.raises(OutOfRangeError, match=r"\b7\b"):
         session.run(total, {ids: [[0, 1, 7, 0], [0, 0, 0, 9]]})
     assert session.run(total, {ids: [[0, 1, 2, 0], [2, 2, 2, 1]]}).tolist() == [112, 310]
+
+
+def test_a_loop_rounds_its_products_to_bfloat16(device):
+    x, third = kd.placeholder("float32", [None, 2, 1]), np.full((1, 1), 1 / 3, np.float32)
+    step = lambda elements, states: ([], [states[0] + elements[0] @ third])  # noqa: E731
+    _, (total,) = scan(step, [kd.transpose(x, (1, 0, 2))], [kd.zeros_like(x[:, 0])])
+    got = kd.Session(device=device, precision="bfloat16").run(total, {x: np.ones((1, 2, 1))})
+    assert got.item() == 2 * 171 / 512
 
 
 def test_a_batch_without_rows(device):

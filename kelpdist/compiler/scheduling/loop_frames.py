@@ -7,6 +7,7 @@ other state is overwritten in place.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.loops.joining import Joined
@@ -24,11 +25,17 @@ from kelpdist.ops.linalg import matmul_p
 _FEW_ROWS, _MANY_STEPS = 16, 16
 
 
+class _Parameter(NamedTuple):
+    view: View  # Outside the loop.
+    buffer: Buffer  # What stands for it in the body.
+    stride: int
+
+
 class LoopFrame:
     def __init__(self, loop: Joined, operands: Sequence[View]) -> None:
         self._loop = loop
-        self._inputs: list[tuple[View, Buffer, int]] = []
-        self._outputs: list[tuple[View, Buffer, int]] = []
+        self._inputs: list[_Parameter] = []
+        self._outputs: list[_Parameter] = []
         self._before: list[SimpleStep] = []
         # In the body: where each argument lies, and where some values are to be written.
         self.arguments: dict[Tensor, View] = {}
@@ -111,7 +118,7 @@ class LoopFrame:
         self._values.append(value)
         self.slots.append(replace(slot, name=value.name))
 
-    def _over_time(self, stack: View, listed: list[tuple[View, Buffer, int]]) -> View:
+    def _over_time(self, stack: View, listed: list[_Parameter]) -> View:
         """The first step's slot."""
         stride, reverse = stack.strides[0], self._loop.reverse
         parameter = _parameter(stack, -stride if reverse else stride, listed)
@@ -145,9 +152,9 @@ def _best_read_dense(loop: Joined) -> set[Tensor]:
     return {x.inputs[1] for x in products if x.dims[0] <= _FEW_ROWS and loop.count >= _MANY_STEPS}
 
 
-def _parameter(view: View, stride: int, listed: list[tuple[View, Buffer, int]]) -> View:
+def _parameter(view: View, stride: int, listed: list[_Parameter]) -> View:
     """The view as the body sees it."""
-    listed.append((view, buffer := Buffer(0), stride))
+    listed.append(_Parameter(view, buffer := Buffer(0), stride))
     return replace(view, buffer=buffer, offset=0)
 
 
