@@ -34,6 +34,20 @@ INLINE void prefetch_tile(const int rows, const int vectors, const T *c, word c_
             __builtin_prefetch(c + i * c_down + j + LANES - 1, 1);
 }
 
+/* Adds an element of A times a row of B's panel to a row of a tile's sums. */
+INLINE void add_multiple(const int vectors, const T *at, const vector *row, vector *sums) {
+#if VECTOR_BYTES == 64 && !PAIRS
+    /* For a single vector, a broadcast of its own would take longer than the multiplication. */
+    if (vectors == 1 && sizeof(T) == 4) {
+        __asm__("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sums[0]) : "v"(row[0]), "m"(*at));
+        return;
+    }
+#endif
+    const vector factor = SPLAT_PACKED(at);
+    UNROLLED for (int j = 0; j < vectors; j++)
+        sums[j] = multiply_add_packed(factor, row[j], sums[j]);
+}
+
 /* Adds `depth` terms to each of a tile's sums, by one fused multiply-add after another. */
 INLINE void extend_chains(const int rows, const int vectors, word depth, Matrix a, const T *b,
                           word b_down, vector sums[][TILE_VECTORS]) {
@@ -48,9 +62,8 @@ INLINE void extend_chains(const int rows, const int vectors, word depth, Matrix 
         if (rows > 4) __asm__("" : "+r"(lower));
         UNROLLED for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * LANES);
         UNROLLED for (int i = 0; i < rows; i++) {
-            const vector factor = SPLAT_PACKED((i < 4 ? upper : lower) + i % 4 * down);
-            UNROLLED for (int j = 0; j < vectors; j++)
-                sums[i][j] = multiply_add_packed(factor, row[j], sums[i][j]);
+            const T *factor = (const T *)((i < 4 ? upper : lower) + i % 4 * down);
+            add_multiple(vectors, factor, row, sums[i]);
         }
         b = (const T *)((const char *)b + b_down * sizeof(T));
     }
@@ -75,12 +88,15 @@ INLINE void tiles(const int rows, word n, word depth, Matrix a, Matrix b, Matrix
         tile(rows, TILE_VECTORS, depth, a, b.at, b.down, c.at, c.down, add);
     if (!n) return;
     T edge[TILE_ROWS][PANEL];
+    const int fits = n == LANES || n == 2 * LANES;
+    const Matrix target = fits ? c : (Matrix){edge[0], PANEL, 1};
     if (n <= LANES)
-        tile(rows, 1, depth, a, b.at, b.down, edge[0], PANEL, 0);
+        tile(rows, 1, depth, a, b.at, b.down, target.at, target.down, fits && add);
     else if (n <= 2 * LANES && TILE_VECTORS > 2)
-        tile(rows, 2, depth, a, b.at, b.down, edge[0], PANEL, 0);
+        tile(rows, 2, depth, a, b.at, b.down, target.at, target.down, fits && add);
     else
         tile(rows, TILE_VECTORS, depth, a, b.at, b.down, edge[0], PANEL, 0);
+    if (fits) return;
     _Pragma("GCC unroll 1")
     for (int i = 0; i < rows; i++, c.at += c.down)
         for (word j = 0; j < n; j++) c.at[j] = add ? c.at[j] + edge[i][j] : edge[i][j];

@@ -1,6 +1,6 @@
 /* A fused loop that also reduces its rows. It takes a few rows at a time through several passes,
- * and what one pass leaves for a later one stays in the first-level cache. Only the last pass writes
- * results, which may lie where an operand does. formulas.py fills in the places in capitals. */
+ * and what one pass leaves for a later one stays in the first-level cache. Only the last pass
+ * writes results, which may lie where an operand does. formulas.py fills in the capitals. */
 word KERNEL(const word *args) {
     enum { MOST_ROWS = 16, ELEMENTS = 512 };
     const word rows = args[0], columns = args[1], planes = args[2];

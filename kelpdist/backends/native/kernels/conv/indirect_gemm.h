@@ -33,11 +33,7 @@ INLINE void add_step(const int rows, const int vectors, vector sums[TILE_ROWS][T
                      const T *starts[TILE_ROWS], word step, const T *b) {
     vector row[TILE_VECTORS];
     UNROLLED for (int j = 0; j < vectors; j++) row[j] = VECTOR_AT(b + j * LANES);
-    UNROLLED for (int i = 0; i < rows; i++) {
-        const vector factor = SPLAT_PACKED(starts[i] + step);
-        UNROLLED for (int j = 0; j < vectors; j++)
-            sums[i][j] = multiply_add_packed(factor, row[j], sums[i][j]);
-    }
+    UNROLLED for (int i = 0; i < rows; i++) add_multiple(vectors, starts[i] + step, row, sums[i]);
 }
 
 /* As `tile` in gemm.h, of which only m rows and n columns are kept. */

@@ -59,11 +59,7 @@ INLINE void multiply_tile(const int rows, const int vectors, const Round *r, con
                 if (j % LINE_VECTORS == 0) __builtin_prefetch(y + target.step + j * LANES);
                 row[j] = VECTOR_AT(y + j * LANES);
             }
-            UNROLLED for (int i = 0; i < rows; i++) {
-                const vector factor = splat(x[i]);
-                UNROLLED for (int j = 0; j < vectors; j++)
-                    sums[i][j] = multiply_add(factor, row[j], sums[i][j]);
-            }
+            UNROLLED for (int i = 0; i < rows; i++) add_multiple(vectors, x + i, row, sums[i]);
         }
         const vector scale = splat(r->scales[point]);
         word at = point * LINE;

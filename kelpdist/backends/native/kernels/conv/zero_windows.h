@@ -2,14 +2,14 @@
  * transform, or a ReLU would let its gradient through. */
 
 INLINE int is_nonzero(const T *pixel, word channels) {
-    EACH_LINE(channel, 0, channels) {
-        mask any = {0};
-        uint64_t found = 0;
-        UNROLLED for (int v = 0; v < LINE; v += LANES)
-            any |= (mask)(VECTOR_AT(pixel + channel + v) != 0);
-        UNROLLED for (int i = 0; i < VECTOR_BYTES / 8; i++) found |= any[i];
-        if (found) return 1;
-    }
+    /* Subnormal numbers count as zero, so only the exponents matter. */
+    const uint64_t exponents = sizeof(T) == 4 ? 0x7f8000007f800000 : 0x7ff0000000000000;
+    EACH_LINE(channel, 0, channels)
+        ROLLED for (int at = 0; at < LINE; at += 32 / sizeof(T)) {
+            typedef uint64_t Bits __attribute__((aligned(sizeof(T)), may_alias));
+            const Bits *bits = (const Bits *)(pixel + channel + at);
+            if ((bits[0] | bits[1] | bits[2] | bits[3]) & exponents) return 1;
+        }
     return 0;
 }
 

@@ -8,6 +8,8 @@
 enum {
     MAX_DEPTH = 512,
     PACKED_B = 288 * 1024 / sizeof(T),
+    TALL = 256,
+    FEW_LEVELS = 6, /* A stack of so many fits beside twice as much of B. */
     STRIP = 48, /* The rows of a transposed A that are copied together: whole cache lines. */
 };
 
@@ -57,9 +59,12 @@ static Prefetch next_block_of_b(const Part *part, const Block *block, word burst
 /* `work` packs B at the end of the scratch space, a block of at most `depth` elements a column at a
  * time. The stack has the rest. */
 INLINE void for_each_block_of_b(Product p, word depth, BlockFunction *work) {
-    p.room -= PACKED_B;
     const word levels = stack_levels(p.sum, MAX_DEPTH);
-    const word width = even_part(p.n, PACKED_B / depth, PANEL);
+    /* Cores with AVX-512 have room for a wider block, which spares a tall A half of its passes. */
+    const int is_wide = VECTOR_BYTES == 64 && !BFLOAT16 && p.m >= TALL && levels <= FEW_LEVELS;
+    const word packed = is_wide ? 2 * PACKED_B : PACKED_B;
+    const word width = even_part(p.n, packed / depth, PANEL);
+    p.room -= packed;
     const word height = levels ? even_part(p.m, p.room / levels / whole_panels(width), STRIP) : p.m;
     for (word j = 0; j < p.n; j += width)
         for (word i = 0; i < p.m; i += height) {
