@@ -108,7 +108,8 @@ def _collectives(
         rows.append([_title(collective, sum(value.nbytes for value in values), target)])
         for value in values:
             size = _counted(value.nbytes, "byte")
-            rows.append([f"    {value.name}", size, origin(origins[original_name(value.name)])])
+            known = value.name if value.name in origins else original_name(value.name)
+            rows.append([f"    {value.name}", size, origin(origins[known])])
     return aligned(rows)
 
 

@@ -111,6 +111,19 @@ def test_derivatives_of_a_function(fn, order):
     assert more > fewer or order == 2
 
 
+def test_each_new_length_recomputes_too():
+    def program(wrap):
+        x, session = kd.placeholder("float32", [None, None, 4]), kd.Session(device="numpy")
+        y = kd.sin(wrap(attention)(x, kd.cos(x)))
+        fetches = [y, *kd.gradients(y, x)]
+        feeds = ({x: np.resize(X, (2, length, 4))} for length in (5, 7, 9, 11))
+        return [session.run(fetches, each) for each in feeds], products(session)
+
+    (expected, plain), (got, recomputing) = each_way(program)
+    assert_identical(got, expected)
+    assert recomputing > plain
+
+
 def small_model():
     return kd.Sequential([kd.Input([3, 4]), *(layers.Dense(4, "gelu") for _ in range(3))])
 
