@@ -89,7 +89,7 @@ class NativeBackend(HostBackend):
     ) -> list[Callable[[], None]]:
         self._workspace.streamed = streamed_weights(step for steps in phases for step in steps)
         launches = [list(self._launches(steps, memory)) for steps in phases]
-        # One run of the compiler for the whole plan costs far less than one for each kernel.
+        # Asked for all at once, kernels share libraries and are built in parallel.
         native = (each for phase in launches for _, each in phase if each)
         self._toolchain.addresses([source for each in native for source in sources_of(each)])
         return [phase_of(each, memory, self._toolchain, self._replay) for each in launches]
