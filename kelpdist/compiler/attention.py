@@ -21,7 +21,7 @@ from kelpdist.ops.windows import narrow
 
 _FIRST = "query", "key", "value"
 # By the position of the operand that it is the gradient of.
-_GRADIENTS = "d_query", "d_key", "d_value", "d_logits"
+_GRADIENTS = "d_query", "d_key", "d_value", "d_bias"
 
 
 class Sizes(NamedTuple):
@@ -64,12 +64,13 @@ def forward_parts(s: Sizes) -> dict[str, Part]:
     return _end_to_end(output=output, tops=each_query, shares=each_query)
 
 
-def backward_parts(s: Sizes, with_logits: bool) -> dict[str, Part]:
+def backward_parts(s: Sizes, bias_rows: int) -> dict[str, Part]:
+    """The bias has a row for each query, or one for all. With 0, it gets no gradient."""
     return _end_to_end(
         d_query=(s.rows, s.queries, s.heads, s.width),
         d_key=(s.rows, s.keys, s.key_heads, s.width),
         d_value=(s.rows, s.keys, s.key_heads, s.value_width),
-        **({"d_logits": (s.rows, s.heads, s.queries, s.keys)} if with_logits else {}),
+        **({"d_bias": (s.rows, s.heads, bias_rows, s.keys)} if bias_rows else {}),
     )
 
 
@@ -85,8 +86,8 @@ def _forward_shape(*operands: Tensor, roles: Sequence[str], **_: Any) -> Dims:
     return _flat(forward_parts(_sizes(operands, roles)))
 
 
-def _backward_shape(*operands: Tensor, roles: Sequence[str], with_logits: bool, **_: Any) -> Dims:
-    return _flat(backward_parts(_sizes(operands[2:], roles), with_logits))
+def _backward_shape(*operands: Tensor, roles: Sequence[str], bias_rows: int, **_: Any) -> Dims:
+    return _flat(backward_parts(_sizes(operands[2:], roles), bias_rows))
 
 
 # It has two more roles than `attention_p`: `past_key` and `past_value` go before the key and value.
@@ -140,11 +141,11 @@ class _Fused:
         return _taken(self._forward, forward_parts(self._sizes)["output"])
 
     def gradient(self, g: Tensor, of: int) -> Tensor:
-        with_logits = g in self._biased
+        bias_rows = self._operands[BIAS].dims[2] if g in self._biased else 0
         if g not in self._backward:
             inputs = g, self._forward, *self._operands
-            self._backward[g] = self._apply_backward(*inputs, with_logits=with_logits)
-        return _taken(self._backward[g], backward_parts(self._sizes, with_logits)[_GRADIENTS[of]])
+            self._backward[g] = self._apply_backward(*inputs, bias_rows=bias_rows)
+        return _taken(self._backward[g], backward_parts(self._sizes, bias_rows)[_GRADIENTS[of]])
 
 
 def _taken(whole: Tensor, part: Part) -> Tensor:

@@ -86,8 +86,10 @@ def _output_shape(
 
 
 def _gradient_shape(g: Tensor, *operands: Tensor, of: int, **_: Any) -> Shape:
-    logits = _logits_shape(*operands[:3])
-    return logits if of == BIAS else (logits[0], *operands[of].sizes[1:])
+    batch, heads, _steps, sources = _logits_shape(*operands[:3])
+    if of == BIAS:  # That of a bias for all queries takes no more memory than the keys do.
+        return batch, heads, operands[BIAS].sizes[2], sources
+    return batch, *operands[of].sizes[1:]
 
 
 def _dtype(*operands: Tensor, **_: Any) -> DType:

@@ -21,7 +21,7 @@ from kelpdist.ops.joining import concat, concat_p
 from kelpdist.ops.linalg import matmul
 from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.random import uniform_at_p
-from kelpdist.ops.reductions import reduce_max, reduce_sum
+from kelpdist.ops.reductions import reduce_max, reduce_sum, sum_like
 from kelpdist.ops.reshaping import expand_dims, merge_axes, reshape, transpose
 from kelpdist.ops.transcendental import exp
 
@@ -97,7 +97,9 @@ class PlainAttention:
             return _swapped(slopes @ self._keys) * self._scale
         if of == 1:
             return self._group_sums(matmul(slopes, self._queries, transpose_a=True))
-        return slopes
+        batch, heads, _, sources = sizes_of(slopes)
+        wanted = [batch, heads, sizes_of(self._by_role["bias"])[2], sources]
+        return sum_like(slopes, broadcasting.zeros(wanted, slopes.dtype))
 
     @cached_property
     def _queries(self) -> Tensor:

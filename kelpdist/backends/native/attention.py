@@ -22,7 +22,7 @@ _PANEL, _PANELS, _MOST_LANES = 128, 6, 16
 _MEMBERS = (
     *("query", "key", "value", "past_key", "past_value"),
     *("bias", "offset", "rate", "random_key", "rows", "output", "tops", "shares"),
-    *("d_output", "d_logits", "d_query", "d_key", "d_value"),
+    *("d_output", "d_bias", "d_query", "d_key", "d_value"),
 )
 # These have the heads on their second axis. The others have the steps there.
 _HEADS_FIRST = {
@@ -34,7 +34,7 @@ _HEADS_FIRST = {
     "rows",
     "tops",
     "shares",
-    "d_logits",
+    "d_bias",
 }
 
 
@@ -55,7 +55,7 @@ def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch:
     result, is_backward = (step.outputs[0], addresses[-1]), node.primitive is backward_p
     flat = [(forward_parts(sizes), *given.get("forward", result))]
     if is_backward:
-        flat.append((backward_parts(sizes, node.attrs["with_logits"]), *result))
+        flat.append((backward_parts(sizes, node.attrs["bias_rows"]), *result))
     for parts, whole, start in flat:
         for name, part in parts.items():
             view = View.dense(whole.buffer, whole.dtype, part.shape)

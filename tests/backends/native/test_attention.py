@@ -192,6 +192,13 @@ def test_memory_is_linear_in_the_length_and_a_new_length_compiles_nothing():
     assert sizes[1] < 2.2 * sizes[0] < 1024**2 * 4 and built[0] == built[1]
 
 
+def test_the_gradient_of_a_bias_for_all_queries_is_linear_too():
+    x, bias = kd.placeholder("float32", [1, 1024, 2, 4]), kd.Variable(np.zeros(1024, "float32"))
+    session = kd.Session(device="cpu")
+    session.run(kd.gradients(kd.dot_product_attention(x, x, x, bias), bias), {x: np.ones(x.shape)})
+    assert last_plan_of(session).arena_bytes < 1024**2
+
+
 def test_operands_are_read_where_they_lie():
     x = kd.placeholder("float32", [2, 3, 4, 50, 8])
     q, k, v = (kd.transpose(x[:, at], (0, 2, 1, 3)) for at in range(3))

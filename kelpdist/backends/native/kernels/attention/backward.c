@@ -37,6 +37,20 @@ OUTLINED void pack_panel(const Attention *a, const Tile *panel, Packed *p) {
     }
 }
 
+/* A bias with one row for all queries adds them up. */
+OUTLINED void pull_back_to_bias(const Attention *a, const Tile *tile, T slopes[BLOCK][TILE]) {
+    const Matrix d_bias = for_pairs(&a->d_bias, tile);
+    if (d_bias.down) {
+        transpose(d_bias, by_rows(*slopes, TILE), tile->keys, tile->queries, 1, 0);
+        return;
+    }
+    for (word j = 0; j < tile->keys; j++) {
+        T sum = 0;
+        ROLLED for (word i = 0; i < tile->queries; i++) sum += slopes[j][i];
+        d_bias.at[j] += sum;
+    }
+}
+
 /* The tile's queries are those of the panel from `first` on. */
 OUTLINED void pull_back_tile(const Attention *a, Tile tile, const Packed *p, word first) {
     const word width = a->width, value_width = a->value_width, lanes = whole_vectors(tile.queries);
@@ -68,8 +82,7 @@ OUTLINED void pull_back_tile(const Attention *a, Tile tile, const Packed *p, wor
              keys, width, tile.queries, 1);
     multiply(by_rows(p->d_query + first * width, TILE), flipped(key), by_rows(*slopes, TILE), width,
              lanes, keys, 1);
-    if (a->d_logits.at)
-        transpose(for_pairs(&a->d_logits, &tile), by_rows(*slopes, TILE), keys, tile.queries, 1, 0);
+    if (a->d_bias.at) pull_back_to_bias(a, &tile, slopes);
 }
 
 /* The queries' gradients wait in the result for the next region, and are scaled by the last. */
@@ -77,7 +90,8 @@ static void pull_back_panel(const Attention *a, Tile panel, Packed *p) {
     const word width = a->width, is_first = !panel.first_key;
     const word has_keys_left = causal_reach(a, &panel) + panel.queries - 1 > panel.keys;
     const word is_last = panel.first_key + panel.keys == a->keys || !has_keys_left;
-    if (a->d_logits.at) clear(for_pairs(&a->d_logits, &panel), panel.queries, panel.keys);
+    if (a->d_bias.at && (a->d_bias.down || !panel.first_query))
+        clear(for_pairs(&a->d_bias, &panel), a->d_bias.down ? panel.queries : 1, panel.keys);
     trim_causally(a, &panel);
     if (!panel.keys && !is_first) return;
     pack_panel(a, &panel, p);

@@ -31,7 +31,7 @@ typedef struct {
     double scale;
     Operand query, key, value, past_key, past_value, bias, offset, rate, random_key, row_numbers;
     Operand output, tops, shares;
-    Operand d_output, d_logits, d_query, d_key, d_value;
+    Operand d_output, d_bias, d_query, d_key, d_value;
     word masks;
     Operand mask[];
 } Attention;
