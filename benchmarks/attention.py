@@ -18,7 +18,7 @@ import numpy as np
 import kelpdist as kd
 from benchmarks import footprint, report
 from benchmarks.arguments import positive
-from benchmarks.contenders import allowed_cores
+from kelpdist.comm.cores import thread_count
 
 _BLOCKS, _WIDTH, _HEADS, _SYMBOLS = 6, 128, 4, 65
 _STEPS, _ROUNDS, _BURST_SECONDS = 3, 7, 0.1
@@ -86,7 +86,7 @@ def _ours(shape: Shape) -> Callable[[], object]:
 def _pytorchs(shape: Shape) -> Callable[[], object]:
     import torch
 
-    torch.set_num_threads(int(os.environ.get("OMP_NUM_THREADS") or allowed_cores()))
+    torch.set_num_threads(thread_count())
     trains = shape.queries > 1
     q, k, v = (torch.tensor(x, requires_grad=trains).transpose(1, 2) for x in _arrays(shape))
 
