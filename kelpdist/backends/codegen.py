@@ -18,6 +18,7 @@ CONVOLUTION_ROLES = {
 }
 
 
+@functools.cache
 def c_type(dtype: DType) -> str:
     return {"float32": "float", "float64": "double", "bool": "uint8_t"}.get(
         dtype.name, f"{dtype.name}_t"

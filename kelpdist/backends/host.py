@@ -3,7 +3,7 @@
 import functools
 import itertools
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,8 @@ class HostMemory:
     ) -> None:
         self._arena, self.residency, self.neighbours = arena, residency, neighbours
         self._owned: dict[Buffer, Array] = {}
+        self._arena_start: int = arena.ctypes.data
+        self._starts: dict[Buffer, int] = {}
 
     def array(self, view: View) -> Array:
         if not view.size:
@@ -39,6 +41,22 @@ class HostMemory:
         offset = view.buffer.arena_offset + view.offset * width
         strides = [stride * width for stride in view.strides]
         return np.ndarray(view.shape, view.dtype, self._memory(view.buffer), offset, strides)
+
+    def addresses(self, views: Iterable[View]) -> list[int]:
+        """Of each view's first element. A plan has thousands, so this makes no arrays."""
+        starts = self._starts
+        return [
+            (starts.get(x.buffer) or self._start(x.buffer)) + x.offset * x.dtype.itemsize
+            for x in views
+        ]
+
+    def _start(self, buffer: Buffer) -> int:
+        if buffer.owner is None and not buffer.shared:
+            start = self._arena_start + buffer.arena_offset
+        else:
+            start = self._memory(buffer).ctypes.data + buffer.arena_offset
+        self._starts[buffer] = start
+        return start
 
     def _memory(self, buffer: Buffer) -> Array:
         if buffer.owner is None:

@@ -6,7 +6,6 @@ collectives. Steps read and write strided views of buffers.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,9 +34,12 @@ class Buffer:
     overwrites: Buffer | None = None  # A dead operand whose memory this result may reuse.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)
 class View:
-    """An array inside a buffer. The offset and the strides count elements."""
+    """An array inside a buffer. The offset and the strides count elements.
+
+    It never changes, but a frozen class would take four times as long to make.
+    """
 
     buffer: Buffer
     dtype: DType
@@ -45,6 +47,7 @@ class View:
     strides: Dims
     offset: int = 0
     name: str = field(default="", compare=False)  # Of the value that it holds, for printing.
+    _extent: range | None = field(default=None, init=False, repr=False, compare=False)
 
     @classmethod
     def dense(
@@ -66,14 +69,20 @@ class View:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    @functools.cached_property
+    @property
     def extent(self) -> range:
         """The bytes from the lowest to the highest, within the buffer."""
-        if not self.size:
-            return range(0)
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        first = self.offset + sum(reach for reach in reaches if reach < 0)
-        last = self.offset + sum(reach for reach in reaches if reach > 0)
+        if self._extent is None:
+            self._extent = range(0) if 0 in self.shape else self._bytes_reached()
+        return self._extent
+
+    def _bytes_reached(self) -> range:
+        first = last = self.offset
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                first += (size - 1) * stride
+            elif stride:
+                last += (size - 1) * stride
         return symbolic.span(first * self.dtype.itemsize, (last + 1) * self.dtype.itemsize)
 
     @property
@@ -84,9 +93,8 @@ class View:
         )
 
     def broadcast_to(self, shape: Dims) -> View:
-        return replace(
-            self, shape=shape, strides=broadcast_strides(self.shape, self.strides, shape)
-        )
+        strides = broadcast_strides(self.shape, self.strides, shape)
+        return View(self.buffer, self.dtype, shape, strides, self.offset, self.name)
 
     def __getitem__(self, window: tuple[slice, ...]) -> View:
         """Cut the leading axes, one slice each."""
@@ -95,7 +103,7 @@ class View:
             start, step, shape[axis] = symbolic.picked(shape[axis], cut)
             offset += start * strides[axis]
             strides[axis] *= step
-        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
+        return View(self.buffer, self.dtype, tuple(shape), tuple(strides), offset, self.name)
 
     def as_matrix(self) -> tuple[bool, int] | None:
         """How a product can read the last two axes: (transposed?, leading dimension), if at all."""
@@ -115,9 +123,9 @@ def loops(views: Sequence[View], by_rows: bool = False) -> list[tuple[int, list[
     alone = len(views[0].shape) - 1 if by_rows else None
     found: list[tuple[int, list[int]]] = []
     for axis, size in enumerate(views[0].shape):
-        strides = [view.strides[axis] for view in views]
         if size == 1:
             continue
+        strides = [view.strides[axis] for view in views]
         if found and axis != alone and found[-1][1] == [stride * size for stride in strides]:
             size *= found.pop()[0]
         found.append((size, strides))

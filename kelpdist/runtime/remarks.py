@@ -1,5 +1,6 @@
 """What a run has to say beside its results: the user's prints, warnings and notices."""
 
+import gc
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -45,10 +46,14 @@ class PlanningClock:
 
     @contextmanager
     def planning(self) -> Iterator[None]:
-        start = time.monotonic()
+        """Planning makes many objects and no garbage, so the collector is paused meanwhile."""
+        start, was_collecting = time.monotonic(), gc.isenabled()
+        gc.disable()
         try:
             yield
         finally:
+            if was_collecting:
+                gc.enable()
             self._seconds += time.monotonic() - start
 
     def count(self, request: object, varying_feeds: Callable[[], list[str]]) -> None:

@@ -67,10 +67,12 @@ def launch_of(step: Step, memory: HostMemory, workspace: Workspace) -> AnyLaunch
     """``None`` leaves the step to numpy."""
 
     def addresses(step: Step) -> list[int]:
-        return [address(memory.array(view)) for view in (*step.inputs, *step.outputs)]
+        return memory.addresses((*step.inputs, *step.outputs))
 
     def on_a_block(step: SimpleStep, moves: Sequence[Move]) -> Launch:
-        launch = _simple(step, list(map(Moving, addresses(step), moves)), workspace)
+        pairs = zip(addresses(step), moves, strict=True)
+        starts = [Moving(start, move) if move.nbytes else start for start, move in pairs]
+        launch = _simple(step, starts, workspace)
         assert launch is not None
         return launch
 
@@ -84,7 +86,10 @@ def launch_of(step: Step, memory: HostMemory, workspace: Workspace) -> AnyLaunch
         arguments = [*workspace.pool, step.count, step.tasks]
         arguments += [len(step.own_tasks), step.own_tasks.start, step.own_tasks.step]
         full = [on_a_block(link.step, link.moves) for link in step.body]
-        last = [on_a_block(link.short, link.moves) for link in step.body]
+        last = [
+            launch if link.short == link.step else on_a_block(link.short, link.moves)
+            for link, launch in zip(step.body, full, strict=True)
+        ]
         return LoopLaunch(Launch(template("block_loop"), arguments), full, last)
     if isinstance(step, Loop):
         return _repeated(step, memory, workspace)
@@ -141,7 +146,7 @@ class CommandBuffer:
             self._starts.append(len(words))
             words += [kernel, len(launch.arguments), *launch.arguments]
         self.words = np.array(words, np.int64)
-        moving = ((at, word.move) for at, word in enumerate(words) if isinstance(word, Moving))
+        moving = [(at, word.move) for at, word in enumerate(words) if type(word) is Moving]
         moves = [(at, _MOVES_BY.index(by), nbytes) for at, (by, nbytes) in moving if nbytes]
         self._moves = np.array(moves, np.int64)
 

@@ -51,6 +51,7 @@ def kernel_file(name: str) -> str:
     return re.sub(r'#include "(.+)"', lambda found: STANDALONE + kernel_file(found[1]), text)
 
 
+@functools.cache
 def template(name: str, **macros: str) -> str:
     """The text of ``kernels/<name>.c`` with these macros defined around it."""
     return with_macros(kernel_file(f"{name}.c"), macros)

@@ -1,5 +1,7 @@
 """Launches sums, products, maxima and minima, whole or as the stages of a split reduction."""
 
+import functools
+
 from kelpdist.backends.codegen import around, c_type, ceiling, limit, with_macros
 from kelpdist.backends.native.launch import Launch, Moving, kernel_file
 from kelpdist.backends.native.workspace import Workspace
@@ -56,6 +58,7 @@ def row_function(reduction: str, dtype: DType) -> tuple[str, str]:
     return f"{stem}_rows", f"#ifndef HAS_{stem}\n#define HAS_{stem}\n{text}#endif\n"
 
 
+@functools.cache
 def _source(file: str, reduction: str, dtype: DType, **others: str) -> str:
     element = c_type(dtype)
     total, start, combine = {

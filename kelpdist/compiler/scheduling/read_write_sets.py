@@ -1,7 +1,7 @@
 """Which memory a step reads and writes, and so which steps must stay in order."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from kelpdist.compiler.plan import Buffer, Call, Plan, SimpleStep, Step, View, on_views
 from kelpdist.graph import symbolic
@@ -9,10 +9,9 @@ from kelpdist.ops.guards import require_finite_p
 from kelpdist.ops.rows import sum_rows_p
 
 
-def accesses(step: Step) -> Iterator[tuple[View, bool]]:
+def accesses(step: Step) -> list[tuple[View, bool]]:
     """Each view, and whether it is written."""
-    yield from ((view, False) for view in step.inputs)
-    yield from ((view, True) for view in step.outputs)
+    return [(view, False) for view in step.inputs] + [(view, True) for view in step.outputs]
 
 
 def overlap(first: range, second: range) -> bool:
@@ -60,16 +59,21 @@ class ReadWriteSet:
     """What some steps read and write."""
 
     def __init__(self) -> None:
-        self._touched: defaultdict[Buffer, list[tuple[range, bool]]] = defaultdict(list)
+        self._read: defaultdict[Buffer, list[View]] = defaultdict(list)
+        self._written: defaultdict[Buffer, list[View]] = defaultdict(list)
 
     def add(self, step: Step) -> None:
-        for view, writes in accesses(step):
-            self._touched[view.buffer].append((view.extent, writes))
+        for view in step.inputs:
+            self._read[view.buffer].append(view)
+        for view in step.outputs:
+            self._written[view.buffer].append(view)
 
     def conflicts_with(self, step: Step) -> bool:
         """Whether it matters if ``step`` runs before or after these steps."""
-        return any(
-            (writes or written) and overlap(view.extent, theirs)
-            for view, writes in accesses(step)
-            for theirs, written in self._touched.get(view.buffer, ())
+        return _meets(self._written, (*step.inputs, *step.outputs)) or _meets(
+            self._read, step.outputs
         )
+
+
+def _meets(touched: Mapping[Buffer, list[View]], views: Iterable[View]) -> bool:
+    return any(any_touches(touched[x.buffer], x) for x in views if x.buffer in touched)

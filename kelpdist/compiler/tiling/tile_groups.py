@@ -4,6 +4,7 @@ A group can take one block of rows through all its steps before it starts on the
 with its cross-entropy is one, and so are a bias, an activation and pooling.
 """
 
+import functools
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -105,27 +106,30 @@ def tile_groups(
 ) -> Iterator[SimpleStep | TileGroup]:
     """The same work, reordered where that is safe. Only steps that have a kernel join groups."""
 
-    def cut(step: SimpleStep) -> StepRows | None:
-        return rows_of(step) if has_kernel(step) else None
+    @functools.cache
+    def cut(at: int) -> StepRows | None:
+        return rows_of(steps[at]) if has_kernel(steps[at]) else None
 
-    waiting = deque(steps)
+    sizes, waiting = list(map(_size, steps)), deque(range(len(steps)))
+    buffers = [{x.buffer for x in (*step.inputs, *step.outputs)} for step in steps]
     while waiting:
-        step = waiting.popleft()
-        if _size(step) < SMALLEST_CUT or (first := cut(step)) is None or first.count < 2:
-            yield step
+        at = waiting.popleft()
+        if sizes[at] < SMALLEST_CUT or (first := cut(at)) is None or first.count < 2:
+            yield steps[at]
             continue
-        group, later, postponed = TileGroup(first), list[SimpleStep](), ReadWriteSet()
-        reach = max(_SHORTEST_REACH, _size(step) // _ELEMENTS_A_STEP_OF_REACH)
+        group, later, postponed = TileGroup(first), list[int](), ReadWriteSet()
+        reach = max(_SHORTEST_REACH, sizes[at] // _ELEMENTS_A_STEP_OF_REACH)
         for _ in range(min(reach, len(waiting))):
-            step = waiting.popleft()
-            if not postponed.conflicts_with(step):
-                if (member := cut(step)) and group.takes(member):
+            step = steps[at := waiting.popleft()]
+            is_near, is_small = not buffers[at].isdisjoint(group.uses), sizes[at] < SMALLEST_CUT
+            if (is_near or is_small) and not postponed.conflicts_with(step):
+                if is_near and (member := cut(at)) and group.takes(member):
                     group.add(member)
                     continue
-                if _size(step) < SMALLEST_CUT and not group.touched.conflicts_with(step):
+                if is_small and not group.touched.conflicts_with(step):
                     yield step
                     continue
-            later.append(step)
+            later.append(at)
             postponed.add(step)
         waiting.extendleft(reversed(later))
         yield group
