@@ -21,8 +21,8 @@ import kelpdist as kd
 from benchmarks.frameworks.with_kelpdist import MODELS
 from benchmarks.workloads import WORKLOADS
 from kelpdist.backends import native
-from kelpdist.backends.native.command_buffer import runs_in_blocks
 from kelpdist.backends.native.launch import ThreadPool
+from kelpdist.backends.native.steps import runs_in_blocks
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.estimate import estimate
 from kelpdist.compiler.pipeline import compile_step

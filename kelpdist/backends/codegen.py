@@ -32,7 +32,8 @@ def c_expression(instruction: Instruction, names: Sequence[str]) -> str:
 
 def column_indices(strides: Sequence[int]) -> tuple[str, ...]:
     """Each operand's index in the innermost loop. With strides 0 and 1 built in, it vectorizes."""
-    return tuple({0: "0", 1: "column"}.get(s, f"column * across{k}") for k, s in enumerate(strides))
+    indices = (("0", "column")[s == 1] if s in (0, 1) else None for s in strides)
+    return tuple(index or f"column * across{k}" for k, index in enumerate(indices))
 
 
 def limit(dtype: DType, highest: bool) -> str:

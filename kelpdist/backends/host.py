@@ -3,7 +3,7 @@
 import functools
 import itertools
 import platform
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from kelpdist.backends.interface import Neighbours, Program, residency_of
 from kelpdist.backends.precision import Precision
 from kelpdist.comm.all_reduce import Adder, add_with_numpy
 from kelpdist.comm.cores import thread_count
-from kelpdist.compiler.plan import Buffer, Plan, Step, View
+from kelpdist.compiler.plan import Buffer, Plan, View
 from kelpdist.compiler.target import Tiling
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.memory.limits import allocating
@@ -31,8 +31,6 @@ class HostMemory:
     ) -> None:
         self._arena, self.residency, self.neighbours = arena, residency, neighbours
         self._owned: dict[Buffer, Array] = {}
-        self._arena_start: int = arena.ctypes.data
-        self._starts: dict[Buffer, int] = {}
 
     def array(self, view: View) -> Array:
         if not view.size:
@@ -42,21 +40,11 @@ class HostMemory:
         strides = [stride * width for stride in view.strides]
         return np.ndarray(view.shape, view.dtype, self._memory(view.buffer), offset, strides)
 
-    def addresses(self, views: Iterable[View]) -> list[int]:
-        """Of each view's first element. A plan has thousands, so this makes no arrays."""
-        starts = self._starts
-        return [
-            (starts.get(x.buffer) or self._start(x.buffer)) + x.offset * x.dtype.itemsize
-            for x in views
-        ]
-
-    def _start(self, buffer: Buffer) -> int:
-        if buffer.owner is None and not buffer.shared:
-            start = self._arena_start + buffer.arena_offset
-        else:
-            start = self._memory(buffer).ctypes.data + buffer.arena_offset
-        self._starts[buffer] = start
-        return start
+    def starts(self, plan: Plan) -> list[int]:
+        """The addresses of the arena, of the shared one, and of the plan's owned buffers."""
+        shared = self.neighbours.arena if self.neighbours else self._arena
+        arrays = self._arena, shared, *map(self._memory, plan.summary.owned)
+        return [array.ctypes.data for array in arrays]
 
     def _memory(self, buffer: Buffer) -> Array:
         if buffer.owner is None:
@@ -91,16 +79,16 @@ class HostBackend:
                 # Doubling bounds what older programs keep; untouched pages cost nothing.
                 self._arena = aligned_bytes(max(plan.arena_bytes, 2 * self._arena.size))
         memory = HostMemory(self._arena, residency_of(plan, HOST), neighbours)
-        phases = self.prepare([phase.steps for phase in plan.phases], memory)
-        if not plan.phases[-1].steps:  # Yet a result may be a variable itself.
+        phases, edges = self.prepare(plan, memory), plan.summary.edges
+        if not plan.summary.ends_with_steps:  # Yet a result may be a variable itself.
             phases[-1] = lambda: memory.residency.renew() if memory.residency.is_stale else None
         return Program(
-            feeds=[memory.array(feed.view) for feed in plan.feeds],
+            feeds=[memory.array(feed.view) for feed in edges.feeds],
             phases=phases,
             messages=[
-                [memory.array(e.message) for e in phase.collectives] for phase in plan.phases
+                [memory.array(e.message) for e in phase.collectives] for phase in edges.phases
             ],
-            results=[memory.array(view) for view in plan.results],
+            results=[memory.array(view) for view in edges.results],
         )
 
     def adder(self, dtype: DType) -> Adder:
@@ -109,9 +97,7 @@ class HostBackend:
     def release(self) -> None:
         self._arena = aligned_bytes(0)
 
-    def prepare(
-        self, phases: Sequence[Sequence[Step]], memory: HostMemory
-    ) -> list[Callable[[], None]]:
+    def prepare(self, plan: Plan, memory: HostMemory) -> list[Callable[[], None]]:
         """For each phase, a function that carries out its steps."""
         raise NotImplementedError
 

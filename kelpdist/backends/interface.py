@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from kelpdist.backends.precision import Precision
 from kelpdist.comm.all_reduce import Adder
-from kelpdist.compiler.plan import Plan, View
+from kelpdist.compiler.plan import Buffer, Plan
 from kelpdist.compiler.target import Tiling
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.memory.storage import Residency, Storage
@@ -72,12 +72,9 @@ class Backend(Protocol):
 def residency_of(plan: Plan, place: Hashable) -> Residency:
     """The variables that this plan reads and writes, which must be current at this place."""
 
-    def storages(views: Iterable[View]) -> list[Storage]:
-        owners = (view.buffer.owner for view in views if view.size)
-        return [owner.storage for owner in owners if isinstance(owner, Variable)]
+    def storages(buffers: Iterable[Buffer]) -> list[Storage]:
+        return [each.owner.storage for each in buffers if isinstance(each.owner, Variable)]
 
-    steps = plan.steps
-    read = [*plan.results, *(view for step in steps for view in step.inputs)]
-    written = [view for step in steps for view in step.outputs]
-    shared = storages(view for view in written if view.buffer.shared)
+    read, written = plan.summary.read, plan.summary.written
+    shared = storages(buffer for buffer in written if buffer.shared)
     return Residency(place, storages(read), storages(written), shared)

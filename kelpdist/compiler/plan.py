@@ -6,10 +6,11 @@ collectives. Steps read and write strided views of buffers.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from kelpdist.graph import symbolic
 from kelpdist.graph.dtypes import DType
@@ -18,6 +19,8 @@ from kelpdist.graph.shapes import Dims
 from kelpdist.graph.sum_tree import Holders
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.broadcasting import broadcast_strides
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True)
@@ -123,10 +126,11 @@ def loops(views: Sequence[View], by_rows: bool = False) -> list[tuple[int, list[
     alone = len(views[0].shape) - 1 if by_rows else None
     found: list[tuple[int, list[int]]] = []
     for axis, size in enumerate(views[0].shape):
-        if size == 1:
+        if not symbolic.is_symbolic(size) and size == 1:
             continue
         strides = [view.strides[axis] for view in views]
-        if found and axis != alone and found[-1][1] == [stride * size for stride in strides]:
+        merged = [stride * size for stride in strides]
+        if found and axis != alone and symbolic.all_surely_equal(found[-1][1], merged):
             size *= found.pop()[0]
         found.append((size, strides))
     return [(1, [0] * len(views))] * (2 - len(found)) + found
@@ -391,6 +395,54 @@ class Plan:
             found += phase.collectives
         return found
 
+    def derive(self, function: Callable[..., T], *numbers: int) -> T:
+        """``function(self, *numbers)``, which must be pure. A ``BoundPlan`` has a quicker way."""
+        return function(self, *numbers)
+
+    @functools.cached_property
+    def summary(self) -> Summary:
+        return self.derive(_summary)
+
     def __repr__(self) -> str:
         """``printing.as_text`` shows all of it."""
         return f"<Plan of {len(self.steps)} steps and {len(self.collectives)} collectives>"
+
+
+class Summary(NamedTuple):
+    """What the runtime needs to know of a plan, apart from what its steps do."""
+
+    edges: Plan  # Without the steps.
+    owned: list[Buffer]  # Those of all its variables and constants.
+    read: list[Buffer]  # Those among them of which it reads any element.
+    written: list[Buffer]
+    launches: int
+    ends_with_steps: bool
+
+
+def _summary(plan: Plan) -> Summary:
+    def owned(views: Iterable[View]) -> list[View]:
+        return [view for view in views if view.buffer.owner is not None]
+
+    def buffers(views: Iterable[View]) -> list[Buffer]:
+        return list(dict.fromkeys(view.buffer for view in views))
+
+    steps = list(_with_bodies(plan.steps))
+    read = owned([*plan.results, *(view for step in steps for view in step.inputs)])
+    written = owned(view for step in steps for view in step.outputs)
+    return Summary(
+        replace(plan, phases=[Phase((), phase.collectives) for phase in plan.phases]),
+        buffers([*read, *written]),
+        buffers(view for view in read if 0 not in view.shape),
+        buffers(view for view in written if 0 not in view.shape),
+        len(steps),
+        bool(plan.phases[-1].steps),
+    )
+
+
+def _with_bodies(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        if isinstance(step, Loop):
+            yield from _with_bodies(step.body)
+        elif isinstance(step, BlockLoop):
+            yield from (each.step for each in step.body)

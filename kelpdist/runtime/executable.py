@@ -30,8 +30,9 @@ class Executable:
         self._results = program.results
         self._key: Array | None = None
         self._feeds: list[tuple[Array, int, tuple[slice, ...] | None]] = []
+        edges = plan.summary.edges
         position = {slot.target: at for at, slot in enumerate(slots)}
-        for feed, buffer in zip(plan.feeds, program.feeds, strict=True):
+        for feed, buffer in zip(edges.feeds, program.feeds, strict=True):
             if feed.source is None:
                 self._key = buffer
             elif feed.rows is None or feed.axis is None:
@@ -43,7 +44,7 @@ class Executable:
         *self._earlier_phases, (self._last_phase, _) = (
             (run, senders_for(phase.collectives, messages, comm, adder))
             for run, phase, messages in zip(
-                program.phases, plan.phases, program.messages, strict=True
+                program.phases, edges.phases, program.messages, strict=True
             )
         )
 

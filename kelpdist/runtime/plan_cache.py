@@ -12,7 +12,7 @@ from kelpdist.backends.interface import Backend
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.group import Group
 from kelpdist.compiler.division import Division, group_of
-from kelpdist.compiler.plan import BlockLoop, Plan
+from kelpdist.compiler.plan import Plan
 from kelpdist.compiler.target import Target
 from kelpdist.errors import PlacementError
 from kelpdist.graph.primitive import is_constant
@@ -162,7 +162,6 @@ class PlanCache:
         )
         target = (policy := splitting.Policy.from_lists(*told)).applied_to(target)
 
-        together(comm, lambda: partitions.refuse_other_ranks(entry.request.variables, comm))
         plan, division = self._compile_together(entry, target), Division(1, 0.0)
         if comm.spans_machines:
             division = Division(*by_rank_zero(comm, lambda: _division(entry, policy, target, plan)))
@@ -184,10 +183,14 @@ class PlanCache:
         self, entry: Specialization, target: Target, reports: bool = True
     ) -> Plan:
         """Ranks that share memory must tile alike, so their templates must have one origin."""
-        comm = self._comm
-        plan, origin = together(comm, lambda: self._compile(entry, target, reports))
-        if len(set(map(tuple, comm.all_gather_object(origin)))) > 1:
-            plan, _ = together(comm, lambda: self._compile(entry, target, reports, afresh=True))
+
+        def compiled(afresh: bool) -> tuple[Plan, Sequence[int]]:
+            partitions.refuse_other_ranks(entry.request.variables, self._comm)
+            return self._compile(entry, target, reports, afresh)
+
+        plan, origin = together(self._comm, lambda: compiled(afresh=False))
+        if target.shares_memory and len(set(map(tuple, self._comm.all_gather_object(origin)))) > 1:
+            plan, _ = together(self._comm, lambda: compiled(afresh=True))
         return plan
 
     def _forget_other_arenas(self, current: Specialization) -> None:
@@ -246,12 +249,8 @@ def _division(
 
 def _bytes_of(plan: Plan, request: Request) -> int:
     """What a loaded plan keeps for itself, roughly."""
-    launches = sum(2 * len(x.body) if isinstance(x, BlockLoop) else 1 for x in plan.steps)
-    buffers = {view.buffer for step in plan.steps for view in step.inputs}
-    constants = [
-        (x.owner, x.nbytes) for x in buffers if x.owner is not None and is_constant(x.owner)
-    ]
-    given = {constant.name for constant in request.constants}
-    folded = sum(nbytes for constant, nbytes in constants if constant.name not in given)
-    staging = sum(2 * x.message.nbytes for x in plan.collectives if x.compressed)
-    return launches * _BYTES_A_LAUNCH + folded + staging
+    summary, given = plan.summary, {constant.name for constant in request.constants}
+    owners = ((buffer.owner, buffer.nbytes) for buffer in summary.owned)
+    folded = sum(n for x, n in owners if x is not None and is_constant(x) and x.name not in given)
+    staging = sum(2 * x.message.nbytes for x in summary.edges.collectives if x.compressed)
+    return summary.launches * _BYTES_A_LAUNCH + folded + staging

@@ -54,7 +54,9 @@ def served(fetches, shapes_for, traced, others, target, values=None):
     template, found = StepTemplate(specialize, traced, range(len(traced))), []
     for sizes in [traced, *others]:
         if bound := template.compiled(target, sizes):
-            assert described(bound.plan) == described(compile_step(specialize(sizes), target).plan)
+            assert described(bound.plan.whole) == described(
+                compile_step(specialize(sizes), target).plan
+            )
             found.append(sizes)
     assert found[0] == traced
     return found[1:]

@@ -9,6 +9,8 @@ import kelpdist as kd
 from kelpdist import console, errors
 from kelpdist.comm.threads import run_on_threads
 from kelpdist.compiler import pipeline
+from kelpdist.compiler.plan import BlockLoop
+from kelpdist.compiler.templates import BoundPlan
 from kelpdist.runtime import plan_cache, planner, remarks
 from tests.support.ranks import assert_identical
 
@@ -68,7 +70,17 @@ def test_new_lengths_are_bound_without_the_passes(passes):
     assert passes.call_count == 3
 
 
-def test_so_are_fed_integers_that_decide_a_shape(passes):
+def test_their_steps_are_not_even_built(tiny_blocks):
+    x = kd.placeholder("float32", [None, 6])
+    total, session = kd.reduce_sum(kd.square(x + 1), 0), kd.Session(device="cpu")
+    for rows in range(60, 90):
+        np.testing.assert_array_equal(session.run(total, {x: np.ones((rows, 6))}), [4 * rows] * 6)
+    plans = [entry.alone.plan for entry in session._plans.entries.values()]
+    assert sum(isinstance(x, BoundPlan) and "whole" not in vars(x) for x in plans) > 20
+    assert any(isinstance(step, BlockLoop) for step in plans[-1].steps)
+
+
+def test_fed_integers_that_decide_a_shape_are_bound_too(passes):
     x, count = kd.placeholder("float32", [50]), kd.placeholder("int32", [])
     mean, session = (
         kd.reduce_mean(x[: count + 1] * kd.ones([count + 1])),

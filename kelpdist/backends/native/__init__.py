@@ -1,24 +1,27 @@
 """The ``cpu`` back end: generated C, with a whole phase replayed in one native call."""
 
 import ctypes
+import functools
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from kelpdist import console
 from kelpdist.backends.codegen import c_type
 from kelpdist.backends.host import HostBackend, HostMemory
 from kelpdist.backends.interface import Backend
-from kelpdist.backends.native.command_buffer import (
+from kelpdist.backends.native.command_buffer import CommandBuffer, Encoded, encode
+from kelpdist.backends.native.conv.dispatch import chosen_convolution
+from kelpdist.backends.native.launch import Addresses, ThreadPool, address, template
+from kelpdist.backends.native.phases import phase_of
+from kelpdist.backends.native.products import streamed_weights
+from kelpdist.backends.native.rounding import Rounding, pairs_are_faster
+from kelpdist.backends.native.steps import (
     AnyLaunch,
+    BarrierWords,
     launch_of,
     runs_in_blocks,
     sources_of,
 )
-from kelpdist.backends.native.conv.dispatch import chosen_convolution
-from kelpdist.backends.native.launch import ThreadPool, address, template
-from kelpdist.backends.native.phases import phase_of
-from kelpdist.backends.native.products import streamed_weights
-from kelpdist.backends.native.rounding import Rounding, pairs_are_faster
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain
 from kelpdist.backends.native.workspace import Workspace
 from kelpdist.backends.numpy import NumpyBackend
@@ -26,7 +29,7 @@ from kelpdist.backends.precision import Precision
 from kelpdist.comm.all_reduce import Adder
 from kelpdist.comm.cores import thread_count
 from kelpdist.compiler.iterations import written_out
-from kelpdist.compiler.plan import Loop, Step
+from kelpdist.compiler.plan import Loop, Plan, Step
 from kelpdist.compiler.target import Tiling
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array, DType
@@ -84,22 +87,46 @@ class NativeBackend(HostBackend):
 
         return add
 
-    def prepare(
-        self, phases: Sequence[Sequence[Step]], memory: HostMemory
-    ) -> list[Callable[[], None]]:
-        self._workspace.streamed = streamed_weights(step for steps in phases for step in steps)
-        launches = [list(self._launches(steps, memory)) for steps in phases]
+    def prepare(self, plan: Plan, memory: HostMemory) -> list[Callable[[], None]]:
+        words = BarrierWords()
+        if near := memory.neighbours:
+            words = BarrierWords(*map(address, (near.stuck_in_update, near.failures, near.waited)))
+        phases = []
+        for at, (encoded, unrolled) in enumerate(
+            plan.derive(self._encode, *words, *memory.starts(plan))
+        ):
+            steps = functools.partial(_steps_as_run, plan, at, unrolled)
+            phases.append(phase_of(CommandBuffer(encoded), steps, memory, self._replay))
+        return phases
+
+    def _encode(self, plan: Plan, *starts: int) -> list[tuple[Encoded, list[int]]]:
+        """For each phase, its commands, and the positions of the loops that are written out."""
+        count = len(BarrierWords._fields)
+        words, addresses = BarrierWords(*starts[:count]), Addresses(plan, *starts[count:])
+        self._workspace.streamed = streamed_weights(plan.steps)
+        phases = [self._launches(phase.steps, addresses, words) for phase in plan.phases]
         # Asked for all at once, kernels share libraries and are built in parallel.
-        native = (each for phase in launches for _, each in phase if each)
-        self._toolchain.addresses([source for each in native for source in sources_of(each)])
-        return [phase_of(each, memory, self._toolchain, self._replay) for each in launches]
+        native = (each for launches, _ in phases for each in launches if each)
+        sources = list({source: None for each in native for source in sources_of(each)})
+        kernels = dict(zip(sources, self._toolchain.addresses(sources), strict=True))
+        return [(encode(launches, kernels), unrolled) for launches, unrolled in phases]
 
     def _launches(
-        self, steps: Sequence[Step], memory: HostMemory
-    ) -> Iterator[tuple[Step, AnyLaunch | None]]:
-        for step in steps:
-            launch = launch_of(step, memory, self._workspace)
+        self, steps: Sequence[Step], addresses: Addresses, words: BarrierWords
+    ) -> tuple[list[AnyLaunch | None], list[int]]:
+        launches, unrolled = list[AnyLaunch | None](), list[int]()
+        for at, step in enumerate(steps):
+            launch = launch_of(step, addresses, words, self._workspace)
             if launch is None and isinstance(step, Loop):
-                yield from self._launches(written_out(step), memory)
+                launches += self._launches(written_out(step), addresses, words)[0]
+                unrolled.append(at)
             else:
-                yield step, launch
+                launches.append(launch)
+        return launches, unrolled
+
+
+def _steps_as_run(plan: Plan, phase: int, unrolled: Sequence[int]) -> list[Step]:
+    steps: list[Step] = []
+    for at, step in enumerate(plan.phases[phase].steps):
+        steps += written_out(step) if isinstance(step, Loop) and at in unrolled else [step]
+    return steps

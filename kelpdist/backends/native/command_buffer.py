@@ -1,184 +1,140 @@
-"""Encodes a phase's steps as a command buffer, which replay.c, block_loop.c and loop.c execute."""
+"""Encodes a phase's launches as a command buffer, for replay.c, block_loop.c and loop.c.
 
-import itertools
+A list of commands is their number and then, for each, a kernel, its number of arguments, and those.
+The lists within loops come first in the same array, and the phase's own comes last.
+"""
+
 import typing
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from kelpdist.backends.host import HostMemory
-from kelpdist.backends.native import reductions
-from kelpdist.backends.native.calls import has_plain_kernel, launch_call
 from kelpdist.backends.native.launch import Launch, Moving, address, template
-from kelpdist.backends.native.maps import has_plain_rows, launch_map, launch_row_map
-from kelpdist.backends.native.toolchain import Toolchain
-from kelpdist.backends.native.workspace import Workspace
-from kelpdist.compiler.iterations import first_two
-from kelpdist.compiler.plan import (
-    Barrier,
-    BlockLoop,
-    Call,
-    Loop,
-    Move,
-    RowMap,
-    SimpleStep,
-    SplitReduction,
-    Step,
-)
+from kelpdist.backends.native.steps import AnyLaunch, LoopLaunch, RepeatedLaunch
+from kelpdist.compiler.plan import Move
+from kelpdist.graph import symbolic
 from kelpdist.graph.dtypes import Array
 
 _MOVES_BY = typing.get_args(typing.get_type_hints(Move)["by"])
-# How long a barrier waits in C before it lets Python check signals and time-outs. During the
-# update an interruption would leave the variables half changed, so the wait is far longer there.
-_BARRIER_TIMEOUT_MICROSECONDS = {False: 50_000, True: 5_000_000}
 
 
-def runs_in_blocks(step: SimpleStep) -> bool:
-    if isinstance(step, RowMap):
-        return has_plain_rows(step)
-    return has_plain_kernel(step) if isinstance(step, Call) else not isinstance(step, Loop)
+class Encoded(NamedTuple):
+    """A command buffer that has no memory yet, so its ``pointers`` are positions of words."""
+
+    words: list[int]
+    pointers: list[int]  # Where those are.
+    starts: list[int]  # Of each step's command, which is empty if it has no kernel; and the end.
 
 
-@dataclass(frozen=True)
-class LoopLaunch:
-    """A block loop: ``outer`` runs the launches for each full block, and for the last."""
-
-    outer: Launch
-    full: Sequence[Launch]
-    last: Sequence[Launch]
+def encode(launches: Sequence[AnyLaunch | None], kernels: Mapping[str, int]) -> Encoded:
+    """``kernels`` has the address for each source."""
+    encoder = _Encoder(kernels)
+    starts = encoder.write(launches).starts
+    return Encoded(encoder.words, encoder.pointers, starts)
 
 
-@dataclass(frozen=True)
-class RepeatedLaunch:
-    """A ``Loop``: the launches of its first iteration, and those of its second."""
-
-    count: int
-    first: Sequence[Launch | LoopLaunch]
-    second: Sequence[Launch | LoopLaunch]
-    stopped_at: Array  # After bad input, the numbers of the iteration and of its step.
+class _Pointer(NamedTuple):
+    position: int
 
 
-AnyLaunch: TypeAlias = Launch | LoopLaunch | RepeatedLaunch
+class _List(NamedTuple):
+    """What has been written of a list of commands."""
+
+    position: int
+    starts: list[int]
+    moves: list[int]  # For block_loop.c.
+    arguments: list[int]  # The positions of all of `_arguments`.
 
 
-def launch_of(step: Step, memory: HostMemory, workspace: Workspace) -> AnyLaunch | None:
-    """``None`` leaves the step to numpy."""
+class _Encoder:
+    def __init__(self, kernels: Mapping[str, int]) -> None:
+        self._kernels = kernels
+        self.words: list[int] = []
+        self.pointers: list[int] = []
 
-    def addresses(step: Step) -> list[int]:
-        return memory.addresses((*step.inputs, *step.outputs))
+    def write(self, launches: Sequence[AnyLaunch | None]) -> _List:
+        commands = [self._command(launch) for launch in launches]
+        words = self.words
+        written = _List(len(words), [], [], [])
+        words.append(len(commands))
+        for source, arguments, nested in commands:
+            written.starts.append(len(words))
+            if source is None:
+                continue
+            words += self._kernels[source], len(arguments)
+            first = len(words)
+            self._append(arguments, written)
+            written.arguments.extend(range(first, len(words)) if nested is None else nested)
+        written.starts.append(len(words))
+        return written
 
-    def on_a_block(step: SimpleStep, moves: Sequence[Move]) -> Launch:
-        pairs = zip(addresses(step), moves, strict=True)
-        starts = [Moving(start, move) if move.nbytes else start for start, move in pairs]
-        launch = _simple(step, starts, workspace)
-        assert launch is not None
-        return launch
+    def _append(self, arguments: Sequence[typing.Any], to: _List | None = None) -> _Pointer:
+        words, start = self.words, _Pointer(len(self.words))
+        for word in arguments:
+            if type(word) is Moving:
+                word, (by, nbytes) = word
+                if to and (symbolic.is_symbolic(nbytes) or nbytes):
+                    to.moves.extend((len(words) - to.position, _MOVES_BY.index(by), nbytes))
+            elif type(word) is _Pointer:
+                self.pointers.append(len(words))
+                word = word.position
+            words.append(word)
+        return start
 
-    if isinstance(step, Barrier):
-        timeout = _BARRIER_TIMEOUT_MICROSECONDS[step.amid_commits]
-        assert memory.neighbours is not None
-        stuck = address(memory.neighbours.stuck_in_update) if step.amid_commits else 0
-        words = map(address, (memory.neighbours.failures, memory.neighbours.waited))
-        return Launch(template("barrier"), [*addresses(step), step.ranks, timeout, stuck, *words])
-    if isinstance(step, BlockLoop):
-        arguments = [*workspace.pool, step.count, step.tasks]
-        arguments += [len(step.own_tasks), step.own_tasks.start, step.own_tasks.step]
-        full = [on_a_block(link.step, link.moves) for link in step.body]
-        last = [
-            launch if link.short == link.step else on_a_block(link.short, link.moves)
-            for link, launch in zip(step.body, full, strict=True)
-        ]
-        return LoopLaunch(Launch(template("block_loop"), arguments), full, last)
-    if isinstance(step, Loop):
-        return _repeated(step, memory, workspace)
-    return _simple(step, addresses(step), workspace)
+    def _command(
+        self, launch: AnyLaunch | None
+    ) -> tuple[str | None, Sequence[typing.Any], list[int] | None]:
+        """Its source and arguments, and for a loop, where those of its body have been written."""
+        if launch is None:
+            return None, (), None
+        if isinstance(launch, Launch):
+            return launch.source, launch.arguments, None
+        if isinstance(launch, RepeatedLaunch):
+            return template("loop"), self._repeating(launch), []
+        arguments: list[typing.Any] = list(launch.outer.arguments)
+        nested: list[int] = []
+        for body in map(self.write, (launch.full, launch.last)):
+            arguments += _Pointer(body.position), len(self.words) - body.position
+            arguments += self._append(body.moves), len(body.moves) // 3
+            nested += body.arguments
+        return launch.outer.source, arguments, nested
 
-
-def _repeated(loop: Loop, memory: HostMemory, workspace: Workspace) -> RepeatedLaunch | None:
-    def launches(steps: Sequence[Step]) -> list[Launch | LoopLaunch]:
-        found = (launch_of(step, memory, workspace) for step in steps)
-        return [each for each in found if isinstance(each, Launch | LoopLaunch)]
-
-    first, second = first_two(loop)
-    # This also grows the workspace, so that the two iterations differ only in their views.
-    if len(launches(first)) < len(first):
-        return None
-    return RepeatedLaunch(loop.count, launches(first), launches(second), np.zeros(2, np.int64))
-
-
-def _simple(step: SimpleStep, addresses: list[int], workspace: Workspace) -> Launch | None:
-    if isinstance(step, Call):
-        return launch_call(step, addresses, workspace)
-    if isinstance(step, SplitReduction):
-        return reductions.launch_stage(step, addresses, workspace)
-    if isinstance(step, RowMap):
-        return launch_row_map(step, addresses) if has_plain_rows(step) else None
-    assert not isinstance(step, Loop)
-    return launch_map(step, addresses)
-
-
-def sources_of(launch: AnyLaunch) -> Iterator[str]:
-    if isinstance(launch, RepeatedLaunch):
-        return itertools.chain([template("loop")], *map(sources_of, launch.first))
-    parts = (
-        [launch.outer, *launch.full, *launch.last] if isinstance(launch, LoopLaunch) else [launch]
-    )
-    return (part.source for part in parts)
+    def _repeating(self, launch: RepeatedLaunch) -> list[typing.Any]:
+        body, table = self.write(launch.first), list[typing.Any]()
+        first, second = _arguments(launch.first), _arguments(launch.second)
+        for position, old, new in zip(body.arguments, first, second, strict=True):
+            if new != old:
+                table += _Pointer(position), new - old
+        moving, stopped_at = self._append(table), self._append([0, 0])
+        return [launch.count, _Pointer(body.position), moving, len(table) // 2, stopped_at]
 
 
 def _arguments(launches: Sequence[Launch | LoopLaunch]) -> Iterator[int]:
     for each in launches:
-        parts = [each] if isinstance(each, Launch) else [*each.full, *each.last]
-        yield from (word for part in parts for word in part.arguments)
+        for part in [each] if isinstance(each, Launch) else [*each.full, *each.last]:
+            yield from (x.start if isinstance(x, Moving) else x for x in part.arguments)
 
 
 class CommandBuffer:
-    """Launches as an array of words. It keeps alive the nested buffers that those point to."""
+    def __init__(self, encoded: Encoded) -> None:
+        self._words, self._starts = np.array(encoded.words, np.int64), encoded.starts
+        self._start = address(self._words)
+        pointers = np.array(encoded.pointers, np.intp)
+        self._words[pointers] = self._start + self._words.itemsize * self._words[pointers]
 
-    def __init__(self, launches: Sequence[AnyLaunch], toolchain: Toolchain) -> None:
-        self._inner: list[CommandBuffer] = []
-        self._tables: list[Array] = []
-        flat = [x if isinstance(x, Launch) else self._flat(x, toolchain) for x in launches]
-        words, self._starts = [len(flat)], []
-        for kernel, launch in zip(toolchain.addresses([x.source for x in flat]), flat, strict=True):
-            self._starts.append(len(words))
-            words += [kernel, len(launch.arguments), *launch.arguments]
-        self.words = np.array(words, np.int64)
-        moving = [(at, word.move) for at, word in enumerate(words) if type(word) is Moving]
-        moves = [(at, _MOVES_BY.index(by), nbytes) for at, (by, nbytes) in moving if nbytes]
-        self._moves = np.array(moves, np.int64)
+    def __len__(self) -> int:
+        return len(self._starts) - 1
 
-    def _flat(self, launch: LoopLaunch | RepeatedLaunch, toolchain: Toolchain) -> Launch:
-        if isinstance(launch, RepeatedLaunch):
-            return self._repeating(launch, toolchain)
-        arguments = list(launch.outer.arguments)
-        for launches in launch.full, launch.last:
-            self._inner.append(inner := CommandBuffer(launches, toolchain))
-            arguments += [address(inner.words), len(inner.words)]
-            arguments += [address(inner._moves), len(inner._moves)]
-        return Launch(launch.outer.source, arguments)
+    def has_kernel(self, step: int) -> bool:
+        return self._starts[step] < self._starts[step + 1]
 
-    def _repeating(self, launch: RepeatedLaunch, toolchain: Toolchain) -> Launch:
-        self._inner.append(body := CommandBuffer(launch.first, toolchain))
-        places = body._argument_addresses(launch.first)
-        words = zip(places, _arguments(launch.first), _arguments(launch.second), strict=True)
-        moves = [(place, second - first) for place, first, second in words if second != first]
-        self._tables += [table := np.array(moves, np.int64), launch.stopped_at]
-        arguments = [launch.count, address(body.words), address(table), len(table)]
-        return Launch(template("loop"), [*arguments, address(launch.stopped_at)])
+    def commands(self, steps: range) -> Array:
+        """A list of these steps, which all have kernels. It points into this buffer."""
+        words = self._words[self._starts[steps.start] : self._starts[steps.stop]]
+        return np.concatenate([[len(steps)], words])
 
-    def _argument_addresses(self, launches: Sequence[Launch | LoopLaunch]) -> Iterator[int]:
-        """Where each of their ``_arguments`` lies, in this buffer or in a nested one."""
-        inner, base, size = iter(self._inner), address(self.words), self.words.itemsize
-        for start, launch in zip(self._starts, launches, strict=True):
-            if isinstance(launch, Launch):
-                yield from (base + size * (start + 2 + at) for at in range(len(launch.arguments)))
-            else:
-                yield from next(inner)._argument_addresses(launch.full)
-                yield from next(inner)._argument_addresses(launch.last)
-
-    def from_launch(self, number: int) -> Array:
-        """The words of a buffer that leaves out the launches before this one."""
-        return np.concatenate([[len(self._starts) - number], self.words[self._starts[number] :]])
+    def stopped_at(self, loop: int) -> list[int]:
+        """After bad input in that step, the numbers of the iteration and of the step within it."""
+        position = (self._words[self._starts[loop + 1] - 1] - self._start) // self._words.itemsize
+        return [int(word) for word in self._words[position : position + 2]]

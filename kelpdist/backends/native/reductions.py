@@ -3,7 +3,7 @@
 import functools
 
 from kelpdist.backends.codegen import around, c_type, ceiling, limit, with_macros
-from kelpdist.backends.native.launch import Launch, Moving, kernel_file
+from kelpdist.backends.native.launch import Launch, kernel_file, moving
 from kelpdist.backends.native.workspace import Workspace
 from kelpdist.compiler.plan import Call, Move, SimpleStep, SplitReduction
 from kelpdist.graph.dtypes import DType
@@ -12,8 +12,6 @@ from kelpdist.ops.batch_sums import SumLevels, levels_of
 # The stages of reduce.c.
 _WHOLE, _OPEN, _CLOSE = 0, 1, 3
 _MOST_COLUMNS = 256  # Of a task in sum.c.
-# Fewer terms than this are not worth a thread's while.
-_SMALLEST_TASK = 2**15
 
 
 def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch:
@@ -32,20 +30,20 @@ def launch_stage(step: SplitReduction, addresses: list[int], workspace: Workspac
         of_parts = SumLevels(levels.rows, 1, levels.parts, levels.width, of_numbers=False)
         return _sum(step, of_parts, addresses, workspace)
     if levels:
-        block = Moving(0, Move("block", step.block)), rows
+        block = moving(0, Move("block", step.block)), rows
         arguments = [*addresses, *block, levels.terms, levels.width, levels.of_numbers]
         return Launch(_source("sum_parts.c", "reduce_sum", terms.dtype), arguments)
     if step.is_final:
         arguments = [rows, terms.strides[0], result.size, _CLOSE]
     else:
-        arguments = [1, rows, terms.size // rows, Moving(_OPEN, Move("later", 1))]
+        arguments = [1, rows, terms.size // rows, moving(_OPEN, Move("later", 1))]
     source = _source("reduce.c", step.node.primitive.name, step.node.dtype)
     return Launch(source, [*addresses, *arguments, False])
 
 
 def _sum(step: SimpleStep, levels: SumLevels, addresses: list[int], workspace: Workspace) -> Launch:
     (x,), (result,) = step.inputs, step.outputs
-    threads = max(min(workspace.pool.threads, x.size // _SMALLEST_TASK), 1)
+    threads = workspace.pool.threads_for(x.size)
     columns = min(16 * ceiling(levels.width, 16 * threads), _MOST_COLUMNS)
     source = _source("sum.c", "reduce_sum", x.dtype, RESULT=c_type(result.dtype))
     return Launch(source, [workspace.pool.run_tasks, threads, *addresses, *levels, columns])

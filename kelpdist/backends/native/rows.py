@@ -9,8 +9,6 @@ from kelpdist.compiler.plan import Call
 from kelpdist.graph.dtypes import INT64
 from kelpdist.ops.rows import distinct_lengths
 
-# Fewer terms than this are not worth a thread's while.
-_SMALLEST_TASK = 2**15
 # Some ids are far more frequent than others.
 _TASKS_A_THREAD = 16
 
@@ -42,7 +40,7 @@ def scatter_batch(step: Call, addresses: list[int], workspace: Workspace) -> Lau
     (rows, ids), axis, batch = step.inputs, step.node.attrs["axis"], step.node.attrs["tree"].rows
     outer, length, inner = around(step.node.dims, axis, axis)
     scratch = workspace.reserve(*(n * INT64.itemsize for n in (length, ids.size, batch)))
-    threads = max(min(workspace.pool.threads, rows.size // _SMALLEST_TASK), 1)
+    threads = workspace.pool.threads_for(rows.size)
     sizes = outer, length, inner, ids.size, batch, threads * _TASKS_A_THREAD
     arguments = [workspace.pool.run_tasks, threads, *addresses, *scratch, *sizes]
     return Launch(_adding_lists("scatter_batch", step), arguments)

@@ -1,14 +1,14 @@
 """The ``numpy`` back end: each primitive's own numpy function, called in the plan's order."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from kelpdist.backends.host import HostBackend, HostMemory, in_turn
 from kelpdist.backends.precision import Precision, rounded_to_bfloat16, rounds_operands
 from kelpdist.compiler.iterations import for_all_iterations
-from kelpdist.compiler.plan import Call, Formula, Loop, Map, RowMap, Step
+from kelpdist.compiler.plan import Call, Formula, Loop, Map, Plan, RowMap, Step
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.primitive import compute
 
@@ -16,12 +16,10 @@ from kelpdist.graph.primitive import compute
 class NumpyBackend(HostBackend):
     name = "numpy"
 
-    def prepare(
-        self, phases: Sequence[Sequence[Step]], memory: HostMemory
-    ) -> list[Callable[[], None]]:
+    def prepare(self, plan: Plan, memory: HostMemory) -> list[Callable[[], None]]:
         return [
-            in_turn([with_numpy(step, memory, self.precision) for step in steps])
-            for steps in phases
+            in_turn([with_numpy(step, memory, self.precision) for step in phase.steps])
+            for phase in plan.phases
         ]
 
 

@@ -22,6 +22,7 @@ from kelpdist.graph.dtypes import Array, DType
 from kelpdist.graph.symbolic.template import Lifter, Slot
 from kelpdist.graph.symbolic.trace import Trace, current_trace
 from kelpdist.graph.symbolic.values import SymArray, SymNumber, SymRange
+from kelpdist.graph.symbolic.values import span as span
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -59,13 +60,15 @@ def _result(trace: Trace, function: Callable[..., Any], *operands: int) -> Any:
             slot = trace.compute(function, *operands)
         finally:
             current_trace.reset(token)
-        trace.symbols[key] = _symbolic(trace, slot)
+        trace.symbols[key] = symbol_for(trace, slot)
     return trace.symbols[key]
 
 
-def _symbolic(trace: Trace, slot: int) -> Any:
+def symbol_for(trace: Trace, slot: int) -> Any:
+    """What stands for the value in a slot, whatever its type."""
+
     def part(get: Callable[..., Any], key: Any) -> Any:
-        return _symbolic(trace, trace.compute(get, slot, trace.constant(key)))
+        return symbol_for(trace, trace.compute(get, slot, trace.constant(key)))
 
     value, kind = trace.hints[slot], trace.guard(type, slot)
     if kind in (int, float):
@@ -98,6 +101,12 @@ def surely_equal(first: int, second: int) -> bool:
     return hint(first) == hint(second) and first == second
 
 
+def all_surely_equal(first: Sequence[int], second: Sequence[int]) -> bool:
+    if current_trace.get() is not None and list(map(hint, first)) != list(map(hint, second)):
+        return False
+    return first == second
+
+
 def hint(size: Any) -> Any:
     """The present value, with no guard at all: for a message, or to pass over an optimization."""
     return size.hint if type(size) is SymNumber else size
@@ -114,12 +123,6 @@ class _Unhashed:
 
 
 gcd = opaque(math.gcd)
-
-
-def span(start: Any, stop: Any) -> range:
-    """``range(start, stop)``"""
-    is_plain = type(start) is not SymNumber and type(stop) is not SymNumber
-    return range(start, stop) if is_plain else cast(range, SymRange(start, stop))
 
 
 def length(numbers: range) -> int:

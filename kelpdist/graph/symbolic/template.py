@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from kelpdist.graph.symbolic.trace import Entry, Trace, Untraceable, entry
-from kelpdist.graph.symbolic.values import SymArray, SymNumber, SymRange
+from kelpdist.graph.symbolic.values import SymArray, SymNumber, SymRange, span
 
 T = TypeVar("T")
 # A function that builds an object, and what to call it with.
@@ -33,6 +33,7 @@ class Lifter:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
+        self.holes: dict[int, None] = {}  # The slots of the symbols that it has met.
         self._done: dict[int, tuple[Any, Any]] = {}  # It holds each object, so its id stays.
 
     def lifted(self, thing: Any) -> Any:
@@ -43,7 +44,10 @@ class Lifter:
         if kind is SymNumber or kind is SymArray:
             if thing.trace not in (None, self._trace):
                 raise Untraceable("It holds a symbolic size of another trace.")
-            return Slot(thing.slot) if thing.trace else thing.hint
+            if not thing.trace:
+                return thing.hint
+            self.holes[thing.slot] = None
+            return Slot(thing.slot)
         if (done := self._done.get(id(thing))) is None:
             done = self._done[id(thing)] = thing, self._rebuilt(thing)
         return done[1]
@@ -104,7 +108,7 @@ _BUILT_IN: dict[type, Callable[[Any], Parts]] = {
     list: lambda x: (_list, x),
     dict: lambda x: (_dict, [*x, *x.values()]),
     slice: lambda x: (slice, (x.start, x.stop, x.step)),
-    SymRange: lambda x: (range, (x.start, x.stop)),
+    SymRange: lambda x: (span, (x.start, x.stop)),
 }
 
 
@@ -134,10 +138,16 @@ class Template(Lifter, Generic[T]):
             self._tuples[operands] = slot
         return slot
 
-    def bind(self, inputs: Sequence[Any]) -> T | None:
-        """What the traced code would make of these inputs. ``None`` if a guard fails."""
-        if (slots := self._trace.replay(inputs, self._length)) is None:
-            return None
+    def values_for(self, inputs: Sequence[Any]) -> list[Any] | None:
+        """What belongs in the holes. ``None`` if a guard fails."""
+        slots = self._trace.replay(inputs, self._length)
+        return None if slots is None else [slots[at] for at in self.holes]
+
+    def filled(self, values: Sequence[Any]) -> T:
+        """What the traced code would have made. The values may be another trace's symbols."""
+        slots = self._trace.hints.copy()
+        for at, value in zip(self.holes, values, strict=True):
+            slots[at] = value
         for slot, build, operands, _ in self._entries:
             slots[slot] = build(*operands(slots))
         result: T = slots[self._result]

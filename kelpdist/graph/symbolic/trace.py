@@ -39,6 +39,7 @@ class Trace:
         self.entries: list[Entry] = []
         self.is_recording = False
         self.symbols: dict[Hashable, Any] = {}  # So that nothing is recorded twice.
+        self._latest: tuple[object, int, list[Any]] = None, 0, []
         self._integers: dict[int, int] = {}
         self._objects: dict[int, int] = {}
 
@@ -50,6 +51,10 @@ class Trace:
         finally:
             self.is_recording = False
             current_trace.reset(token)
+
+    def finish(self) -> None:
+        """Nothing more will be recorded. The symbols refer to the trace, so let go of them."""
+        self.symbols.clear()
 
     def new_slot(self, hint: Any) -> int:
         self.hints.append(hint)
@@ -81,13 +86,18 @@ class Trace:
 
     def replay(self, inputs: Sequence[Any], length: int) -> list[Any] | None:
         """The slots after so many entries. ``None`` if the code would have taken another way."""
-        slots = [*inputs, *self.hints[len(inputs) :]]
+        latest, done, slots = self._latest  # A plan's replay goes on where its step's ended.
+        if latest is not inputs or done > length:
+            done, slots = 0, list(inputs)
+        slots += self.hints[len(slots) :]
+        self._latest = None, 0, []
         try:
-            for slot, function, operands, is_guard in self.entries[:length]:
+            for slot, function, operands, is_guard in self.entries[done:length]:
                 if not is_guard:
                     slots[slot] = function(*operands(slots))
                 elif function(*operands(slots)) != slots[slot]:
                     return None
         except Exception:  # The code itself will raise it, in its own words.
             return None
+        self._latest = inputs, length, slots
         return slots

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -258,3 +258,9 @@ class SymRange:
 
     def __repr__(self) -> str:
         return repr(self.pinned())
+
+
+def span(start: Any, stop: Any) -> range:
+    """``range(start, stop)``"""
+    is_plain = type(start) is not SymNumber and type(stop) is not SymNumber
+    return range(start, stop) if is_plain else cast(range, SymRange(start, stop))

@@ -30,7 +30,7 @@ class SharedMemory:
 
     def __init__(self, comm: Communicator, plan: Plan, arena: Pages) -> None:
         self._comm, self.arena = comm, arena
-        self.outline = derive_key(_outline(plan), arena.nbytes)
+        self.outline = derive_key(repr(plan.derive(_outline)), arena.nbytes)
         self.storages = list(residency_of(plan, HOST).shared)
         self.pages = [arena, *(each.pages for each in self.storages if each.pages)]
         self.neighbours = Neighbours(
@@ -128,7 +128,7 @@ def _agree(reports: Sequence[_Report], machines: Sequence[int]) -> bool:
     return same_variables and all(mine.outline == leaders.outline for mine, leaders in pairs)
 
 
-def _outline(plan: Plan) -> str:
+def _outline(plan: Plan) -> list[object]:
     """What ranks that share memory must agree on: who writes what in it, and the barriers."""
 
     def described(step: Step) -> object:
@@ -145,4 +145,4 @@ def _outline(plan: Plan) -> str:
     shared = (
         s for s in steps if not isinstance(s, Call) and any(x.buffer.shared for x in s.outputs)
     )
-    return repr([plan.shared_bytes, *map(described, shared)])
+    return [plan.shared_bytes, *map(described, shared)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kelpdist as kd
-from kelpdist.backends.native.command_buffer import runs_in_blocks
+from kelpdist.backends.native.steps import runs_in_blocks
 from kelpdist.comm.threads import run_on_threads
 from kelpdist.compiler.convolution.blocks import cost
 from kelpdist.compiler.convolution.geometry import WEIGHTS, geometry_of

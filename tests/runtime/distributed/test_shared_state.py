@@ -10,7 +10,7 @@ import pytest
 
 import kelpdist as kd
 from kelpdist import comm, console, errors
-from kelpdist.backends.native import command_buffer
+from kelpdist.backends.native import steps as native_steps
 from kelpdist.comm import shared_memory
 from kelpdist.comm.threads import ThreadCommunicator, run_on_threads
 from kelpdist.compiler.plan import Barrier
@@ -336,7 +336,7 @@ def test_a_late_rank_is_waited_for(monkeypatch):
 
 
 def test_variables_that_a_stuck_rank_left_half_changed_cannot_be_saved(monkeypatch):
-    launch_of, kept = command_buffer.launch_of, {}
+    launch_of, kept = native_steps.launch_of, {}
 
     def never_complete(step, *arguments):
         if isinstance(step, Barrier) and step.amid_commits:
@@ -352,7 +352,7 @@ def test_variables_that_a_stuck_rank_left_half_changed_cannot_be_saved(monkeypat
 
     monkeypatch.setattr("kelpdist.backends.native.launch_of", never_complete)
     monkeypatch.setattr(
-        command_buffer, "_BARRIER_TIMEOUT_MICROSECONDS", {False: 30_000_000, True: 1000}
+        native_steps, "_BARRIER_TIMEOUT_MICROSECONDS", {False: 30_000_000, True: 1000}
     )
     monkeypatch.setattr("kelpdist.backends.native.phases._Phase._after_a_stop", interrupt)
     with pytest.raises(KeyboardInterrupt):
