@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
@@ -118,19 +119,23 @@ class View:
         return None
 
 
-def loops(views: Sequence[View], by_rows: bool = False) -> list[tuple[int, list[int]]]:
+def loops(
+    views: Sequence[View], by_rows: bool = False, exact: bool = True
+) -> list[tuple[int, list[int]]]:
     """The fewest loops, but at least two, that visit all elements: a length and strides each.
 
-    ``by_rows``, the last axis is a loop of its own.
+    ``by_rows``, the last axis is a loop of its own. Unless ``exact``, there may be more loops than
+    need be, so that they serve all values of symbolic sizes.
     """
     alone = len(views[0].shape) - 1 if by_rows else None
+    are_equal = operator.eq if exact else symbolic.all_surely_equal
     found: list[tuple[int, list[int]]] = []
     for axis, size in enumerate(views[0].shape):
-        if not symbolic.is_symbolic(size) and size == 1:
+        if (exact or not symbolic.is_symbolic(size)) and size == 1:
             continue
         strides = [view.strides[axis] for view in views]
         merged = [stride * size for stride in strides]
-        if found and axis != alone and symbolic.all_surely_equal(found[-1][1], merged):
+        if found and axis != alone and are_equal(found[-1][1], merged):
             size *= found.pop()[0]
         found.append((size, strides))
     return [(1, [0] * len(views))] * (2 - len(found)) + found

@@ -10,7 +10,7 @@ from kelpdist.compiler.plan import Map, RowMap, loops
 
 def launch_map(step: Map, addresses: list[int]) -> Launch:
     views = [*step.inputs, *step.outputs]
-    *planes, (rows, downs), (columns, acrosses) = loops(views, step.formula.by_rows)
+    *planes, (rows, downs), (columns, acrosses) = loops(views, step.formula.by_rows, exact=False)
     arguments = [rows, columns, math.prod(size for size, _ in planes), len(planes)]
     arguments += [size for size, _ in planes]
     for k, start in enumerate(addresses):
