@@ -400,6 +400,11 @@ class Plan:
             found += phase.collectives
         return found
 
+    @property
+    def whole(self) -> Plan:
+        """The plan with all its steps built, which those of a ``BoundPlan`` are not at first."""
+        return self
+
     def derive(self, function: Callable[..., T], *numbers: int) -> T:
         """``function(self, *numbers)``, which must be pure. A ``BoundPlan`` has a quicker way."""
         return function(self, *numbers)

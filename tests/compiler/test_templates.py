@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import kelpdist as kd
+from kelpdist import nesting
 from kelpdist.compiler.pipeline import compile_step
 from kelpdist.compiler.plan import Buffer, Call
 from kelpdist.compiler.target import Target
@@ -13,9 +14,10 @@ from kelpdist.compiler.templates import StepTemplate
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.symbolic.values import Symbol, SymRange
 from kelpdist.runtime.request import Request
-from tests.support import op_table
+from tests.support import layer_table, op_table
 
 ROWS = [row for family in op_table.families().values() for row in family.ROWS]
+LAYERS = [row for family in layer_table.families().values() for row in family.ROWS]
 TARGETS = [Target(), Target(1, [0, 0]), Target(0, [0, 1, 2])]
 
 
@@ -80,6 +82,19 @@ def test_each_op_at_other_batch_sizes(row, target):
 
     others = [(1,), (21,)] if target.size == 1 else [(1,), (2,), (3,), (7,), (21,), (22,), (64,)]
     found = served(fetches, shapes_for, (23,), others, target, feeds)
+    assert (21,) in found or target.size > 1
+
+
+@pytest.mark.very_slow
+@pytest.mark.parametrize("target", TARGETS[:2], ids=["alone", "neighbours"])
+@pytest.mark.parametrize("row", LAYERS, ids=str)
+def test_each_layer_at_other_batch_sizes(row, target):
+    _, feeds, fetches = row.step("float32")
+
+    def shapes_for(rows):
+        return {x: tuple(rows if n is None else n for n in x.shape) for x in feeds}
+
+    found = served(nesting.leaves(fetches), shapes_for, (23,), [(2,), (21,), (64,)], target, feeds)
     assert (21,) in found or target.size > 1
 
 

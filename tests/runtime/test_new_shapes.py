@@ -12,6 +12,7 @@ from kelpdist.compiler import pipeline
 from kelpdist.compiler.plan import BlockLoop
 from kelpdist.compiler.templates import BoundPlan
 from kelpdist.runtime import plan_cache, planner, remarks
+from tests.support.plans import last_plan_of
 from tests.support.ranks import assert_identical
 
 SHAPES = [(6, 21), (6, 30), (6, 23), (8, 27), (6, 40), (10, 19), (6, 9), (1, 22), (7, 33), (6, 25)]
@@ -89,6 +90,33 @@ def test_fed_integers_that_decide_a_shape_are_bound_too(passes):
     for last in range(5, 30):
         assert session.run(mean, {x: np.arange(50), count: last}) == last / 2
     assert passes.call_count == 3
+
+
+def test_a_bound_plan_runs_on_each_device(device):
+    x = kd.placeholder("float32", [None, None])
+    mean, session = kd.reduce_mean(x * x, 0), kd.Session(device=device)
+    for size in range(3, 9):
+        np.testing.assert_array_equal(session.run(mean, {x: np.full((size, size + 2), 3)}), 9)
+    assert isinstance(last_plan_of(session), BoundPlan)
+
+
+def test_ranks_whose_templates_differ_plan_afresh(tiny_blocks):
+    """Rank 1 has traced other sizes, and so might tile in another way."""
+
+    def program():
+        x, w = kd.placeholder("float32", [None, 6]), kd.Variable(np.ones(6, "float32"))
+        train = kd.optimizers.SGD(2**-10).minimize(kd.reduce_sum(x * w))
+        session = kd.Session(device="cpu")
+        for rows in (20, 22, 24, 26, 28):
+            session.run(train, {x: np.ones((rows, 6))})
+            (planning,) = session._plans._planners.values()
+            if rows == 24 and kd.rank() == 1:
+                planning._templates.clear()
+        return planning._templates[0].sizes, w.numpy().tolist(), last_plan_of(session).shared_bytes
+
+    for origin, weights, shared_bytes in run_on_threads(program, 2):
+        assert (origin, weights) == ((26, 6), [1 - 120 / 1024] * 6)
+        assert shared_bytes
 
 
 def test_a_template_does_not_hide_a_bad_feed():

@@ -91,10 +91,8 @@ class NativeBackend(HostBackend):
         words = BarrierWords()
         if near := memory.neighbours:
             words = BarrierWords(*map(address, (near.stuck_in_update, near.failures, near.waited)))
-        phases = []
-        for at, (encoded, unrolled) in enumerate(
-            plan.derive(self._encode, *words, *memory.starts(plan))
-        ):
+        phases, encodings = [], plan.derive(self._encode, *words, *memory.starts(plan))
+        for at, (encoded, unrolled) in enumerate(encodings):
             steps = functools.partial(_steps_as_run, plan, at, unrolled)
             phases.append(phase_of(CommandBuffer(encoded), steps, memory, self._replay))
         return phases

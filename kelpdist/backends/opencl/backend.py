@@ -38,6 +38,7 @@ class OpenCLBackend:
         return False
 
     def load(self, plan: Plan, neighbours: Neighbours | None = None) -> Program:
+        plan = plan.whole
         if not self._device.info.float64:
             double_float.refuse_float64_model(plan, self._device.info)
         with self._device.explaining("Loading a step"):
