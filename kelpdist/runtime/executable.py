@@ -57,6 +57,13 @@ class Executable:
                 buffer[...] = value if rows is None else value[rows]
         if self._key is not None:
             self._key[...] = key
+        return self.run_as_fed()
+
+    def buffers_of(self, position: int) -> list[Array]:
+        """Where a feed goes. There is none if only its shape matters."""
+        return [buffer for buffer, at, _ in self._feeds if at == position]
+
+    def run_as_fed(self) -> list[Any]:
         try:
             if self._earlier_phases:
                 self._run_earlier_phases()

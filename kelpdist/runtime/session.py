@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
@@ -21,6 +21,7 @@ from kelpdist.runtime.distributed.runner import DistributedRunner
 from kelpdist.runtime.lru import RecentlyUsed
 from kelpdist.runtime.plan_cache import MOST_REQUESTS, PlanCache
 from kelpdist.runtime.request import Request, not_a_tensor
+from kelpdist.runtime.rerun import Rerun, rerun_of
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
@@ -65,6 +66,8 @@ class Session:
         self._backend = open_device(device, precision)
         self._plans = PlanCache(self._backend, self._comm, strict, compress)
         self._requests: RecentlyUsed[Request] = RecentlyUsed(MOST_REQUESTS)
+        self._latest: Hashable = None  # The key of the plan that ran last in this process alone.
+        self._rerun: dict[Hashable, Rerun] = {}  # For that plan, once it has run twice in a row.
         self._distributed: DistributedRunner | None = None
         self._lock: AbstractContextManager[Any] = threading.RLock()
         if self._comm.size > 1:
@@ -84,6 +87,7 @@ class Session:
             self._plans = self._plans.emptied_for(self._comm)
         if self.device.startswith("opencl"):
             self._requests.clear()  # So that the next run is refused.
+            self._rerun.clear()
 
     @property
     def device(self) -> str:
@@ -112,16 +116,21 @@ class Session:
         with self._lock:
             # The first try serves the usual cases, a tensor or a flat list that was seen before.
             flat = type(fetches) is list
+            key: Hashable
             try:
-                request = self._requests.get(
-                    (*fetches, ..., *feed_dict) if flat else (fetches, ..., *feed_dict)
-                )
+                key = (*fetches, ..., *feed_dict) if flat else (fetches, ..., *feed_dict)
+                rerun = self._rerun.get(key)
             except TypeError:
-                request = None
-            if request is not None:
-                results = self._run(request, feed_dict)
-                return results if flat else results[0]
-            results = self._run(self._request(nesting.leaves(fetches), feed_dict), feed_dict)
+                key = rerun = None
+            try:
+                if rerun is not None and (results := rerun(feed_dict)) is not None:
+                    return results if flat else results[0]
+                if (request := self._requests.get(key)) is not None:
+                    results = self._run(request, feed_dict, key)
+                    return results if flat else results[0]
+                results = self._run(self._request(nesting.leaves(fetches), feed_dict), feed_dict)
+            except MemoryError as error:
+                raise limits.explained(error) from None
             return nesting.rebuild(fetches, iter(results))
 
     def explain(
@@ -179,23 +188,26 @@ class Session:
         request = self._requests.get(key) or Request(self.graph, fetches, list(feed_dict))
         return self._requests.put(key, request) if keep else request
 
-    def _run(self, request: Request, feed_dict: Mapping[Any, Any]) -> list[Any]:
+    def _run(
+        self, request: Request, feed_dict: Mapping[Any, Any], key: Hashable = None
+    ) -> list[Any]:
+        """``key`` is what ``run`` found the request by."""
         random = self.graph.random
-        try:
-            if self._distributed is not None:
-                arrays = self._distributed.run(request, feed_dict, random)
-            else:
-                values = feeds.convert_all(request.slots, feed_dict, self._comm)
-                entry = self._plans.look_up(request, values)
-                key = random.peek(entry.stream) if entry.stream else 0
-                arrays = (entry.alone or self._plans.alone(entry)).run(values, key)
-                if entry.stream:
-                    random.counters[entry.stream] += 1
-                for variable in request.resets:
-                    variable.reset()
-            return request.deliver(arrays)
-        except MemoryError as error:
-            raise limits.explained(error) from None
+        if self._distributed is not None:
+            return request.deliver(self._distributed.run(request, feed_dict, random))
+        values = feeds.convert_all(request.slots, feed_dict, self._comm)
+        entry = self._plans.look_up(request, values)
+        executable = entry.alone or self._plans.alone(entry)
+        if entry.key is not self._latest:
+            self._latest, self._rerun = entry.key, {}
+        elif key and not (self._rerun or entry.stream or request.static or request.resets):
+            self._rerun[key] = rerun_of(request, executable, [value.shape for value in values])
+        arrays = executable.run(values, random.peek(entry.stream) if entry.stream else 0)
+        if entry.stream:
+            random.counters[entry.stream] += 1
+        for variable in request.resets:
+            variable.reset()
+        return request.deliver(arrays)
 
     @contextmanager
     def as_default(self) -> Iterator[Session]:
@@ -211,6 +223,7 @@ class Session:
         """Free the session's plans and memory. Variables keep their values."""
         with self._lock:
             self._closed = True
+            self._latest, self._rerun = None, {}
             self._requests.clear()
             self._plans.release()
             self._backend.release()

@@ -26,6 +26,23 @@ def test_nesting_of_fetches_is_kept(sess):
     assert [sess.run(each) for each in (one, [one], (one,), [[one]])] == [1, [1], (1,), [[1]]]
 
 
+def test_a_repeated_run_notices_any_change_in_its_feeds(sess):
+    x, sized = kd.placeholder("float32", [None]), kd.placeholder("float32", [None])
+    total = kd.Variable(0.0)
+    step = [kd.assign_add(total, kd.reduce_sum(x)), x * kd.ops.size(sized, out_type="float32")]
+    ones, wanted = np.ones(3, np.float32), 0.0
+    for values, other in (ones[:1], ones), (ones, ones[:2]), ([1, 2, 3], ones), (ones * 0.5, ones):
+        for fed, like in [*((ones * n, ones) for n in range(4)), (values, other)]:
+            wanted += np.sum(fed)
+            got = sess.run(step, {x: fed, sized: like})
+            assert got[0] == wanted and got[1].tolist() == np.multiply(fed, len(like)).tolist()
+    with pytest.raises(errors.FeedError):
+        sess.run(step, {x: np.ones((1, 3), np.float32), sized: ones})
+    sess.close()
+    with pytest.raises(errors.GraphError, match="closed"):
+        sess.run(step, {x: ones, sized: ones})
+
+
 def test_fetches_belong_to_the_caller(sess):
     x, v = kd.placeholder("float32", [None]), kd.Variable([1.0, 2.0])
     doubled, fed = x * 2, np.ones(2, "float32")
