@@ -135,10 +135,10 @@ class PlanCache:
     def set_up_distributed(self, entry: Specialization, alike: bool) -> None:
         """A collective call: all ranks must make it if any of them is not set up."""
         with self._clock.planning():
-            self._plan_on_all_ranks(entry, alike)
+            self._plan_on_all_ranks(entry, alike, may_share=True)
             if not self._shared_state.map_on_all_ranks(entry.distributed[alike].shared):
                 self._forget_other_arenas(entry)
-                self._plan_on_all_ranks(entry, alike)
+                self._plan_on_all_ranks(entry, alike, may_share=False)
 
     def forget(self) -> None:
         self.entries.clear()
@@ -148,13 +148,14 @@ class PlanCache:
         self.forget()
         self._shared_state.arena = None
 
-    def _plan_on_all_ranks(self, entry: Specialization, alike: bool) -> None:
+    def _plan_on_all_ranks(self, entry: Specialization, alike: bool, may_share: bool) -> None:
         comm = self._comm
         if all(
             comm.all_gather_object(alike in entry.distributed and not entry.loading.was_misjudged)
         ):
             return
-        target = replace(self.target(comm.rank, comm.machines), alike=alike)
+        target = self.target(comm.rank, comm.machines)
+        target = replace(target, alike=alike, shares_memory=target.shares_memory and may_share)
         link = comm.link if comm.spans_machines else None
         told = by_rank_zero(
             comm,

@@ -85,8 +85,10 @@ class SharedState:
             return True
         reports = [_Report(*each) for each in told if each]
         if shared is None or not all(told) or not _agree(reports, comm.machines):
-            has_variables = any(len(report.tokens) > 1 for report in reports)
-            return self._give_up("their plans differ" if has_variables else None)
+            if any(len(report.tokens) > 1 for report in reports):
+                return self._give_up("their plans differ")
+            self.arena = None  # Only this small step does without, so others may still share.
+            return False
         if any(report.remaps_too_often for report in reports):
             return self._give_up("they are so often changed by other means than such steps")
 

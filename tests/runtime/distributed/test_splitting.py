@@ -206,6 +206,20 @@ def test_no_rank_of_a_machine_writes_a_whole_large_gradient():
     assert shared_bytes(16) - shared_bytes(2) < 512 * 1024 * 4 / 4
 
 
+def test_a_small_step_on_unequal_hosts_leaves_sharing_on_for_later_ones(split):
+    split("never")
+
+    def program():
+        x, session = kd.placeholder("float32", [None, 256]), kd.Session(device="cpu")
+        for units in (2, 512):
+            weights = kd.Variable(np.ones((256, units), "float32"))
+            step = kd.optimizers.SGD(0.1).minimize(kd.reduce_mean(kd.tanh(x @ weights)))
+            session.run(step, {x: np.ones((8, 256))})
+        return last_plan_of(session).shared_bytes
+
+    assert all(run_on_threads(program, 3, machines=(0, 0, 1))[:2])
+
+
 def test_a_partitioned_table_always_splits(split):
     split("never")
 
