@@ -15,6 +15,7 @@ from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.symbolic.values import Symbol, SymRange
 from kelpdist.runtime.request import Request
 from tests.support import layer_table, op_table
+from tests.support.guards import first_failing_guard
 
 ROWS = [row for family in op_table.families().values() for row in family.ROWS]
 LAYERS = [row for family in layer_table.families().values() for row in family.ROWS]
@@ -44,8 +45,8 @@ def described(plan):
     return visit(plan)
 
 
-def served(fetches, shapes_for, traced, others, target, values=None):
-    """Those of the other sizes that the template serves, each checked against the passes."""
+def check(fetches, shapes_for, traced, served, others, target, values=None):
+    """The template must hold for the sizes ``served``. Wherever it holds, it must be right."""
     request = Request(kd.get_default_graph(), fetches, list(shapes_for(*traced)))
     statics = [values[slot.key] for slot in request.slots if slot.static]
 
@@ -53,15 +54,29 @@ def served(fetches, shapes_for, traced, others, target, values=None):
         shapes = shapes_for(*sizes)
         return request.specialized([shapes[slot.key] for slot in request.slots], statics)
 
-    template, found = StepTemplate(specialize, traced, range(len(traced))), []
-    for sizes in [traced, *others]:
+    def make_template():
+        template = StepTemplate(specialize, traced, range(len(traced)))
+        assert template.compiled(target, traced)
+        return template
+
+    template = make_template()
+    for sizes in [*served, *others]:
         if bound := template.compiled(target, sizes):
-            assert described(bound.plan.whole) == described(
-                compile_step(specialize(sizes), target).plan
-            )
-            found.append(sizes)
-    assert found[0] == traced
-    return found[1:]
+            fresh = compile_step(specialize(sizes), target)
+            assert described(bound.plan.whole) == described(fresh.plan)
+        else:
+            assert sizes not in served, first_failing_guard(make_template, sizes)
+
+
+def check_other_batch_sizes(fetches, feeds, target):
+    def shapes_for(rows):
+        return {x: tuple(rows if n is None else n for n in x.shape) for x in feeds}
+
+    if target.size == 1:
+        check(fetches, shapes_for, (23,), [(21,)], [(1,)], target, feeds)
+    else:
+        others = [(rows,) for rows in (1, 2, 3, 7, 21, 22, 23, 64)]
+        check(fetches, shapes_for, (23,), [], others, target, feeds)
 
 
 # These rows hold for a batch of 7 only.
@@ -75,14 +90,7 @@ _FIXED = {"broadcast_to", "passed on", "concat of columns"}
 )
 @pytest.mark.parametrize("row", [row for row in ROWS if row.name not in _FIXED], ids=str)
 def test_each_op_at_other_batch_sizes(row, target):
-    fetches, feeds = row.fetches("float32")
-
-    def shapes_for(rows):
-        return {x: tuple(rows if n is None else n for n in x.shape) for x in feeds}
-
-    others = [(1,), (21,)] if target.size == 1 else [(1,), (2,), (3,), (7,), (21,), (22,), (64,)]
-    found = served(fetches, shapes_for, (23,), others, target, feeds)
-    assert (21,) in found or target.size > 1
+    check_other_batch_sizes(*row.fetches("float32"), target)
 
 
 @pytest.mark.very_slow
@@ -90,12 +98,7 @@ def test_each_op_at_other_batch_sizes(row, target):
 @pytest.mark.parametrize("row", LAYERS, ids=str)
 def test_each_layer_at_other_batch_sizes(row, target):
     _, feeds, fetches = row.step("float32")
-
-    def shapes_for(rows):
-        return {x: tuple(rows if n is None else n for n in x.shape) for x in feeds}
-
-    found = served(nesting.leaves(fetches), shapes_for, (23,), [(2,), (21,), (64,)], target, feeds)
-    assert (21,) in found or target.size > 1
+    check_other_batch_sizes(nesting.leaves(fetches), feeds, target)
 
 
 def transformer():
@@ -135,4 +138,4 @@ def test_a_training_step_in_two_free_sizes(model, target):
     loss, shapes_for = model()
     fetches = [loss, kd.optimizers.Adam().minimize(loss)]
     near, special = [(22, 51), (30, 47), (26, 61)], [(1, 45), (20, 5), (20, 9), (8, 8), (45, 45)]
-    assert set(near) <= set(served(fetches, shapes_for, (20, 45), near + special, target))
+    check(fetches, shapes_for, (20, 45), near, special, target)
