@@ -41,7 +41,7 @@ def train_for(steps: int) -> None:
     for step in range(1, steps + 1):
         model.run(int(model.random.integers(4, 44)), 10, training=True)
         if step % 10 == 0:
-            # With these, there are more shapes than the session keeps plans for.
+            # These add 200 more shapes.
             loss = model.run(int(model.random.integers(4, 204)), 10, training=False)
             if step % 1000 == 0:
                 kd.print(f"| {step} | {loss:.4f} | {peak_mib():.1f} |")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from kelpdist.errors import ShapeError
@@ -134,8 +136,8 @@ def _counted(*bounds: Tensor) -> dtypes.Array:
 
 
 @symbolic.opaque
-def _arange(start: dtypes.Array, limit: dtypes.Array, delta: dtypes.Array) -> dtypes.Array:
-    numbers: dtypes.Array = np.arange(start[()], limit[()], delta[()], dtype=start.dtype)
+def _arange(start: Any, limit: Any, delta: Any) -> dtypes.Array:
+    numbers: dtypes.Array = np.arange(start, limit, delta, dtype=start.dtype)
     return numbers
 
 

@@ -65,7 +65,7 @@ class Planner:
         return bool(self._templates)
 
     def step(self, sizes: Sizes) -> Computation:
-        """For what does not depend on the sizes, since its own may be symbolic, or other ones."""
+        """The step for these sizes, or a template's. So only its structure may be read."""
         self._varying.update(at for at, x in enumerate(sizes) if x != self._first[at])
         template = next((x for x in self._templates if x.fits(sizes)), None)
         template = template or self._new_template(sizes)
@@ -79,7 +79,7 @@ class Planner:
     def compiled(
         self, sizes: Sizes, target: Target, afresh: bool
     ) -> tuple[Compiled, Sequence[int]]:
-        """Also the sizes that the passes saw, by which they tiled. ``afresh``, it is these."""
+        """The plan, and the sizes that it was tiled for. ``afresh`` insists on these ones."""
         for template in [x for x in self._templates if not afresh or x.sizes == sizes]:
             if compiled := self._from(template, sizes, target):
                 self._credit += template.sizes != sizes
@@ -124,9 +124,8 @@ class Planner:
             own, start = tuple(sizes[start : start + form.length]), start + form.length
             shapes.append(own if form.static_shape is None else form.static_shape)
             if form.static_bytes is not None:
-                statics.append(
-                    np.frombuffer(form.static_bytes, slot.target.dtype).reshape(shapes[-1])
-                )
+                flat = np.frombuffer(form.static_bytes, slot.target.dtype)
+                statics.append(flat.reshape(shapes[-1]))
             elif slot.static:
                 statics.append(symbolic.array(own, slot.target.dtype, shapes[-1]))
         return self._request.specialized(shapes, statics)

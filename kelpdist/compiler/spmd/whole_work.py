@@ -75,8 +75,7 @@ def note_whole_work(step: Computation, placements: Placements) -> None:
     work = sum(map(_work, whole))
     own = work + sum(map(_work, placements.shardings)) / placements.size
     if work >= max(LARGE_WORK, _NOTABLE_SHARE * own):
-        share = symbolic.hint(work / own)
-        reason = f"{share:.0%} of a rank's arithmetic is not on the rows of a batch"
+        reason = f"{work / own:.0%} of a rank's arithmetic is not on the rows of a batch"
         placements.whole_work[max(whole, key=_work)] = reason
 
 
@@ -99,13 +98,18 @@ def _whole_loops(step: Computation, placements: Placements) -> list[Tensor]:
         elif node in read_whole or not is_exact(node):
             read_whole.update(node.inputs)
     loops = (x for x in placements.of if x in read_whole and x.primitive.expression is not None)
-    return [x for x in loops if placements.of[x] is REPLICATE and math.prod(x.dims) > largest]
+    return [x for x in loops if placements.of[x] is REPLICATE and _elements(x) > largest]
 
 
 def _work(node: Tensor) -> int:
     if node.primitive.expression is None:
-        return multiplications(node)
-    return _COST_OF_AN_ELEMENT * math.prod(node.dims)
+        return symbolic.estimate(multiplications(node))
+    return _COST_OF_AN_ELEMENT * _elements(node)
+
+
+def _elements(node: Tensor) -> int:
+    """No more than a warning depends on it."""
+    return symbolic.estimate(math.prod(node.dims))
 
 
 def _of_the_optimizer(step: Computation, placements: Placements) -> set[Tensor]:

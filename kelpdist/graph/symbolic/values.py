@@ -182,7 +182,7 @@ class SymNumber(Symbol):
         if not _apply(operator.eq, self, other, True):
             return False
         # From here on the two are one, which keeps the trace short.
-        if type(self.hint) is int and other.__class__ is int:
+        if type(self.hint) is int and type(other.hint if is_open else other) is int:
             if is_open and self.trace:
                 self.slot = other.slot = min(self.slot, other.slot)
             else:
