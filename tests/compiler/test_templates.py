@@ -83,6 +83,7 @@ def check_other_batch_sizes(fetches, feeds, target):
 _FIXED = {"broadcast_to", "passed on", "concat of columns"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "target",
     [TARGETS[0], *(pytest.param(each, marks=pytest.mark.very_slow) for each in TARGETS[1:])],
