@@ -122,8 +122,10 @@ def _through_loop(
         found = {x: g for x, g in zip(sources, slopes, strict=True) if g is not None}
         next_carries = [found.get(values[at], ops.zeros_like(values[at])) for at in carried]
 
-        # The forward pass's values come in as sequences, so none is computed again.
-        needed = set(topological([*found.values(), *next_carries], leaves=set(values)))
+        # The forward pass's values come in as sequences, so none is computed again. Only a loop
+        # within the cell is, as it has no value to keep.
+        kept = {value for value in values if value.primitive is not scan_p}
+        needed = kept.intersection(topological([*found.values(), *next_carries], leaves=kept))
         for at, value in enumerate(values):
             if at == 0 or (value in needed and not first_fixed <= at < len(loop.inputs)):
                 elements[value] = scanning.all_steps(loop, at, value)

@@ -24,7 +24,8 @@ def debug_print(tensor: TensorLike, message: str = "") -> Tensor:
     """Print a tensor's value at every run that computes the result, also inside ``fit``.
 
     The value is that of the whole batch, and appears once for all ranks. In a layer's ``call``, a
-    loss or a metric, the result need not be used. Saved and exported models do not print.
+    loss or a metric, the result need not be used. In a recurrent layer's activation, it prints all
+    steps at once, with time as the first axis. Saved and exported models do not print.
 
     Args:
         tensor: What to print. numpy's print options decide how.

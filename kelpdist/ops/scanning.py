@@ -21,6 +21,7 @@ from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops import loops
+from kelpdist.ops.debugging import debug_print, debug_print_p, loose_prints
 from kelpdist.ops.effects import NO_ARRAY
 
 # A primitive's name, the numbers of its operands, and its attributes.
@@ -36,16 +37,25 @@ def scan(
     step: Step, sequences: Sequence[Tensor], states: Sequence[Tensor], reverse: bool = False
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Each output for all steps, in the order of the sequences, and the final states."""
-    with recording(sequences[0].graph):
+    with recording(graph := sequences[0].graph):
         elements, current = list(map(element_of, sequences)), list(map(stand_in, states))
+        known = len(loose_prints(graph))
         outputs, following = step(elements, current)
-        return close_loop(
+        loose = loose_prints(graph)[known:]
+        inner = _dependents(dict.fromkeys([*elements, *current]), [*outputs, *following, *loose])
+        prints = [node for node in inner if node.primitive is debug_print_p]
+        stacked, finals = close_loop(
             dict(zip(elements, sequences, strict=True)),
             dict(zip(current, states, strict=True)),
             following,
-            outputs,
+            [*outputs, *(node.inputs[-1] for node in prints)],
             reverse,
         )
+        # A step cannot print. Its values are printed after the loop, for all steps at once.
+        loose_prints(graph)[known:] = [node for node in loose if node not in prints]
+        for node, steps in zip(prints, stacked[len(outputs) :], strict=True):
+            debug_print(steps, node.attrs["message"])
+        return stacked[: len(outputs)], finals
 
 
 def stand_in(like: Tensor) -> Tensor:

@@ -249,13 +249,15 @@ def test_ranks_know_that_a_body_calls_lapack():
 def test_a_loop_within_a_loop_is_unrolled():
     def running_sums(scan, x):
         def step(elements, states):
-            _, (total,) = scan(lambda xs, hs: ([], [hs[0] / 2 + xs[0]]), elements, states)
+            _, (total,) = scan(lambda xs, hs: ([], [kd.sin(hs[0]) + xs[0]]), elements, states)
             return [total], [total]
 
         return scan(step, [x], [x[0, 0]])[0]
 
     x = kd.placeholder("float64", [5, 3, 2])
     session, feeds = kd.Session(device="numpy"), {x: np.random.default_rng(0).random((5, 3, 2))}
+    nested = (running_sums(each, kd.sin(x)) for each in (scan, written_out))
+    assert_close(*(session.run(kd.gradients(y * y, x), feeds) for (y,) in nested))
     expected = session.run(running_sums(written_out, x), feeds)
     assert_close(session.run(running_sums(scan, x), feeds), expected)
     assert [loop.count for loop in loops_of(last_plan_of(session))] == [5]
@@ -272,6 +274,19 @@ def test_a_bad_index_in_a_late_step_is_named_and_the_next_run_starts_afresh(devi
     with pytest.raises(OutOfRangeError, match=r"\b7\b"):
         session.run(total, {ids: [[0, 1, 7, 0], [0, 0, 0, 9]]})
     assert session.run(total, {ids: [[0, 1, 2, 0], [2, 2, 2, 1]]}).tolist() == [112, 310]
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_an_activation_prints_all_its_steps(is_used, capsys):
+    def activation(x):
+        printed = kd.debug_print(x, "sums")
+        return printed if is_used else x
+
+    x, ones = kd.placeholder("float32", [None, None, 1]), {"kernel_initializer": "ones"}
+    y = layers.SimpleRNN(1, activation, recurrent_initializer="ones", **ones)(x)
+    got = kd.Session(device="numpy").run([y, *kd.gradients(y, x)], {x: [[[1], [2], [3]]]})
+    assert [each.ravel().tolist() for each in got] == [[6], [1, 1, 1]]
+    assert "".join(capsys.readouterr().out.split()) == "sums:[[[1.]][[3.]][[6.]]]"
 
 
 def test_a_loop_rounds_its_products_to_bfloat16(device):
