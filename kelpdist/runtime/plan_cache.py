@@ -28,7 +28,7 @@ from kelpdist.runtime.faults.common_errors import by_rank_zero, together
 from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.lru import RecentlyUsed
 from kelpdist.runtime.planner import Planner, Sizes, form_and_sizes
-from kelpdist.runtime.remarks import PlanningClock
+from kelpdist.runtime.remarks import PlanningClock, tell_of_emulating_ranks
 from kelpdist.runtime.request import Request
 
 MOST_REQUESTS = 64
@@ -154,6 +154,8 @@ class PlanCache:
             comm.all_gather_object(alike in entry.distributed and not entry.loading.was_misjudged)
         ):
             return
+        if self._backend.precision == "bfloat16":
+            tell_of_emulating_ranks(comm, self._backend.is_faster_in_bfloat16())
         target = self.target(comm.rank, comm.machines)
         target = replace(target, alike=alike, shares_memory=target.shares_memory and may_share)
         link = comm.link if comm.spans_machines else None

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from kelpdist import console
+from kelpdist.comm.communicator import Communicator
+from kelpdist.comm.watchdog import name_ranks
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
@@ -95,3 +97,14 @@ def warn_before_run(graph: Graph, nodes: Collection[Tensor], updated: Collection
     for variables, text in graph.collections.get("warnings on training", ()):
         if any(variable in updated for variable in variables):
             console.warn_once(text, user_site(), about=graph)
+
+
+def tell_of_emulating_ranks(comm: Communicator, has_instructions: bool) -> None:
+    """A collective call. Rank 0 has told of its own processor when it opened the device."""
+    lacking = [rank for rank, has in enumerate(comm.all_gather_object(has_instructions)) if not has]
+    if has_instructions and lacking:
+        console.notice_once(
+            f"There are no fast bfloat16 instructions on {name_ranks(lacking)}. The rounding is "
+            "the same there, but the job is no faster than in float32.",
+            topic="emulated bfloat16",
+        )

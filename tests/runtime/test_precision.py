@@ -6,6 +6,7 @@ import pytest
 import kelpdist as kd
 from kelpdist import console
 from kelpdist.backends import native
+from kelpdist.backends.numpy import NumpyBackend
 from kelpdist.checkpoint import archive, snapshot
 from kelpdist.checkpoint.values import Encoder
 from kelpdist.comm.threads import run_on_threads
@@ -70,6 +71,20 @@ def test_emulation_is_noticed_once(monkeypatch, capsys):
     assert kd.Session(device="numpy", precision="bfloat16").precision == "bfloat16"
     kd.Session(device="numpy", precision="bfloat16")
     assert capsys.readouterr().err.count("no faster than float32") == 1
+
+
+def test_emulation_is_noticed_on_other_ranks_too(monkeypatch, capsys):
+    def program():
+        x, session = (
+            kd.placeholder("float32", [None]),
+            kd.Session(device="numpy", precision="bfloat16"),
+        )
+        return [session.run(-x, {x: np.ones(rows)}) for rows in (3, 4)]
+
+    monkeypatch.setattr(console, "_noticed", set())
+    monkeypatch.setattr(NumpyBackend, "is_faster_in_bfloat16", lambda _: kd.rank() != 1)
+    run_on_threads(program, 3)
+    assert capsys.readouterr().err.count("no fast bfloat16 instructions on rank 1.") == 1
 
 
 def test_an_unknown_precision_is_refused():
