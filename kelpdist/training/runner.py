@@ -10,7 +10,7 @@ import numpy as np
 
 from kelpdist import checks, console, nesting
 from kelpdist.backends.precision import PRECISIONS, Precision
-from kelpdist.errors import DataError, GraphError
+from kelpdist.errors import DataError, GraphError, UnsupportedError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.shapes import Shape
@@ -137,6 +137,12 @@ class Runner:
         if self._objective is None:
             raise GraphError("Call compile(optimizer, loss) before fit, evaluate or explain.")
         network = self.network_for(batch.x)
+        if network.has_cache:
+            raise UnsupportedError(
+                f"'{self._model.name}' uses a key-value cache, to which each batch would be the "
+                "next tokens of the one before. Fit and evaluate a model of the same layers "
+                "without the cache."
+            )
         for steps in self._steps:
             if (feeds := steps.feeds(batch, training)) is not None:
                 break

@@ -213,6 +213,15 @@ def test_the_cache_is_no_weight_and_is_never_saved(tmp_path):
         model.save(tmp_path / "model")
 
 
+@pytest.mark.parametrize("method", ["fit", "evaluate"])
+def test_batches_of_examples_are_refused(method):
+    model = functional(Decoder(), cache := layers.KeyValueCache(2, LONGEST))
+    model.compile("sgd", "mse", device="numpy")
+    with pytest.raises(errors.UnsupportedError, match="without the cache"):
+        getattr(model, method)(TOKENS[:, :3], np.ones((4, 3, WIDTH)), batch_size=2, verbose=0)
+    assert not cache.lengths.any()
+
+
 def test_onnx_export_is_refused(tmp_path):
     pytest.importorskip("onnx")
     with pytest.raises(errors.UnsupportedError, match="without the cache"):
