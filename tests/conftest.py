@@ -6,7 +6,7 @@ from hypothesis import settings
 
 import kelpdist as kd
 from kelpdist.backends.opencl import devices
-from kelpdist.compiler.scheduling import messages
+from kelpdist.compiler.scheduling import messages, row_reductions
 from kelpdist.compiler.tiling import row_blocks, step_rows, tile_groups
 from kelpdist.memory import storage
 
@@ -41,6 +41,7 @@ def tiny_blocks(monkeypatch):
     monkeypatch.setattr(tile_groups, "FEWEST_ROWS", 2)
     monkeypatch.setattr(row_blocks, "BLOCK_BYTES", 128)
     monkeypatch.setattr(step_rows, "TERMS_A_TOTAL", 2)
+    monkeypatch.setattr(row_reductions, "SHORTEST_ROW", 2)
     monkeypatch.setattr(storage, "SMALLEST_PAGED", 4)
     monkeypatch.setattr(messages, "SMALLEST_BUCKET_BYTES", 64)
     monkeypatch.setattr(messages, "_MOST_DIRECT_BYTES", {"one machine": 256, "between machines": 0})

@@ -19,9 +19,6 @@ INLINE float two_to_the(int32_t n) { return from_bits((int32_t)((uint32_t)(n + 1
 
 /* Finds n and r with x = n ln 2 + r and |r| <= ln 2 / 2, and returns e^r - 1. */
 INLINE float reduced_expm1(float x, int32_t *n) {
-    /* Beyond these bounds e^x is 0 or infinite anyway. A NaN passes both. */
-    x = x < -104.0f ? -104.0f : x;
-    x = x > 89.0f ? 89.0f : x;
     /* Adding this leaves no room for a fraction, so the sum's low bits are the rounded value. */
     const float rounder = 0x1.8p23f;
     const float shifted = MULTIPLY_ADD(x, 0x1.715476p0f, rounder), whole = shifted - rounder;
@@ -35,16 +32,22 @@ INLINE float reduced_expm1(float x, int32_t *n) {
     return MULTIPLY_ADD(series, r * r, r);
 }
 
+/* Beyond these bounds e^x is 0 or infinite anyway. A NaN passes both. */
+INLINE float bounded_exponent(float x) {
+    x = x < -104.0f ? -104.0f : x;
+    return x > 89.0f ? 89.0f : x;
+}
+
 /* Both scale by 2^n in two halves, since 2^n itself may be too large or small for a float. */
 INLINE float exp_float(float x) {
     int32_t n;
-    const float rest = reduced_expm1(x, &n);
+    const float rest = reduced_expm1(bounded_exponent(x), &n);
     return (1 + rest) * two_to_the(n >> 1) * two_to_the(n - (n >> 1));
 }
 
 INLINE float expm1_float(float x) {
     int32_t n;
-    const float rest = reduced_expm1(x, &n);
+    const float rest = reduced_expm1(bounded_exponent(x), &n);
     const int32_t part = n >> 1;
     const float scale = two_to_the(n - part);
     const float result = MULTIPLY_ADD(rest, scale, scale - two_to_the(-part)) * two_to_the(part);
@@ -96,6 +99,8 @@ INLINE float erf_float(float x) {
     outer = MULTIPLY_ADD(outer, beyond, -0.843117595f);
     outer = MULTIPLY_ADD(outer, beyond, -2.6389668f);
     outer = MULTIPLY_ADD(outer, beyond, -1.84960556f);
-    const float tail = __builtin_copysignf(1 - exp_float(outer), x);
+    int32_t n; /* The exponent is small, so this e^x needs no bounds and only one scale. */
+    const float rest = reduced_expm1(outer, &n);
+    const float tail = __builtin_copysignf(1 - (1 + rest) * two_to_the(n), x);
     return magnitude < 1 ? MULTIPLY_ADD(x, inner, x) : tail;
 }

@@ -18,8 +18,8 @@ from kelpdist.ops.reductions import max_p, min_p, sum_p
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.rows import put_rows_p
 
-# A kernel keeps a row's temporaries on its stack. Longer rows are left to tile groups.
-LONGEST_ROW = 4096
+# Shorter rows fill no vector, and longer ones would not fit on the stack. Tile groups take those.
+SHORTEST_ROW, LONGEST_ROW = 8, 4096
 
 _REDUCTIONS = sum_p, max_p, min_p
 
@@ -35,7 +35,7 @@ def keep_reduced_axes(local: Computation) -> Computation:
     in_tables = [x.inputs[0].shape for x in local.updates.values() if x.primitive is put_rows_p]
 
     def rule(node: Tensor, operands: list[Tensor]) -> Tensor:
-        if _reduces_short_rows(node) and operands[0].shape not in in_tables:
+        if _reduces_rows(node) and operands[0].shape not in in_tables:
             attrs, shape = {"axes": (-1,), "keepdims": True}, (*node.dims, 1)
             origin = node.dtype, node.graph, node.name, node.site
             kept = Tensor(node.primitive, tuple(operands), attrs, shape, *origin)
@@ -53,11 +53,12 @@ def keep_reduced_axes(local: Computation) -> Computation:
     return local.with_outputs(rewrite(local.outputs, rule, {}))
 
 
-def _reduces_short_rows(node: Tensor) -> bool:
+def _reduces_rows(node: Tensor) -> bool:
     """Over the first axis, a sum has another order (see ``ops/batch_sums.py``)."""
     if node.primitive not in _REDUCTIONS or node.dtype.kind != "f" or not node.ndim:
         return False
-    return node.attrs["axes"] == (node.ndim,) and 1 < node.inputs[0].dims[-1] <= LONGEST_ROW
+    length = node.inputs[0].dims[-1]
+    return node.attrs["axes"] == (node.ndim,) and SHORTEST_ROW <= length <= LONGEST_ROW
 
 
 def loop_shapes(nodes: Iterable[Tensor]) -> dict[Tensor, Dims]:

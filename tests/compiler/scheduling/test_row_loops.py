@@ -1,5 +1,8 @@
 """On ``cpu``, loops also reduce their rows and compute cheap values again. No bit depends on it."""
 
+import platform
+import shutil
+
 import numpy as np
 import pytest
 
@@ -9,6 +12,7 @@ from kelpdist.compiler.plan import BlockLoop, Map
 from kelpdist.compiler.scheduling import fusion
 from tests.support.plans import last_plan_of
 from tests.support.ranks import assert_close, assert_identical
+from tests.support.same_bits import Layout, assert_same_bits
 
 
 def rms_norm(x):
@@ -63,7 +67,7 @@ def simple_steps(session):
 def test_the_bits_are_those_of_separate_kernels(function, monkeypatch, threads):
     threads(2)
     cases = []
-    for shape in (2, 3, 5), (7, 9, 64), (5, 33, 203), (2, 2, 1500):
+    for shape in (2, 3, 9), (7, 9, 64), (5, 33, 203), (1, 8, 1500):
         x = kd.placeholder("float32", [None, *shape[1:]])
         y = function(x)
         g, draw = kd.placeholder("float32", y.shape), np.random.default_rng(0).standard_normal
@@ -92,6 +96,32 @@ def test_a_function_is_one_loop_and_its_gradient_another(function):
         for step in simple_steps(session)
     ]
     assert kinds == ["loop", "matmul", "matmul", "loop"]
+
+
+def trained():
+    with kd.Graph().as_default():
+        x = kd.placeholder("float32", [None, 20, 12])
+        hidden = kd.layers.Dense(75, "gelu")(x)
+        y = kd.layers.Dense(12, "softmax")(layer_norm(hidden) + rms_norm(hidden))
+        train = kd.optimizers.Adam().minimize(kd.reduce_mean(x * y))
+        session, rows = kd.Session(device="cpu"), np.random.default_rng(0).random((37, 20, 12))
+        return {count: session.run([train, y], {x: rows[:count]})[1] for count in (37, 2, 36)}
+
+
+@pytest.mark.slow
+def test_ranks_change_no_bit():
+    assert_same_bits(trained, [Layout("000"), Layout("01", threads=2)])
+
+
+@pytest.mark.very_slow
+@pytest.mark.parametrize(("compiler", "flags"), [("clang", ""), ("cc", "-mno-avx512f")])
+def test_compilers_and_vector_widths_change_no_bit(compiler, flags, monkeypatch):
+    if not shutil.which(compiler) or (flags and platform.machine() != "x86_64"):
+        pytest.skip(f"there is no {compiler} {flags}")
+    usual = trained()
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setenv("KELPDIST_CFLAGS", flags)
+    assert_identical(trained(), usual)
 
 
 @pytest.mark.parametrize("length", [2, 19, 67, 5000])

@@ -6,6 +6,14 @@ INLINE int32_t KERNEL_key(int32_t bits) { return bits ^ (int32_t)((uint32_t)(bit
 
 INLINE float KERNEL_line(const float *x, word length, float start) {
     const int32_t of_nan = COMBINE(INT32_MIN, INT32_MAX);
+    if (length < 8) { /* No vector would fill. */
+        int32_t nan = -(start != start);
+        for (word i = 0; i < length; i++) {
+            start = (of_nan > 0 ? x[i] > start : x[i] < start) ? x[i] : start;
+            nan |= -(x[i] != x[i]);
+        }
+        return from_bits(bits_of(start) | nan);
+    }
     int32_t best = start != start ? of_nan : KERNEL_key(bits_of(start));
     for (word i = 0; i < length; i++) {
         const int32_t key = KERNEL_key(bits_of(x[i])), is_nan = -(x[i] != x[i]);
@@ -35,26 +43,15 @@ INLINE TOTAL KERNEL_line(const T *x, word length, TOTAL total) {
 }
 #endif
 
-/* Takes rows into some totals, which stay in registers meanwhile. */
-INLINE void KERNEL_strip(const int width, const T *restrict x, word rows, word down,
-                         TOTAL *restrict totals) {
-    TOTAL lanes[32];
-    for (int l = 0; l < width; l++) lanes[l] = totals[l];
-    for (word i = 0; i < rows; i++, x += down)
-        _Pragma("GCC unroll 1")
-        for (int l = 0; l < width; l++) lanes[l] = COMBINE(lanes[l], x[l]);
-    for (int l = 0; l < width; l++) totals[l] = lanes[l];
-}
-
-/* Takes rows into the totals in order. Long rows go in bands, which the prefetcher can follow. */
+/* Takes rows into the totals in order, yet four at a time, which saves loads and stores. */
 static void KERNEL_columns(const T *restrict x, word rows, word down, word width,
                            TOTAL *restrict totals) {
-    for (word band; rows; rows -= band, x += band * down) {
-        band = SMALLER(rows, width > 64 ? 8 : 64);
-        word j = 0;
-        for (; j + 32 <= width; j += 32) KERNEL_strip(32, x + j, band, down, totals + j);
-        if (j + 16 <= width) KERNEL_strip(16, x + j, band, down, totals + j), j += 16;
-        for (word i = 0; j < width && i < band; i++)
-            for (word l = j; l < width; l++) totals[l] = COMBINE(totals[l], x[i * down + l]);
-    }
+    for (; rows >= 4; rows -= 4, x += 4 * down)
+        for (word j = 0; j < width; j++) {
+            TOTAL total = totals[j];
+            for (int i = 0; i < 4; i++) total = COMBINE(total, x[i * down + j]);
+            totals[j] = total;
+        }
+    for (; rows; rows--, x += down)
+        for (word j = 0; j < width; j++) totals[j] = COMBINE(totals[j], x[j]);
 }
