@@ -19,6 +19,8 @@ from kelpdist.ops.debugging import debug_print_p, loose_prints
 
 # Less planning than this is not worth a word.
 _PLANS_TO_JUDGE, _SECONDS_TO_JUDGE = 32, 10.0
+# These also build the kernels and the templates, which any job must.
+_FIRST_PLANS = 8
 
 
 class Prints:
@@ -40,6 +42,7 @@ class PlanningClock:
     """Says once if a job spends most of its time on plans, and what makes it need so many."""
 
     def __init__(self) -> None:
+        self._total = 0
         self._start_anew()
 
     def _start_anew(self) -> None:
@@ -60,6 +63,9 @@ class PlanningClock:
 
     def count(self, request: object, varying_feeds: Callable[[], list[str]]) -> None:
         """One more plan. Each stretch of plans is judged by itself."""
+        self._total += 1
+        if self._total <= _FIRST_PLANS:
+            self._start_anew()
         self._plans[id(request)] += 1
         plans, elapsed = self._plans.total(), time.monotonic() - self._since
         if plans < _PLANS_TO_JUDGE or self._seconds < _SECONDS_TO_JUDGE:

@@ -186,7 +186,7 @@ def test_a_notice_when_planning_dominates(
     monkeypatch.setattr(console, "_noticed", set())
     x = kd.placeholder("float32", [None], "x")
     total, session = kd.reduce_sum(x), kd.Session(device="numpy")
-    for rows in range(70):
+    for rows in range(80):
         now[0] += seconds_between
         session.run(kd.reduce_sum(x) if builds_ops else total, {x: np.ones(rows)})
     lines = capsys.readouterr().err.splitlines()
