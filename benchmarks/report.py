@@ -22,6 +22,7 @@ Data = dict[str, Any]
 HEADLINES = {
     "× DDP": ("kelpdist", "ddp"),
     "× the fastest peer": ("kelpdist", "fastest peer"),
+    "× the fastest float32 peer": ("kelpdist", "fastest float32 peer"),
     "the floor × DDP": ("floor", "ddp"),
     "× one thread": ("kelpdist", "kelpdist-thread"),
     "× one process": ("kelpdist", "kelpdist-local"),
@@ -46,12 +47,14 @@ def new_report(settings: Settings) -> Data:
 def summarize(workload: Workload, records: dict[str, Record]) -> Data:
     peers = [name for name, record in records.items() if record.role == "peer"]
     # One peer for all rounds: the least of several noisy times would flatter them.
-    fastest = min(peers, key=lambda name: np.median(records[name].step_seconds), default=None)
+    peers.sort(key=lambda name: float(np.median(records[name].step_seconds)))
     wanted = ["jax", "torch"] if workload.one_process else ["ddp"]
     baselines = {name: name for name in wanted if name in records}
-    if fastest is not None:
-        baselines["fastest peer"] = fastest
     float32, bfloat16 = losses_of(records)
+    if peers:
+        baselines["fastest peer"] = peers[0]
+    if (exact := [name for name in peers if not records[name].bfloat16]) and exact[0] != peers[0]:
+        baselines["fastest float32 peer"] = exact[0]
     versions = {"python": platform.python_version(), "numpy": metadata.version("numpy")}
     contenders = {}
     for name, record in records.items():

@@ -66,7 +66,9 @@ def autoencoder(scale: float, batch_size: int | None) -> Workload:
         return (_uniform(random, rows, 784),)
 
     shapes, flops = _dense_shapes(widths), _dense_flops(rows, widths)
-    return Workload("autoencoder", rows, shapes, draw, "adam", 0.001, flops, summed_loss=True)
+    return Workload(
+        "autoencoder", rows, shapes, draw, "adam", 0.001, flops, summed_loss=True, bfloat16=True
+    )
 
 
 def mlp(scale: float, batch_size: int | None) -> Workload:
@@ -77,7 +79,7 @@ def mlp(scale: float, batch_size: int | None) -> Workload:
 
     shapes, flops = _dense_shapes(widths), _dense_flops(rows, widths)
     # At 0.001 the first steps overshoot, which blows rounding errors up beyond the loss check.
-    return Workload("mlp", rows, shapes, draw, "adam", 0.0001, flops)
+    return Workload("mlp", rows, shapes, draw, "adam", 0.0001, flops, bfloat16=True)
 
 
 def cnn(scale: float, batch_size: int | None) -> Workload:

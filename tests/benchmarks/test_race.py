@@ -150,3 +150,14 @@ def test_the_overview_gives_each_headline_whose_contenders_ran():
     assert lines[5] == "| tiny |  | 6.00 (jax) |  |  |  |  | 20.00 |  |  |"
     assert lines[-2] == "- twice the ranks × kelpdist: kelpdist-crowded against kelpdist"
     assert CONTENDERS["kelpdist-crowded"].shape(2)[0] == 4
+
+
+def test_where_bfloat16_wins_the_fastest_peer_in_float32_is_named_too():
+    def record(role, seconds, bfloat16=False):
+        return Record(role, 1, 1, {}, 1.0, [1.0], [seconds] * 3, bfloat16)
+
+    records = {"kelpdist": record("ours", 2), "torch": record("peer", 4), "jax": record("peer", 3)}
+    records["torch-bfloat16"] = record("peer", 1, bfloat16=True)
+    headlines = report.summarize(WORKLOADS["mlp"](1, None), records)["headlines"]
+    assert headlines["× the fastest peer"]["median"] == 0.5
+    assert headlines["× the fastest float32 peer"]["median"] == 1.5

@@ -58,7 +58,7 @@ def test_pytorch_trains_the_same_model(name, torch):
     assert checked_losses(with_torch, workload) == pytest.approx(ours, rel=heat.TOLERANCE)
 
 
-@pytest.mark.parametrize("name", ["gpt", "resnet"])
+@pytest.mark.parametrize("name", ["autoencoder", "mlp", "gpt", "resnet"])
 def test_autocast_rounds_within_its_tolerance(name, torch):
     from benchmarks.frameworks import with_torch
 
@@ -101,6 +101,7 @@ def test_our_bfloat16_rounds_within_its_tolerance():
     assert rounded == pytest.approx(exact, rel=heat.bfloat16_tolerance(workload))
 
 
-def test_autocast_is_raced_on_the_large_workloads_only():
+def test_autocast_is_raced_on_the_dense_and_the_large_workloads():
     runs = CONTENDERS["torch-bfloat16"].runs
-    assert [name for name, define in WORKLOADS.items() if runs(define(1, None))] == LARGE
+    raced = [name for name, define in WORKLOADS.items() if runs(define(1, None))]
+    assert raced == ["autoencoder", "mlp", *LARGE]
