@@ -150,6 +150,10 @@ class Instruction(NamedTuple):
     attrs: tuple[tuple[str, Any], ...] = ()
 
 
+# Each takes one machine instruction, so repeating it costs less than storing its result.
+CHEAP_OPS = {"add", "subtract", "multiply", "negative", "square", "relu"}
+
+
 class Formula(NamedTuple):
     """What a loop computes for one element. It holds no size and no constant's value.
 

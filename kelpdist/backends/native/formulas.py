@@ -6,8 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from kelpdist.backends.codegen import c_expression, c_type, limit
 from kelpdist.backends.native.launch import kernel_file
 from kelpdist.backends.native.reductions import row_function
-from kelpdist.compiler.plan import Formula
-from kelpdist.compiler.scheduling.rematerialization import CHEAP_OPS
+from kelpdist.compiler.plan import CHEAP_OPS, Formula
 
 
 @functools.lru_cache(maxsize=4096)

@@ -7,11 +7,10 @@ longer than subtracting twice, and it takes memory. A repeated node is a member 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from kelpdist.compiler.plan import CHEAP_OPS
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 
-# Each takes one instruction.
-CHEAP_OPS = {"add", "subtract", "multiply", "negative", "square", "relu"}
 _MOST_OPS = 4
 
 
