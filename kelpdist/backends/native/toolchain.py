@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -179,8 +179,10 @@ class Toolchain:
         shared = sum(len(source) for source in sources if STANDALONE not in source)
         libraries = alone + ceiling(shared, _LIBRARY_CHARACTERS)
         threads = int(min(libraries, len(allowed_cores()), container_quota(), _MOST_COMPILERS))
+        others: list[Future[None]] = []
         with ThreadPoolExecutor(_MOST_COMPILERS) as pool:
-            others = [pool.submit(work) for _ in range(threads - 1)]
+            with suppress(RuntimeError):  # The main thread has ended, or no more are allowed.
+                others.extend(pool.submit(work) for _ in range(threads - 1))
             work()
         for other in others:
             other.result()

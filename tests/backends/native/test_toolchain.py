@@ -12,6 +12,7 @@ import pytest
 import kelpdist as kd
 from kelpdist import console
 from kelpdist.backends import open_device
+from kelpdist.backends.native import toolchain
 from kelpdist.backends.native.maps import launch_map
 from kelpdist.backends.native.toolchain import Toolchain, find_toolchain, library_text
 from kelpdist.compiler.plan import Map
@@ -193,6 +194,14 @@ def test_ranks_with_overlapping_kernels_build_each_once(tmp_path):
         assert list(pool.map(rank, range(3))) == [list(range(n, n + 7)) for n in range(3)]
     built = [path.read_text().count("word kernel_") for path in tmp_path.glob("*.c")]
     assert sum(built) == len(sources) and max(built) <= 3
+
+
+def test_a_thread_that_outlives_the_main_one_builds_by_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # As at the main thread's end.
+    monkeypatch.setattr(toolchain, "allowed_cores", lambda: [0, 1])
+    sources, tools = numbered(2, length=20_000), Toolchain(("cc",), tmp_path)
+    tools.addresses(sources)
+    assert [answer_of(tools, each) for each in sources] == [0, 1]
 
 
 def test_an_intact_library_that_does_not_load_is_rebuilt(tmp_path):
