@@ -11,8 +11,7 @@ import subprocess
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -179,13 +178,7 @@ class Toolchain:
         shared = sum(len(source) for source in sources if STANDALONE not in source)
         libraries = alone + ceiling(shared, _LIBRARY_CHARACTERS)
         threads = int(min(libraries, len(allowed_cores()), container_quota(), _MOST_COMPILERS))
-        others: list[Future[None]] = []
-        with ThreadPoolExecutor(_MOST_COMPILERS) as pool:
-            with suppress(RuntimeError):  # The main thread has ended, or no more are allowed.
-                others.extend(pool.submit(work) for _ in range(threads - 1))
-            work()
-        for other in others:
-            other.result()
+        _on_threads(work, threads)
         return built
 
     def _claim_a_library(self, queue: deque[str], claims: ExitStack) -> dict[str, BinaryIO]:
@@ -220,6 +213,29 @@ class Toolchain:
 
 
 _toolchain = functools.cache(Toolchain)
+
+
+def _on_threads(work: Callable[[], None], count: int) -> None:
+    """This thread is one of them. An executor would refuse once the main thread has ended."""
+    others, errors = list[threading.Thread](), list[Exception]()
+
+    def reporting() -> None:
+        try:
+            work()
+        except Exception as error:
+            errors.append(error)
+
+    with suppress(RuntimeError):  # No more threads are allowed.
+        for _ in range(count - 1):
+            (thread := threading.Thread(target=reporting)).start()
+            others.append(thread)
+    try:
+        work()
+    finally:
+        for thread in others:
+            thread.join()
+    if errors:
+        raise errors[0]
 
 
 def library_text(sources: Sequence[str]) -> str:

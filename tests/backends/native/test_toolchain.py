@@ -4,6 +4,8 @@ import ctypes
 import platform
 import re
 import subprocess
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -196,12 +198,34 @@ def test_ranks_with_overlapping_kernels_build_each_once(tmp_path):
     assert sum(built) == len(sources) and max(built) <= 3
 
 
-def test_a_thread_that_outlives_the_main_one_builds_by_itself(tmp_path, monkeypatch):
-    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # As at the main thread's end.
-    monkeypatch.setattr(toolchain, "allowed_cores", lambda: [0, 1])
-    sources, tools = numbered(2, length=20_000), Toolchain(("cc",), tmp_path)
-    tools.addresses(sources)
-    assert [answer_of(tools, each) for each in sources] == [0, 1]
+_OUTLIVING_THE_MAIN_THREAD = """
+import pathlib, sys, threading
+
+def build():
+    threading.main_thread().join()
+    from kelpdist.backends.native.toolchain import Toolchain
+    print(len(Toolchain(("cc",), pathlib.Path(sys.argv[1])).addresses(sys.argv[2:])))
+
+import kelpdist
+threading.Thread(target=build).start()
+"""
+
+
+@pytest.mark.slow
+def test_a_thread_that_outlives_the_main_one_builds_kernels(tmp_path):
+    command = [sys.executable, "-c", _OUTLIVING_THE_MAIN_THREAD, tmp_path, *numbered(2, 20_000)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("2\n", "")
+
+
+def test_an_error_in_any_thread_of_a_build_is_raised():
+    def work():
+        if threading.current_thread() is not caller:
+            raise OSError("no space")
+
+    caller = threading.current_thread()
+    with pytest.raises(OSError, match="no space"):
+        toolchain._on_threads(work, 2)
 
 
 def test_an_intact_library_that_does_not_load_is_rebuilt(tmp_path):
