@@ -53,7 +53,8 @@ class PlanningClock:
     def planning(self) -> Iterator[None]:
         """Planning makes many objects and no garbage, so the collector is paused meanwhile."""
         start, was_collecting = time.monotonic(), gc.isenabled()
-        gc.disable()
+        if was_collecting:  # Otherwise another thread may be about to turn it on again.
+            gc.disable()
         try:
             yield
         finally:
