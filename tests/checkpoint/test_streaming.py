@@ -41,8 +41,8 @@ def test_an_array_that_changes_meanwhile_leaves_an_intact_file(tmp_path):
     assert archive.read(tmp_path / "file").arrays["x"].shape == (ROWS,)
 
 
-def table_model(partitioned):
-    layer = kd.layers.Embedding(ROWS, WIDTH, partitioned=partitioned)
+def table_model(partitioned, rows=ROWS):
+    layer = kd.layers.Embedding(rows, WIDTH, partitioned=partitioned)
     model = kd.Sequential([kd.Input([], "int64"), layer])
     model.compile(kd.optimizers.Adam(lazy=True), "mse")
     data = np.arange(8) * 2500, np.ones((8, WIDTH))
@@ -56,12 +56,14 @@ def table_model(partitioned):
 )
 @pytest.mark.slow
 def test_no_variable_is_copied(machines, partitioned, tmp_path):
+    rows = 3 * ROWS  # Python itself now and then takes 2 MB at once, whatever the table's size.
+
     def on_rank_zero(action):
         comm.world().all_gather_object(None)
         return comm.world().all_gather_object(action() if kd.rank() == 0 else None)[0]
 
     def program():
-        model, fit = table_model(partitioned)
+        model, fit = table_model(partitioned, rows)
         fit()
         on_rank_zero(tracemalloc.start)
         fit(kd.callbacks.Checkpoint(tmp_path / "fit"))
@@ -90,7 +92,7 @@ def test_no_variable_is_copied(machines, partitioned, tmp_path):
     with kd.Graph().as_default():  # So that imports and first uses do not count.
         table_model(False)[1](kd.callbacks.Checkpoint(tmp_path / "first"))
     try:
-        assert max(run_on_threads(program, len(machines), machines=machines)) < ROWS * WIDTH * 4 / 2
+        assert max(run_on_threads(program, len(machines), machines=machines)) < rows * WIDTH * 4 / 2
     finally:
         tracemalloc.stop()
 
