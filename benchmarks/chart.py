@@ -13,14 +13,15 @@ from benchmarks.report import FORMAT_VERSION, Data
 # There is no background. All colours are of middling brightness, to show on light and dark pages.
 _BARS = {
     "kelpdist": ("kelpdist", "#1f9d6b"),
+    "kelpdist-bfloat16": ("kelpdist in bfloat16", "#6fbf9b"),
     "torch": ("PyTorch", "#d9823b"),
-    "torch-compile": ("torch.compile", "#a98462"),
     "torch-bfloat16": ("PyTorch in bfloat16", "#c4607f"),
+    "torch-compile": ("torch.compile", "#a98462"),
     "jax": ("JAX", "#5b8ddb"),
 }
 _INK = "#777f89"
 _LINES = {"ddp": 'stroke-dasharray="3 3"', "floor": 'stroke-width="1.5"'}
-_MARGIN, _PANEL, _PITCH, _BAR, _COLUMNS = 8, 195, 29, 23, 4
+_MARGIN, _PANEL, _PITCH, _BAR, _COLUMNS = 8, 220, 29, 23, 4
 _TOP, _TALLEST, _ROW = 46, 140, 200  # A row of panels has its labels below its tallest bar.
 
 
@@ -66,7 +67,7 @@ def _legend(raced: Collection[str]) -> Iterator[str]:
         yield _bar(x, 9, 12, 12, colour)
         yield _text(x + 17, 19, label)
         x += 40 + 6 * len(label)
-    for name, label in ("ddp", "DDP"), ("floor", "the floor: the matrix products alone"):
+    for name, label in ("ddp", "DDP"), ("floor", "the floor, in float32"):
         yield _line(x, 15, 21, _LINES[name])
         yield _text(x + 26, 19, label)
         x += 54 + 6 * len(label)
