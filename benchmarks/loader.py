@@ -144,7 +144,7 @@ def main() -> None:
         return train_on_hdf5(sys.argv[2])
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["workers", "hdf5"])
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--workers", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--examples", type=int, default=2048)
     parser.add_argument("--gigabytes", type=float, default=4.0)
