@@ -144,18 +144,18 @@ def main() -> None:
         return train_on_hdf5(sys.argv[2])
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["workers", "hdf5"])
-    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--turns", type=int, help="default: 15 for workers, 3 for hdf5")
     parser.add_argument("--workers", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--examples", type=int, default=2048)
     parser.add_argument("--gigabytes", type=float, default=4.0)
     parser.add_argument("--ranks", type=int, default=4)
     options = parser.parse_args()
     if options.what == "workers":
-        return measure_workers(options.workers, options.examples, options.turns)
+        return measure_workers(options.workers, options.examples, options.turns or 15)
     if reason := footprint.obstacle():
         parser.error(f"cannot measure memory: {reason}")
     with tempfile.TemporaryDirectory() as folder:
-        measure_hdf5(Path(folder), options.gigabytes, options.ranks, options.turns)
+        measure_hdf5(Path(folder), options.gigabytes, options.ranks, options.turns or 3)
 
 
 if __name__ == "__main__":
