@@ -6,6 +6,7 @@
 #include "simd.h"
 
 #include "bfloat16.h"
+#include "matrix.h"
 #include "transpose.h"
 
 #if VECTOR_BYTES == 64
@@ -16,17 +17,6 @@ enum { TILE_ROWS = 6, TILE_VECTORS = 4 };
 enum { TILE_ROWS = 6, TILE_VECTORS = 2 };
 #endif
 enum { PANEL = TILE_VECTORS * LANES, BLOCK_OF_B = 128 * 1024 / sizeof(T) };
-
-typedef struct {
-    T *at;
-    word down, across;
-} Matrix;
-
-INLINE Matrix from(Matrix x, word row, word column) {
-    return (Matrix){x.at + row * x.down + column * x.across, x.down, x.across};
-}
-
-INLINE Matrix transposed(Matrix x) { return (Matrix){x.at, x.across, x.down}; }
 
 INLINE void prefetch_tile(const int rows, const int vectors, const T *c, word c_down) {
     UNROLLED for (int i = 0; i < rows; i++)

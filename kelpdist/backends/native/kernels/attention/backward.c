@@ -17,8 +17,8 @@ OUTLINED void pack_panel(const Attention *a, const Tile *panel, Packed *p) {
     const word width = a->width, value_width = a->value_width, n = panel->queries;
     pack(p->query_rows.at, for_queries(&a->query, panel), n, width, a->scale);
     pack(p->d_output_rows.at, for_queries(&a->d_output, panel), n, value_width, 1);
-    pack(p->tops, flipped(for_queries(&a->tops, panel)), 1, n, 1);
-    pack(p->shares, flipped(for_queries(&a->shares, panel)), 1, n, 1);
+    pack(p->tops, transposed(for_queries(&a->tops, panel)), 1, n, 1);
+    pack(p->shares, transposed(for_queries(&a->shares, panel)), 1, n, 1);
     for (word i = 0; i < n; i += TILE) {
         const Tile tile = tile_of(panel, i, panel->first_key);
         T *d_output = p->d_output + i * value_width, *output = p->d_query;
@@ -80,7 +80,8 @@ OUTLINED void pull_back_tile(const Attention *a, Tile tile, const Packed *p, wor
              from(p->d_output_rows, first, 0), keys, value_width, tile.queries, 1);
     multiply(for_keys(a, &a->d_key, &tile), by_rows(*slopes, TILE), from(p->query_rows, first, 0),
              keys, width, tile.queries, 1);
-    multiply(by_rows(p->d_query + first * width, TILE), flipped(key), by_rows(*slopes, TILE), width,
+    multiply(by_rows(p->d_query + first * width, TILE), transposed(key), by_rows(*slopes, TILE),
+             width,
              lanes, keys, 1);
     if (a->d_bias.at) pull_back_to_bias(a, &tile, slopes);
 }

@@ -1,17 +1,7 @@
 /* The small products and copies that attention is made of. It needs simd.h and transpose.h. */
-
-typedef struct {
-    T *at;
-    word down, across;
-} Matrix;
-
-INLINE Matrix from(Matrix x, word row, word column) {
-    return (Matrix){x.at + row * x.down + column * x.across, x.down, x.across};
-}
+#include "matrix.h"
 
 INLINE Matrix by_rows(T *at, word pitch) { return (Matrix){at, pitch, 1}; }
-
-INLINE Matrix flipped(Matrix x) { return (Matrix){x.at, x.across, x.down}; }
 
 INLINE word whole_vectors(word n) { return CEILING(n, LANES) * LANES; }
 
