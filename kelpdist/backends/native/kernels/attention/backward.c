@@ -81,8 +81,7 @@ OUTLINED void pull_back_tile(const Attention *a, Tile tile, const Packed *p, wor
     multiply(for_keys(a, &a->d_key, &tile), by_rows(*slopes, TILE), from(p->query_rows, first, 0),
              keys, width, tile.queries, 1);
     multiply(by_rows(p->d_query + first * width, TILE), transposed(key), by_rows(*slopes, TILE),
-             width,
-             lanes, keys, 1);
+             width, lanes, keys, 1);
     if (a->d_bias.at) pull_back_to_bias(a, &tile, slopes);
 }
 

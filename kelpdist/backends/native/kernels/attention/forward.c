@@ -59,8 +59,7 @@ OUTLINED void add_tile(const Attention *a, Tile tile, Block block, T *queries, T
     for (word f = 0; f < a->value_width; f++)
         ROLLED for (int i = 0; i < TILE; i++) sums[f][i] *= decay[i];
     multiply(by_rows(*sums, TILE), transposed(block.values), by_rows(*weights, TILE),
-             a->value_width,
-             whole_vectors(tile.queries), tile.keys, 1);
+             a->value_width, whole_vectors(tile.queries), tile.keys, 1);
 }
 
 INLINE void keep_for_backward(const Attention *a, const Tile *panel, T *tops, T *shares) {
