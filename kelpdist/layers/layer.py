@@ -104,7 +104,7 @@ class Layer:
         input_shape: Iterable[int | None] | None = None,
         **unsupported: Any,
     ) -> None:
-        refuse_options(type(self).__name__, unsupported)
+        refuse_options(type(self), unsupported)
         self._example_shape = input_shape  # In a Sequential's first layer, it stands for an Input.
         self.name = name or _default_name(type(self).__name__)
         self.dtype: DType | None = None if dtype is None else dtypes.as_dtype(dtype)

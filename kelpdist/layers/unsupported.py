@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from kelpdist import console
-from kelpdist.errors import ArgumentError, UnsupportedError
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.sites import user_site
+from kelpdist.nn.unsupported import Advice, refuse_arguments
 
 _CONSTRAINED = ("kernel", "recurrent", "bias", "embeddings", "beta", "gamma")
-_ADVICE = {
+_ADVICE: Advice = {
     "stateful": "Fetch the state with return_state=True, and feed it back through initial_state=.",
     "mask_zero": "Call the layers that need the mask with mask=ids != 0.",
     "activity_regularizer": "Add a penalty on the layer's output to the loss.",
@@ -22,13 +22,8 @@ _ADVICE = {
 }
 
 
-def refuse_options(layer: str, options: Mapping[str, Any]) -> None:
-    """One of Keras's that is switched off, as by default, does no harm."""
-    for name, value in options.items():
-        if name not in _ADVICE:
-            raise ArgumentError(f"At {user_site()}: {layer} has no argument {name!r}.")
-        if value is not None and value is not False:
-            raise UnsupportedError(f"At {user_site()}: {name} is not supported. {_ADVICE[name]}")
+def refuse_options(layer: type, options: Mapping[str, Any]) -> None:
+    refuse_arguments(layer, options, _ADVICE)
 
 
 def warn_of_masking(layer: object) -> None:
