@@ -25,10 +25,10 @@ def _both(a: Array, b: Array, device: Device) -> list[Callable[[], None]]:
     (step,), workspace = plan.phases[0].steps, Workspace(device)
     assert isinstance(step, Call)
     memory = PlanMemory(workspace, plan.arena_bytes, step.inputs)
-    product = clblast.LibraryProduct(step, workspace)
+    enqueue = clblast.LibraryProduct(step).bind(memory)
 
     def theirs() -> None:
-        product.enqueue(memory)
+        enqueue()
         device.queue.finish()
 
     theirs()

@@ -3,11 +3,11 @@
 import ctypes
 import ctypes.util
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_float, c_size_t, c_void_p
 from typing import Any
 
-from kelpdist.backends.opencl.memory import PlanMemory, Workspace
+from kelpdist.backends.opencl.memory import PlanMemory
 from kelpdist.compiler.plan import Call, View
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import FLOAT32
@@ -36,14 +36,8 @@ def suits(step: Call) -> bool:
 class LibraryProduct:
     """One float32 product of two matrices. Its temporary buffer comes from the workspace."""
 
-    def __init__(self, step: Call, workspace: Workspace) -> None:
-        self._views, self._workspace, device = (
-            [*step.inputs, *step.outputs],
-            workspace,
-            workspace.device,
-        )
-        self._library: Any = library()
-        self._queue = c_void_p(device.queue.int_ptr)
+    def __init__(self, step: Call) -> None:
+        self._views = [*step.inputs, *step.outputs]
         a, _, c = self._views
         (a_transposed, a_pitch), (b_transposed, b_pitch), (_, c_pitch) = map(
             _as_matrix, self._views
@@ -51,11 +45,16 @@ class LibraryProduct:
         self._pitches = a_pitch, b_pitch, c_pitch
         self._form = [_ROW_MAJOR, _AS_STORED + a_transposed, _AS_STORED + b_transposed]
         self._sides = [c_size_t(side) for side in (*c.shape, a.shape[1])]
+
+    def bind(self, memory: PlanMemory) -> Callable[[], None]:
+        """A function that queues the product."""
+        queue = c_void_p(memory.workspace.device.queue.int_ptr)
         # An offset other than 0 asks for the most that it can need.
         places = (c_size_t(word) for pitch in self._pitches for word in (1, pitch))
         nbytes = c_size_t()
-        self._call("CLBlastSGemmTempBufferSize", [*places, byref(self._queue), byref(nbytes)])
-        workspace.library_scratch(nbytes.value)
+        self._call("CLBlastSGemmTempBufferSize", [*places, byref(queue), byref(nbytes)], memory)
+        memory.workspace.library_scratch(nbytes.value)
+        return functools.partial(self.enqueue, memory)
 
     def enqueue(self, memory: PlanMemory) -> None:
         a, b, c = (
@@ -66,14 +65,15 @@ class LibraryProduct:
             )
             for view, pitch in zip(self._views, self._pitches, strict=True)
         )
-        scratch = c_void_p(self._workspace.library_scratch().buffer.int_ptr)
-        arguments = [c_float(1), *a, *b, c_float(0), *c, byref(self._queue), None, scratch]
-        self._call("CLBlastSgemmWithTempBuffer", arguments)
+        queue = c_void_p(memory.workspace.device.queue.int_ptr)
+        scratch = c_void_p(memory.workspace.library_scratch().buffer.int_ptr)
+        arguments = [c_float(1), *a, *b, c_float(0), *c, byref(queue), None, scratch]
+        self._call("CLBlastSgemmWithTempBuffer", arguments, memory)
 
-    def _call(self, name: str, arguments: Sequence[Any]) -> None:
-        if status := getattr(self._library, name)(*self._form, *self._sides, *arguments):
+    def _call(self, name: str, arguments: Sequence[Any], memory: PlanMemory) -> None:
+        if status := getattr(library(), name)(*self._form, *self._sides, *arguments):
             raise DeviceError(
-                f"{name} failed with status {status} on {self._workspace.device.info}."
+                f"{name} failed with status {status} on {memory.workspace.device.info}."
             )
 
 

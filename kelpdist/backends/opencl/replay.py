@@ -16,13 +16,7 @@ from kelpdist.backends.opencl.launch import SCRATCH
 from kelpdist.backends.opencl.memory import PlanMemory, Workspace
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.backends.opencl.transfers import Transfers, buckets_of
-from kelpdist.backends.opencl.work import (
-    Work,
-    launches_in,
-    with_compact_results,
-    without_host_loops,
-    work_of,
-)
+from kelpdist.backends.opencl.work import Work, launches_in, plan_for_device
 from kelpdist.backends.precision import Precision
 from kelpdist.compiler.iterations import iteration
 from kelpdist.compiler.plan import Call, Loop, Phase, Plan, Step, View
@@ -44,12 +38,11 @@ class Replay:
         tuning: Callable[[], Tuning],
         precision: Precision = "float32",
     ) -> None:
-        plan = without_host_loops(with_compact_results(plan), workspace.device.style)
+        on_device = plan_for_device(plan, workspace.device.style, tuning, precision)
+        plan, self._work = on_device
         self._plan, self._workspace, self._device = plan, workspace, workspace.device
-        self._work = [work_of(phase, workspace, tuning, precision) for phase in plan.phases]
-        steps = [step for phase in plan.phases for step in phase.steps]
-        pairs = list(zip(steps, itertools.chain(*self._work), strict=True))
-        launches = [(step, each) for step, work in pairs for each in launches_in(work)]
+        steps = plan.steps
+        launches = [(step, each) for step, work in on_device.steps for each in launches_in(work)]
 
         views = [*plan.results, *(view for step in steps for view in (*step.inputs, *step.outputs))]
         views += [view for _, launch in launches for view in launch.operands]
@@ -112,7 +105,7 @@ class Replay:
             else:
                 for each in how:
                     if isinstance(each, LibraryProduct):
-                        yield functools.partial(each.enqueue, self._memory)
+                        yield each.bind(self._memory)
                     elif enqueue := next(enqueues)[0]:
                         yield enqueue
             yield from after[number]

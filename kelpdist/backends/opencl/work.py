@@ -1,15 +1,15 @@
-"""Decides how each step of a plan is carried out."""
+"""Decides how each step of a plan is carried out. That takes no driver, and allocates nothing."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from kelpdist.backends.opencl import clblast, products
 from kelpdist.backends.opencl.calls import launch_call
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH, Launch, Style
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
-from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.products import Tuning
 from kelpdist.backends.precision import PRODUCTS, Precision, rounds_operands
 from kelpdist.compiler.iterations import first_two, temporaries, written_out
@@ -20,21 +20,38 @@ from kelpdist.memory.storage import padded
 Work: TypeAlias = Sequence[Launch | LibraryProduct] | None
 
 
+class DevicePlan(NamedTuple):
+    """A plan as a device runs it, and for each of its phases the work of each step."""
+
+    plan: Plan
+    work: Sequence[Sequence[Work]]
+
+    @property
+    def steps(self) -> list[tuple[Step, Work]]:
+        return list(zip(self.plan.steps, itertools.chain(*self.work), strict=True))
+
+
+def plan_for_device(
+    plan: Plan, style: Style, tuning: Callable[[], Tuning], precision: Precision = "float32"
+) -> DevicePlan:
+    """``tuning`` may have to measure, so only products ask for it."""
+    plan = _without_host_loops(_with_compact_results(plan), style)
+    return DevicePlan(plan, [_work_of(phase, style, tuning, precision) for phase in plan.phases])
+
+
 def launches_in(work: Work) -> list[Launch]:
     return [each for each in work or () if isinstance(each, Launch)]
 
 
-def work_of(
-    phase: Phase, workspace: Workspace, tuning: Callable[[], Tuning], precision: Precision
+def _work_of(
+    phase: Phase, style: Style, tuning: Callable[[], Tuning], precision: Precision
 ) -> list[Work]:
-    """``tuning`` may have to measure, so only products ask for it."""
-    style = workspace.device.style
     checked: list[View] = []
     found: list[Work] = []
     for step in phase.steps:
         assert isinstance(step, Map | RowMap | Call | Loop)
         if isinstance(step, Loop):
-            found.append(body := _of_loop(step, workspace, tuning, precision))
+            found.append(body := _of_loop(step, style, tuning, precision))
             is_checked = any(each.checks for each in body)
             checked += [*step.inputs, *step.outputs, *temporaries(step)] if is_checked else []
         elif isinstance(step, Map):
@@ -47,14 +64,14 @@ def work_of(
         elif rounds_operands(step, precision):
             found.append(products.launch_rounded_product(step, style, tuning().tile))
         elif tuning().clblast and clblast.suits(step):
-            found.append(_through_library(step, workspace, checked))
+            found.append(_through_library(step, style, checked))
         else:
             found.append(products.launch_product(step, style, tuning().tile))
     return found
 
 
 def _of_loop(
-    loop: Loop, workspace: Workspace, tuning: Callable[[], Tuning], precision: Precision
+    loop: Loop, style: Style, tuning: Callable[[], Tuning], precision: Precision
 ) -> list[Launch]:
     """Only our own kernels can move on from one iteration to the next."""
 
@@ -62,7 +79,7 @@ def _of_loop(
         return tuning()._replace(clblast=False)
 
     first, second = (
-        work_of(Phase(x, []), workspace, without_library, precision) for x in first_two(loop)
+        _work_of(Phase(x, []), style, without_library, precision) for x in first_two(loop)
     )
     return [
         launch._replace(iterations=loop.count, second=following, in_body=number)
@@ -71,7 +88,7 @@ def _of_loop(
     ]
 
 
-def without_host_loops(plan: Plan, style: Style) -> Plan:
+def _without_host_loops(plan: Plan, style: Style) -> Plan:
     """A loop is written out if the host has to run one of its steps."""
 
     def is_on_host(step: Step) -> bool:
@@ -88,7 +105,7 @@ def without_host_loops(plan: Plan, style: Style) -> Plan:
     return replace(plan, phases=phases)
 
 
-def _through_library(step: Call, workspace: Workspace, checked: list[View]) -> Work:
+def _through_library(step: Call, style: Style, checked: list[View]) -> Work:
     """CLBlast runs on after a failed check, and must leave the bad input for the host to see.
 
     Our kernel cannot stand in where the result would overwrite that input: it rounds differently,
@@ -96,10 +113,10 @@ def _through_library(step: Call, workspace: Workspace, checked: list[View]) -> W
     """
     (result,) = step.outputs
     if _is_apart(result, checked):
-        return [LibraryProduct(step, workspace)]
+        return [LibraryProduct(step)]
     aside = View.dense(SCRATCH, result.dtype, result.shape)
-    product = LibraryProduct(Call(step.node, step.inputs, [aside]), workspace)
-    return [product, launch_copy(aside, result, workspace.device.style)]
+    product = LibraryProduct(Call(step.node, step.inputs, [aside]))
+    return [product, launch_copy(aside, result, style)]
 
 
 def _is_apart(view: View, others: list[View]) -> bool:
@@ -108,7 +125,7 @@ def _is_apart(view: View, others: list[View]) -> bool:
     return all(b.arena_offset + b.nbytes <= start or stop <= b.arena_offset for b in buffers)
 
 
-def with_compact_results(plan: Plan) -> Plan:
+def _with_compact_results(plan: Plan) -> Plan:
     """A result with gaps, such as a matrix's column, is copied together before it is sent."""
     results, copies, end = [], [], padded(plan.arena_bytes)
     for view in plan.results:
