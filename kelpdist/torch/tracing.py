@@ -1,0 +1,277 @@
+"""Records what a Python function does to PyTorch tensors, as a functional graph of ATen ops.
+
+The function runs once on fake tensors, under ``make_fx`` and before PyTorch's dispatcher, so a
+convolution, an attention or a loss stays one op. Any real tensor that it touches, such as a
+parameter, a buffer or a global, is *captured*: it becomes an input, and is left unchanged.
+"""
+
+import contextlib
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.source import ConstantSource
+from torch._subclasses import fake_tensor
+from torch.fx.experimental import proxy_tensor, symbolic_shapes
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from kelpdist.graph.sites import Site
+from kelpdist.torch import whole_ops
+from kelpdist.torch.functionalization import functionalize
+from kelpdist.torch.problems import Problem
+
+aten = torch.ops.aten
+
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_LIBRARIES = tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib"))
+_ON_DATA = (
+    fake_tensor.DataDependentOutputException,
+    symbolic_shapes.GuardOnDataDependentSymNode,
+)
+_BRANCH = "control flow that depends on a tensor's value. Use torch.where"
+_READ = "reading a tensor's value into Python. Return the tensor, and read it after the step"
+# What each way of reading a tensor returns in its place, so that tracing can find further problems.
+_STAND_INS: dict[str, Callable[[Any], Any]] = {
+    "__bool__": lambda x: False,
+    "is_nonzero": lambda x: False,
+    "equal": lambda x: False,
+    "allclose": lambda x: False,
+    "__contains__": lambda x: False,
+    "__float__": lambda x: 1.0,
+    "__int__": lambda x: 1,
+    "__index__": lambda x: 1,
+    "item": lambda x: 1.0 if x.is_floating_point() else 1,
+}
+
+
+@dataclass(frozen=True)
+class Input:
+    """A tensor that the function takes. The graph serves any size from 2 up on its open axes."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    open_axes: tuple[int, ...] = ()
+    requires_grad: bool = False
+
+
+@dataclass
+class Trace:
+    """The graph takes the inputs and then the captured tensors. It returns the function's results,
+    and then a new value for each tensor that was changed in place.
+    """
+
+    module: fx.GraphModule | None  # None if a problem ended the function.
+    captured: list[torch.Tensor]
+    changed: list[int]  # Positions among the graph's inputs.
+    problems: list[Problem]
+    sizes: list[Any]  # All sizes of all inputs, as symbols or integers.
+    shape_env: symbolic_shapes.ShapeEnv
+
+    def guard(self) -> Callable[[Sequence[int]], bool]:
+        """A test of whether the graph also holds for other ``sizes``."""
+        code = self.shape_env.produce_guards_expression(self.sizes, ignore_static=False)
+        compiled = compile(code or "True", "<guards>", "eval")
+        names = [f"t{at}" for at in range(len(self.sizes))]
+        return lambda sizes: eval(
+            compiled, symbolic_shapes.SYMPY_INTERP, {"L": dict(zip(names, sizes, strict=True))}
+        )
+
+
+def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[Input]) -> Trace:
+    """``function`` takes a tensor for each of the inputs, and returns a flat list."""
+    shape_env = symbolic_shapes.ShapeEnv(
+        allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False
+    )
+    fake_mode = fake_tensor.FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True)
+    recorder = _Recorder(fake_mode)
+
+    def recorded(*tensors: torch.Tensor) -> list[Any]:
+        recorder.graph = proxy_tensor.get_proxy_mode().tracer.graph
+        with recorder:
+            results = [recorder.fake_of(result) for result in function(*tensors)]
+        recorder.problems += _custom_functions(results)
+        return results
+
+    with fake_mode, _announced():
+        fakes = [_fake_input(given, shape_env, at) for at, given in enumerate(inputs)]
+        sizes = [size for fake in fakes for size in fake.shape]
+        try:
+            module = proxy_tensor.make_fx(
+                recorded, pre_dispatch=True, _allow_fake_constant=True,
+                _disable_torch_fn_metadata_mode=True,
+            )(*fakes)  # fmt: skip
+        except Exception:
+            if not recorder.problems:  # After one, the function ran on made-up values.
+                raise
+            return Trace(None, [], [], recorder.problems, sizes, shape_env)
+    captured = list(recorder.captured.values())
+    whole_ops.restore_targets(module.graph)
+    module, changed, problems = functionalize(module, [fake for _, fake in captured])
+    reals = [real for real, _ in captured]
+    return Trace(module, reals, changed, recorder.problems + problems, sizes, shape_env)
+
+
+def _fake_input(given: Input, shape_env: symbolic_shapes.ShapeEnv, position: int) -> torch.Tensor:
+    sizes: list[Any] = list(given.shape)
+    for axis in given.open_axes:
+        source = ConstantSource(f"input{position}_size{axis}")
+        symbol = shape_env.create_symbol(sizes[axis], source, symbolic_shapes.DimDynamic.DYNAMIC)
+        sizes[axis] = shape_env.create_symintnode(symbol, hint=sizes[axis], source=source)
+    return torch.empty(sizes, dtype=given.dtype, requires_grad=given.requires_grad)
+
+
+@contextlib.contextmanager
+def _announced() -> Iterator[None]:
+    """Libraries ask ``torch.compiler.is_compiling()`` before they take a shortcut based on data.
+
+    PyTorch's choice among its own convolution kernels would tie the graph to a range of sizes.
+    """
+    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
+    try:
+        with (
+            torch.backends.nnpack.flags(False),
+            torch.backends.mkldnn.flags(False, None, None, None),
+        ):
+            yield
+    finally:
+        torch.compiler._is_compiling_flag = before
+
+
+class _Recorder(TorchFunctionMode):
+    """Sees each call of PyTorch before ``make_fx`` does, and notes what its graph leaves out."""
+
+    graph: fx.Graph
+
+    def __init__(self, fake_mode: fake_tensor.FakeTensorMode) -> None:
+        super().__init__()
+        self._fake_mode = fake_mode
+        self.captured: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self.problems: list[Problem] = []
+
+    def fake_of(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or isinstance(value, fake_tensor.FakeTensor):
+            return value
+        if id(value) not in self.captured:
+            with proxy_tensor.disable_proxy_modes_tracing(), torch._C.DisableTorchFunction():
+                if value.device.type != "cpu" or value.layout != torch.strided:
+                    what = f"a {value.layout} tensor on {value.device}. Use dense ones on the CPU"
+                    self.problems.append(Problem(what, _site()))
+                fake = torch.empty(value.shape, dtype=value.dtype)
+                self.captured[id(value)] = value, fake.requires_grad_(value.requires_grad)
+        return self.captured[id(value)][1]
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        args, kwargs = pytree.tree_map(self.fake_of, (args, kwargs or {}))
+        name = getattr(func, "__name__", "")
+        try:
+            return self._call(func, name, args, kwargs)
+        except fake_tensor.DynamicOutputShapeException as error:
+            what = f"{error.func}, whose result's shape depends on the data. Use torch.where"
+            self.problems.append(Problem(what, _site()))
+            raise
+        except _ON_DATA:
+            if name == "__bool__" and _never_drawn(args[0]):
+                return False
+            stand_in = _STAND_INS.get(name)
+            is_branch = stand_in is not None and stand_in(args[0]) is False
+            self.problems.append(Problem(_BRANCH if is_branch else _READ, _site()))
+            if stand_in is None:
+                raise
+            return stand_in(args[0])
+        finally:
+            self._label_new_nodes()
+
+    def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if func in whole_ops.REPLACEMENTS:
+            return whole_ops.REPLACEMENTS[func](*args, **kwargs)
+        if getattr(func, "__self__", None) is torch.Tensor.data:
+            if name == "__get__":
+                return args[0].detach()
+            args[0].detach().copy_(args[1])
+            return None
+        if getattr(func, "__self__", None) is torch.Tensor.requires_grad and name == "__set__":
+            func, name = torch.Tensor.requires_grad_, "requires_grad_"
+        if name == "requires_grad_":
+            return self._set_requires_grad(*args, **kwargs)
+        if name in ("numpy", "__array__") or (name == "tolist" and args[0].constant is None):
+            raise fake_tensor.DataDependentOutputException(aten._local_scalar_dense.default)
+        if name in ("register_hook", "register_post_accumulate_grad_hook"):
+            self.problems.append(Problem("a hook on a tensor's gradient", _site()))
+        if name == "backward":
+            what = "backward() within the step. Return the loss, or use torch.autograd.grad"
+            self.problems.append(Problem(what, _site()))
+            return None
+        return func(*args, **kwargs)
+
+    def _set_requires_grad(self, tensor: torch.Tensor, requires_grad: bool = True) -> torch.Tensor:
+        if tensor.requires_grad != requires_grad:
+            # From here on it is another tensor to autograd. `make_fx` does not record that.
+            tracer = proxy_tensor.get_proxy_mode().tracer
+            target = aten.alias.default if requires_grad else aten.detach.default
+            slot = proxy_tensor.get_proxy_slot(tensor, tracer, None)
+            proxy = tracer.create_proxy(
+                "call_function", target, (slot.proxy if slot else tensor,), {}
+            )
+            tensor.requires_grad_(requires_grad)
+            proxy_tensor.track_tensor_tree(tensor, proxy, constant=None, tracer=tracer)
+        return tensor
+
+    def _label_new_nodes(self) -> None:
+        site = None
+        for node in reversed(self.graph.nodes):
+            if "site" in node.meta:
+                break
+            site = site or _site()
+            node.meta["site"], node.meta["grad_enabled"] = site, torch.is_grad_enabled()
+
+
+def _never_drawn(condition: torch.Tensor) -> bool:
+    """Whether this is ``torch.rand([]) < 0``, which is how LayerDrop looks when it is off."""
+    slot = proxy_tensor.get_proxy_slot(condition, proxy_tensor.get_proxy_mode().tracer, None)
+    if slot is None or slot.proxy.node.target is not aten.lt.Scalar:
+        return False
+    draw, limit = slot.proxy.node.args
+    return draw.target is aten.rand.default and isinstance(limit, (int, float)) and limit <= 0
+
+
+def _site() -> str:
+    """The line that called PyTorch. If that is a library's, also the user's line that led there."""
+    sites = []
+    frame: Any = sys._getframe(1)
+    while frame is not None and frame.f_code is not trace.__code__:
+        site = Site(frame.f_code.co_filename, frame.f_lineno)
+        if not (site.is_in_kelpdist or site.file.startswith((_TORCH, "<frozen"))):
+            if not is_library(site.file):
+                return f"{sites[0]}, called from {site}" if sites else str(site)
+            sites.append(site)
+        frame = frame.f_back
+    return str(sites[0]) if sites else ""
+
+
+def is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES)
+
+
+def _custom_functions(results: Sequence[Any]) -> list[Problem]:
+    """Their forward pass is in the graph, but their own backward pass would be lost."""
+    pending = [x.grad_fn for x in results if isinstance(x, torch.Tensor)]
+    seen, problems = {None}, []
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        pending += [following for following, _ in node.next_functions]
+        kind = getattr(node, "_forward_cls", None)
+        if kind is not None and kind.__name__ != "BackwardHookFunction":
+            code = kind.forward.__code__
+            what = f"the autograd Function {kind.__name__}. Write it with ops and detach()"
+            problems.append(Problem(what, str(Site(code.co_filename, code.co_firstlineno))))
+    return problems
