@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from kelpdist.errors import UnsupportedError
 from kelpdist.graph.dtypes import DType
-from kelpdist.onnx.importing import channels
+from kelpdist.importing import channels
 from kelpdist.onnx.importing.files import number_type
 
 # The converters follow the operators' definitions in these opsets.

@@ -15,7 +15,7 @@ from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.shapes import UnknownRank
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import known
+from kelpdist.importing import known
 from kelpdist.onnx.importing.converters import CONVERTERS, NEWEST_OPSET, OLDEST_OPSET, Converter
 from kelpdist.onnx.importing.files import ModelFile, is_standard, number_type
 from kelpdist.onnx.importing.model import named_batch_axis

@@ -11,11 +11,9 @@ from kelpdist.errors import ArgumentError
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
+from kelpdist.importing.spelled_attention import MASKED
 from kelpdist.onnx.importing import pytorch_notes
 from kelpdist.onnx.importing.converters import CONVERTERS
-
-# What is added to a score to mask it is at most this.
-MASKED = -1e4
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:

@@ -5,9 +5,9 @@ from typing import Literal
 from kelpdist import ops
 from kelpdist.graph.dtypes import BOOL
 from kelpdist.graph.tensor import Tensor
+from kelpdist.importing import channels, known
 from kelpdist.layers import phase
 from kelpdist.nn import activations
-from kelpdist.onnx.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.onnx.importing.operators.arithmetic import log_of_sum, unary
 

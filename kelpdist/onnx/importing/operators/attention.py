@@ -7,8 +7,8 @@ from kelpdist import ops
 from kelpdist.errors import ShapeError
 from kelpdist.graph.dtypes import BOOL, FLOAT64, DType
 from kelpdist.graph.tensor import Tensor
+from kelpdist.importing import channels, known
 from kelpdist.nn.activations import softmax
-from kelpdist.onnx.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.onnx.importing.operators.sources import diagonals
 

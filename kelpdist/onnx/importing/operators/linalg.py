@@ -3,9 +3,9 @@
 from kelpdist import ops
 from kelpdist.errors import ShapeError, UnsupportedError
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import channels, known
+from kelpdist.importing import channels, known
+from kelpdist.importing.spelled_attention import fused_attention
 from kelpdist.onnx.importing.converters import converts
-from kelpdist.onnx.importing.spelled_attention import fused_attention
 
 # A tensor, with a letter for each of its axes.
 _Term = tuple[Tensor, str]

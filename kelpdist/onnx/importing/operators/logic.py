@@ -5,7 +5,7 @@ from collections.abc import Callable
 from kelpdist import ops
 from kelpdist.graph.dtypes import DType
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import known
+from kelpdist.importing import known
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.onnx.importing.operators.arithmetic import unary, variadic
 

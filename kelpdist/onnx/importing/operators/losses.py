@@ -1,15 +1,11 @@
 """The two losses that ONNX defines."""
 
-from typing import Literal, TypeAlias
-
 from kelpdist import ops
-from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import channels
+from kelpdist.importing import channels
+from kelpdist.importing.losses import Reduction, class_loss
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.onnx.importing.operators.activations import log_softmax
-
-Reduction: TypeAlias = Literal["none", "sum", "mean"]
 
 
 @converts("NegativeLogLikelihoodLoss", settings=(2,))
@@ -21,18 +17,10 @@ def negative_log_likelihood(
     ignore_index: int | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    labels = ops.cast(labels, INT64)
-    if ignore_index is None:
-        counts = ops.ones_like(labels, "bool")
-    else:
-        counts = ops.not_equal(labels, ignore_index)
-    labels = ops.where(counts, labels, 0)
-    weights = ops.cast(counts, scores.dtype)
-    weights = weights if class_weights is None else weights * ops.gather(class_weights, labels)
-    losses = ops.where(counts, -ops.pick(channels.last(scores), labels) * weights, 0)
-    if reduction == "none":
-        return losses
-    return ops.reduce_sum(losses) / (ops.reduce_sum(weights) if reduction == "mean" else 1)
+    def loss_of(labels: Tensor) -> Tensor:
+        return -ops.pick(channels.last(scores), labels)
+
+    return class_loss(loss_of, labels, scores.dtype, class_weights, ignore_index, reduction)[0]
 
 
 @converts("SoftmaxCrossEntropyLoss", settings=(2,))

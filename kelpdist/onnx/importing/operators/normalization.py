@@ -7,8 +7,8 @@ from kelpdist import ops
 from kelpdist.errors import UnsupportedError
 from kelpdist.graph.dtypes import FLOAT32, FLOAT64, DType
 from kelpdist.graph.tensor import Tensor
+from kelpdist.importing import channels, known
 from kelpdist.layers import phase
-from kelpdist.onnx.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.ops.averages import is_learning, track_average
 from kelpdist.ops.standardizing import standardize

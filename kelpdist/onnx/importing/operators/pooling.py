@@ -1,68 +1,10 @@
-"""Pooling: by kelpdist's own ops where they fit, and else one axis after the other."""
-
-import functools
-from collections.abc import Callable
-
-import numpy as np
+"""Pooling over windows, and over whole images."""
 
 from kelpdist import ops
-from kelpdist.errors import UnsupportedError
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import channels, known
+from kelpdist.importing import channels, pooling
 from kelpdist.onnx.importing.converters import converts
-from kelpdist.onnx.importing.operators.reductions import reduced
-from kelpdist.onnx.importing.operators.windows import (
-    AutoPad,
-    Numbers,
-    Window,
-    auto_padded,
-    windows_of,
-)
-from kelpdist.ops.indexing import along
-from kelpdist.ops.reductions import value_range
-
-
-def _rounded_up(x: Tensor, windows: list[Window], ceil_mode: int) -> list[Window]:
-    """Pad for one more window where pixels are left over, unless it would start beyond them."""
-    if not ceil_mode or all(window.stride == 1 for window in windows):
-        return windows
-    rounded = []
-    for size, w in zip(
-        known.fixed_sizes(x.sizes[2:], "ceil_mode for images"), windows, strict=True
-    ):
-        room = size + w.before + w.after - w.span
-        start = room + -room % w.stride
-        rounded.append(w._replace(after=w.after + start - room) if start < size + w.before else w)
-    return rounded
-
-
-def _margins(windows: list[Window]) -> list[tuple[int, int]]:
-    if any(min(window.before, window.after) < 0 for window in windows):
-        raise UnsupportedError("negative pads")
-    return [(0, 0), *((window.before, window.after) for window in windows), (0, 0)]
-
-
-def _is_plain(images: Tensor, windows: list[Window]) -> bool:
-    fit = all(w.dilation == 1 and max(w.before, w.after) < w.length for w in windows)
-    return fit and images.ndim <= 4 and images.dtype.kind == "f"
-
-
-def _plain(pool: Callable[..., Tensor], images: Tensor, windows: list[Window]) -> Tensor:
-    if images.ndim == 3:
-        return ops.squeeze(_plain(pool, ops.expand_dims(images, 1), [Window(1), *windows]), 1)
-    lengths, strides = [w.length for w in windows], [w.stride for w in windows]
-    return pool(images, lengths, strides, _margins(windows))
-
-
-def _combined(
-    join: Callable[[Tensor, Tensor], Tensor], images: Tensor, windows: list[Window], filling: float
-) -> Tensor:
-    images = ops.pad(images, _margins(windows), constant_values=filling)
-    for axis, w in enumerate(windows, 1):
-        starts = range(0, w.span, w.dilation)
-        taps = (slice(start, start + 1 - w.span or None, w.stride) for start in starts)
-        images = functools.reduce(join, [images[along(axis, tap)] for tap in taps])
-    return images
+from kelpdist.onnx.importing.operators.windows import AutoPad, Numbers, auto_padded, windows_of
 
 
 # `storage_order` concerns only the output of indices, which is refused.
@@ -80,10 +22,7 @@ def max_pool(
 ) -> Tensor:
     del storage_order
     windows = auto_padded(x, windows_of(x, kernel_shape, strides, dilations, pads), auto_pad)
-    images, windows = channels.last(x), _rounded_up(x, windows, ceil_mode)
-    if _is_plain(images, windows):
-        return channels.first(_plain(ops.max_pool, images, windows))
-    return channels.first(_combined(ops.maximum, images, windows, value_range(x.dtype)[0]))
+    return pooling.maxima(x, windows, bool(ceil_mode))
 
 
 @converts("AveragePool")
@@ -99,20 +38,7 @@ def average_pool(
     strides: Numbers = None,
 ) -> Tensor:
     stated = auto_padded(x, windows_of(x, kernel_shape, strides, dilations, pads), auto_pad)
-    images, windows = channels.last(x), _rounded_up(x, stated, ceil_mode)
-    if count_include_pad and windows != stated and max(dilations or [1]) > 1:
-        # ONNX's tests count the part of a dilated window that overhangs, and onnxruntime does not.
-        raise UnsupportedError("dilations together with ceil_mode and count_include_pad")
-    if count_include_pad and np.any(_margins(stated)):
-        # The stated padding becomes pixels. What rounding up adds never counts.
-        images = ops.pad(images, _margins(stated))
-        pairs = zip(windows, stated, strict=True)
-        windows = [w._replace(before=0, after=w.after - old.after) for w, old in pairs]
-    if _is_plain(images, windows):
-        return channels.first(_plain(ops.avg_pool, images, windows))
-    ones = ops.ones([1, *known.sizes(images)[1:-1], 1], x.dtype)
-    sums, counts = (_combined(ops.add, each, windows, 0) for each in (images, ones))
-    return channels.first(sums / counts)
+    return pooling.averages(x, stated, bool(ceil_mode), bool(count_include_pad))
 
 
 @converts("LpPool")
@@ -128,15 +54,16 @@ def norm_pool(
     strides: Numbers = None,
 ) -> Tensor:
     windows = auto_padded(x, windows_of(x, kernel_shape, strides, dilations, pads), auto_pad)
-    sums = _combined(ops.add, abs(channels.last(x)) ** p, _rounded_up(x, windows, ceil_mode), 0)
-    return channels.first(sums ** (1 / p))
+    powers = channels.elementwise(lambda x: abs(x) ** p, [x])
+    sums = pooling.sums(powers, windows, bool(ceil_mode))
+    return channels.elementwise(lambda x: x ** (1 / p), [sums])
 
 
 @converts("GlobalAveragePool")
 def global_average_pool(x: Tensor) -> Tensor:
-    return reduced(ops.reduce_mean, x, range(2, x.ndim))
+    return channels.reduced(ops.reduce_mean, x, range(2, x.ndim))
 
 
 @converts("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
-    return reduced(ops.reduce_max, x, range(2, x.ndim))
+    return channels.reduced(ops.reduce_max, x, range(2, x.ndim))

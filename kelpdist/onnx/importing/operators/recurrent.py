@@ -7,8 +7,8 @@ from kelpdist import ops
 from kelpdist.errors import ShapeError, UnsupportedError
 from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.tensor import Tensor
+from kelpdist.importing import channels, known
 from kelpdist.nn.activations import softsign
-from kelpdist.onnx.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.ops.scanning import scan
 

@@ -1,30 +1,16 @@
 """Reductions over axes, and sums along one."""
 
 from collections.abc import Callable
-from typing import Any
 
 from kelpdist import ops
-from kelpdist.graph import shapes
 from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import channels, known
+from kelpdist.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.ops.indexing import along
 
-Reducer = Callable[[Tensor, Any, bool], Tensor]
 
-
-def reduced(reducer: Reducer, x: Tensor, axes: Any, keepdims: bool = True) -> Tensor:
-    """Reduce beneath a change of the channels' place, if there is one."""
-    axes = shapes.normalize_axes(axes, x.ndim)
-    if not channels.are_last(x):
-        return reducer(x, axes, keepdims)
-    inner, order = channels.beneath(x)
-    kept = channels.transposed(reducer(inner, [order[axis] for axis in axes], True), order)
-    return kept if keepdims else ops.squeeze(kept, axes)
-
-
-def _reduction(op_type: str, reducer: Reducer) -> None:
+def _reduction(op_type: str, reducer: channels.Reducer) -> None:
     @converts(op_type)
     def reduce(
         x: Tensor,
@@ -36,7 +22,8 @@ def _reduction(op_type: str, reducer: Reducer) -> None:
     ) -> Tensor:
         if which is not None:
             axes = [] if which.shape == (0,) else known.fixed(ops.reshape(which, [-1]), "axes")
-        return reduced(reducer, x, axes or ([] if noop_with_empty_axes else None), bool(keepdims))
+        which_axes = axes or ([] if noop_with_empty_axes else None)
+        return channels.reduced(reducer, x, which_axes, bool(keepdims))
 
 
 _reduction("ReduceSum", ops.reduce_sum)

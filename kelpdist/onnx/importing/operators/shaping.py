@@ -5,7 +5,7 @@ from typing import Any, Literal
 from kelpdist import ops
 from kelpdist.errors import ShapeError, UnsupportedError
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import channels, known
+from kelpdist.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
 
 

@@ -7,7 +7,7 @@ from kelpdist import ops
 from kelpdist.errors import OutOfRangeError, ShapeError
 from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import channels, known
+from kelpdist.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.ops.indexing import along
 

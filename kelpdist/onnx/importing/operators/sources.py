@@ -8,7 +8,7 @@ from kelpdist import ops
 from kelpdist.errors import ShapeError
 from kelpdist.graph.dtypes import FLOAT32, INT64, Array, DType
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import known
+from kelpdist.importing import known
 from kelpdist.onnx.importing.converters import converts
 
 

@@ -1,32 +1,14 @@
-"""The geometry that convolution and pooling share."""
+"""The windows of convolution and pooling, from the attributes that describe them."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from kelpdist.errors import ShapeError
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import known
-from kelpdist.ops.sliding import reach
+from kelpdist.importing import known
+from kelpdist.importing.windows import Window
 
 AutoPad: TypeAlias = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Numbers: TypeAlias = list[int] | None
-
-
-class Window(NamedTuple):
-    """How a window slides along one axis."""
-
-    length: int
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    @property
-    def span(self) -> int:
-        return reach(self.length, self.dilation)
-
-    def padded_by(self, total: int, odd_one_last: bool) -> "Window":
-        before = total // 2 if odd_one_last else total - total // 2
-        return self._replace(before=before, after=total - before)
 
 
 def windows_of(

@@ -1,16 +1,19 @@
-"""ONNX has its channels first and kelpdist's convolutions have them last, at no cost.
+"""Imported models have their channels first and kelpdist's convolutions last, at no cost.
 
-A convolution's result is handed on as the transpose of a channels-last tensor. Each converter
-that can takes that transpose off, works beneath it and puts it on again, so a step computes only
-those at the ends of the convolutional part.
+A convolution's result is handed on as the transpose of a channels-last tensor. Each rule that can
+takes that transpose off, works beneath it and puts it on again, so a step computes only those at
+the ends of the convolutional part.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from kelpdist import ops
+from kelpdist.graph import shapes
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.reshaping import transpose_p
+
+Reducer: TypeAlias = Callable[[Tensor, Any, bool], Tensor]
 
 
 def beneath(x: Tensor) -> tuple[Tensor, Sequence[int]]:
@@ -70,3 +73,13 @@ def elementwise(function: Callable[..., Tensor], operands: Sequence[Any]) -> Ten
         return last(x if x.ndim == rank else ops.expand_dims(x, range(rank - x.ndim)))
 
     return first(function(*map(aligned, operands)))
+
+
+def reduced(reducer: Reducer, x: Tensor, axes: Any, keepdims: bool = True) -> Tensor:
+    """Reduce beneath a change of the channels' place, if there is one."""
+    axes = shapes.normalize_axes(axes, x.ndim)
+    if not are_last(x):
+        return reducer(x, axes, keepdims)
+    inner, order = beneath(x)
+    kept = transposed(reducer(inner, [order[axis] for axis in axes], True), order)
+    return kept if keepdims else ops.squeeze(kept, axes)

@@ -1,4 +1,4 @@
-"""Finds attention that a file spells out, and puts the fused op in its place.
+"""Finds attention that a model spells out, and puts the fused op in its place.
 
 The pattern is ``softmax(logits) @ value``, where the logits are a product that is scaled, added to
 and filled with huge negative numbers, in any order. Dropout may follow the softmax, and so may the
@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from kelpdist import ops
 from kelpdist.graph import shapes
 from kelpdist.graph.tensor import Tensor
-from kelpdist.onnx.importing import channels, known
-from kelpdist.onnx.importing.weights import MASKED
+from kelpdist.importing import channels, known
 
+# What is added to a score to mask it is at most this.
+MASKED = -1e4
 # Of the ops between the product and the softmax.
 _MOST_STEPS = 6
 
@@ -41,7 +42,7 @@ def fused_attention(weights: Tensor, value: Tensor) -> Tensor | None:
     if not all(x.shape and x.ndim == weights.ndim in (3, 4) for x in (query, key, value)):
         return None
 
-    # Sizes that the file leaves open may turn out to be 1, and broadcast.
+    # Sizes that the model leaves open may turn out to be 1, and broadcast.
     axes = range(-weights.ndim, -2)
     leading = [_common_size(axis, query, key, value, bias) for axis in axes]
     key = channels.moved(key, -1, -2)
