@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kelpdist.compiler.plan import Instruction
+from kelpdist.compiler.plan import Call, Instruction
 from kelpdist.graph.dtypes import DType
 from kelpdist.graph.shapes import Dims
 from kelpdist.ops.reductions import value_range
@@ -69,3 +69,23 @@ def around(shape: Dims, first: int, last: int) -> list[int]:
     """The element counts before, within and after the axes from ``first`` to ``last``."""
     first, last = first % len(shape), last % len(shape) + 1
     return [math.prod(part) for part in (shape[:first], shape[first:last], shape[last:])]
+
+
+def lookup_sizes(step: Call) -> list[int]:
+    """Of a gather or a scatter: its table as [outer, length, inner], the number of indices for
+    each of the outer, and how far apart those lie."""
+    attrs, indices = step.node.attrs, step.inputs[1]
+    table = step.outputs[0] if "shape" in attrs else step.inputs[0]
+    batch_dims = attrs.get("batch_dims", 0)
+    axis, count = attrs.get("axis", batch_dims), math.prod(indices.shape[batch_dims:])
+    return [*around(table.shape, axis, axis), count, count if batch_dims else 0]
+
+
+def scatter_macros(step: Call) -> dict[str, str]:
+    dtype = step.node.dtype
+    if step.node.primitive.name != "segment_max":
+        return {"T": c_type(dtype), "COMBINE": "SUM", "START": "0"}
+    # An empty segment's maximum is finite.
+    lowest = {"float32": "-0x1.fffffep127f", "float64": "-0x1.fffffffffffffp1023"}
+    start = lowest.get(dtype.name) or limit(dtype, highest=False)
+    return {"T": c_type(dtype), "COMBINE": "LARGER", "START": start}

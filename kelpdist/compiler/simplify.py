@@ -24,7 +24,7 @@ from kelpdist.ops.windows import embed_p
 _EXACT = {
     *("add", "add_n", "subtract", "multiply", "divide", "negative", "abs", "square", "sqrt"),
     *("floor", "ceil", "round", "sign", "float_mod", "cast", "where", "uniform_at"),
-    *("gather", "pick"),
+    *("gather", "batch_gather", "pick"),
 }
 
 

@@ -45,7 +45,7 @@ from kelpdist.ops.broadcasting import (
 from kelpdist.ops.convolution import conv2d, conv2d_transpose
 from kelpdist.ops.effects import group, no_op, report
 from kelpdist.ops.equality import compare
-from kelpdist.ops.gathering import gather, one_hot, pick
+from kelpdist.ops.gathering import one_hot, pick
 from kelpdist.ops.identity import ensure_same_shape, ensure_shape, identity, named, stop_gradient
 from kelpdist.ops.indexing import index, reverse, slice
 from kelpdist.ops.joining import concat, split, stack, tile, unstack
@@ -65,6 +65,7 @@ from kelpdist.ops.logic import (
     not_equal,
     where,
 )
+from kelpdist.ops.lookups import gather, gather_nd, scatter_nd
 from kelpdist.ops.masks import sequence_mask
 from kelpdist.ops.padding import pad
 from kelpdist.ops.pooling import avg_pool, max_pool
@@ -93,6 +94,7 @@ from kelpdist.ops.reshaping import (
     squeeze,
     transpose,
 )
+from kelpdist.ops.segments import unsorted_segment_max, unsorted_segment_mean, unsorted_segment_sum
 from kelpdist.ops.sources import (
     constant,
     convert_to_tensor,

@@ -1,4 +1,4 @@
-"""Looking elements up by position, and the scatter that is the gradient of that."""
+"""The primitives that look elements up in one table, and the scatter that is their gradient."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ def as_positions(values: TensorLike, what: str = "indices") -> Tensor:
     return cast(positions, dtypes.INT64)
 
 
-def _first_outside(positions: Array, limit: int) -> int | None:
+def first_outside(positions: Array, limit: int) -> int | None:
     outside = (positions < 0) | (positions >= limit)
     return int(positions[outside].flat[0]) if outside.any() else None
 
 
 def check_indices(indices: Array, limit: int) -> None:
-    if (bad := _first_outside(indices, limit)) is not None:
+    if (bad := first_outside(indices, limit)) is not None:
         raise OutOfRangeError(
             f"index {bad} is out of range. The axis has {limit} entries, so indices run "
             f"from 0 to {limit - 1}."
@@ -81,22 +81,18 @@ gather_p = Primitive(
 )
 
 
-def gather(
-    params: TensorLike, indices: TensorLike, *, axis: int = 0, name: str | None = None
-) -> Tensor:
-    """Look up slices of a tensor by their positions, as ``np.take`` does.
+def _checked_indices(indices: Array, limit: Any) -> Array:
+    check_indices(indices, int(limit))
+    return indices
 
-    Args:
-        params: The tensor to look up in.
-        indices: Integers of any shape. One that is negative or too large is an error.
-        axis: The axis of ``params`` that the indices select from.
-        name: The result's name.
 
-    Returns:
-        A tensor in the shape of ``params``, with ``axis`` replaced by the axes of ``indices``.
-    """
-    table = convert_to_tensor(params)
-    return gather_p(table, as_positions(indices), axis=shapes.as_axis(axis), name=name)
+# It has the kernels of `checked_labels`.
+checked_indices_p = Primitive(
+    "checked_indices",
+    shape=lambda indices, limit: indices.shape,
+    compute=_checked_indices,
+    sharding=by_labels(lambda node: ([range(node.ndim), ()], range(node.ndim))),
+)
 
 
 def _scatter_add(rows: Array, indices: Array, axis: int, shape: Dims, tree: object = None) -> Array:
@@ -121,7 +117,7 @@ scatter_add_p = Primitive(
 scatter_to_p: Primitive = Primitive(
     "scatter_to",
     shape=lambda rows, indices, sizes, axis: static.known_sizes(sizes),
-    gradient=lambda g, node, _: gather(g, node.inputs[1], **node.attrs),
+    gradient=lambda g, node, _: gather_p(g, node.inputs[1], **node.attrs),
     lower=lambda node: scatter_add_p(*node.inputs[:2], shape=node.dims, **node.attrs),
     static_from=2,
 )
@@ -141,7 +137,7 @@ def _picked_shape(scores: Tensor, labels: Tensor) -> Shape | None:
 
 
 def _checked_labels(labels: Array, classes: Any) -> Array:
-    if (bad := _first_outside(labels, int(classes))) is not None:
+    if (bad := first_outside(labels, int(classes))) is not None:
         raise OutOfRangeError(
             f"label {bad} is out of range. There are {classes} classes, so labels run from 0 to "
             f"{classes - 1}. Renumber the labels, or give the last layer more units."

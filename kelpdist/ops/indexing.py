@@ -16,9 +16,10 @@ from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
-from kelpdist.ops.gathering import as_positions, gather
+from kelpdist.ops.gathering import as_positions
 from kelpdist.ops.identity import ensure_shape, named
 from kelpdist.ops.logic import cast, equal, where
+from kelpdist.ops.lookups import gather
 from kelpdist.ops.reshaping import reshape_p
 from kelpdist.ops.sources import common_dtype, convert_to_tensor
 from kelpdist.ops.static import IntsLike

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kelpdist.backends.codegen import around, c_type
+from kelpdist.backends.codegen import around, c_type, lookup_sizes, scatter_macros
 from kelpdist.backends.native import attention, pooling, products, reductions, rows
 from kelpdist.backends.native.conv import dispatch
 from kelpdist.backends.native.launch import Launch, template
@@ -37,11 +37,12 @@ def _position(step: Call, addresses: list[int]) -> Launch:
     return Launch(source, [*addresses, *around(x.shape, axis, axis)])
 
 
-def _lookup(step: Call, addresses: list[int]) -> Launch:
-    name, axis = step.node.primitive.name, step.node.attrs["axis"]
-    table = step.inputs[0] if name == "gather" else step.outputs[0]
-    arguments = [*addresses, *around(table.shape, axis, axis), step.inputs[1].size]
-    return Launch(template(name, T=c_type(table.dtype)), arguments)
+def _gather(step: Call, addresses: list[int]) -> Launch:
+    return Launch(template("gather", T=c_type(step.node.dtype)), [*addresses, *lookup_sizes(step)])
+
+
+def _scatter(step: Call, addresses: list[int]) -> Launch:
+    return Launch(template("scatter", **scatter_macros(step)), [*addresses, *lookup_sizes(step)])
 
 
 def _pick(step: Call, addresses: list[int]) -> Launch:
@@ -72,13 +73,14 @@ _WITH_THREADS: dict[str, Callable[[Call, list[int], Workspace], Launch | None]] 
 _PLAIN: dict[str, Callable[[Call, list[int]], Launch]] = {
     "argmax": _position,
     "argmin": _position,
-    "gather": _lookup,
-    "scatter_add": _lookup,
+    **dict.fromkeys(("gather", "batch_gather"), _gather),
+    **dict.fromkeys(("scatter_add", "segment_sum", "segment_max"), _scatter),
     "distinct": rows.distinct,
     "sum_rows": rows.sum_rows,
     "take_rows": rows.move,
     "spread_rows": rows.move,
     "pick": _pick,
+    "checked_indices": _checked_labels,
     "checked_labels": _checked_labels,
     "checked_positions": _checked_labels,
     "require_finite": _require,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from kelpdist.backends.codegen import around, c_type, ceiling
+from kelpdist.backends.codegen import around, c_type, ceiling, lookup_sizes, scatter_macros
 from kelpdist.backends.opencl import reductions
 from kelpdist.backends.opencl.launch import Launch, Style, bits_type, template
 from kelpdist.backends.opencl.maps import launch_copy
@@ -48,27 +48,25 @@ def _require_finite(step: Call, style: Style) -> list[Launch]:
 
 
 def _gather(step: Call, style: Style) -> list[Launch]:
-    (table, indices), axis = step.inputs, step.node.attrs["axis"]
-    outer, length, inner = around(table.shape, axis, axis)
+    table, indices = step.inputs
+    outer, length, inner, count, _ = sizes = lookup_sizes(step)
     source = template("gather.cl", T=bits_type(table.dtype))
-    sizes, items = [outer, length, inner, indices.size], style.items(outer * indices.size, inner)
     return [
         _check_range(indices, length, style),
-        Launch(source, [table, indices, *step.outputs], sizes, items),
+        Launch(source, [table, indices, *step.outputs], sizes, style.items(outer * count, inner)),
     ]
 
 
-def _scatter_add(step: Call, style: Style) -> list[Launch]:
-    (rows, indices), (table,), axis = step.inputs, step.outputs, step.node.attrs["axis"]
-    outer, length, inner = around(table.shape, axis, axis)
+def _scatter(step: Call, style: Style) -> list[Launch]:
+    (rows, indices), (table,) = step.inputs, step.outputs
+    outer, length, inner, *_ = sizes = lookup_sizes(step)
     wanted = min(ceiling(style.enough_items, style.items(outer, inner)), length)
     shards = 2 ** (wanted.bit_length() - 1)
-    source = template("scatter_add.cl", T=c_type(table.dtype))
-    sizes, items = [outer, length, inner, indices.size, shards], style.items(outer * shards, inner)
+    source = template("scatter.cl", **scatter_macros(step))
+    items = style.items(outer * shards, inner)
     return [
         _check_range(indices, length, style),
-        _fill(table, 0, style),
-        Launch(source, [rows, indices, table], sizes, items),
+        Launch(source, [rows, indices, table], [*sizes, shards], items),
     ]
 
 
@@ -122,12 +120,13 @@ _LAUNCHERS: dict[str, Callable[[Call, Style], list[Launch]]] = {
     **dict.fromkeys(("max_pool", "max_unpool", "at_maxima", "avg_pool", "spread"), _pooling),
     "argmax": _position,
     "argmin": _position,
-    "gather": _gather,
-    "scatter_add": _scatter_add,
+    **dict.fromkeys(("gather", "batch_gather"), _gather),
+    **dict.fromkeys(("scatter_add", "segment_sum", "segment_max"), _scatter),
     "sum_rows": _sum_rows,
     "take_rows": _move_rows,
     "spread_rows": _move_rows,
     "pick": _pick,
+    "checked_indices": _checked_labels,
     "checked_labels": _checked_labels,
     "checked_positions": _checked_labels,
     "require_finite": _require_finite,

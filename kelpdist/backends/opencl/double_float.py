@@ -19,6 +19,7 @@ _IN_FULL = {
 }
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 _CALLS = {"batch_sum", "reduce_sum", "reduce_prod", "reduce_max", "reduce_min", "gather", "pick"}
+_CALLS |= {"batch_gather"}
 
 
 def expression(instruction: Instruction, names: Sequence[str], types: Sequence[str]) -> str:

@@ -26,6 +26,7 @@ from kelpdist.ops.joining import concat_p
 from kelpdist.ops.partitioned import PartitionedVariable
 from kelpdist.ops.reductions import max_p, min_p
 from kelpdist.ops.rows import put_rows_p
+from kelpdist.ops.segments import segment_max_p
 
 
 @dataclass
@@ -196,7 +197,7 @@ def _has_partials(node: Tensor, sharding: Sharding) -> bool:
     partitioned table's rows, and for a sum whose rows only turn out to be sharded since another
     feed has too few to be.
     """
-    if node.dtype.kind != "f" or node.primitive in (max_p, min_p):
+    if node.dtype.kind != "f" or node.primitive in (max_p, min_p, segment_max_p):
         return True
     tree, shards = node.attrs.get("tree"), filter(None, sharding.operands)
     return all(tree and (x.rows, x.outer, x.cyclic) == (tree.rows, 1, False) for x in shards)

@@ -12,6 +12,7 @@ from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.tensor import Tensor
 from kelpdist.onnx.exporting.builder import Rule, Size, Value
 from kelpdist.ops import static
+from kelpdist.ops.segments import lowest
 
 _FIRST, _LAST = int(np.iinfo(INT64).min), int(np.iinfo(INT64).max)
 
@@ -154,6 +155,26 @@ def _scatter(node: Tensor, rows: Value, indices: Value, sizes: Value) -> Value:
     return table.transposed(*range(1, axis + 1), 0, *range(axis + 1, len(target) + 1))
 
 
+def _batch_gather(node: Tensor, table: Value, indices: Value) -> Value:
+    return table.op("GatherND", indices.unsqueezed(-1), batch_dims=node.attrs["batch_dims"])
+
+
+def _segments(node: Tensor, data: Value, ids: Value, count: Value) -> Value:
+    """ScatterND knows no batch, so the rows' segments are numbered through."""
+    batch_dims, id_rank = node.attrs["batch_dims"], node.inputs[1].ndim
+    sizes, (length,) = data.sizes(node.inputs[0].sizes), entries(node.inputs[2], count)
+    batch, rest = sizes[:batch_dims], sizes[id_rank:]
+    total = product([*batch, length])
+    if batch:
+        rows = ids.like(0).op("Range", ids.like(product(batch)), ids.like(1))
+        ids = ids + rows.reshaped([*batch, *[1] * (id_rank - batch_dims)]) * length
+    is_sum = node.attrs["reduction"] == "sum"
+    start = data.like(0 if is_sum else lowest(node.dtype))
+    table = start.op("Expand", data.builder.vector([total, *rest]))
+    table = table.op("ScatterND", ids.unsqueezed(-1), data, reduction="add" if is_sum else "max")
+    return table.reshaped([*batch, length, *rest]) if batch else table
+
+
 RULES: dict[str, Rule] = {
     "shape": _shape,
     "count": _count,
@@ -171,5 +192,7 @@ RULES: dict[str, Rule] = {
     "pad": lambda node, x: x.padded(node.attrs["paddings"]),
     "gather": lambda node, table, indices: table.op("Gather", indices, axis=node.attrs["axis"]),
     "scatter_to": _scatter,
+    "batch_gather": _batch_gather,
+    "segment_reduce": _segments,
     "pick": _pick,
 }

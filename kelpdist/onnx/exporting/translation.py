@@ -26,6 +26,7 @@ _MOST_FOLDED = 2**20
 _PASSING = (
     *("identity", "stop_gradient", "ensure_shape", "ensure_same_shape", "checked_labels"),
     *("placeholder_with_default", "track_average", "custom_output", "debug_print", "standardize"),
+    "checked_indices",
 )
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_PASSING, lambda node, x, *others: x),

@@ -1,4 +1,4 @@
-/* As scatter_add.c, where the indices come from a batch, whose tree gives the order of adding. */
+/* A sum as in scatter.c, where the indices come from a batch, whose tree gives its order. */
 typedef struct {
     ThreadPool pool;
     const T *rows;

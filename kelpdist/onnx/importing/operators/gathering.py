@@ -9,8 +9,9 @@ from kelpdist.graph.dtypes import BOOL, INT32, INT64
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
-from kelpdist.ops.gathering import as_positions, scatter_to_p
+from kelpdist.ops.gathering import as_positions
 from kelpdist.ops.indexing import along
+from kelpdist.ops.lookups import flat_positions
 
 
 def _from_start(indices: Tensor, length: known.Size) -> Tensor:
@@ -49,58 +50,58 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def _flat(x: Tensor, coordinates: Sequence[Tensor]) -> Tensor:
     """Positions in the leading axes of ``x``, merged into one. Each is checked against its axis."""
-    flat = ops.constant(0, INT64)
-    for axis, coordinate in enumerate(coordinates):
-        length = known.size(x, axis)
-        checked = ops.gather(ops.range(length, dtype=INT64), _from_start(coordinate, length))
-        flat = flat * length + checked
-    return flat
+    lengths = known.sizes(x)[: len(coordinates)]
+    return flat_positions(list(map(_from_start, coordinates, lengths)), lengths, "indices")
 
 
 def _counting(like: Tensor, axis: int, rank: int) -> Tensor:
     return ops.expand_dims(ops.range(known.size(like, axis), dtype=INT64), range(1, rank - axis))
 
 
-def _element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def _axis_of_elements(x: Tensor, indices: Tensor, axis: int) -> int:
     if indices.ndim != x.ndim:
         raise ShapeError(f"the indices {indices.shape} need as many axes as the data {x.shape}.")
-    axis = known.axis_of(x, axis)
+    return known.axis_of(x, axis)
+
+
+def _element_positions(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = _axis_of_elements(x, indices, axis)
     grid = [indices if at == axis else _counting(indices, at, x.ndim) for at in range(x.ndim)]
     return _flat(x, grid)
 
 
-def _tuple_positions(x: Tensor, indices: Tensor, batch_dims: int) -> tuple[Tensor, int]:
+def _tuple_positions(x: Tensor, indices: Tensor) -> tuple[Tensor, int]:
     """The positions, and how many axes of ``x`` they cover."""
     (depth,) = known.fixed_sizes(indices.sizes[-1:], "indices")
-    batch = [_counting(indices, axis, indices.ndim - 1) for axis in range(batch_dims)]
-    flat = _flat(x, [*batch, *(indices[..., at] for at in range(depth))])
-    return ops.broadcast_to(flat, known.sizes(indices)[:-1]), batch_dims + depth
+    flat = _flat(x, [indices[..., at] for at in range(depth)])
+    return ops.broadcast_to(flat, known.sizes(indices)[:-1]), depth
 
 
 @converts("GatherElements", moves=True)
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis = known.axis_of(x, axis)
-    if indices.ndim == x.ndim and indices.sizes[axis] == 1:
-        # One element of each row, which every rank can pick from its own.
-        rows = x[
-            tuple(slice(None if at == axis else known.size(indices, at)) for at in range(x.ndim))
-        ]
-        labels = _from_start(ops.squeeze(indices, axis), known.size(x, axis))
-        return ops.expand_dims(ops.pick(channels.moved(rows, axis, -1), labels), axis)
-    return _rows(ops.merge_axes(x, 0), _element_positions(x, indices, axis))
+    axis = _axis_of_elements(x, indices, axis)
+    # Along its other axes, the data may be larger than the indices.
+    rows = x[tuple(slice(None if at == axis else known.size(indices, at)) for at in range(x.ndim))]
+    positions = channels.moved(_from_start(indices, known.size(x, axis)), axis, -1)
+    found = ops.gather(channels.moved(rows, axis, -1), positions, batch_dims=x.ndim - 1)
+    return channels.moved(found, -1, axis)
 
 
 @converts("GatherND", moves=True)
 def gather_tuples(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    positions, covered = _tuple_positions(x, indices, batch_dims)
-    return _rows(ops.merge_axes(x, 0, covered), positions)
+    if not batch_dims:
+        positions, covered = _tuple_positions(x, indices)
+        return _rows(ops.merge_axes(x, 0, covered), positions)
+    (depth,) = known.fixed_sizes(indices.sizes[-1:], "indices")
+    lengths = ops.shape(x, out_type=INT64)[batch_dims : batch_dims + depth]
+    return ops.gather_nd(x, _from_start(indices, lengths), batch_dims)
 
 
 def _scattered(x: Tensor, covered: int, positions: Tensor, updates: Tensor, add: bool) -> Tensor:
-    table = ops.shape(ops.merge_axes(x, 0, covered))
+    count = known.size(ops.merge_axes(x, 0, covered), 0)
 
     def summed(values: Tensor) -> Tensor:
-        return ops.reshape_like(scatter_to_p(values, positions, table, axis=0), x)
+        return ops.reshape_like(ops.unsorted_segment_sum(values, positions, count), x)
 
     placed = ops.cast(summed(ops.cast(updates, INT32 if x.dtype == BOOL else x.dtype)), x.dtype)
     return x + placed if add else ops.where(summed(ops.ones_like(updates, INT32)) > 0, placed, x)
@@ -122,7 +123,7 @@ def scatter_elements(
 def scatter_tuples(
     x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Literal["none", "add"] = "none"
 ) -> Tensor:
-    positions, covered = _tuple_positions(x, indices, batch_dims=0)
+    positions, covered = _tuple_positions(x, indices)
     return _scattered(x, covered, positions, updates, reduction == "add")
 
 
