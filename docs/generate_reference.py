@@ -32,6 +32,7 @@ NOTICE = "<!-- Written by `make reference` from the source. Edit that, not this 
 TOPICS = {
     "kelpdist": "models, sessions, graphs, variables, gradients and ranks",
     "ops": "the functions on tensors, such as `kd.matmul`",
+    "fft": "`kd.fft`",
     "layers": "`kd.layers`",
     "activations": "`kd.activations`",
     "initializers": "`kd.initializers`",

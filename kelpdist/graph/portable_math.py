@@ -18,6 +18,8 @@ _LN2_HIGH, _LN2_LOW = 0.6931471805601177, -1.7239444525614835e-13
 # Taylor's series of (2 atanh(s) - 2 s) / s³ in s², and of (e^r - 1 - r) / r².
 _ATANH = [2 / (2 * k + 3) for k in range(10)]
 _EXP = [1 / math.factorial(k + 2) for k in range(13)]
+# Those of cos(x) and of sin(x) / x, in x².
+_COS, _SIN = ([(-1) ** k / math.factorial(2 * k + odd) for k in range(10)] for odd in (0, 1))
 
 
 def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
@@ -49,3 +51,12 @@ def expm1(x: Array) -> Array:
     r = x - n * _LN2_HIGH - n * _LN2_LOW
     scale = np.ldexp(1.0, n.astype(np.int32))
     return np.asarray((_polynomial(r, _EXP) * (r * r) + r) * scale + (scale - 1))
+
+
+def roots_of_unity(steps: Array, n: int) -> Array:
+    """The cosines and the sines of ``2 π steps / n``, for whole steps. Quarter turns are exact."""
+    quarters, rest = np.divmod(8 * (steps % n) + n, 2 * n)
+    x = (rest - n) / n * (math.pi / 4)
+    cos, sin = _polynomial(x * x, _COS), _polynomial(x * x, _SIN) * x
+    turned = [cos, -sin, -cos, sin]
+    return np.array([np.choose((quarters - lag) % 4, turned) for lag in (0, 1)])

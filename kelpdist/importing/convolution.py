@@ -10,9 +10,9 @@ from kelpdist.importing import channels, known
 from kelpdist.importing.windows import Window
 
 
-def _planar(x: Tensor, kernel: Tensor, windows: list[Window]) -> tuple[Tensor, Tensor, Any]:
-    """The images, kernel and geometry of a ``conv2d``. Sequences are images one pixel high."""
-    if x.ndim > 4:
+def _operands(x: Tensor, kernel: Tensor, windows: list[Window]) -> tuple[Tensor, Tensor, Any]:
+    """The arguments of a ``conv2d`` or ``conv3d``. Sequences are images one pixel high."""
+    if x.ndim > 5:
         raise UnsupportedError(f"{x.ndim - 2} spatial axes")
     images, kernel = channels.last(x), channels.transposed(kernel, [*range(2, x.ndim), 1, 0])
     if x.ndim == 3:
@@ -27,7 +27,7 @@ def _planar(x: Tensor, kernel: Tensor, windows: list[Window]) -> tuple[Tensor, T
 
 
 def _finished(features: Tensor, bias: Tensor | None, rank: int) -> Tensor:
-    features = features if rank == 4 else ops.squeeze(features, 1)
+    features = features if rank > 3 else ops.squeeze(features, 1)
     return channels.first(features if bias is None else features + bias)
 
 
@@ -40,13 +40,14 @@ def convolve(
     same: bool = False,
 ) -> Tensor:
     """The kernel is (filters, channels of a group, ...). ``same`` leaves padding to the plan."""
-    images, kernel, geometry = _planar(x, kernel, windows)
+    images, kernel, geometry = _operands(x, kernel, windows)
     if same:
         geometry["padding"] = "SAME"
     # kelpdist takes the number of groups from the shapes, so those must agree with the model's.
-    (depth,) = known.fixed_sizes(kernel.sizes[2:3], "a kernel")
-    images = ops.ensure_shape(images, [None, None, None, depth * groups])
-    return _finished(ops.conv2d(images, kernel, **geometry), bias, x.ndim)
+    (depth,) = known.fixed_sizes(kernel.sizes[-2:-1], "a kernel")
+    images = ops.ensure_shape(images, [*[None] * (images.ndim - 1), depth * groups])
+    op = ops.conv3d if x.ndim == 5 else ops.conv2d
+    return _finished(op(images, kernel, **geometry), bias, x.ndim)
 
 
 def convolve_transposed(
@@ -64,7 +65,8 @@ def convolve_transposed(
             raise UnsupportedError("an output with more added than a stride leaves over")
         lengths.append((known.size(x, axis) - 1) * w.stride + w.span + extra - w.before - w.after)
     windows = [w._replace(after=max(w.after, 0)) for w in windows]
-    features, kernel, geometry = _planar(x, kernel, windows)
+    features, kernel, geometry = _operands(x, kernel, windows)
     lengths = [1] * (4 - x.ndim) + lengths
-    shape = [known.size(x, 0), *lengths, known.size(kernel, 2) * groups]
-    return _finished(ops.conv2d_transpose(features, kernel, shape, **geometry), bias, x.ndim)
+    shape = [known.size(x, 0), *lengths, known.size(kernel, kernel.ndim - 2) * groups]
+    op = ops.conv3d_transpose if x.ndim == 5 else ops.conv2d_transpose
+    return _finished(op(features, kernel, shape, **geometry), bias, x.ndim)

@@ -36,7 +36,7 @@ def _margins(windows: list[Window]) -> list[tuple[int, int]]:
 
 def _is_plain(images: Tensor, windows: list[Window]) -> bool:
     fit = all(w.dilation == 1 and max(w.before, w.after) < w.length for w in windows)
-    return fit and images.ndim <= 4 and images.dtype.kind == "f"
+    return fit and images.ndim <= 5 and images.dtype.kind == "f"
 
 
 def _plain(pool: Callable[..., Tensor], images: Tensor, windows: list[Window]) -> Tensor:
@@ -60,7 +60,8 @@ def _combined(
 def maxima(x: Tensor, windows: list[Window], ceil_mode: bool) -> Tensor:
     images, windows = channels.last(x), _rounded_up(x, windows, ceil_mode)
     if _is_plain(images, windows):
-        return channels.first(_plain(ops.max_pool, images, windows))
+        pool = ops.max_pool3d if x.ndim == 5 else ops.max_pool
+        return channels.first(_plain(pool, images, windows))
     return channels.first(_combined(ops.maximum, images, windows, value_range(x.dtype)[0]))
 
 
@@ -81,7 +82,8 @@ def averages(x: Tensor, stated: list[Window], ceil_mode: bool, count_include_pad
         pairs = zip(windows, stated, strict=True)
         windows = [w._replace(before=0, after=w.after - old.after) for w, old in pairs]
     if _is_plain(images, windows):
-        return channels.first(_plain(ops.avg_pool, images, windows))
+        pool = ops.avg_pool3d if x.ndim == 5 else ops.avg_pool
+        return channels.first(_plain(pool, images, windows))
     ones = ops.ones([1, *known.sizes(images)[1:-1], 1], x.dtype)
     totals, counts = (_combined(ops.add, each, windows, 0) for each in (images, ones))
     return channels.first(totals / counts)

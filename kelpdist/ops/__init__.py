@@ -5,6 +5,7 @@ as in numpy.
 """
 
 from kelpdist.graph.tensor import OPERATORS
+from kelpdist.ops import fft
 from kelpdist.ops.arithmetic import (
     abs,
     add,
@@ -43,6 +44,7 @@ from kelpdist.ops.broadcasting import (
     zeros_like,
 )
 from kelpdist.ops.convolution import conv2d, conv2d_transpose
+from kelpdist.ops.convolution3d import conv3d, conv3d_transpose
 from kelpdist.ops.effects import group, no_op, report
 from kelpdist.ops.equality import compare
 from kelpdist.ops.gathering import one_hot, pick
@@ -68,7 +70,7 @@ from kelpdist.ops.logic import (
 from kelpdist.ops.lookups import gather, gather_nd, scatter_nd
 from kelpdist.ops.masks import sequence_mask
 from kelpdist.ops.padding import pad
-from kelpdist.ops.pooling import avg_pool, max_pool
+from kelpdist.ops.pooling import avg_pool, avg_pool3d, max_pool, max_pool3d
 from kelpdist.ops.random import random_normal, random_uniform, truncated_normal
 from kelpdist.ops.reductions import (
     argmax,

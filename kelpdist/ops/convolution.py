@@ -8,7 +8,7 @@ images, kernel and features, solved for each in turn. So each one's gradients ar
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -27,23 +27,24 @@ from kelpdist.ops.sliding import BY_IMAGE, Margins, PaddingLike, PairLike
 from kelpdist.ops.sources import common_dtype, convert_together
 from kelpdist.ops.static import ShapeLike
 
-_UNKNOWN: Shape = (None,) * 4
 _REPLICATED: Labels = (None,) * 4
 
 
 def _features_shape(images: Shape | None, kernel: Shape | None, **geometry: Any) -> Shape:
-    images = _UNKNOWN if images is None else images
-    kernel = _UNKNOWN if kernel is None else kernel
+    rank = len(geometry["strides"])
+    noun, axes, unknown = sliding.NOUNS[rank], sliding.AXES[rank], (None,) * (rank + 2)
+    images = unknown if images is None else images
+    kernel = unknown if kernel is None else kernel
 
     def problem() -> str:
-        return f"cannot convolve images of shape {images} with a kernel of shape {kernel}"
+        return f"cannot convolve {noun} of shape {images} with a kernel of shape {kernel}"
 
-    if len(images) != 4 or len(kernel) != 4:
+    if len(images) != rank + 2 or len(kernel) != rank + 2:
         raise ShapeError(
-            f"{problem()}. Images are (batch, height, width, channels), and a kernel is "
-            "(height, width, channels, filters)."
+            f"{problem()}. {noun.title()} are (batch, {axes}, channels), and a kernel is "
+            f"({axes}, channels, filters)."
         )
-    channels, (depth, filters) = images[3], kernel[2:]
+    channels, (depth, filters) = images[-1], kernel[-2:]
     known = channels is not None and depth is not None
     if known and (not channels or not depth or channels % depth):
         raise ShapeError(f"{problem()}: it takes {depth} channels, or whole groups of that many.")
@@ -52,7 +53,7 @@ def _features_shape(images: Shape | None, kernel: Shape | None, **geometry: Any)
             f"{problem()}: it takes {depth} channels, and its {filters} filters cannot be shared "
             f"among {channels // depth} groups of that many."
         )
-    return images[0], *sliding.grid(images, kernel[:2], **geometry), filters
+    return images[0], *sliding.grid(images, kernel[:-2], **geometry), filters
 
 
 def _check_features(
@@ -185,53 +186,65 @@ def _lower_kernel_gradient(node: Tensor) -> Tensor:
 # What users' graphs hold.
 
 
-def _solve(wanted: str, node: Tensor, images: Tensor, kernel: Tensor, features: Tensor) -> Tensor:
-    """One of the three from the other two. Of the ``wanted`` one, only the shape is used."""
-    if wanted == "images":
-        return conv2d_transpose_p(features, kernel, static.shape(images), **node.attrs)
-    if wanted == "kernel":
-        return conv2d_kernel_gradient_p(images, features, static.shape(kernel), **node.attrs)
-    return conv2d_p(images, kernel, **node.attrs)
+def convolution_primitives(
+    name: str, *lowerings: Callable[[Tensor], Tensor]
+) -> tuple[Primitive, Primitive, Primitive]:
+    """A convolution, its transpose and its kernel's gradient, given how each of them is lowered."""
+
+    def solve(
+        wanted: str, node: Tensor, images: Tensor, kernel: Tensor, features: Tensor
+    ) -> Tensor:
+        """One of the three from the other two. Of the ``wanted`` one, only the shape is used."""
+        if wanted == "images":
+            return transpose(features, kernel, static.shape(images), **node.attrs)
+        if wanted == "kernel":
+            return kernel_gradient(images, features, static.shape(kernel), **node.attrs)
+        return forward(images, kernel, **node.attrs)
+
+    def gradient_rule(first: str, second: str, result: str) -> GradientRule:
+        def rule(g: Tensor, node: Tensor, position: int) -> Tensor:
+            roles = {first: node.inputs[0], second: node.inputs[1], result: g}
+            return solve((first, second)[position], node, **roles)
+
+        return rule
+
+    forward = Primitive(
+        name,
+        shape=convolve_p.shape,
+        dtype=_floats,
+        gradient=gradient_rule("images", "kernel", result="features"),
+        lower=lowerings[0],
+    )
+    transpose = Primitive(
+        f"{name}_transpose",
+        shape=_transposed_shape,
+        dtype=_floats,
+        gradient=gradient_rule("features", "kernel", result="images"),
+        lower=lowerings[1],
+        static_from=2,
+    )
+    kernel_gradient = Primitive(
+        f"{name}_kernel_gradient",
+        shape=lambda images, features, sizes, **_: static.known_sizes(sizes),
+        dtype=_floats,
+        gradient=gradient_rule("images", "features", result="kernel"),
+        lower=lowerings[2],
+        static_from=2,
+    )
+    return forward, transpose, kernel_gradient
 
 
-def _gradient_rule(first: str, second: str, result: str) -> GradientRule:
-    def rule(g: Tensor, node: Tensor, position: int) -> Tensor:
-        roles = {first: node.inputs[0], second: node.inputs[1], result: g}
-        return _solve((first, second)[position], node, **roles)
-
-    return rule
-
-
-conv2d_p: Primitive = Primitive(
-    "conv2d",
-    shape=convolve_p.shape,
-    dtype=_floats,
-    gradient=_gradient_rule("images", "kernel", result="features"),
-    lower=_lower_conv2d,
+conv2d_p, conv2d_transpose_p, conv2d_kernel_gradient_p = convolution_primitives(
+    "conv2d", _lower_conv2d, _lower_transpose, _lower_kernel_gradient
 )
-conv2d_transpose_p: Primitive = Primitive(
-    "conv2d_transpose",
-    shape=_transposed_shape,
-    dtype=_floats,
-    gradient=_gradient_rule("features", "kernel", result="images"),
-    lower=_lower_transpose,
-    static_from=2,
-)
-conv2d_kernel_gradient_p: Primitive = Primitive(
-    "conv2d_kernel_gradient",
-    shape=lambda images, features, sizes, **_: static.known_sizes(sizes),
-    dtype=_floats,
-    gradient=_gradient_rule("images", "features", result="kernel"),
-    lower=_lower_kernel_gradient,
-    static_from=2,
-)
 
 
-def _attributes(strides: PairLike, padding: PaddingLike, dilations: PairLike) -> dict[str, Any]:
+def attributes(rank: int, strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
+    """A user's arguments, for so many spatial axes."""
     return {
-        "strides": sliding.as_pair("strides", strides),
-        "padding": sliding.as_padding(padding),
-        "dilations": sliding.as_pair("dilations", dilations),
+        "strides": sliding.per_axis("strides", strides, rank),
+        "padding": sliding.as_padding(padding, rank),
+        "dilations": sliding.per_axis("dilations", dilations, rank),
     }
 
 
@@ -259,7 +272,7 @@ def conv2d(
     Returns:
         A tensor of shape (batch, new height, new width, filters).
     """
-    attrs = _attributes(strides, padding, dilations)
+    attrs = attributes(2, strides, padding, dilations)
     return conv2d_p(*convert_together(input, filters), name=name, **attrs)
 
 
@@ -284,5 +297,5 @@ def conv2d_transpose(
         dilations: Its dilations.
         name: The result's name.
     """
-    attrs, sizes = _attributes(strides, padding, dilations), static.as_shape_tensor(output_shape)
+    attrs, sizes = attributes(2, strides, padding, dilations), static.as_shape_tensor(output_shape)
     return conv2d_transpose_p(*convert_together(input, filters), sizes, name=name, **attrs)

@@ -1,4 +1,4 @@
-"""Max and average pooling of (batch, height, width, channels). Padding never counts as a pixel."""
+"""Max and average pooling of images and volumes. Padding never counts as a pixel."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kelpdist.errors import ArgumentError
+from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.placement import by_labels
@@ -17,7 +17,9 @@ from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import sliding, static
-from kelpdist.ops.sliding import BY_IMAGE, Margins, PaddingLike, PairLike
+from kelpdist.ops.identity import ensure_shape
+from kelpdist.ops.reshaping import merge_axes, reshape
+from kelpdist.ops.sliding import BY_IMAGE, Margins, PaddingLike, PairLike, TripleLike
 from kelpdist.ops.sources import common_dtype, convert_to_tensor
 
 _by_image = by_labels(lambda node: ([BY_IMAGE] * len(node.inputs), BY_IMAGE))
@@ -141,14 +143,15 @@ spread_p: Primitive = Primitive(
 )
 
 
-def _attributes(ksize: PairLike, strides: PairLike, padding: PaddingLike) -> dict[str, Any]:
-    window, border = sliding.as_pair("ksize", ksize), sliding.as_padding(padding)
-    if not isinstance(border, str) and any(max(border[at]) >= window[at] for at in (0, 1)):
+def _attributes(rank: int, ksize: Any, strides: Any, padding: Any) -> dict[str, Any]:
+    window, border = sliding.per_axis("ksize", ksize, rank), sliding.as_padding(padding, rank)
+    if not isinstance(border, str) and any(max(border[at]) >= window[at] for at in range(rank)):
         raise ArgumentError(
             f"At {user_site()}: with the padding {border}, a window of {window} would hold no "
             "pixel. The padding must be smaller than the window."
         )
-    return {"window": window, "strides": sliding.as_pair("strides", strides), "padding": border}
+    steps = sliding.per_axis("strides", strides, rank)
+    return {"window": window, "strides": steps, "padding": border}
 
 
 def max_pool(
@@ -168,7 +171,8 @@ def max_pool(
         padding: As for ``conv2d``, and smaller than the window. It never counts as a pixel.
         name: The result's name.
     """
-    return max_pool_p(convert_to_tensor(input), name=name, **_attributes(ksize, strides, padding))
+    attrs = _attributes(2, ksize, strides, padding)
+    return max_pool_p(convert_to_tensor(input), name=name, **attrs)
 
 
 def avg_pool(
@@ -188,4 +192,70 @@ def avg_pool(
         padding: As for ``conv2d``, and smaller than the window.
         name: The result's name.
     """
-    return avg_pool_p(convert_to_tensor(input), name=name, **_attributes(ksize, strides, padding))
+    attrs = _attributes(2, ksize, strides, padding)
+    return avg_pool_p(convert_to_tensor(input), name=name, **attrs)
+
+
+def _pool3d(pool: Primitive, input: TensorLike, name: str | None, **attrs: Any) -> Tensor:
+    """Pools each slice as an image, and then along the depth."""
+    x, padding = convert_to_tensor(input), attrs["padding"]
+    x = ensure_shape(x, [None] * 5) if x.shape is None else x
+    try:
+        sliding.grid(x.sizes, **attrs)
+    except ShapeError as error:
+        raise ShapeError(f"At {user_site()}: {error}") from None
+    planar = {key: each if isinstance(each, str) else each[1:] for key, each in attrs.items()}
+    deep = {key: (attrs[key][0], 1) for key in ("window", "strides")}
+    border = padding if isinstance(padding, str) else (padding[0], (0, 0))
+
+    images = pool(merge_axes(x, 0, 2), **planar)
+    (batch, depth, *_), (_, *image) = _sizes(x), _sizes(images)
+    columns = merge_axes(reshape(images, [batch, depth, *image]), 2, 4)
+    pooled = pool(columns, name=None, padding=border, **deep)
+    return reshape(pooled, [*_sizes(pooled)[:2], *image], name or f"{pool.name}3d")
+
+
+def _sizes(x: Tensor) -> list[int | Tensor]:
+    return [static.shape(x)[axis] if n is None else n for axis, n in enumerate(x.sizes)]
+
+
+def max_pool3d(
+    input: TensorLike,
+    ksize: TripleLike,
+    strides: TripleLike,
+    padding: PaddingLike,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """Each window's maximum, or NaN if it holds one. The first such voxel gets the gradient.
+
+    Args:
+        input: Floats of shape (batch, depth, height, width, channels).
+        ksize: The window's size: ``n``, ``(depth, height, width)`` or
+            ``[1, depth, height, width, 1]``.
+        strides: The window's step, written like ``ksize``.
+        padding: As for ``conv3d``, and smaller than the window. It never counts as a voxel.
+        name: The result's name.
+    """
+    return _pool3d(max_pool_p, input, name, **_attributes(3, ksize, strides, padding))
+
+
+def avg_pool3d(
+    input: TensorLike,
+    ksize: TripleLike,
+    strides: TripleLike,
+    padding: PaddingLike,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """Each window's mean, over those of its voxels that lie within the volume.
+
+    Args:
+        input: Floats of shape (batch, depth, height, width, channels).
+        ksize: The window's size: ``n``, ``(depth, height, width)`` or
+            ``[1, depth, height, width, 1]``.
+        strides: The window's step, written like ``ksize``.
+        padding: As for ``conv3d``, and smaller than the window.
+        name: The result's name.
+    """
+    return _pool3d(avg_pool_p, input, name, **_attributes(3, ksize, strides, padding))

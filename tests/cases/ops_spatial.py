@@ -6,10 +6,11 @@ from tests.support.op_table import Row, batch, given, whole
 
 
 def convolution(name, images, kernel, strides=(1, 1), padding="valid", dilations=(1, 1)):
+    op = kd.conv3d if len(strides) == 3 else kd.conv2d
     return Row(
         name,
-        lambda x, w: kd.conv2d(x, w, strides, padding, dilations=dilations),
-        spatial.on_arrays(spatial.conv2d, strides, padding, dilations),
+        lambda x, w: op(x, w, strides, padding, dilations=dilations),
+        spatial.on_arrays(spatial.convolution, strides, padding, dilations),
         batch(*images),
         whole(*kernel),
     )
@@ -17,19 +18,21 @@ def convolution(name, images, kernel, strides=(1, 1), padding="valid", dilations
 
 def transposed(name, features, kernel, sizes, strides, padding, dilations=(1, 1), groups=1):
     def build(x, w):
-        shape = [kd.shape(x)[0], *sizes, kernel[2] * groups]
-        return kd.conv2d_transpose(x, w, shape, strides, padding, dilations=dilations)
+        shape = [kd.shape(x)[0], *sizes, kernel[-2] * groups]
+        op = kd.conv3d_transpose if len(strides) == 3 else kd.conv2d_transpose
+        return op(x, w, shape, strides, padding, dilations=dilations)
 
-    twin = spatial.on_arrays(spatial.conv2d_transpose, sizes, strides, padding, dilations, groups)
+    twin = spatial.on_arrays(spatial.transposed, sizes, strides, padding, dilations, groups)
     return Row(name, build, twin, batch(*features), whole(*kernel))
 
 
 def pooling(name, images, *geometry, **options):
     twins = [spatial.on_arrays(f, *geometry) for f in (spatial.max_pool, spatial.avg_pool)]
+    pools = (kd.max_pool3d, kd.avg_pool3d) if len(images.shape) == 5 else (kd.max_pool, kd.avg_pool)
     # Squared, so that the second derivatives are not zero.
     return Row(
         name,
-        lambda x: [kd.max_pool(x, *geometry) ** 2, kd.avg_pool(x, *geometry) ** 2],
+        lambda x: [pool(x, *geometry) ** 2 for pool in pools],
         lambda x: [twin(x) ** 2 for twin in twins],
         images,
         **options,
@@ -56,6 +59,12 @@ ROWS = [
     convolution("pointwise with strides", (3, 2, 2), (1, 1, 2, 3), (2, 2)),
     transposed("transposed convolution", (2, 2, 2), (3, 2, 3, 2), (4, 5), (2, 3), "same"),
     transposed("transposed groups", (1, 2, 4), (2, 2, 1, 4), (4, 3), (2, 1), "valid", (2, 1), 2),
+    convolution("volumes", (3, 2, 2, 1), (3, 1, 2, 1, 2), (1, 1, 1), "same", (1, 1, 1)),
+    convolution("groups in volumes", (4, 1, 2, 2), (2, 1, 2, 1, 2), (2, 1, 1), "same", (2, 1, 1)),
+    transposed(
+        "transposed volumes", (2, 1, 2, 1), (3, 2, 1, 2, 1), (3, 2, 2), (2, 2, 1), "same", (1, 1, 1)
+    ),
+    pooling("pools in volumes", batch(3, 2, 3, 1), (2, 2, 2), (2, 1, 2), "same"),
     pooling("pooling", batch(5, 4, 1), (2, 2), (2, 2), "valid"),
     pooling("overlapping pools", batch(4, 3, 2), (3, 2), (2, 1), "same"),
     pooling("pools with gaps", batch(3, 5, 1), (2, 2), (1, 3), [(1, 1), (1, 0)]),

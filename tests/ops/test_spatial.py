@@ -24,23 +24,24 @@ LARGE = [
 ]
 
 
-def pair(rng, highest):
-    return tuple(rng.integers(1, highest + 1, 2).tolist())
+def numbers(rng, highest, rank):
+    return tuple(rng.integers(1, highest + 1, rank).tolist())
 
 
 def random_images(rng, spans, margins, channels):
     """The shape of images, as small as the window allows or a little larger, and a padding."""
     padding = ["same", "valid", margins][rng.integers(3)]
-    added = {"same": spans, "valid": (0, 0)}.get(str(padding), np.sum(margins, 1))
-    sizes = np.maximum(np.subtract(spans, added), 1) + rng.integers(0, 9, 2)
+    added = {"same": spans, "valid": 0}.get(str(padding), np.sum(margins, 1))
+    sizes = np.maximum(np.subtract(spans, added), 1) + rng.integers(0, 9, len(spans))
     return (int(rng.integers(1, 4)), *sizes.tolist(), channels), padding
 
 
-def random_convolution(rng):
-    window, strides, dilations = pair(rng, 4), pair(rng, 3), pair(rng, 2)
+def random_convolution(rng, rank=2):
+    window, strides, dilations = (numbers(rng, highest, rank) for highest in (4, 3, 2))
     groups, depth, each = (int(rng.choice(n)) for n in ([1, 1, 2, 5], [1, 1, 3, 9], [1, 2, 17]))
     spans = [(n - 1) * gap + 1 for n, gap in zip(window, dilations, strict=True)]
-    images, padding = random_images(rng, spans, rng.integers(0, 6, (2, 2)).tolist(), groups * depth)
+    margins = rng.integers(0, 6, (rank, 2)).tolist()
+    images, padding = random_images(rng, spans, margins, groups * depth)
     return images, (*window, depth, groups * each), strides, padding, dilations
 
 
@@ -52,7 +53,7 @@ def assert_like_pytorch(ours, theirs, arrays, dtype):
     weights = torch.arange(result.numel()).cos().reshape(result.shape).double()
     expected = [result.detach(), *torch.autograd.grad(result, tensors, weights)]
 
-    fed = [kd.placeholder(dtype, [None] * 4) for _ in arrays]
+    fed = [kd.placeholder(dtype, [None] * array.ndim) for array in arrays]
     y = ours(*fed)
     fetches = [y, *kd.gradients(y, fed, weights.numpy().astype(dtype))]
     for device in ("numpy", "cpu"):
@@ -67,7 +68,7 @@ def test_convolutions_of_any_geometry(dtype):
         print(images, kernel, *geometry)
         assert_like_pytorch(
             lambda x, w, g=geometry: kd.conv2d(x, w, *g[:2], dilations=g[2]),
-            lambda torch, x, w, g=geometry: spatial.conv2d(torch, x, w, *g),
+            lambda torch, x, w, g=geometry: spatial.convolution(torch, x, w, *g),
             [rng.normal(size=shape) for shape in (images, kernel)],
             dtype,
         )
@@ -78,7 +79,7 @@ def test_convolutions_of_any_geometry(dtype):
 def test_pooling_of_any_geometry(name, dtype):
     rng = np.random.default_rng(1)
     for number in range(72):
-        window, strides = (pair(rng, 4), pair(rng, 4)) if number < 60 else [(2, 2)] * 2
+        window, strides = (numbers(rng, 4, 2) if number < 60 else (2, 2) for _ in range(2))
         margins = [rng.integers(0, n, 2).tolist() for n in window]
         images, padding = random_images(rng, window, margins, int(rng.choice([1, 3, 16, 23, 37])))
         print(images, geometry := (window, strides, padding))
@@ -87,6 +88,38 @@ def test_pooling_of_any_geometry(name, dtype):
             lambda torch, x, g=geometry: getattr(spatial, name)(torch, x, *g),
             [rng.integers(-3, 3, images).astype(float)],  # With many ties.
             dtype,
+        )
+
+
+def test_convolutions_of_volumes():
+    rng = np.random.default_rng(0)
+    by_winograd = (2, 5, 9, 8, 16), (3, 3, 3, 16, 24), (1, 1, 1), "same", (1, 1, 1)
+    for volumes, kernel, *geometry in [
+        by_winograd,
+        *(random_convolution(rng, 3) for _ in range(40)),
+    ]:
+        print(volumes, kernel, *geometry)
+        assert_like_pytorch(
+            lambda x, w, g=geometry: kd.conv3d(x, w, *g[:2], dilations=g[2]),
+            lambda torch, x, w, g=geometry: spatial.convolution(torch, x, w, *g),
+            [rng.normal(size=shape) for shape in (volumes, kernel)],
+            "float32",
+        )
+
+
+@pytest.mark.parametrize("name", ["max_pool", "avg_pool"])
+def test_pooling_of_volumes(name):
+    rng = np.random.default_rng(2)
+    for _ in range(12):
+        window, strides = numbers(rng, 3, 3), numbers(rng, 3, 3)
+        margins = [rng.integers(0, n, 2).tolist() for n in window]
+        volumes, padding = random_images(rng, window, margins, 3)
+        print(volumes, geometry := (window, strides, padding))
+        assert_like_pytorch(
+            lambda x, g=geometry: getattr(kd, f"{name}3d")(x, *g),
+            lambda torch, x, g=geometry: getattr(spatial, name)(torch, x, *g),
+            [rng.integers(-3, 3, volumes).astype(float)],  # With many ties.
+            "float32",
         )
 
 
@@ -188,6 +221,10 @@ MISTAKES = [
         lambda x: kd.conv2d_transpose(x[..., :3], KERNEL, [7, 11, 12, 2], 2),
         r"gives \(7, 6, 6, 3\).*got \(None, 5, 6, 3\)",
     ),
+    (lambda x: kd.conv3d(x, KERNEL, 1, "SAME"), r"\(None, 5, 6, 4\).*batch, depth, height"),
+    (lambda x: kd.conv3d(x, KERNEL, (1, 1), "SAME"), r"strides must be.*depth, height, width"),
+    (lambda x: kd.max_pool3d(x, 2, 2, "SAME"), r"expected volumes.*\(None, 5, 6, 4\)"),
+    (lambda x: kd.avg_pool3d(x[..., None], 5, 1, "VALID"), r"\(5, 5, 5\).*\(None, 5, 6, 4, 1\)"),
     (lambda x: kd.pad(x, [(1, 1)]), "a pair for each axis"),
     (lambda x: kd.pad(x, [1, 1, 1, 1]), "paddings must be"),
     (lambda x: kd.pad(x, [(0, 0), (5, 0), (0, 0), (0, 0)], "REFLECT"), "size less 1"),

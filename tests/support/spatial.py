@@ -5,9 +5,10 @@ import math
 import pytest
 
 
-def margins(sizes, window, strides, padding, dilations=(1, 1)):
+def margins(sizes, window, strides, padding, dilations=None):
+    dilations = dilations or [1] * len(window)
     if padding == "valid":
-        return [(0, 0), (0, 0)]
+        return [(0, 0)] * len(window)
     if padding != "same":
         return padding
     found = []
@@ -29,35 +30,42 @@ def grid(sizes, window, strides, padding, dilations):
 
 
 def _padded(torch, x, *geometry, value=0):
-    rows, columns = margins(x.shape[1:3], *geometry)
-    return torch.nn.functional.pad(x.permute(0, 3, 1, 2), (*columns, *rows), value=value)
+    counts = [count for pair in reversed(margins(x.shape[1:-1], *geometry)) for count in pair]
+    return torch.nn.functional.pad(x.movedim(-1, 1), counts, value=value)
 
 
-def conv2d(torch, x, w, strides=(1, 1), padding="valid", dilations=(1, 1)):
-    images = _padded(torch, x, w.shape[:2], strides, padding, dilations)
-    kernel, groups = w.permute(3, 2, 0, 1).contiguous(), x.shape[3] // w.shape[2]
-    return torch.conv2d(images, kernel, None, strides, 0, dilations, groups).permute(0, 2, 3, 1)
+def _function(torch, name, x):
+    return getattr(torch.nn.functional, f"{name}{x.ndim - 2}d")
 
 
-def conv2d_transpose(torch, x, w, sizes, strides, padding="same", dilations=(1, 1), groups=1):
-    (top, _), (left, _) = margins(sizes, w.shape[:2], strides, padding, dilations)
-    images, kernel = x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1).contiguous()
-    full = torch.conv_transpose2d(images, kernel, None, strides, 0, 0, groups, dilations)
-    full = torch.nn.functional.pad(full, (0, strides[1], 0, strides[0]))
-    return full[:, :, top : top + sizes[0], left : left + sizes[1]].permute(0, 2, 3, 1)
+def convolution(torch, x, w, strides, padding="valid", dilations=None):
+    images = _padded(torch, x, w.shape[:-2], strides, padding, dilations)
+    kernel, groups = w.movedim((-1, -2), (0, 1)).contiguous(), x.shape[-1] // w.shape[-2]
+    convolve = _function(torch, "conv", x)
+    return convolve(images, kernel, None, strides, 0, dilations or 1, groups).movedim(1, -1)
+
+
+def transposed(torch, x, w, sizes, strides, padding="same", dilations=None, groups=1):
+    added = margins(sizes, w.shape[:-2], strides, padding, dilations)
+    images, kernel = x.movedim(-1, 1), w.movedim((-1, -2), (0, 1)).contiguous()
+    convolve = _function(torch, "conv_transpose", x)
+    full = convolve(images, kernel, None, strides, 0, 0, groups, dilations or 1)
+    full = torch.nn.functional.pad(full, [n for stride in strides[::-1] for n in (0, stride)])
+    kept = [slice(before, before + size) for (before, _), size in zip(added, sizes, strict=True)]
+    return full[(..., *kept)].movedim(1, -1)
 
 
 def max_pool(torch, x, window, strides, padding="valid"):
     images = _padded(torch, x, window, strides, padding, value=-math.inf)
-    return torch.nn.functional.max_pool2d(images, window, strides).permute(0, 2, 3, 1)
+    return _function(torch, "max_pool", x)(images, window, strides).movedim(1, -1)
 
 
 def avg_pool(torch, x, window, strides, padding="valid"):
     def means(x):
         images = _padded(torch, x, window, strides, padding)
-        return torch.nn.functional.avg_pool2d(images, window, strides)
+        return _function(torch, "avg_pool", x)(images, window, strides)
 
-    return (means(x) / means(torch.ones_like(x))).permute(0, 2, 3, 1)
+    return (means(x) / means(torch.ones_like(x))).movedim(1, -1)
 
 
 def on_arrays(function, *arguments):

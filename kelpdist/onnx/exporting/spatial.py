@@ -20,14 +20,13 @@ from kelpdist.onnx.exporting.builder import CannotExport, Rule, Size, Value
 from kelpdist.ops.sliding import reach
 
 Margins = list[tuple[Any, Any]]
-_NONE: Margins = [(0, 0), (0, 0)]
 
 
 def _margins(node: Tensor, sizes: Sequence[Any], window: Dims) -> Margins:
     """As ``sliding.margins``. Only "same" with a stride depends on sizes, which may be open."""
     padding = node.attrs["padding"]
     if padding != "same":
-        return _NONE if padding == "valid" else list(padding)
+        return [(0, 0)] * len(window) if padding == "valid" else list(padding)
     margins: Margins = []
     spans = map(reach, window, node.attrs.get("dilations", (1, 1)))
     for size, span, stride in zip(sizes, spans, node.attrs["strides"], strict=True):
@@ -49,92 +48,96 @@ def _framed(x: Value, margins: Margins, value: float = 0) -> Value:
 
 
 def _channels_first(kind: str, x: Value, *kernel: Value, margins: Margins, **attrs: Any) -> Value:
-    pads = [pair[side] for side in (0, 1) for pair in margins]
-    kernels = (each.transposed(3, 2, 0, 1) for each in kernel)
-    return x.transposed(0, 3, 1, 2).op(kind, *kernels, pads=pads, **attrs).transposed(0, 2, 3, 1)
+    rank, pads = len(margins), [pair[side] for side in (0, 1) for pair in margins]
+    kernels = (each.transposed(rank + 1, rank, *range(rank)) for each in kernel)
+    y = x.transposed(0, rank + 1, *range(1, rank + 1)).op(kind, *kernels, pads=pads, **attrs)
+    return y.transposed(0, *range(2, rank + 2), 1)
 
 
 def _taps(frame: Value, window: Dims, strides: Dims, dilations: Dims = (1, 1)) -> Iterator[Value]:
     cuts = [
         [(at * gap, (at + 1 - length) * gap or 2**62, axis, stride) for at in range(length)]
-        for axis, length, stride, gap in zip((1, 2), window, strides, dilations, strict=True)
+        for axis, (length, stride, gap) in enumerate(
+            zip(window, strides, dilations, strict=True), 1
+        )
     ]
-    return (frame.sliced(*pair) for pair in itertools.product(*cuts))
+    return (frame.sliced(*place) for place in itertools.product(*cuts))
 
 
 def _kernel_and_groups(node: Tensor, images: Shape) -> tuple[Dims, int]:
-    kernel = node.inputs[1]
-    if images[3] is None or None in kernel.sizes:
+    kernel, channels = node.inputs[1], images[-1]
+    if channels is None or None in kernel.sizes:
         raise CannotExport("needs to know its channels and its kernel's shape")
-    return kernel.dims, images[3] // kernel.dims[2]
+    return kernel.dims, channels // kernel.dims[-2]
 
 
 def _convolved_by_hand(
     frame: Value, kernel: Value, dims: Dims, groups: int, **steps: Dims
 ) -> Value:
-    height, width, depth, filters = dims
-    places = kernel.reshaped([height * width, depth, groups, filters // groups])
+    *window, depth, filters = dims
+    places = kernel.reshaped([-1, depth, groups, filters // groups])
     terms = []
-    for at, pixels in enumerate(_taps(frame, (height, width), **steps)):
+    for at, pixels in enumerate(_taps(frame, tuple(window), **steps)):
         if not at:
-            grid = pixels.sizes((None,) * 3)
+            grid = pixels.sizes((None,) * (len(dims) - 1))
         weights = places.op("Gather", frame.builder.constant(np.int64(at))).transposed(1, 0, 2)
         terms.append(pixels.reshaped([-1, groups, depth]).transposed(1, 0, 2).op("MatMul", weights))
     return functools.reduce(operator.add, terms).transposed(1, 0, 2).reshaped([*grid, filters])
 
 
-def _conv2d(node: Tensor, x: Value, kernel: Value) -> Value:
+def _convolution(node: Tensor, x: Value, kernel: Value) -> Value:
     images = node.inputs[0].sizes
     dims, groups = _kernel_and_groups(node, images)
-    margins = _margins(node, x.sizes(images)[1:3], dims[:2])
+    margins = _margins(node, x.sizes(images)[1:-1], dims[:-2])
     steps = {name: node.attrs[name] for name in ("strides", "dilations")}
     if x.dtype == FLOAT64:
         return _convolved_by_hand(_framed(x, margins), kernel, dims, groups, **steps)
     if not _are_numbers(margins):
-        x, margins = _framed(x, margins), _NONE
+        x, margins = _framed(x, margins), [(0, 0)] * len(margins)
     return _channels_first("Conv", x, kernel, margins=margins, group=groups, **steps)
 
 
-def _conv2d_transpose(node: Tensor, x: Value, kernel: Value, shape: Value) -> Value:
+def _transposed_convolution(node: Tensor, x: Value, kernel: Value, shape: Value) -> Value:
     """All that the kernel reaches, cut down or padded to the size that is asked for."""
     dims, groups = _kernel_and_groups(node, node.sizes)
     strides, dilations = node.attrs["strides"], node.attrs["dilations"]
-    given, wanted = x.sizes(node.inputs[0].sizes), entries(node.inputs[2], shape)[1:3]
-    spans = list(map(reach, dims[:2], dilations))
+    given, wanted = x.sizes(node.inputs[0].sizes), entries(node.inputs[2], shape)[1:-1]
+    rank, spans = len(strides), list(map(reach, dims[:-2], dilations))
     cuts = [
         (before, (given[at + 1] - 1) * strides[at] + spans[at] - before - wanted[at])
-        for at, (before, _) in enumerate(_margins(node, wanted, dims[:2]))
+        for at, (before, _) in enumerate(_margins(node, wanted, dims[:-2]))
     ]
     attrs = {"strides": strides, "dilations": dilations, "group": groups}
     if x.dtype == FLOAT64:
         frame = _framed(_spread_out(x, given, strides), [(n - 1, n - 1) for n in spans])
         kernel, dims = _turned(kernel, dims, groups)
-        whole = _convolved_by_hand(frame, kernel, dims, groups, strides=(1, 1), dilations=dilations)
+        steps = {"strides": (1,) * rank, "dilations": dilations}
+        whole = _convolved_by_hand(frame, kernel, dims, groups, **steps)
     elif _are_numbers(cuts):
         margins = [(before, max(after, 0)) for before, after in cuts]
         attrs["output_padding"] = [max(-after, 0) for _, after in cuts]
         return _channels_first("ConvTranspose", x, kernel, margins=margins, **attrs)
     else:
-        whole = _channels_first("ConvTranspose", x, kernel, margins=_NONE, **attrs)
+        whole = _channels_first("ConvTranspose", x, kernel, margins=[(0, 0)] * rank, **attrs)
     longer = _framed(whole, [(0, stride - 1) for stride in strides])
-    return longer.sliced(*((cuts[at][0], cuts[at][0] + wanted[at], at + 1, 1) for at in (0, 1)))
+    kept = ((before, before + wanted[at], at + 1, 1) for at, (before, _) in enumerate(cuts))
+    return longer.sliced(*kept)
 
 
 def _spread_out(x: Value, sizes: Sequence[Size], strides: Dims) -> Value:
     """With ``stride - 1`` zeros between the pixels."""
-    down, across = strides
-    gaps = [(0, 0), (0, 0), (0, down - 1), (0, 0), (0, across - 1), (0, 0)]
-    x = x.unsqueezed(2, 4).padded(gaps)
-    x = x.reshaped([sizes[0], sizes[1] * down, sizes[2] * across, sizes[3]])
+    gaps = [pair for stride in strides for pair in ((0, 0), (0, stride - 1))]
+    x = _framed(x.unsqueezed(*range(2, len(gaps) + 1, 2)), gaps)
+    x = x.reshaped([sizes[0], *map(operator.mul, sizes[1:-1], strides), sizes[-1]])
     return x.sliced(*((0, 1 - n, axis, 1) for axis, n in enumerate(strides, 1) if n > 1))
 
 
 def _turned(kernel: Value, dims: Dims, groups: int) -> tuple[Value, Dims]:
     """Upside down, and with each group's channels and filters in each other's place."""
-    height, width, depth, filters = dims
-    kernel = kernel.sliced(*((-1, -(2**62), axis, -1) for axis in (0, 1)))
-    kernel = kernel.reshaped([height, width, depth, groups, -1]).transposed(0, 1, 4, 3, 2)
-    dims = height, width, filters // groups, groups * depth
+    *window, depth, filters = dims
+    kernel = kernel.sliced(*((-1, -(2**62), axis, -1) for axis in range(len(window))))
+    kernel = kernel.reshaped([-1, depth, groups, filters // groups]).transposed(0, 3, 2, 1)
+    dims = *window, filters // groups, groups * depth
     return kernel.reshaped(dims), dims
 
 
@@ -147,7 +150,7 @@ def _pool_geometry(node: Tensor, x: Value) -> tuple[Margins, dict[str, Dims]]:
 def _max_pool(node: Tensor, x: Value) -> Value:
     margins, attrs = _pool_geometry(node, x)
     if not _are_numbers(margins):
-        x, margins = _framed(x, margins, -np.inf), _NONE
+        x, margins = _framed(x, margins, -np.inf), [(0, 0)] * 2
     return _channels_first("MaxPool", x, margins=margins, **attrs)
 
 
@@ -164,8 +167,10 @@ def _avg_pool(node: Tensor, x: Value) -> Value:
 
 
 RULES: dict[str, Rule] = {
-    "conv2d": _conv2d,
-    "conv2d_transpose": _conv2d_transpose,
+    "conv2d": _convolution,
+    "conv3d": _convolution,
+    "conv2d_transpose": _transposed_convolution,
+    "conv3d_transpose": _transposed_convolution,
     "max_pool": _max_pool,
     "avg_pool": _avg_pool,
 }

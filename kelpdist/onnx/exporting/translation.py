@@ -13,7 +13,7 @@ from kelpdist.graph.primitive import constant_p, derived_from, evaluate, is_cons
 from kelpdist.graph.shapes import UnknownRank
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
-from kelpdist.onnx.exporting import arithmetic, arranging, attention, spatial
+from kelpdist.onnx.exporting import arithmetic, arranging, attention, fourier, spatial
 from kelpdist.onnx.exporting.builder import Builder, CannotExport, Rule, Value, described
 from kelpdist.ops import scanning
 from kelpdist.ops.attention import attention_gradient_p
@@ -33,6 +33,7 @@ RULES: dict[str, Rule] = {
     **arithmetic.RULES,
     **arranging.RULES,
     **attention.RULES,
+    **fourier.RULES,
     **spatial.RULES,
 }
 

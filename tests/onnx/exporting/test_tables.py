@@ -16,6 +16,7 @@ LAYERS = [row for family in layer_table.families().values() for row in family.RO
 # docs/onnx.md lists these.
 REFUSED = {"uniform", "log_uniform_classes", "assign", "matrix_inverse", "require_finite"}
 REFUSED |= {"unindex", "conv2d_kernel_gradient", "max_unpool", "at_maxima", "avg_unpool"}
+REFUSED |= {"conv3d_kernel_gradient"}
 
 
 def predicted(inputs, outputs, arrays):

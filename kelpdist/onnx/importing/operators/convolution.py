@@ -1,4 +1,4 @@
-"""Convolution along one or two axes, and its transpose."""
+"""Convolution along one, two or three axes, and its transpose."""
 
 from kelpdist import ops
 from kelpdist.errors import ShapeError
