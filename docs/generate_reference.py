@@ -42,6 +42,7 @@ TOPICS = {
     "optimizers": "`kd.optimizers` and `kd.optimizers.schedules`",
     "callbacks": "`kd.callbacks`",
     "data": "`kd.data`",
+    "utils": "`kd.utils`",
     "summary": "`kd.summary`",
     "onnx": "`kd.onnx`",
     "errors": "`kd.errors`",
@@ -280,6 +281,9 @@ def members_of(cls: type) -> Iterator[tuple[str, Any]]:
             continue
         if own_docstring(member) or not (is_special or is_override):
             yield name, member
+    for base in cls.__bases__:
+        if base.__name__.endswith("Mixin") and is_ours(base):
+            yield from members_of(base)
 
 
 class Reference:
@@ -288,9 +292,18 @@ class Reference:
     def __init__(self) -> None:
         self.exports = dict(exports(kd, "kd"))
         self.classes = {
-            thing: path for path, thing in self.exports.items() if inspect.isclass(thing)
+            thing: path
+            for path, thing in self.exports.items()
+            if inspect.isclass(thing) and not self.original_of(path)
         }
         self.types: dict[str, griffe.Object] = {}
+
+    def original_of(self, path: str) -> str | None:
+        """The path of the class for which this is only another name, if it is."""
+        thing = self.exports[path]
+        own = f"{path.rpartition('.')[0]}.{getattr(thing, '__name__', '')}"
+        is_alias = inspect.isclass(thing) and own != path and self.exports.get(own) is thing
+        return own if is_alias else None
 
     def type_text(self, annotation: Any, module: griffe.Module) -> str:
         def shorten(found: re.Match[str]) -> str:
@@ -348,7 +361,7 @@ class Reference:
         for key, member in members.items():
             if key not in properties:
                 yield f"### `{path}.{key}`"
-                if isinstance(vars(cls)[key], FunctionType):
+                if isinstance(inspect.getattr_static(cls, key), FunctionType):
                     yield from self.function(key, member, is_method=True)
                 else:
                     function = getattr(member, "__func__", member)
@@ -375,6 +388,8 @@ class Reference:
         yield f"## `{path}`"
         if inspect.ismodule(thing):
             yield from body(own_docstring(thing))
+        elif original := self.original_of(path):
+            yield f"Another name for {link(original, original)}."
         elif inspect.isclass(thing):
             yield from self.class_(path, thing)
         elif callable(thing):

@@ -3,7 +3,7 @@
 Every name exported here is a lasting promise. Importing the package never starts MPI.
 """
 
-from kelpdist import data, errors, layers, onnx, optimizers, summary
+from kelpdist import data, errors, layers, onnx, optimizers, summary, utils
 from kelpdist.autodiff import gradients
 from kelpdist.checkpoint.saver import Saver, latest_checkpoint
 from kelpdist.comm import rank, size
@@ -327,6 +327,7 @@ __all__ = [
     "unsorted_segment_mean",
     "unsorted_segment_sum",
     "unstack",
+    "utils",
     "variables_initializer",
     "where",
     "zeros",

@@ -17,6 +17,7 @@ from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers import phase
 from kelpdist.layers.key_value_cache import KeyValueCache, attend_and_append
 from kelpdist.layers.layer import Layer
+from kelpdist.layers.rotary import RotaryEmbedding
 from kelpdist.nn import initializers
 from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.regularizers import RegularizerLike
@@ -80,7 +81,8 @@ class MultiHeadAttention(Layer):
     The weights are a kernel and a bias each for query, key, value and output, in this order. The
     kernels have the shapes ``(features, num_heads, key_dim)`` for query and key,
     ``(features, num_heads, value_dim)`` for value, and ``(num_heads, value_dim, *output_shape)``.
-    The keys' bias cannot change the scores, so its gradient is exactly 0.
+    With ``num_key_value_heads``, those of key and value have that many heads. Without ``rotary``,
+    the keys' bias cannot change the scores, so its gradient is exactly 0.
 
     Args:
         num_heads: The number of heads.
@@ -92,6 +94,11 @@ class MultiHeadAttention(Layer):
             features.
         attention_axes: Only axis 1 is supported. Reshape other inputs to
             ``(batch, steps, features)``.
+        num_key_value_heads: The number of heads of keys and values, which must divide
+            ``num_heads``. Each serves a group of consecutive heads of queries (Ainslie et al.
+            2023), and a ``KeyValueCache`` holds only these.
+        rotary: A ``RotaryEmbedding`` that turns each head's queries and keys by their positions, or
+            ``True`` for one with the default settings.
         kernel_initializer: Makes the first value of each kernel.
         bias_initializer: Makes the first value of each bias.
         kernel_regularizer: A penalty on each kernel.
@@ -110,6 +117,8 @@ class MultiHeadAttention(Layer):
         output_shape: int | Sequence[int] | None = None,
         attention_axes: int | Sequence[int] | None = None,
         *,
+        num_key_value_heads: int | None = None,
+        rotary: bool | RotaryEmbedding = False,
         kernel_initializer: InitializerLike = "glorot_uniform",
         bias_initializer: InitializerLike = "zeros",
         kernel_regularizer: RegularizerLike = None,
@@ -123,6 +132,17 @@ class MultiHeadAttention(Layer):
             )
         super().__init__(**options)
         self.num_heads = checks.whole_number("num_heads", num_heads)
+        self.num_key_value_heads = checks.whole_number(
+            "num_key_value_heads", num_heads if num_key_value_heads is None else num_key_value_heads
+        )
+        if self.num_heads % self.num_key_value_heads:
+            raise ArgumentError(
+                f"At {user_site()}: num_key_value_heads={num_key_value_heads} must divide the "
+                f"{num_heads} heads of the queries."
+            )
+        if not isinstance(rotary, bool | RotaryEmbedding):
+            raise ArgumentError(f"rotary is True, False or a RotaryEmbedding, got {rotary!r}.")
+        self.rotary = RotaryEmbedding(name="rotary") if rotary is True else rotary or None
         self.key_dim = checks.whole_number("key_dim", key_dim)
         self.value_dim = checks.whole_number(
             "value_dim", key_dim if value_dim is None else value_dim
@@ -151,11 +171,14 @@ class MultiHeadAttention(Layer):
 
     def build(self, input_shape: list[Shape]) -> None:
         self._widths = query, key, value = [self.input_channels(shape) for shape in input_shape]
-        keys, values = (self.num_heads, self.key_dim), (self.num_heads, self.value_dim)
-        self.query_dense = _Projection((query,), keys, self, "query")
-        self.key_dense = _KeyProjection((key,), keys, self, "key")
-        self.value_dense = _Projection((value,), values, self, "value")
-        self.output_dense = _Projection(values, self._outputs or (query,), self, "attention_output")
+        heads, shared = self.num_heads, self.num_key_value_heads
+        self.query_dense = _Projection((query,), (heads, self.key_dim), self, "query")
+        for_keys = _KeyProjection if self.rotary is None else _Projection
+        self.key_dense = for_keys((key,), (shared, self.key_dim), self, "key")
+        self.value_dense = _Projection((value,), (shared, self.value_dim), self, "value")
+        self.output_dense = _Projection(
+            (heads, self.value_dim), self._outputs or (query,), self, "attention_output"
+        )
 
     def call(
         self,
@@ -168,6 +191,7 @@ class MultiHeadAttention(Layer):
         training: phase.Flag = False,
         use_causal_mask: bool = False,
         cache: KeyValueCache | None = None,
+        positions: TensorLike | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
         """Attend wherever all the given masks are true.
 
@@ -187,6 +211,8 @@ class MultiHeadAttention(Layer):
             cache: A ``KeyValueCache``, for self-attention. The queries also see all keys that it
                 holds, and the run appends the new ones, except for padding. It rules out
                 ``attention_mask`` and ``return_attention_scores``.
+            positions: ``(T,)`` or ``(batch, T)``: for ``rotary``, the place of each step of both
+                the queries and the keys. By default they count from 0, or on from the cache.
 
         Returns:
             The output, or ``(output, scores)``. The scores have the shape
@@ -199,6 +225,8 @@ class MultiHeadAttention(Layer):
                 f"At {user_site()}: with a cache, attention takes no attention_mask and returns no "
                 "scores. Mark padding with value_mask, and pass use_causal_mask=True."
             )
+        if positions is not None and self.rotary is None:
+            raise ArgumentError(f"At {user_site()}: positions need a layer made with rotary=True.")
         query, key, value = inputs
         self.check_input(query, (None, None, self._widths[0]))
         self.check_input(value, (query.sizes[0], None, self._widths[2]))
@@ -228,28 +256,39 @@ class MultiHeadAttention(Layer):
         dropout = rate if self.dropout and rate is not never else 0
         if cache is None:
             attended = ops.dot_product_attention(
-                *(q, k, v),
+                *(self._turned(q, positions), self._turned(k, positions), v),
                 mask=list(masks.values()),
                 is_causal=use_causal_mask,
                 dropout=dropout,
                 seed=self.seed,
             )
         else:
-            attended = self._with_cache(cache, (q, k, v), masks, use_causal_mask, dropout)
+            new = q, k, v
+            attended = self._with_cache(cache, new, positions, masks, use_causal_mask, dropout)
         output = self.output_dense(ops.merge_axes(attended, 2))
         return (output, attention_weights(attended)) if return_attention_scores else output
+
+    def _turned(self, x: Tensor, positions: TensorLike | None) -> Tensor:
+        return x if self.rotary is None else self.rotary._turn(x, positions)
 
     def _with_cache(
         self,
         cache: KeyValueCache,
         new: tuple[Tensor, Tensor, Tensor],
+        positions: TensorLike | None,
         masks: Mapping[str, Tensor],
         is_causal: bool,
         dropout: float | Tensor,
     ) -> Tensor:
         padding = [masks[name][:, 0, 0] for name in ("value_mask", "key_mask") if name in masks]
         is_token = functools.reduce(ops.logical_and, padding) if padding else None
-        attended = attend_and_append(cache, self, new, is_token, is_causal, dropout, self.seed)
+
+        def turned(x: Tensor, counted: Tensor) -> Tensor:
+            return self._turned(x, counted if positions is None else positions)
+
+        attended = attend_and_append(
+            cache, self, new, turned, is_token, is_causal, dropout, self.seed
+        )
         if "query_mask" not in masks:
             return attended
         return ops.where(ops.transpose(masks["query_mask"], (0, 2, 1, 3)), attended, 0)
@@ -258,3 +297,35 @@ class MultiHeadAttention(Layer):
         stretched = tuple(None if size == 1 else size for size in mask.sizes)
         if not shapes.compatible(stretched, expected):
             raise self.error(f"expects the shape {expected} for {name}, but got {mask.shape}.")
+
+
+class GroupQueryAttention(MultiHeadAttention):
+    """``MultiHeadAttention`` with fewer heads of keys and values, under Keras's argument names.
+
+    Args:
+        head_dim: The size of a head's queries, keys and values.
+        num_query_heads: The number of heads of queries.
+        num_key_value_heads: The number of heads of keys and values, which must divide it.
+        dropout: The probability that a score is dropped in training.
+        use_bias: Whether the four projections add a bias.
+        **options: The keyword-only arguments of ``MultiHeadAttention``, such as ``rotary``, and
+            those of ``Layer``.
+    """
+
+    def __init__(
+        self,
+        head_dim: int,
+        num_query_heads: int,
+        num_key_value_heads: int,
+        dropout: float = 0.0,
+        use_bias: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(
+            checks.whole_number("num_query_heads", num_query_heads),
+            checks.whole_number("head_dim", head_dim),
+            dropout=dropout,
+            use_bias=use_bias,
+            num_key_value_heads=num_key_value_heads,
+            **options,
+        )

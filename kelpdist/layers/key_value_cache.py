@@ -5,6 +5,8 @@ each other; and then their keys and values are written into it, as rows of a tab
 """
 
 import functools
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers.layer import Layer
+from kelpdist.memory.limits import allocating
 from kelpdist.ops.caching import (
     CacheVariable,
     assign_rows,
@@ -51,11 +54,14 @@ class KeyValueCache:
         self.batch_size = checks.whole_number("batch_size", batch_size)
         self.max_length = checks.whole_number("max_length", max_length)
         self._entries: dict[Layer, _Entry] = {}
+        self._next_lengths: CacheVariable | None = None  # Those of a layer that is yet to come.
+        self._check_room(bytes_a_token=8)  # One number each for the key and the value.
 
     @property
     def lengths(self) -> Array:
-        """How many tokens of each sequence the cache holds."""
-        return self._first_lengths.numpy()
+        """How many tokens of each sequence the cache holds, in the layer that has seen the most."""
+        held = [entry.lengths.numpy() for entry in self._entries.values()]
+        return np.max([np.zeros(self.batch_size, np.int64), *held], 0)
 
     def positions(self, inputs: TensorLike, mask: TensorLike | None = None) -> Tensor:
         """The place of each new token in its sequence, for position embeddings.
@@ -68,7 +74,9 @@ class KeyValueCache:
             Integers of shape ``(batch, steps)``, which are 0 for padding.
         """
         _, is_token = self._checked(ops.convert_to_tensor(inputs), mask)
-        return next_positions(self._first_lengths, is_token, self.max_length)
+        known = [entry.lengths for entry in self._entries.values()]
+        lengths = functools.reduce(ops.maximum, known, ops.identity(self._lengths_to_come()))
+        return next_positions(lengths, is_token, self.max_length)
 
     def reset(self) -> None:
         """Forget all tokens, so that the next run starts new sequences."""
@@ -80,12 +88,16 @@ class KeyValueCache:
     def __repr__(self) -> str:
         return f"KeyValueCache(batch_size={self.batch_size}, max_length={self.max_length})"
 
-    @functools.cached_property
-    def _first_lengths(self) -> CacheVariable:
-        return self._new_lengths()
+    def _lengths_to_come(self) -> CacheVariable:
+        """Positions are asked for before the layers that will count the tokens are called."""
+        if self._next_lengths is None:
+            self._next_lengths = CacheVariable((self.batch_size,), dtypes.INT64, "cache_lengths")
+        return self._next_lengths
 
-    def _new_lengths(self) -> CacheVariable:
-        return CacheVariable((self.batch_size,), dtypes.INT64, "cache_lengths")
+    def _check_room(self, bytes_a_token: int) -> None:
+        nbytes = self.batch_size * self.max_length * bytes_a_token
+        with allocating(nbytes, f"One layer's part of {self!r}", "Choose a smaller max_length."):
+            pass  # Before planning, whose own tables grow with max_length too.
 
     def _checked(
         self, x: Tensor, mask: TensorLike | None, *others: Tensor
@@ -102,7 +114,9 @@ class KeyValueCache:
             return CacheVariable(shape, new.dtype, name)
 
         if layer not in self._entries:
-            lengths = self._new_lengths() if self._entries else self._first_lengths
+            numbers = sum(math.prod(new.dims[2:]) for new in (key, value))
+            self._check_room(numbers * key.dtype.itemsize)
+            lengths, self._next_lengths = self._lengths_to_come(), None
             tables = table(key, "cache_keys"), table(value, "cache_values")
             self._entries[layer] = _Entry(*tables, lengths)
         return self._entries[layer]
@@ -112,15 +126,21 @@ def attend_and_append(
     cache: KeyValueCache,
     layer: Layer,
     new: tuple[Tensor, Tensor, Tensor],
+    at_positions: Callable[[Tensor, Tensor], Tensor],
     mask: Tensor | None,
     is_causal: bool,
     rate: float | Tensor,
     seed: int | None,
 ) -> Tensor:
-    """``dot_product_attention`` of the ``new`` query, key and value, after the cached tokens."""
+    """``dot_product_attention`` of the ``new`` query, key and value, after the cached tokens.
+
+    ``at_positions`` gives what a query or a key becomes at its place in the sequence.
+    """
     query, key, value = new
     query, is_token = cache._checked(query, mask, key)
     entry, max_length = cache._entry_of(layer, key, value), cache.max_length
+    positions = next_positions(entry.lengths, is_token, max_length)
+    query, key = at_positions(query, positions), at_positions(key, positions)
 
     def after_the_past(table: Tensor, new: Tensor) -> Tensor:
         """Attention reads the two parts where they lie, so this concat never runs."""
@@ -138,14 +158,15 @@ def attend_and_append(
         dropout=rate,
         seed=seed,
     )
-    return with_assignments(attended, _appending(entry, key, value, is_token, max_length))
+    return with_assignments(attended, _appending(entry, key, value, is_token, positions))
 
 
 def _appending(
-    entry: _Entry, key: Tensor, value: Tensor, is_token: Tensor, max_length: int
+    entry: _Entry, key: Tensor, value: Tensor, is_token: Tensor, positions: Tensor
 ) -> list[Tensor]:
-    first_rows = np.arange(0, entry.keys.dims[0], max_length).reshape(entry.lengths.dims[0], 1, -1)
-    positions = next_positions(entry.lengths, is_token, max_length)
+    (rows,), heads = entry.lengths.dims, key.dims[2]
+    max_length = entry.keys.dims[0] // (rows * heads)
+    first_rows = max_length * np.arange(rows * heads).reshape(rows, 1, heads)
     ids = ops.expand_dims(positions, 2) + first_rows
     ids = ops.reshape(ops.where(ops.expand_dims(is_token, 2), ids, NO_ROW), [-1])
     return [

@@ -7,23 +7,22 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kelpdist import nesting, ops
-from kelpdist.errors import ArgumentError, GraphError, ShapeError
+from kelpdist.errors import ArgumentError, GraphError
 from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.dtypes import Array, DType, DTypeLike
 from kelpdist.graph.graph import get_default_graph, name_scope
 from kelpdist.graph.regions import Switch, region
-from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
-from kelpdist.layers import calls, phase
-from kelpdist.layers.unsupported import refuse_options, warn_of_masking
+from kelpdist.layers import calls, phase, records
+from kelpdist.layers.input_checks import InputChecksMixin
+from kelpdist.layers.unsupported import call_options, refuse_options, warn_of_masking
 from kelpdist.nn import initializers, regularizers
 from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.regularizers import RegularizerLike
@@ -31,26 +30,6 @@ from kelpdist.nn.row_blocks import row_recipe
 from kelpdist.ops import Variable
 from kelpdist.ops.debugging import loose_prints, with_prints
 from kelpdist.ops.partitioned import PartitionedVariable
-
-
-class LayerCall(NamedTuple):
-    """One use of a layer outside any other. A ``Model`` finds its layers through these."""
-
-    reference: calls.Reference[Layer]
-    outputs: list[Tensor]
-    losses: list[Tensor]
-
-    @property
-    def layer(self) -> Layer:
-        return self.reference.get()
-
-
-class _Frame(NamedTuple):
-    layer: Layer
-    losses: list[Tensor]
-
-
-_calling: ContextVar[_Frame | None] = ContextVar("layer", default=None)
 
 
 def _once(build: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
@@ -73,7 +52,7 @@ def _once(build: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     return wrapped
 
 
-class Layer:
+class Layer(InputChecksMixin):
     """A function of tensors that owns weights. Subclass it, and write ``build`` and ``call``.
 
     A layer's weights are all variables that it makes or holds, and those of the layers that it
@@ -116,6 +95,7 @@ class Layer:
         self._regularizers: list[tuple[Callable[[Tensor], Tensor], Variable]] = []
         self._added_losses: list[Tensor] = []
         self._recomputing = Switch()
+        self._terminals = records.Terminals()
 
     def __init_subclass__(cls) -> None:
         if "build" in vars(cls):
@@ -161,12 +141,13 @@ class Layer:
         tensors = [self._as_tensor(each) for each in nesting.leaves(inputs, calls.is_numbers)]
         inputs = nesting.rebuild(inputs, iter(tensors), calls.is_numbers)
         graph = tensors[0].graph if tensors else get_default_graph()
-        outer, frame = _calling.get(), _Frame(self, [])
+        outer = records.calling.get()
+        frame = records.Frame(self, [], [], outer.outermost if outer else self)
         if outer is not None and self not in outer.layer._made:
             outer.layer._made.append(self)
             if not outer.layer.trainable:
                 self.trainable = False
-        token = _calling.set(frame)
+        token = records.calling.set(frame)
         try:
             with graph.as_default(), phase.within(training), name_scope(self.name) as scope:
                 graph.layer_scopes[scope], prints = self.name, len(loose_prints(graph))
@@ -175,7 +156,9 @@ class Layer:
                 warn_of_masking(self)
                 if not self.built:
                     self._build_for(inputs, tensors)
-                if "training" in inspect.signature(self.call).parameters:
+                parameters = inspect.signature(self.call).parameters
+                kwargs = call_options(type(self).__name__, parameters, kwargs)
+                if "training" in parameters:
                     kwargs["training"] = phase.current()
                 with region(graph, self._recomputing):
                     outputs = calls.apart_from(tensors, self.call(inputs, *args, **kwargs))
@@ -186,17 +169,32 @@ class Layer:
                         graph, first_node, lambda: [outputs, self._attributes()]
                     )
         finally:
-            _calling.reset(token)
+            records.calling.reset(token)
         self._added_losses = frame.losses
         self.output_shape = calls.shapes_of(outputs)
+        self._terminals.note(inputs, outputs, within=frame.outermost._terminals)
+        results = [each for each in nesting.leaves(outputs) if isinstance(each, Tensor)]
+        call = records.LayerCall(self._reference(), results, frame.losses, frame.inner)
         if outer is not None:
             outer.losses.extend(frame.losses)
+            outer.inner.append(call)
         else:
-            results = [each for each in nesting.leaves(outputs) if isinstance(each, Tensor)]
-            graph.collections["layer calls"].append(
-                LayerCall(self._reference(), results, frame.losses)
-            )
+            graph.collections["layer calls"].append(call)
         return outputs
+
+    @records.shadowable_property
+    def input(self) -> Any:
+        """What went into the layer's first call. For a model, those are its own inputs."""
+        return self._terminals.of(self.name, "input")[0]
+
+    @records.shadowable_property
+    def output(self) -> Any:
+        """What came out of that call.
+
+        ``kd.Model(model.input, layer.output)`` computes an inner layer's features, with the same
+        weights.
+        """
+        return self._terminals.of(self.name, "output")[1]
 
     def _reference(self) -> calls.Reference[Layer]:
         return calls.Reference(self)
@@ -287,7 +285,7 @@ class Layer:
         Args:
             loss: The term. Its elements are summed.
         """
-        if (frame := _calling.get()) is None:
+        if (frame := records.calling.get()) is None:
             raise GraphError(f"At {user_site()}: add_loss belongs inside a layer's call method.")
         frame.losses.append(ops.reduce_sum(loss))
 
@@ -395,77 +393,6 @@ class Layer:
         checked = [weight.checked(value) for weight, value in zip(own, weights, strict=True)]
         for weight, value in zip(own, checked, strict=True):
             weight.set_value(value)
-
-    def error(self, problem: str) -> ShapeError:
-        """A ``ShapeError`` for a subclass to raise, which names the layer and the caller's line.
-
-        Args:
-            problem: The rest of a sentence about the layer, such as ``"needs two inputs."``.
-        """
-        return ShapeError(f"The layer '{self.name}' ({user_site()}) {problem}")
-
-    def input_channels(self, shape: Shape | None) -> int:
-        """The size of the input's last axis. Raises a ``ShapeError`` if it is unknown.
-
-        Args:
-            shape: The input's shape, as ``build`` gets it.
-        """
-        if not isinstance(shape, tuple) or not shape or not isinstance(shape[-1], int):
-            raise self.error(f"needs one input with a last axis of known size, but got {shape}.")
-        return shape[-1]
-
-    def floats(self, x: Tensor) -> Tensor:
-        """Cast to the type of this layer's weights, so that pixels can be fed as bytes.
-
-        Args:
-            x: An input of the layer.
-        """
-        return ops.cast(x, dtypes.FLOAT32 if self.dtype is None else self.dtype)
-
-    def check_tensor(self, x: object) -> None:
-        """Raise a ``ShapeError`` unless the input is a single tensor.
-
-        Args:
-            x: An input of the layer.
-        """
-        if not isinstance(x, Tensor):
-            raise self.error(f"takes one tensor, but got a {type(x).__name__}.")
-
-    def check_input(self, x: Tensor, expected: Shape) -> None:
-        """Raise a ``ShapeError`` unless the input is a tensor that can have a given shape.
-
-        Args:
-            x: An input of the layer.
-            expected: The shape, with ``None`` where any size will do.
-        """
-        self.check_tensor(x)
-        if not shapes.compatible(x.shape, expected):
-            raise self.error(f"expects the shape {expected}, but got {x.shape}.")
-
-    def check_axes(self, x: Tensor, at_least: int) -> None:
-        """Raise a ``ShapeError`` unless the input is a tensor known to have enough axes.
-
-        Args:
-            x: An input of the layer.
-            at_least: The least number of axes.
-        """
-        self.check_tensor(x)
-        if x.shape is None or x.ndim < at_least:
-            raise self.error(f"needs an input of {at_least} or more axes, but got {x.shape}.")
-
-    def axes_of(self, shape: Shape | None, axes: Sequence[int] | None) -> tuple[int, ...]:
-        """Axes of the input, counted from the left and sorted.
-
-        Args:
-            shape: The input's shape. The number of axes must be known.
-            axes: The axes, of which negative ones count from the right. ``None`` means all.
-        """
-        if not isinstance(shape, tuple) or any(isinstance(size, tuple) for size in shape):
-            raise self.error(f"takes one tensor with a known number of axes, but got {shape}.")
-        try:
-            return shapes.normalize_axes(axes, len(shape))
-        except ShapeError as error:
-            raise self.error(f"got the shape {shape}: {error}") from None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} '{self.name}'>"

@@ -63,6 +63,22 @@ class Add(_Elementwise):
         return self._combine(ops.add, inputs)
 
 
+class Subtract(_Elementwise):
+    """``a - b`` of the list ``[a, b]``, which broadcast as in ``Add``."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        if len(self._listed(inputs)) != 2:
+            raise self.error(f"takes two tensors, but got {len(inputs)}.")
+        return self._combine(ops.subtract, inputs)
+
+
+class Average(_Elementwise):
+    """The elementwise mean of a list of tensors, which broadcast as in ``Add``."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self._combine(ops.add, inputs) / len(inputs)
+
+
 class Multiply(_Elementwise):
     """The elementwise product of a list of tensors, which broadcast as in ``Add``."""
 
@@ -78,6 +94,16 @@ class Maximum(_Elementwise):
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return self._combine(ops.maximum, inputs)
+
+
+class Minimum(_Elementwise):
+    """The elementwise minimum of a list of tensors, which broadcast as in ``Add``.
+
+    On a tie, the first gets the gradient.
+    """
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return self._combine(ops.minimum, inputs)
 
 
 class Concatenate(_Merge):
@@ -102,3 +128,32 @@ class Concatenate(_Merge):
 
         self._check_pairs(inputs, fit, f"they may differ in axis {self.axis} only.")
         return ops.concat(inputs, axis)
+
+
+def concatenate(inputs: Sequence[TensorLike], axis: int = -1, **options: Any) -> Tensor:
+    """Short for ``Concatenate(axis, **options)(inputs)``.
+
+    Args:
+        inputs: A list of tensors.
+        axis: The axis to join them along.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+    return Concatenate(axis, **options)(inputs)
+
+
+def _as_function(kind: type[_Elementwise]) -> Callable[..., Tensor]:
+    def merge(inputs: Sequence[TensorLike], **options: Any) -> Tensor:
+        return kind(**options)(inputs)
+
+    merge.__name__ = merge.__qualname__ = kind.__name__.lower()
+    merge.__doc__ = f"""Short for ``{kind.__name__}(**options)(inputs)``.
+
+    Args:
+        inputs: A list of tensors.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+    return merge
+
+
+add, subtract, multiply = map(_as_function, (Add, Subtract, Multiply))
+average, maximum, minimum = map(_as_function, (Average, Maximum, Minimum))

@@ -17,6 +17,25 @@ from kelpdist.ops.averages import is_learning, track_average
 from kelpdist.ops.standardizing import standardize
 
 
+def sizes_along(layer: Layer, shape: Shape, axis: int | Sequence[int]) -> Dims:
+    """The shape of a weight that has an entry for each position along these axes of the input."""
+    sizes = tuple(shape[each] or 0 for each in layer.axes_of(shape, shapes.as_axes(axis)))
+    if 0 in sizes:
+        raise layer.error(f"needs to know the size of axis {axis}, but got {shape}.")
+    return sizes
+
+
+def own_and_other_axes(
+    layer: Layer, x: Tensor, axis: int | Sequence[int], dims: Dims
+) -> tuple[Dims, Dims]:
+    """The axes of ``x`` that such a weight has, and the rest. Its sizes must be the weight's."""
+    layer.check_axes(x, at_least=1)
+    own = layer.axes_of(x.shape, shapes.as_axes(axis))
+    sizes = dict(zip(own, dims, strict=True))
+    layer.check_input(x, tuple(sizes.get(at, size) for at, size in enumerate(x.sizes)))
+    return own, tuple(at for at in range(x.ndim) if at not in own)
+
+
 class _Normalization(Layer):
     """Holds a scale ``gamma`` and an offset ``beta``, shaped like the input along ``axis``."""
 
@@ -41,10 +60,7 @@ class _Normalization(Layer):
         self.gamma_regularizer = regularizers.get(gamma_regularizer)
 
     def build(self, input_shape: Shape) -> None:
-        axes = self.axes_of(input_shape, shapes.as_axes(self.axis))
-        self._dims: Dims = tuple(input_shape[axis] or 0 for axis in axes)
-        if 0 in self._dims:
-            raise self.error(f"needs to know the size of axis {self.axis}, but got {input_shape}.")
+        self._dims = sizes_along(self, input_shape, self.axis)
         if self.scale:
             self.gamma = self.add_weight(
                 self._dims, self.gamma_initializer, regularizer=self.gamma_regularizer, name="gamma"
@@ -53,13 +69,6 @@ class _Normalization(Layer):
             self.beta = self.add_weight(
                 self._dims, self.beta_initializer, regularizer=self.beta_regularizer, name="beta"
             )
-
-    def _own_and_other_axes(self, x: Tensor) -> tuple[Dims, Dims]:
-        self.check_axes(x, at_least=1)
-        own = self.axes_of(x.shape, shapes.as_axes(self.axis))
-        sizes = dict(zip(own, self._dims, strict=True))
-        self.check_input(x, tuple(sizes.get(axis, size) for axis, size in enumerate(x.sizes)))
-        return own, tuple(axis for axis in range(x.ndim) if axis not in own)
 
 
 class LayerNormalization(_Normalization):
@@ -81,10 +90,99 @@ class LayerNormalization(_Normalization):
     """
 
     def call(self, x: Tensor) -> Tensor:
-        own, others = self._own_and_other_axes(x)
+        own, others = own_and_other_axes(self, x, self.axis, self._dims)
         y = standardize(self.floats(x), own, self.epsilon).values
         y = y * ops.expand_dims(self.gamma, others) if self.scale else y
         return y + ops.expand_dims(self.beta, others) if self.center else y
+
+
+class RMSNormalization(Layer):
+    """Divides each example by its root mean square: ``scale * x / sqrt(mean(x²) + epsilon)``.
+
+    The mean is taken along ``axis`` (Zhang and Sennrich 2019). The weight ``scale`` has the input's
+    sizes along it, and starts at 1.
+
+    Args:
+        axis: The axis or axes to normalize over. Their sizes must be known.
+        epsilon: Added to the mean square, so that the divisor is not zero.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    def __init__(
+        self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **options: Any
+    ) -> None:
+        super().__init__(**options)
+        self.axis, self.epsilon = axis, checks.non_negative("epsilon", epsilon)
+
+    def build(self, input_shape: Shape) -> None:
+        self.scale = self.add_weight(
+            sizes_along(self, input_shape, self.axis), "ones", name="scale"
+        )
+
+    def call(self, x: Tensor) -> Tensor:
+        own, others = own_and_other_axes(self, x, self.axis, self.scale.dims)
+        x = self.floats(x)
+        factor = ops.rsqrt(ops.reduce_mean(ops.square(x), own, keepdims=True) + self.epsilon)
+        return x * factor * ops.expand_dims(self.scale, others)
+
+
+class GroupNormalization(_Normalization):
+    """Normalizes groups of channels: ``gamma * (x - mean) / sqrt(variance + epsilon) + beta``.
+
+    Each example has a mean and a biased variance for each group, taken over the group's channels
+    and all positions (Wu and He 2018). The weights ``gamma`` and ``beta`` have an entry for each
+    channel.
+
+    Args:
+        groups: The number of groups of consecutive channels, which it must divide. With -1, each
+            channel is a group, which is instance normalization.
+        axis: The axis of the channels. Its size must be known.
+        epsilon: Added to the variance, so that the divisor is not zero.
+        center: Whether to add ``beta``.
+        scale: Whether to multiply by ``gamma``.
+        **options: The initializers and regularizers of ``LayerNormalization``, and the arguments of
+            ``Layer``.
+    """
+
+    def __init__(
+        self,
+        groups: int = 32,
+        axis: int = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(shapes.as_axis(axis), epsilon, center, scale, **options)
+        self.groups = -1 if groups == -1 else checks.whole_number("groups, unless -1,", groups)
+
+    def build(self, input_shape: Shape) -> None:
+        if self.axes_of(input_shape, shapes.as_axes(self.axis)) == (0,):
+            raise self.error(f"needs channels beside the batch axis, but got {input_shape}.")
+        (channels,) = sizes_along(self, input_shape, self.axis)
+        if channels % self.groups:
+            raise self.error(
+                f"cannot split {channels} channels into {self.groups} groups. Choose a number of "
+                "groups that divides them."
+            )
+        super().build(input_shape)
+
+    def call(self, x: Tensor) -> Tensor:
+        _, others = own_and_other_axes(self, x, self.axis, self._dims)
+        x = self.floats(x)
+        centered = x - self._group_means(x, others[1:])
+        factor = ops.rsqrt(self._group_means(ops.square(centered), others[1:]) + self.epsilon)
+        y = centered * (factor * ops.expand_dims(self.gamma, others) if self.scale else factor)
+        return y + ops.expand_dims(self.beta, others) if self.center else y
+
+    def _group_means(self, x: Tensor, positions: Dims) -> Tensor:
+        """Channel by channel first, so that the loops over ``x`` run along all its channels."""
+        means, (channels,) = ops.reduce_mean(x, positions), self._dims
+        if self.groups not in (-1, channels):
+            shape = [ops.shape(x)[0], self.groups, channels // self.groups]
+            by_group = ops.reduce_mean(ops.reshape(means, shape), -1, keepdims=True)
+            means = ops.merge_axes(ops.broadcast_to(by_group, shape), 1)
+        return ops.expand_dims(means, positions)
 
 
 class BatchNormalization(_Normalization):
@@ -149,7 +247,7 @@ class BatchNormalization(_Normalization):
         )
 
     def call(self, x: Tensor, training: phase.Flag) -> Tensor:
-        _, others = self._own_and_other_axes(x)
+        _, others = own_and_other_axes(self, x, self.axis, self._dims)
         x = self.floats(x)
         mean, variance = (
             ops.cast(self.moving_mean, FLOAT64),

@@ -1,7 +1,7 @@
 """Layers that rearrange each example's elements, and leave the batch axis alone."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kelpdist import checks, ops
@@ -50,3 +50,40 @@ class Reshape(Layer):
                 )
             target = tuple(count // given if size == -1 else size for size in target)
         return ops.reshape(x, [ops.shape(x)[0], *target])
+
+
+class Permute(Layer):
+    """Reorders the axes of each example.
+
+    Args:
+        dims: The input's axes in their new order, without the batch axis 0. So ``(2, 1)`` turns
+            ``(batch, a, b)`` into ``(batch, b, a)``.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    def __init__(self, dims: Sequence[int], **options: Any) -> None:
+        super().__init__(**options)
+        self.dims = shapes.as_axes(dims) or ()
+        if sorted(self.dims) != list(range(1, len(self.dims) + 1)):
+            raise ArgumentError(f"dims must hold each of the axes 1, 2, ... once, got {dims!r}.")
+
+    def call(self, x: Tensor) -> Tensor:
+        self.check_input(x, (None,) * (len(self.dims) + 1))
+        return ops.transpose(x, (0, *self.dims))
+
+
+class RepeatVector(Layer):
+    """Makes a sequence of a vector: from ``(batch, features)`` to ``(batch, n, features)``.
+
+    Args:
+        n: The number of steps.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    def __init__(self, n: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.n = checks.whole_number("n", n)
+
+    def call(self, x: Tensor) -> Tensor:
+        self.check_input(x, (None, None))
+        return ops.broadcast_to(ops.expand_dims(x, 1), [ops.shape(x)[0], self.n, ops.shape(x)[1]])

@@ -99,6 +99,7 @@ class Model(Layer):
     def _wrap(self, network: Network) -> None:
         self._network = self._runner.network = network
         self._runner.graph, self._runner.is_declared = network.graph, True
+        self._terminals.tensors = network.inputs, network.outputs
         self._made += network.layers
         owned = set(self.weights)
         self._made += [each for each in dict.fromkeys(network.variables) if each not in owned]

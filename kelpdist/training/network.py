@@ -11,6 +11,7 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite, topological
 from kelpdist.layers import Layer, phase
+from kelpdist.layers.records import calls_within
 from kelpdist.ops.averages import in_call_order
 from kelpdist.ops.caching import CacheVariable
 from kelpdist.ops.random import random_key_p
@@ -30,7 +31,7 @@ class Network:
         self.graph = self.output_list[0].graph
         ends = set(self.input_list)
         within = set(topological(self.output_list, ends)) - ends
-        calls = [c for c in self.graph.collections["layer calls"] if within.intersection(c.outputs)]
+        calls = list(calls_within(self.graph.collections["layer calls"], within, ends))
         self.layers: list[Layer] = list(dict.fromkeys(call.layer for call in calls))
         self.added_losses = [*added_losses, *(loss for call in calls for loss in call.losses)]
         makers = {output: call.layer.name for call in calls for output in call.outputs}

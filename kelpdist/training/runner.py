@@ -102,6 +102,7 @@ class Runner:
 
     def _trace(self, inputs: Any) -> None:
         self.forget_network()
+        self._model._terminals.forget()
         self.network = Network(inputs, self._model(inputs))
         self.graph = self.network.graph
 

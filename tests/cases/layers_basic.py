@@ -1,5 +1,6 @@
 import numpy as np
 
+import kelpdist as kd
 from kelpdist import layers
 from tests.support.layer_table import LayerRow
 from tests.support.op_table import batch
@@ -43,6 +44,43 @@ ROWS = [
     LayerRow("add", layers.Add, lambda _, w, a, b, c: a + b + c, batch(3), batch(3), batch(1)),
     LayerRow("multiply", layers.Multiply, lambda _, w, a, b: a * b[:, None], batch(7, 3), batch(3)),
     LayerRow("maximum", layers.Maximum, lambda _, w, a, b: a.maximum(b), batch(3), batch(3)),
+    LayerRow("minimum", layers.Minimum, lambda _, w, a, b: a.minimum(b), batch(3), batch(3)),
+    LayerRow("subtract", layers.Subtract, lambda _, w, a, b: a - b, batch(3), batch(1)),
+    LayerRow("average", layers.Average, lambda _, w, a, b: (a + b) / 2, batch(3), batch(3)),
+    LayerRow("permute", lambda: layers.Permute([2, 1]), lambda _, w, x: x.mT, batch(2, 3)),
+    LayerRow(
+        "repeat vector",
+        lambda: layers.RepeatVector(2),
+        lambda torch, w, x: torch.stack([x, x], 1),
+        batch(3),
+    ),
+    LayerRow(
+        "lambda",
+        lambda: layers.Lambda(lambda x, by: x[:, 1:] * by, [2], arguments={"by": 3}),
+        lambda _, w, x: 3 * x[:, 1:],
+        batch(3),
+    ),
+    LayerRow(
+        "time distributed",
+        lambda: layers.TimeDistributed(kd.Sequential([layers.Flatten(), layers.Dense(2)])),
+        lambda torch, w, x: linear(torch, w, x.flatten(2)),
+        batch(4, 2, 3),
+    ),
+    LayerRow(
+        "rescaling",
+        lambda: layers.Rescaling([0.5, 2], -1),
+        lambda _, w, x: x * x.new_tensor([0.5, 2]) - 1,
+        batch(3, 2),
+    ),
+    LayerRow("random flip", layers.RandomFlip, None, batch(2, 3, 2)),
+    LayerRow("random crop", lambda: layers.RandomCrop(2, 3), None, batch(5, 4, 2)),
+    LayerRow(
+        "idle random crop",
+        lambda: layers.RandomCrop(2, 3),
+        lambda _, w, x: x[:, 1:3, :3],
+        batch(5, 4, 2),
+        training=False,
+    ),
     LayerRow(
         "masked dense",
         lambda: layers.MaskedDense(3, MASK, "tanh"),

@@ -1,3 +1,5 @@
+import numpy as np
+
 from kelpdist import layers
 from tests.support.layer_table import LayerRow
 from tests.support.op_table import batch
@@ -16,6 +18,28 @@ def batch_norm(axis, momentum=0.99, training=True):
         return y.movedim(1, axis)
 
     return twin
+
+
+def group_norm(groups, axis):
+    def twin(torch, w, x):
+        y = torch.nn.functional.group_norm(x.movedim(axis, 1), groups, *w, eps=1e-3)
+        return y.movedim(1, axis)
+
+    return twin
+
+
+SAMPLE = np.random.default_rng(0).normal([1, 2, 3], 2, (5, 2, 3))
+
+
+def adapted():
+    layer = layers.Normalization(dtype="float64")
+    layer.adapt(SAMPLE)
+    return layer
+
+
+def by_statistics_of_sample(torch, w, x):
+    deviation, mean = torch.std_mean(torch.tensor(SAMPLE), (0, 1), correction=0)
+    return (x - mean) / deviation
 
 
 ROWS = [
@@ -66,5 +90,28 @@ ROWS = [
             x.movedim(3, 1), [2, 3], *w, eps=0.1
         ).movedim(1, 3),
         batch(2, 3, 2),
+    ),
+    LayerRow(
+        "rms norm",
+        layers.RMSNormalization,
+        lambda torch, w, x: torch.nn.functional.rms_norm(x, [5], *w, eps=1e-6),
+        batch(2, 5),
+    ),
+    LayerRow("group norm", lambda: layers.GroupNormalization(2), group_norm(2, -1), batch(2, 3, 6)),
+    LayerRow(
+        "group norm of vectors", lambda: layers.GroupNormalization(2), group_norm(2, 1), batch(6)
+    ),
+    LayerRow(
+        "bare instance norm of an inner axis",
+        lambda: layers.GroupNormalization(-1, axis=1, center=False, scale=False),
+        group_norm(3, 1),
+        batch(3, 4),
+    ),
+    LayerRow("adapted normalization", adapted, by_statistics_of_sample, batch(2, 3)),
+    LayerRow(
+        "inverted normalization",
+        lambda: layers.Normalization(1, [1, 2], 4, invert=True),
+        lambda _, w, x: 2 * x + x.new_tensor([[1], [2]]),
+        batch(2, 3),
     ),
 ]

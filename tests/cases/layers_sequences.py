@@ -77,6 +77,24 @@ def causal_self_attention(torch, w, x):
     return torch.einsum("bnth,nho->bto", mixed, w[3])
 
 
+def turned(torch, x, positions, base=10000, interleaved=False):
+    """Each pair as a complex number, multiplied by one of length 1. ``x`` has four axes."""
+    half = x.shape[-1] // 2
+    angles = positions[..., None, None] * base ** -(torch.arange(half, dtype=x.dtype) / half)
+    pairs = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
+    z = torch.complex(*pairs) * torch.exp(1j * angles)
+    return torch.view_as_real(z).flatten(-2) if interleaved else torch.cat([z.real, z.imag], -1)
+
+
+def grouped_rotary_attention(torch, w, x):
+    q, k, v = (torch.einsum("btd,dnh->btnh", x, w[at]) + w[at + 1] for at in (0, 2, 4))
+    q, k = (turned(torch, each, torch.arange(x.shape[1])) for each in (q, k))
+    mixed = torch.nn.functional.scaled_dot_product_attention(
+        *(each.transpose(1, 2) for each in (q, k, v)), is_causal=True, enable_gqa=True
+    )
+    return torch.einsum("bnth,nho->bto", mixed, w[6]) + w[7]
+
+
 def from_state(layer, x, *state):
     return layer(x, initial_state=list(state))
 
@@ -167,5 +185,27 @@ ROWS = [
         None,
         STEPS,
         call=lambda layer, x: layer(x, x, training=True),
+    ),
+    LayerRow(
+        "grouped attention with rotary embeddings",
+        lambda: layers.GroupQueryAttention(4, 4, 2, rotary=True),
+        grouped_rotary_attention,
+        STEPS,
+        call=lambda layer, x: layer(x, x, use_causal_mask=True),
+    ),
+    LayerRow(
+        "interleaved rotary embedding",
+        lambda: layers.RotaryEmbedding(100, 2, interleaved=True),
+        lambda torch, w, x, at: turned(torch, x, at.double() / 2, 100, interleaved=True),
+        batch(3, 2, 6),
+        batch(3, dtype="int64", within=(0, 9)),
+        call=lambda layer, x, at: layer(x, positions=at),
+    ),
+    LayerRow(
+        "rotary embedding from a start",
+        layers.RotaryEmbedding,
+        lambda torch, w, x: turned(torch, x[:, :, None], 5 + torch.arange(3))[:, :, 0],
+        batch(3, 4),
+        call=lambda layer, x: layer(x, start_index=5),
     ),
 ]

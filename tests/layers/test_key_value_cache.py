@@ -249,3 +249,41 @@ def test_misuse_is_explained():
         layer(x, x, cache=True)
     with pytest.raises(errors.ArgumentError, match="max_length"):
         layers.KeyValueCache(1, 0)
+
+
+@pytest.mark.parametrize("device", ["numpy", "cpu"])
+def test_grouped_heads_and_rotary_embeddings(device):
+    layer = layers.GroupQueryAttention(4, 4, 2, rotary=True, bias_initializer="random_normal")
+    cache, x, mask = layers.KeyValueCache(4, LONGEST), kd.Input([None, 3]), kd.Input([None], "bool")
+    y = layer(x, x, value_mask=mask, use_causal_mask=True, cache=cache)
+    whole, session = layer(x, x, use_causal_mask=True), kd.Session(device=device)
+    vectors = np.random.default_rng(0).normal(0, 3, (4, 10, 3))
+    pieces = [session.run(y, {x: vectors[:, at], mask: MASK[:, at]}) for at in PIECES]
+    for got, row, is_token in zip(np.hstack(pieces), vectors, MASK, strict=True):
+        alone = kd.Session(device="numpy").run(whole, {x: row[None, is_token]})
+        assert_close(got[is_token], alone[0])
+    assert cache._entries[layer].keys.shape == (4 * 2 * LONGEST, 4)
+
+
+def test_lengths_and_positions_follow_whichever_layers_run():
+    cache, tokens = layers.KeyValueCache(4, LONGEST), kd.Input([None], "int64")
+    assert cache.lengths.tolist() == [0] * 4
+    Decoder()(tokens, cache=cache)
+    second, session = Decoder(), kd.Session(device="numpy")
+    y = second(tokens, cache=cache)
+    pieces = [session.run(y, {tokens: TOKENS[:, at]}) for at in PIECES]
+    assert cache.lengths.tolist() == [10] * 4
+    assert_close(np.hstack(pieces), session.run(second(TOKENS)))
+
+
+@pytest.mark.parametrize("max_length", [10**13, 10**30])
+def test_an_absurd_max_length_is_explained(max_length):
+    with pytest.raises(errors.OutOfMemoryError, match="smaller max_length"):
+        layers.KeyValueCache(2, max_length)
+
+
+def test_a_layer_that_does_not_fit_is_explained(monkeypatch):
+    monkeypatch.setattr("kelpdist.memory.limits.available_bytes", lambda: 2**24)
+    cache, x = layers.KeyValueCache(2, 2**19), kd.Input([None, 2])
+    with pytest.raises(errors.OutOfMemoryError, match=r"needs 128 MiB.*smaller max_length"):
+        layers.MultiHeadAttention(2, 8)(x, x, cache=cache)

@@ -107,6 +107,8 @@ LAYOUTS: dict[str, Mapping[type, Rule]] = {
             counter="num_batches_tracked",
         ),
         layers.LayerNormalization: _renamed(gamma="weight", beta="bias"),
+        layers.GroupNormalization: _renamed(gamma="weight", beta="bias"),
+        layers.RMSNormalization: _renamed(scale="weight"),
         layers.MultiHeadAttention: _pytorch_attention,
         Recurrent: recurrent.from_pytorch,
         layers.Bidirectional: recurrent.both_from_pytorch,

@@ -50,7 +50,7 @@ def test_op(row, float_type, tmp_path):
 @pytest.mark.parametrize("row", LAYERS, ids=repr)
 def test_layer(row, float_type, tmp_path):
     layer, _, feeds = row.build(float_type)
-    for weight in layer.non_trainable_weights:
+    for weight in (w for w in layer.non_trainable_weights if w.dtype.kind == "f"):
         weight.set_value(weight.numpy() + np.random.default_rng(0).uniform(0, 1, weight.shape))
 
     def predicting(*inputs, **options):
