@@ -12,19 +12,22 @@ from kelpdist import checks
 from kelpdist.optimizers import schedules
 from kelpdist.optimizers.adam import AdaBound, Adam, AdamW, AMSBound, AMSGrad
 from kelpdist.optimizers.adaptive import Adadelta, Adagrad, RMSprop
+from kelpdist.optimizers.lbfgs import LBFGS
+from kelpdist.optimizers.lion import Lion
+from kelpdist.optimizers.muon import Muon
 from kelpdist.optimizers.optimizer import Optimizer
 from kelpdist.optimizers.sgd import SGD, Momentum, Nesterov
 
 # fmt: off
 __all__ = [
-    "SGD", "AMSBound", "AMSGrad", "AdaBound", "Adadelta", "Adagrad", "Adam", "AdamW", "Momentum",
-    "Nesterov", "Optimizer", "RMSprop", "get", "schedules",
+    "LBFGS", "SGD", "AMSBound", "AMSGrad", "AdaBound", "Adadelta", "Adagrad", "Adam", "AdamW",
+    "Lion", "Momentum", "Muon", "Nesterov", "Optimizer", "RMSprop", "get", "schedules",
 ]
 
 BY_NAME: dict[str, Callable[..., Optimizer]] = {
     "sgd": SGD, "momentum": Momentum, "nesterov": Nesterov, "adagrad": Adagrad,
     "adadelta": Adadelta, "rmsprop": RMSprop, "adam": Adam, "adamw": AdamW, "amsgrad": AMSGrad,
-    "adabound": AdaBound, "amsbound": AMSBound,
+    "adabound": AdaBound, "amsbound": AMSBound, "lion": Lion, "muon": Muon,
 }
 # fmt: on
 

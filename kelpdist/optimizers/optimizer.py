@@ -1,6 +1,5 @@
 """What all optimizers share: gradients, clipping, weight decay, state and the learning rate."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypedDict
@@ -9,28 +8,42 @@ import numpy as np
 
 from kelpdist import checks, ops
 from kelpdist.autodiff import gradients
-from kelpdist.errors import ArgumentError, GraphError, ShapeError
-from kelpdist.graph import dtypes, shapes
+from kelpdist.errors import ArgumentError, GraphError
+from kelpdist.graph import dtypes
 from kelpdist.graph.graph import Graph, lend_to_trials, name_scope
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.graph.traversal import topological
+from kelpdist.nn.unsupported import Advice, Unless, refuse_arguments
 from kelpdist.ops import Variable
 from kelpdist.ops.partitioned import PartitionedVariable, filled
 from kelpdist.ops.variables import Recipe
 from kelpdist.optimizers.accumulation import Accumulation, Weights
 from kelpdist.optimizers.clipping import Clipping
+from kelpdist.optimizers.ema import WeightAverages
 from kelpdist.optimizers.lazy import rows_with_gradient, tables_behind
+from kelpdist.optimizers.pairs import checked_pairs
+from kelpdist.optimizers.weight_decay import Spared
 
 # A number, a scalar tensor, or a schedule: a function of the number of steps taken so far.
 LearningRate: TypeAlias = float | Tensor | Callable[[Tensor], TensorLike]
 Updates: TypeAlias = Mapping[Variable, Tensor]
+
+_ADVICE: Advice = {
+    "loss_scale_factor": "Leave it out: bfloat16 has the range of float32, and needs no scaling.",
+    "jit_compile": Unless((True, False), "Leave it out: every step is compiled."),
+    "lr": "Call it learning_rate.",
+    "decay": Unless((0,), "Pass a schedule as the learning_rate, or did you mean weight_decay?"),
+}
 
 
 class OptionsWithoutDecay(TypedDict, total=False):
     clipnorm: float | None
     clipvalue: float | None
     global_clipnorm: float | None
+    use_ema: bool
+    ema_momentum: float
+    ema_overwrite_frequency: int | None
     gradient_accumulation_steps: int | None
     lazy: bool
     name: str | None
@@ -47,7 +60,7 @@ class Optimizer:
 
     A subclass writes ``update``, and keeps its state in ``slot`` variables. Choose one way of
     clipping at most. It acts on the gradient of the whole batch, after the ranks have added up
-    theirs. Keras's ``use_ema`` and ``loss_scale_factor`` are not supported.
+    theirs.
 
     Args:
         learning_rate: A number, a scalar tensor, a schedule, or any function from the number of
@@ -57,11 +70,17 @@ class Optimizer:
         clipnorm: Scale each gradient down to at most this Euclidean norm.
         clipvalue: Limit each element of each gradient to ``±clipvalue``.
         global_clipnorm: Scale all gradients by one factor, to at most this norm together.
+        use_ema: Keep an exponential moving average of each weight, which starts at its value after
+            the first step. When ``fit`` ends, the weights take their averages.
+        ema_momentum: Each step sets ``average = ema_momentum * average + (1 - ema_momentum) * w``.
+        ema_overwrite_frequency: The weights also take their averages after every so many steps.
         gradient_accumulation_steps: With ``n``, every n-th run takes one step for the rows of the
             last ``n`` runs, as if they were one batch.
         lazy: A row of a looked-up table keeps its value and its state, and is not decayed, in each
             step in which its gradient is zero. A step then costs only what its own rows cost.
         name: The name scope of the optimizer's variables; by default the name of the class.
+        **unsupported: Keras's arguments that have no counterpart, such as ``loss_scale_factor``.
+            Each raises an ``UnsupportedError`` that names an alternative.
     """
 
     def __init__(
@@ -72,10 +91,15 @@ class Optimizer:
         clipnorm: float | None = None,
         clipvalue: float | None = None,
         global_clipnorm: float | None = None,
+        use_ema: bool = False,
+        ema_momentum: float = 0.99,
+        ema_overwrite_frequency: int | None = None,
         gradient_accumulation_steps: int | None = None,
         lazy: bool = False,
         name: str | None = None,
+        **unsupported: Any,
     ) -> None:
+        refuse_arguments(type(self), unsupported, _ADVICE)
         self.name, self._lazy = name or type(self).__name__, bool(lazy)
         self._clipping = Clipping(clipnorm, clipvalue, global_clipnorm)
         self._rate: LearningRate = _checked_rate(learning_rate)
@@ -88,7 +112,10 @@ class Optimizer:
         self._weight_decay = (
             None if weight_decay is None else checks.non_negative("weight_decay", weight_decay)
         )
-        self._undecayed: list[Variable | re.Pattern[str]] = []
+        self._spared = Spared()
+        self._averages: WeightAverages | None = None
+        if use_ema:
+            self._averages = WeightAverages(self, ema_momentum, ema_overwrite_frequency)
         self._has_step = False
         self._accumulation: Accumulation | None = None
         if gradient_accumulation_steps is not None:
@@ -168,15 +195,16 @@ class Optimizer:
                 f"At {user_site()}: {self.name} has built its update already. Call "
                 "exclude_from_weight_decay before minimize or fit."
             )
-        variables = [var_list] if isinstance(var_list, Variable) else list(var_list or ())
-        for each in variables:
-            if not isinstance(each, Variable):
-                raise ArgumentError(f"var_list holds variables, got {each!r}. Use var_names.")
-        names = [var_names] if isinstance(var_names, str) else var_names or ()
-        try:
-            self._undecayed = [*variables, *map(re.compile, names)]
-        except (re.error, TypeError) as error:
-            raise ArgumentError(f"var_names holds regular expressions: {error}.") from None
+        self._spared = Spared(var_list, var_names)
+
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        """Under ``use_ema``, set variables to their averages at once, as ``fit`` does at its end.
+
+        Args:
+            var_list: The variables. Those without an average stay as they are.
+        """
+        for variable, average in self._averages.of(var_list).items() if self._averages else ():
+            variable.set_value(average.numpy())
 
     @property
     def learning_rate(self) -> Any:
@@ -201,9 +229,14 @@ class Optimizer:
 
     def _settings(self) -> dict[str, Any]:
         """What must not change when training is resumed. The rate is the one first given."""
-        plain = {n: x for n, x in vars(self).items() if n[0] != "_" and type(x) in (bool, float)}
+        public = {name: x for name, x in vars(self).items() if name[0] != "_"}
+        plain: dict[str, Any] = {n: x for n, x in public.items() if type(x) in (bool, float)}
         if isinstance(self._given_rate, float):
             plain["learning_rate"] = self._given_rate
+        plain["use_ema"] = self._averages is not None
+        if self._averages is not None:
+            plain["ema_momentum"] = self._averages.momentum
+            plain["ema_overwrite_frequency"] = self._averages.overwrite_frequency
         return {"the optimizer": type(self).__name__, **plain}
 
     @property
@@ -298,7 +331,7 @@ class Optimizer:
             global_step: A variable to which each step adds 1.
             name: The op's name.
         """
-        given = _checked_pairs(grads_and_vars)
+        given = checked_pairs(grads_and_vars)
         with self._in_own_scope(next(iter(given)).graph):
             updates = self._updates(given)
             if global_step is not None:
@@ -324,22 +357,19 @@ class Optimizer:
         for variable, gradient in zip(given, clipped, strict=True):
             with name_scope(f"update_{variable.name.replace('/', '_')}"):
                 updates.update(self.update(variable, gradient, rate, step))
-                if self._weight_decay and not self._is_spared(variable):
-                    decay = ops.cast(rate * self._weight_decay, variable.dtype)
-                    updates[variable] -= decay * variable
+                if (decay := self._decay_of(variable)) and variable not in self._spared:
+                    updates[variable] -= ops.cast(rate * decay, variable.dtype) * variable
                 if variable in tables:
                     slots = [slot for (owner, _), slot in self._slots.items() if owner is variable]
                     moves = rows_with_gradient(gradient)
                     for each in filter(updates.__contains__, [variable, *slots]):
                         updates[each] = ops.where(moves, updates[each], each)
+                if self._averages is not None:
+                    updates.update(self._averages.updates(variable, updates[variable]))
         return updates
 
-    def _is_spared(self, variable: Variable) -> bool:
-        own_name = variable.name.rpartition("/")[2]
-        return any(
-            each is variable if isinstance(each, Variable) else each.search(own_name)
-            for each in self._undecayed
-        )
+    def _decay_of(self, variable: Variable) -> float | None:
+        return self._weight_decay
 
     def _current_rate(self) -> Tensor:
         given = self._rate if self._rate_variable is None else self._rate_variable
@@ -351,30 +381,3 @@ def _checked_rate(rate: LearningRate) -> LearningRate:
     if isinstance(rate, Tensor) or callable(rate):
         return rate
     return checks.non_negative("learning_rate", rate)
-
-
-def _checked_pairs(pairs: Iterable[tuple[TensorLike | None, Variable]]) -> dict[Variable, Tensor]:
-    given: dict[Variable, Tensor] = {}
-    for gradient, variable in pairs:
-        if not isinstance(variable, Variable):
-            raise ArgumentError(
-                f"At {user_site()}: expected (gradient, variable) pairs, but {variable!r} is not "
-                "a Variable."
-            )
-        if gradient is None:
-            continue
-        if variable in given:
-            raise ArgumentError(f"{variable.label} has two gradients. Add them up first.")
-        gradient = ops.convert_to_tensor(gradient, variable.dtype)
-        if not shapes.compatible(gradient.shape, variable.shape):
-            raise ShapeError(
-                f"At {user_site()}: {variable.label} has the shape {variable.shape}, but its "
-                f"gradient has the shape {gradient.shape}."
-            )
-        given[variable] = gradient
-    if not given:
-        raise GraphError(
-            f"At {user_site()}: the loss has no gradient for any trainable variable. Look for "
-            "frozen layers, and for ops that pass none on, such as argmax, round or a comparison."
-        )
-    return given

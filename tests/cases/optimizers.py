@@ -42,6 +42,9 @@ HEAVY = {"lr": 0.01, "momentum": 0.9}
 NESTEROV = {"momentum": 0.9, "nesterov": True}
 CENTERED = {"rho": 0.8, "momentum": 0.5, "centered": True}
 BOUNDED = {"learning_rate": 0.02, "final_learning_rate": 0.05, "gamma": 0.5, **FORGETFUL}
+PLAIN_MUON = {"learning_rate": 0.05, "nesterov": False, "rms_rate": None, "ns_steps": 2}
+PLAIN_MUON |= {"momentum": 0.5, "adam_lr_ratio": 0.25, "weight_decay": 0.3, "adam_weight_decay": 1}
+OVERWRITING = {"use_ema": True, "ema_momentum": 0.5, "ema_overwrite_frequency": 4}
 
 # fmt: off
 RULES = [
@@ -74,6 +77,13 @@ RULES = [
     Rule("clipnorm", "SGD", {"clipnorm": 1.5}, keras=True),
     Rule("clipvalue", "RMSprop", {"clipvalue": 0.7, "weight_decay": 0.1}, keras=True),
     Rule("global_clipnorm", "SGD", {"global_clipnorm": 2.0}, keras=True),
+    Rule("lion", "Lion", {}, keras=True),
+    Rule("lion with decay", "Lion", {"learning_rate": 0.1, "weight_decay": 0.3, **FORGETFUL},
+         keras=True),
+    Rule("muon", "Muon", {}, keras=True),
+    Rule("muon, plain", "Muon", PLAIN_MUON, keras=True),
+    Rule("ema", "SGD", {"use_ema": True, "ema_momentum": 0.7}, keras=True),
+    Rule("ema, overwriting", "Adam", LARGE | OVERWRITING, keras=True),
     Rule("adabound", "AdaBound", BOUNDED),
     Rule("amsbound", "AMSBound", BOUNDED),
 ]

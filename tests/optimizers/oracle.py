@@ -16,7 +16,7 @@ import numpy as np
 from tests.cases import optimizers as table
 
 FIXTURE = Path(__file__).with_name("keras.json")
-CLASSES = ("SGD", "Adagrad", "Adadelta", "RMSprop", "Adam", "AdamW")
+CLASSES = ("SGD", "Adagrad", "Adadelta", "RMSprop", "Adam", "AdamW", "Lion", "Muon")
 
 
 @functools.cache
@@ -37,6 +37,7 @@ def changes(keras, optimizer):
     for batch in table.batches():
         slopes = table.gradients(*(each.numpy() for each in weights), *batch)
         optimizer.apply([keras.ops.convert_to_tensor(g, "float64") for g in slopes], weights)
+    optimizer.finalize_variable_values(weights)
     return [(w.numpy() - first).tolist() for w, first in zip(weights, start, strict=True)]
 
 

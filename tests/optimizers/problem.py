@@ -33,4 +33,5 @@ def ten_steps(optimizer):
     problem = Problem()
     weights, errors = problem.model()
     problem.run(optimizer.minimize(kd.reduce_mean(errors)))
+    optimizer.finalize_variable_values(weights)
     return changes(weights)

@@ -62,7 +62,8 @@ def test_weight_decay_is_decoupled_and_spares_some(name):
         with kd.Graph().as_default(), kd.name_scope("bias_layer"):
             names = "kernel", "bias", "listed", "unreached"
             *used, _ = weights = [kd.Variable(np.float64(2), name=each) for each in names]
-            optimizer = optimizers.BY_NAME[name](0.1, weight_decay=weight_decay)
+            option = "adam_weight_decay" if name == "muon" else "weight_decay"  # No matrices.
+            optimizer = optimizers.BY_NAME[name](0.1, **{option: weight_decay})
             optimizer.exclude_from_weight_decay([used[2]], ["bias"])
             kd.Session(device="numpy").run(optimizer.minimize(kd.add_n(used), weights))
             return np.array(values(weights))
@@ -70,6 +71,32 @@ def test_weight_decay_is_decoupled_and_spares_some(name):
     plain, decayed = step(0.0), step(0.5)
     assert_close(plain - decayed, np.array([0.1 * 0.5 * 2, 0, 0, 0]))
     assert decayed[3] == 2
+
+
+def test_an_average_begins_with_its_variable_s_first_step():
+    early, late, idle = weights = [kd.Variable(np.float64(8)) for _ in range(3)]
+    optimizer, session = (
+        optimizers.SGD(1.0, use_ema=True, ema_momentum=0.75),
+        kd.Session(device="numpy"),
+    )
+    first, second, _ = (optimizer.minimize(x) for x in (early, early + late, idle))
+    for train in (first, second, second):
+        session.run(train)
+    assert values(weights) == [5, 6, 8]
+    optimizer.finalize_variable_values(weights)
+    assert values(weights) == [(7 * 0.75 + 6 / 4) * 0.75 + 5 / 4, 7 * 0.75 + 6 / 4, 8]
+
+
+def test_muon_leaves_tables_and_excluded_layers_to_adam():
+    def stepped(optimizer):
+        weights = [kd.Variable(np.eye(3) + 1, name=x) for x in ("embedding/w", "head/w", "body/w")]
+        kd.Session(device="numpy").run(optimizer.minimize(kd.add_n(weights) ** 2))
+        return values(weights)
+
+    pairs = zip(
+        stepped(optimizers.Muon(exclude_layers="^head")), stepped(optimizers.AdamW()), strict=True
+    )
+    assert [np.array_equal(*pair) for pair in pairs] == [True, True, False]
 
 
 CLIPPED = {
@@ -110,6 +137,9 @@ def excluding_too_late():
         (lambda: optimizers.SGD(weight_decay=-1), "weight_decay must be"),
         (lambda: optimizers.SGD(clipnorm=1, clipvalue=1), "one way of clipping"),
         (lambda: optimizers.SGD(gradient_accumulation_steps=0), "at least 1"),
+        (lambda: optimizers.SGD(use_ema=True, ema_momentum=2), "ema_momentum must be"),
+        (lambda: optimizers.Muon(exclude_layers="("), "exclude_layers holds regular"),
+        (lambda: optimizers.AdamW(beta1=0.5), "AdamW has no .* Did you mean 'beta_1'"),
         (lambda: schedules.CosineDecay(0.1, 0), "decay_steps must be"),
         (lambda: schedules.CosineDecay(0.1, 9, warmup_steps=3), "needs a warmup_target"),
         (lambda: schedules.PiecewiseConstantDecay([1, 2], [1, 2]), "need 3 values"),

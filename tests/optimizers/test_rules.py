@@ -14,7 +14,8 @@ from tests.support.ranks import assert_close, assert_ranks_agree
 from tests.support.same_bits import Layout, assert_same_bits, table_jobs
 
 BY_NAME = {rule.name: rule for rule in table.RULES}
-ONE_OF_EACH = list({rule.kind: rule for rule in table.RULES if "clip" not in rule.name}.values())
+PLAIN = [rule for rule in table.RULES if "clip" not in rule.name and "ema" not in rule.name]
+ONE_OF_EACH = [*{rule.kind: rule for rule in PLAIN}.values(), BY_NAME["ema, overwriting"]]
 
 
 def rules(condition=lambda rule: True):
@@ -22,7 +23,7 @@ def rules(condition=lambda rule: True):
 
 
 def test_every_optimizer_has_a_name_and_an_oracle():
-    classes = set(optimizers.__all__) - {"Optimizer", "get", "schedules"}
+    classes = set(optimizers.__all__) - {"Optimizer", "get", "schedules", "LBFGS"}
     assert {name.lower(): getattr(optimizers, name) for name in classes} == optimizers.BY_NAME
     assert classes == {rule.kind for rule in table.RULES}
     assert all(rule.torch or rule.keras or "Bound" in rule.kind for rule in table.RULES)
@@ -54,6 +55,21 @@ def test_ten_steps_match_keras(rule):
     # Keras rounds its settings to float32, in which 1 - 0.999 is good to five digits.
     expected = [np.array(each) for each in oracle.recorded()[f"rule {rule.name}"]]
     assert_close(ten_steps(rule.make(optimizers)), expected, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
+def test_muon_matches_pytorch_as_far_as_its_bfloat16_goes(shape):
+    torch = pytest.importorskip("torch")
+    theirs = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
+    reference = torch.optim.Muon([theirs], 0.1, 0.3, adjust_lr_fn="match_rms_adamw")
+    ours, gradient = kd.Variable(np.zeros(shape)), kd.placeholder("float64", shape)
+    train = optimizers.Muon(0.1, weight_decay=0.3).apply_gradients([(gradient, ours)])
+    session = kd.Session(device="numpy")
+    for slope in np.random.default_rng(0).normal(size=(5, *shape)):
+        theirs.grad = torch.tensor(slope)
+        reference.step()
+        session.run(train, {gradient: slope})
+    assert_close(ours.numpy(), theirs.detach().numpy(), 2**-5)
 
 
 @rules(lambda rule: "Bound" in rule.kind)
@@ -118,7 +134,10 @@ def test_optimizers_in_one_run_do_not_disturb_each_other():
     assert_close(changes(second), ten_steps(optimizers.SGD()))
 
 
-@pytest.mark.parametrize("rule", [*ONE_OF_EACH, BY_NAME["clipvalue"]], ids=repr)
+ELEMENTWISE = [rule for rule in ONE_OF_EACH if rule.kind != "Muon"]
+
+
+@pytest.mark.parametrize("rule", [*ELEMENTWISE, BY_NAME["clipvalue"]], ids=repr)
 @pytest.mark.parametrize(("size", "micro_batches"), [(1, None), (2, None), (2, 3)])
 def test_an_update_is_one_loop_a_variable(rule, size, micro_batches):
     problem = Problem("float32")
