@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
 
 from numpy.typing import ArrayLike
 
-from kelpdist.errors import GraphError
+from kelpdist.errors import ArgumentError, GraphError
 from kelpdist.graph.dtypes import DType
-from kelpdist.graph.shapes import Dims, Shape, ShapeList, UnknownRank
+from kelpdist.graph.shapes import Axes, Dims, Shape, ShapeList, UnknownRank
 from kelpdist.graph.sites import Site
 
 if TYPE_CHECKING:
@@ -114,6 +114,25 @@ class Tensor:
     def T(self) -> Tensor:
         """The tensor with its axes in reverse order."""
         return OPERATORS["transpose"](self)
+
+    def sum(self, axis: Axes = None, keepdims: bool = False, **others: Any) -> Tensor:
+        """Short for ``kd.reduce_sum(self, axis, keepdims)``."""
+        return self._reduced("sum", axis, keepdims, others)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False, **others: Any) -> Tensor:
+        """Short for ``kd.reduce_mean(self, axis, keepdims)``."""
+        return self._reduced("mean", axis, keepdims, others)
+
+    def _reduced(self, how: str, axis: Axes, keepdims: bool, others: Mapping[str, Any]) -> Tensor:
+        if "out" in others:  # That is `np.sum(tensor)` calling.
+            self.__array__()
+        if others:
+            raise ArgumentError(f"{how} takes axis and keepdims, but not {', '.join(others)}.")
+        return OPERATORS[f"reduce_{how}"](self, axis, keepdims)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """Short for ``kd.reshape``. The sizes come one by one, or as one list."""
+        return OPERATORS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
     def get_shape(self) -> ShapeList:
         """The shape, with TensorFlow's ``as_list()`` and ``ndims``."""

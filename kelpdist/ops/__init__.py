@@ -6,6 +6,7 @@ as in numpy.
 
 from kelpdist.graph.tensor import OPERATORS
 from kelpdist.ops import fft
+from kelpdist.ops.angles import atan2
 from kelpdist.ops.arithmetic import (
     abs,
     add,
@@ -43,15 +44,17 @@ from kelpdist.ops.broadcasting import (
     zeros,
     zeros_like,
 )
+from kelpdist.ops.contraction import einsum, tensordot
 from kelpdist.ops.convolution import conv2d, conv2d_transpose
 from kelpdist.ops.convolution3d import conv3d, conv3d_transpose
+from kelpdist.ops.cumulative import cumsum
 from kelpdist.ops.effects import group, no_op, report
 from kelpdist.ops.equality import compare
 from kelpdist.ops.gathering import one_hot, pick
 from kelpdist.ops.identity import ensure_same_shape, ensure_shape, identity, named, stop_gradient
 from kelpdist.ops.indexing import index, reverse, slice
-from kelpdist.ops.joining import concat, split, stack, tile, unstack
-from kelpdist.ops.linalg import matmul, matrix_determinant, matrix_inverse, norm
+from kelpdist.ops.joining import concat, roll, split, stack, tile, unstack
+from kelpdist.ops.linalg import matmul, norm
 from kelpdist.ops.logic import (
     cast,
     equal,
@@ -68,10 +71,10 @@ from kelpdist.ops.logic import (
     where,
 )
 from kelpdist.ops.lookups import gather, gather_nd, scatter_nd
-from kelpdist.ops.masks import sequence_mask
+from kelpdist.ops.masks import sequence_mask, tril, triu
 from kelpdist.ops.padding import pad
 from kelpdist.ops.pooling import avg_pool, avg_pool3d, max_pool, max_pool3d
-from kelpdist.ops.random import random_normal, random_uniform, truncated_normal
+from kelpdist.ops.random import random_categorical, random_normal, random_uniform, truncated_normal
 from kelpdist.ops.reductions import (
     argmax,
     argmin,
@@ -96,7 +99,10 @@ from kelpdist.ops.reshaping import (
     squeeze,
     transpose,
 )
+from kelpdist.ops.rollouts import scan
 from kelpdist.ops.segments import unsorted_segment_max, unsorted_segment_mean, unsorted_segment_sum
+from kelpdist.ops.solving import cholesky, matrix_determinant, matrix_inverse, matrix_solve
+from kelpdist.ops.sorting import argsort, sort, top_k
 from kelpdist.ops.sources import (
     constant,
     convert_to_tensor,
@@ -159,6 +165,9 @@ OPERATORS.update(
     multiply=multiply,
     negative=negative,
     pow=pow,
+    reduce_mean=reduce_mean,
+    reduce_sum=reduce_sum,
+    reshape=reshape,
     stack=stack,
     subtract=subtract,
     sum_like=sum_like,

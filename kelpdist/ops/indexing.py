@@ -16,8 +16,9 @@ from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
+from kelpdist.ops.broadcasting import zeros
 from kelpdist.ops.gathering import as_positions
-from kelpdist.ops.identity import ensure_shape, named
+from kelpdist.ops.identity import ensure_same_shape, ensure_shape, named
 from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.lookups import gather
 from kelpdist.ops.reshaping import reshape_p
@@ -177,6 +178,17 @@ def along(axis: int, entry: Any) -> Key:
     if axis < 0:
         return (Ellipsis, entry, *[everything] * (-axis - 1))
     return (*[everything] * axis, entry)
+
+
+def with_length(x: Tensor, axis: int, length: int | Tensor) -> Tensor:
+    """``x``, in a run that fails if the axis has another length. A slice stops quietly instead."""
+    if isinstance(length, Tensor):
+        sizes = static.sizes_of(x)
+        sizes[axis] = length
+        return ensure_same_shape(x, zeros(sizes))
+    expected: list[int | None] = [None] * x.ndim
+    expected[shapes.normalize_axis(axis, x.ndim)] = length
+    return ensure_shape(x, expected)
 
 
 def slice(input_: TensorLike, begin: IntsLike, size: IntsLike, name: str | None = None) -> Tensor:

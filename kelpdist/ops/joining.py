@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from kelpdist.errors import ArgumentError, ShapeError
-from kelpdist.graph import shapes
+from kelpdist.graph import dtypes, shapes
 from kelpdist.graph.placement import Shard, Sharding
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
-from kelpdist.ops import static
+from kelpdist.ops import broadcasting, static
 from kelpdist.ops.broadcasting import broadcast_to
 from kelpdist.ops.identity import ensure_shape, named
-from kelpdist.ops.indexing import along
+from kelpdist.ops.indexing import along, with_length
+from kelpdist.ops.lookups import gather
 from kelpdist.ops.reshaping import expand_dims, merge_axes, reshape
 from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
 from kelpdist.ops.static import IntsLike
@@ -43,16 +43,10 @@ def _joined_shape(*parts: Tensor, axis: int) -> Shape:
     return (*rest[:at], None if None in lengths else sum(filter(None, lengths)), *rest[at:])
 
 
-def _length(x: Tensor, axis: int) -> Any:
-    """The size of an axis: a number if it is known by now, else a scalar tensor."""
-    size = None if x.shape is None else x.shape[shapes.normalize_axis(axis, x.ndim)]
-    return static.shape(x)[axis] if size is None else size
-
-
 def _concat_gradient(g: Tensor, node: Tensor, position: int) -> Tensor:
     axis, part = node.attrs["axis"], node.inputs[position]
-    start = sum(_length(earlier, axis) for earlier in node.inputs[:position])
-    piece = g[along(axis, slice(start, start + _length(part, axis)))]
+    start = sum(static.size_of(earlier, axis) for earlier in node.inputs[:position])
+    piece = g[along(axis, slice(start, start + static.size_of(part, axis)))]
     return piece if part.shape is None else ensure_shape(piece, part.shape)
 
 
@@ -134,15 +128,15 @@ def unstack(
     """
     x = convert_to_tensor(value)
     axis = shapes.as_axis(axis, x.sizes)
-    if num is None and isinstance(num := _length(x, axis), Tensor):
+    if num is None and isinstance(num := static.size_of(x, axis), Tensor):
         raise ShapeError(f"At {user_site()}: axis {axis} of {x.shape} is unknown. Pass num=.")
-    x = _with_length(x, axis, num)
+    x = with_length(x, axis, num)
     return [named(x[along(axis, at)], name) for at in range(num)]
 
 
 def split(
     value: TensorLike,
-    num_or_size_splits: int | Sequence[int],
+    num_or_size_splits: int | IntsLike,
     axis: int = 0,
     name: str | None = None,
 ) -> list[Tensor]:
@@ -162,35 +156,29 @@ def split(
         if parts < 1:
             raise ArgumentError(f"At {user_site()}: cannot split into {parts} parts.")
         at = shapes.normalize_axis(axis, x.ndim)
-        sizes = [_length(x, each) for each in range(x.ndim)]
+        sizes = static.sizes_of(x)
         if isinstance(sizes[at], int) and sizes[at] % parts:
             raise ShapeError(
                 f"At {user_site()}: axis {axis} of {x.shape} does not divide into {parts} parts."
             )
         sizes[at : at + 1] = parts, sizes[at] // parts
         return unstack(reshape(x, sizes), parts, at, name)
-    lengths = [int(length) for length in num_or_size_splits]
-    if lengths.count(-1) > 1 or min(lengths, default=-2) < -1:
+    lengths = [static.as_int64(n) if isinstance(n, Tensor) else int(n) for n in num_or_size_splits]
+    numbers = [length for length in lengths if not isinstance(length, Tensor)]
+    if not lengths or numbers.count(-1) > 1 or min(numbers, default=0) < -1:
         raise ArgumentError(f"At {user_site()}: {lengths} are not sizes; only one may be -1.")
-    if -1 in lengths:
+    if -1 in numbers:
         rest = lengths.index(-1)
-        after = (sum(lengths[at:]) for at in range(rest + 1, len(lengths) + 1))
-        from_end = [-count or sys.maxsize for count in after]
-        edges = [*itertools.accumulate(lengths[:rest], initial=0), *from_end]
+        lengths[rest] = static.size_of(x, axis) - sum(lengths[:rest] + lengths[rest + 1 :])
+        if not isinstance(lengths[rest], Tensor) and lengths[rest] < 0:
+            raise ShapeError(f"At {user_site()}: the sizes exceed axis {axis} of {x.shape}.")
     else:
-        x = _with_length(x, axis, sum(lengths))
-        edges = list(itertools.accumulate(lengths, initial=0))
-    pieces = (x[along(axis, slice(*edge))] for edge in itertools.pairwise(edges))
+        x = with_length(x, axis, sum(lengths))
+    edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     return [
-        named(piece if length == -1 else _with_length(piece, axis, length), name)
-        for piece, length in zip(pieces, lengths, strict=True)
+        named(with_length(x[along(axis, slice(*edge))], axis, length), name)
+        for edge, length in zip(edges, lengths, strict=True)
     ]
-
-
-def _with_length(x: Tensor, axis: int, length: int) -> Tensor:
-    expected: list[int | None] = [None] * x.ndim
-    expected[shapes.normalize_axis(axis, x.ndim)] = length
-    return ensure_shape(x, expected)
 
 
 def tile(input: TensorLike, multiples: IntsLike, name: str | None = None) -> Tensor:
@@ -204,8 +192,43 @@ def tile(input: TensorLike, multiples: IntsLike, name: str | None = None) -> Ten
     x, counts = convert_to_tensor(input), list(multiples)
     if len(counts) != x.ndim:
         raise ShapeError(f"At {user_site()}: tiling {x.shape} takes {x.ndim} multiples.")
-    sizes = [size for axis in range(x.ndim) for size in (counts[axis], _length(x, axis))]
+    sizes = [size for axis in range(x.ndim) for size in (counts[axis], static.size_of(x, axis))]
     tiled = broadcast_to(expand_dims(x, range(0, 2 * x.ndim, 2)), sizes)
     for axis in range(x.ndim):
         tiled = merge_axes(tiled, axis, axis + 2)
     return named(tiled, name)
+
+
+def roll(
+    input: TensorLike,
+    shift: int | IntsLike,
+    axis: int | Sequence[int],
+    name: str | None = None,
+) -> Tensor:
+    """Move the elements along axes. Those that leave at one end come in at the other.
+
+    Args:
+        input: The tensor to roll.
+        shift: How far to move them towards higher positions, or one such number for each axis.
+            A tensor may hold any value, a random one too.
+        axis: The axis or axes.
+        name: The result's name.
+    """
+    x, axes = convert_to_tensor(input), shapes.as_axes(axis) or ()
+    shifts: list[Any] = list(shift) if np.ndim(shift) else [shift] * len(axes)  # type: ignore[arg-type]
+    whole = all(isinstance(each, (int, np.integer, Tensor)) for each in shifts)
+    if not axes or len(shifts) != len(axes) or not whole:
+        raise ArgumentError(
+            f"At {user_site()}: roll takes one whole number for each axis, got shift={shift!r} "
+            f"and axis={axis!r}."
+        )
+    sizes = x.sizes
+    for by, at in zip(shifts, axes, strict=True):
+        length = static.size_of(x, shapes.as_axis(at, sizes))
+        if isinstance(by, Tensor):
+            places = broadcasting.range(length, dtype=dtypes.INT64) - static.as_int64(by)
+            x = gather(x, places % length, axis=at)
+        elif sizes[at] != 0:
+            cut = -int(by) % length
+            x = concat([x[along(at, slice(cut, None))], x[along(at, slice(cut))]], at)
+    return ensure_shape(x, sizes, name or "roll")

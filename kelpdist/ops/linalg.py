@@ -1,4 +1,4 @@
-"""Matrix products, determinants and norms."""
+"""Matrix products and norms."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kelpdist.errors import ArgumentError, OutOfRangeError, ShapeError
+from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import dtypes, shapes
-from kelpdist.graph.dtypes import Array
 from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Axes, Shape
@@ -107,69 +106,6 @@ def matmul(
     if a.shape is not None and a.ndim == 1:
         return squeeze(matmul_p(expand_dims(a, 0), b), -2, name)
     return matmul_p(a, b, name=name)
-
-
-def _square_matrices(x: Tensor) -> Shape:
-    if x.ndim < 2 or not shapes.compatible(x.sizes[-1:], x.sizes[-2:-1]):
-        raise ShapeError(f"expected square matrices in the last two axes, got {x.shape}.")
-    return x.sizes
-
-
-def _matrix_labels(node: Tensor) -> tuple[Sequence[Labels], Labels]:
-    labels = [*range(node.inputs[0].ndim - 2), None, None]
-    return [labels], labels[: node.ndim]
-
-
-def _inverse(x: Array) -> Array:
-    try:
-        return np.linalg.inv(x)
-    except np.linalg.LinAlgError:
-        raise OutOfRangeError(
-            "the matrix is singular, so it has no inverse and its determinant no gradient. "
-            "Add a small multiple of the identity."
-        ) from None
-
-
-inverse_p = Primitive(
-    "matrix_inverse",
-    shape=_square_matrices,
-    dtype=lambda x: common_dtype([x], dtypes.FLOATS),
-    gradient=lambda g, node, _: -(matrix_transpose(node) @ g @ matrix_transpose(node)),
-    compute=_inverse,
-    sharding=by_labels(_matrix_labels),
-)
-determinant_p = Primitive(
-    "matrix_determinant",
-    shape=lambda x: _square_matrices(x)[:-2],
-    dtype=lambda x: common_dtype([x], dtypes.FLOATS),
-    gradient=lambda g, node, _: (
-        expand_dims(g * node, (-2, -1)) * matrix_transpose(inverse_p(node.inputs[0]))
-    ),
-    compute=np.linalg.det,
-    sharding=by_labels(_matrix_labels),
-)
-# Every device leaves these to numpy, whose LAPACK rounds differently on each processor.
-IN_LAPACK = frozenset([inverse_p, determinant_p])
-
-
-def matrix_inverse(input: TensorLike, name: str | None = None) -> Tensor:
-    """The inverse of each matrix. A singular one raises ``OutOfRangeError`` in the run.
-
-    Args:
-        input: Floats of shape (..., n, n).
-        name: The result's name.
-    """
-    return inverse_p(convert_to_tensor(input), name=name)
-
-
-def matrix_determinant(input: TensorLike, name: str | None = None) -> Tensor:
-    """The determinant of each matrix. That of a singular one has no gradient.
-
-    Args:
-        input: Floats of shape (..., n, n).
-        name: The result's name.
-    """
-    return determinant_p(convert_to_tensor(input), name=name)
 
 
 def norm(

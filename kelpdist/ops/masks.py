@@ -1,17 +1,18 @@
-"""Masks that tell the steps of a sequence from its padding."""
+"""Masks by position: the real steps of padded sequences, and the triangles of matrices."""
 
 from __future__ import annotations
 
 from kelpdist import checks
-from kelpdist.errors import ArgumentError
+from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import DTypeLike
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
-from kelpdist.ops import broadcasting
+from kelpdist.ops import broadcasting, static
 from kelpdist.ops.gathering import as_positions
-from kelpdist.ops.logic import cast
+from kelpdist.ops.logic import cast, where
 from kelpdist.ops.reshaping import expand_dims
+from kelpdist.ops.sources import convert_to_tensor
 
 
 def sequence_mask(
@@ -39,3 +40,36 @@ def sequence_mask(
         checks.whole_number("maxlen", maxlen, minimum=0)
     steps = broadcasting.range(maxlen, dtype=dtypes.INT64)
     return cast(steps < expand_dims(as_positions(lengths, "lengths"), -1), dtype, name)
+
+
+def diagonal_offsets(x: Tensor) -> Tensor:
+    """For each place in the last two axes, how far above the main diagonal it is."""
+    if x.shape is not None and x.ndim < 2:
+        raise ShapeError(f"At {user_site()}: expected matrices, got the shape {x.shape}.")
+    sizes = static.size_of(x, -2), static.size_of(x, -1)
+    rows, columns = (broadcasting.range(size, dtype=dtypes.INT64) for size in sizes)
+    return columns - rows[:, None]
+
+
+def tril(m: TensorLike, k: int | Tensor = 0, name: str | None = None) -> Tensor:
+    """The lower triangle of each matrix, with zeros above it.
+
+    Args:
+        m: Matrices of shape (..., rows, columns).
+        k: The highest diagonal to keep. The main one is 0, and those above it are positive.
+        name: The result's name.
+    """
+    x = convert_to_tensor(m)
+    return where(diagonal_offsets(x) <= static.as_int64(k), x, 0, name or "tril")
+
+
+def triu(m: TensorLike, k: int | Tensor = 0, name: str | None = None) -> Tensor:
+    """The upper triangle of each matrix, with zeros below it.
+
+    Args:
+        m: Matrices of shape (..., rows, columns).
+        k: The lowest diagonal to keep. The main one is 0, and those above it are positive.
+        name: The result's name.
+    """
+    x = convert_to_tensor(m)
+    return where(diagonal_offsets(x) >= static.as_int64(k), x, 0, name or "triu")

@@ -23,12 +23,14 @@ from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.arithmetic import add, clip_by_value, floor, sqrt, square
+from kelpdist.ops.cumulative import cumsum
 from kelpdist.ops.elementwise import elementwise
 from kelpdist.ops.identity import named
 from kelpdist.ops.logic import cast, equal, where
+from kelpdist.ops.reductions import reduce_max, reduce_sum
 from kelpdist.ops.sources import convert_to_tensor
 from kelpdist.ops.static import ShapeLike
-from kelpdist.ops.transcendental import log1p
+from kelpdist.ops.transcendental import exp, log1p
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = 0x1BD11BDA
@@ -211,3 +213,31 @@ def truncated_normal(
     p = (_uniform(shape, dtype, seed) * 2 - 1) * _MASS_WITHIN_TWO_SIGMA
     standard = p * _polynomial(-log1p(-square(p)), _NORMAL_QUANTILE)
     return add(clip_by_value(standard, -2, 2) * stddev, mean, name or "truncated_normal")
+
+
+def random_categorical(
+    logits: TensorLike,
+    num_samples: int | Tensor,
+    dtype: DTypeLike = "int64",
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Classes, drawn anew in each run with the probabilities ``softmax(logits)``.
+
+    Args:
+        logits: Floats of shape (..., classes). A class at minus infinity is never drawn. A row
+            that has no probabilities, as one with a NaN, gives ``classes``, which is no class.
+        num_samples: How many classes to draw from each row, with replacement.
+        dtype: The result's type.
+        seed: As for ``random_uniform``.
+        name: The result's name.
+
+    Returns:
+        Integers of shape (..., num_samples).
+    """
+    x = convert_to_tensor(logits)
+    totals = cumsum(exp(x - reduce_max(x, -1, keepdims=True)), -1)
+    draws = _uniform([*static.sizes_of(x)[:-1], num_samples], x.dtype, seed)
+    marks = (1 - draws) * totals[..., -1:]  # Above 0, and at most the last total.
+    is_passed = ~(totals[..., None, :] >= marks[..., None])
+    return cast(reduce_sum(cast(is_passed, dtypes.INT32), -1), dtype, name or "random_categorical")

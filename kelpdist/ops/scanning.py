@@ -8,21 +8,27 @@ The node itself has no value. ``scan_steps`` reads any value of the cell for all
 also how the backward pass gets at those of the forward pass, and ``scan_state`` a final state.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 from kelpdist.errors import GraphError, ShapeError
 from kelpdist.graph import shapes
+from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.primitive import PRIMITIVES, Primitive
+from kelpdist.graph.randomness import derive_key
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
-from kelpdist.ops import loops
+from kelpdist.ops import broadcasting, loops, static
 from kelpdist.ops.debugging import debug_print, debug_print_p, loose_prints
 from kelpdist.ops.effects import NO_ARRAY
+from kelpdist.ops.random import random_key_p
+from kelpdist.ops.variables import assign_p
 
 # A primitive's name, the numbers of its operands, and its attributes.
 Instruction: TypeAlias = tuple[str, tuple[int, ...], tuple[tuple[str, Any], ...]]
@@ -31,18 +37,35 @@ Step: TypeAlias = Callable[[list[Tensor], list[Tensor]], tuple[Sequence[Tensor],
 
 # Stands for an element or a state while a cell is recorded.
 _argument_p = Primitive("scan_argument", lambda shape, dtype: shape, lambda shape, dtype: dtype)
+# How many loops that redraw are being recorded, one within the other.
+_depth: ContextVar[int] = ContextVar("depth", default=0)
 
 
 def scan(
-    step: Step, sequences: Sequence[Tensor], states: Sequence[Tensor], reverse: bool = False
+    step: Step,
+    sequences: Sequence[Tensor],
+    states: Sequence[Tensor],
+    reverse: bool = False,
+    redraw: bool = False,
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Each output for all steps, in the order of the sequences, and the final states."""
+    """Each output for all steps, in the order of the sequences, and the final states.
+
+    The step's random ops draw the same numbers at each step, unless ``redraw`` is set.
+    """
+    if redraw:
+        numbers = broadcasting.range(static.size_of(sequences[0], 0), dtype=INT64)
+        step, sequences = functools.partial(_redrawing, step), [*sequences, numbers]
     with recording(graph := sequences[0].graph):
         elements, current = list(map(element_of, sequences)), list(map(stand_in, states))
         known = len(loose_prints(graph))
         outputs, following = step(elements, current)
         loose = loose_prints(graph)[known:]
         inner = _dependents(dict.fromkeys([*elements, *current]), [*outputs, *following, *loose])
+        if assignments := [node for node in inner if node.primitive is assign_p]:
+            raise GraphError(
+                f"{assignments[0].label} assigns to a variable within a loop, whose steps cannot. "
+                "Carry the value in the loop's state, and assign it afterwards."
+            )
         prints = [node for node in inner if node.primitive is debug_print_p]
         stacked, finals = close_loop(
             dict(zip(elements, sequences, strict=True)),
@@ -56,6 +79,26 @@ def scan(
         for node, steps in zip(prints, stacked[len(outputs) :], strict=True):
             debug_print(steps, node.attrs["message"])
         return stacked[: len(outputs)], finals
+
+
+def _redrawing(
+    step: Step, elements: list[Tensor], states: list[Tensor]
+) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """Build a step whose random keys move with its number, which is the last element."""
+    *elements, number = elements
+    tensors, depth = number.graph.tensors, _depth.get()
+    known, token = len(tensors), _depth.set(depth + 1)
+    try:
+        outputs, following = step(elements, states)
+    finally:
+        _depth.reset(token)
+    made = list(itertools.islice(tensors.values(), known, None))
+    # Nested loops have unlike strides, so no two pairs of steps add up to one key.
+    shift = number * (derive_key("scan", depth) >> 32)
+    moved = {key: key + shift for key in made if key.primitive is random_key_p}
+    for node in set(made).intersection(topological([*outputs, *following])):
+        node.inputs = tuple(moved.get(x, x) for x in node.inputs)
+    return outputs, following
 
 
 def stand_in(like: Tensor) -> Tensor:
@@ -72,10 +115,10 @@ def recording(graph: Graph) -> Iterator[None]:
     known = len(graph.tensors)
     with graph.as_default():
         yield
-    inner: set[Tensor] = set()
-    for node in list(itertools.islice(graph.tensors.values(), known, None)):
-        if node.primitive is _argument_p or not inner.isdisjoint(node.inputs):
-            inner.add(graph.tensors.pop(node.name))
+    made = list(itertools.islice(graph.tensors.values(), known, None))
+    arguments = dict.fromkeys(node for node in made if node.primitive is _argument_p)
+    for node in set(made).intersection([*arguments, *_dependents(arguments, made)]):
+        del graph.tensors[node.name]
 
 
 def close_loop(

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kelpdist.errors import ShapeError
-from kelpdist.graph import dtypes, symbolic
+from kelpdist.graph import dtypes, shapes, symbolic
 from kelpdist.graph.dtypes import Array, DTypeLike
 from kelpdist.graph.primitive import Primitive, constant_p, is_constant
 from kelpdist.graph.shapes import Shape, UnknownRank
@@ -43,6 +43,16 @@ def shape(input: TensorLike, name: str | None = None, out_type: DTypeLike = "int
     return shape_p(convert_to_tensor(input), dtype=dtypes.as_dtype(out_type), name=name)
 
 
+def size_of(x: Tensor, axis: int) -> Any:
+    """The size of an axis: a number if it is known by now, else a scalar tensor of int64."""
+    size = None if x.shape is None else x.shape[shapes.normalize_axis(axis, x.ndim)]
+    return shape(x, out_type=dtypes.INT64)[axis] if size is None else size
+
+
+def sizes_of(x: Tensor) -> list[Any]:
+    return [size_of(x, axis) for axis in range(x.ndim)]
+
+
 def as_shape_tensor(sizes: ShapeLike) -> Tensor:
     """A shape given as a tensor, or as a list of whole numbers and scalar tensors."""
     if isinstance(sizes, Tensor):
@@ -54,13 +64,14 @@ def as_shape_tensor(sizes: ShapeLike) -> Tensor:
             "Write kd.shape(x)[0] for the size of a batch, or -1 in a reshape."
         )
     if any(isinstance(size, Tensor) for size in listed):
-        return OPERATORS["stack"]([_as_int64(size) for size in listed])
+        return OPERATORS["stack"]([as_int64(size) for size in listed])
     if any(map(symbolic.is_symbolic, listed)):
         return constant_p(value=symbolic.array(listed, dtypes.INT64))
     return convert_to_tensor(listed, dtypes.INT64)
 
 
-def _as_int64(size: Any) -> Any:
+def as_int64(size: Any) -> Any:
+    """A number as it is, and a tensor of any integer type as int64."""
     if not isinstance(size, Tensor):
         return size
     common_dtype([size], dtypes.INTEGERS)

@@ -19,7 +19,7 @@ from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.caching import CacheVariable
-from kelpdist.ops.linalg import IN_LAPACK
+from kelpdist.ops.solving import IN_LAPACK
 from kelpdist.runtime.distributed import partitions, splitting
 from kelpdist.runtime.distributed.shared_state import SharedState
 from kelpdist.runtime.executable import Executable

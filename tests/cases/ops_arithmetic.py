@@ -146,4 +146,13 @@ ROWS = [
         lambda x: np.outer(x, x),
         batch(),
     ),
+    Row("atan2", kd.atan2, np.arctan2, batch(4), batch(4)),
+    Row(
+        "atan2 on the axes",
+        kd.atan2,
+        np.arctan2,
+        given(np.tile([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan], (7, 1))),
+        given(np.tile([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan], (7, 1)).T),
+        derivatives=0,
+    ),
 ]

@@ -18,6 +18,10 @@ def regular(op):
     return lambda x: op(x + np.eye(3, dtype=x.dtype))
 
 
+def positive_definite(x):
+    return (x[:, :, None] * x[:, None]).sum(-1) + np.eye(3, dtype=x.dtype)
+
+
 ROWS = [
     product("matmul", batch(3), whole(3, 5)),
     product("one column", batch(1), whole(1, 1)),
@@ -48,4 +52,17 @@ ROWS = [
         batch(3),
     ),
     Row("norm at zero", kd.norm, np.linalg.norm, given(np.zeros((4, 2))), derivatives=1),
+    Row(
+        "solve",
+        lambda a, b: regular(lambda a: kd.matrix_solve(a, b, adjoint=True))(a),
+        lambda a, b: regular(lambda a: np.linalg.solve(a.mT, b))(a),
+        SMALL,
+        whole(3, 2),
+    ),
+    Row(
+        "cholesky",
+        lambda x: kd.cholesky(positive_definite(x)),
+        lambda x: np.linalg.cholesky(positive_definite(x)),
+        SMALL,
+    ),
 ]

@@ -38,6 +38,15 @@ def tangle(scan, tanh, x, h, w):
     return scan(step, [x, x * x], [h, h], reverse=True)
 
 
+def rollout(u, w):
+    return np.stack([u := np.tanh(u @ w) for _ in range(3)])
+
+
+def slopes(x, w):
+    """Of ``tanh(x @ w)`` with respect to its argument."""
+    return 1 - np.tanh(x @ w) ** 2
+
+
 ROWS = [
     loop("scan", recurrence, batch(3, 2, axis=1), batch(2), whole(2, 2)),
     loop("scan in reverse", tangle, batch(3, 2, axis=1), batch(2), whole(2, 2, within=(-1, 1))),
@@ -52,5 +61,32 @@ ROWS = [
         lambda x: [x[:, 2:] * 2, x[:, :1], kd.square(x[:, 1:2]), x * x],
         lambda x: [x[:, 2:] * 2, x[:, :1], np.square(x[:, 1:2]), x * x],
         batch(4),
+    ),
+    Row(
+        "rollout",
+        lambda u, w: kd.scan(lambda u, _: kd.tanh(u @ w), kd.range(3), u),
+        rollout,
+        batch(2),
+        whole(2, 2),
+    ),
+    Row(
+        "scan from the last element",
+        lambda x: kd.scan(kd.multiply, x, reverse=True),
+        lambda x: np.cumprod(x[::-1], 0)[::-1],
+        batch(3, 2, axis=1),
+    ),
+    Row(
+        "batch_jacobian",
+        lambda x, w: kd.batch_jacobian(kd.tanh(x @ w), x),
+        lambda x, w: slopes(x, w)[:, :, None] * w.T,
+        batch(3),
+        whole(3, 2),
+    ),
+    Row(
+        "jacobian",
+        lambda x, w: kd.jacobian(kd.reduce_sum(kd.tanh(x @ w), 0), w),
+        lambda x, w: np.einsum("bi,bj,jk->kij", x, slopes(x, w), np.eye(2, dtype=x.dtype)),
+        batch(3),
+        whole(3, 2),
     ),
 ]

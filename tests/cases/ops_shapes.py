@@ -134,4 +134,30 @@ ROWS = [
         batch(2),
     ),
     Row("tile", lambda x: kd.tile(x, [2, 3]), lambda x: np.tile(x, (2, 3)), batch(2)),
+    Row(
+        "methods",
+        lambda x: [x.sum(1), x.mean((0, 2), keepdims=True), x.reshape(-1, 6), x.reshape([-1, 3])],
+        lambda x: [x.sum(1), x.mean((0, 2), keepdims=True), x.reshape(-1, 6), x.reshape([-1, 3])],
+        batch(2, 3),
+    ),
+    Row(
+        "circular padding",
+        lambda x: kd.pad(x, [[0, 0], [2, 1], [0, 2]], "circular"),
+        lambda x: np.pad(x, [[0, 0], [2, 1], [0, 2]], "wrap"),
+        batch(3, 2),
+    ),
+    Row(
+        "padding and parts of a tensor's size",
+        lambda x: [
+            kd.pad(x, [[0, 0], [kd.shape(x)[1] - 3, 1]], constant_values=2),
+            kd.pad(x, [[0, 0], [0, kd.shape(x)[1] // 2]], "reflect"),
+            *kd.split(x, [-1, kd.shape(x)[1] // 4], 1),
+        ],
+        lambda x: [
+            np.pad(x, [[0, 0], [1, 1]], constant_values=2),
+            np.pad(x, [[0, 0], [0, 2]], "reflect"),
+            *np.split(x, [3], 1),
+        ],
+        batch(4),
+    ),
 ]

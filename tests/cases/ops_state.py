@@ -20,6 +20,7 @@ ROWS = [
     Row("random_uniform", noise(kd.random_uniform, minval=-1, maxval=3), None, batch(5)),
     Row("random_normal", noise(kd.random_normal, mean=1, stddev=2), None, batch(2, 3)),
     Row("truncated_normal", noise(kd.truncated_normal, seed=3), None, batch()),
+    Row("random_categorical", lambda x: kd.random_categorical(x, 3), None, batch(4)),
     Row("time-major noise", noise(kd.random_uniform), None, batch(2, 3, axis=1)),
     Row(
         "random integers",

@@ -24,6 +24,20 @@ MISTAKES = [
     (lambda x, w: kd.assign(w, x), ShapeError, "assign", "(None, 3)", "(4, 5)"),
     (lambda x, w: kd.squeeze(w, 0), ShapeError, "squeeze", "(4, 5)"),
     (lambda x, w: kd.matrix_inverse(w), ShapeError, "matrix_inverse", "(4, 5)"),
+    (lambda x, w: kd.matrix_solve(w[:3, :3], w), ShapeError, "(3, 3)", "(4, 5)"),
+    (lambda x, w: kd.einsum("bi,ij", x, w), ShapeError, "'i'", "(None, 3)", "(4, 5)"),
+    (lambda x, w: kd.einsum("bij", x), ShapeError, "'bij'", "(None, 3)"),
+    (lambda x, w: kd.einsum("bi,ij", x), KelpError, "'bi,ij'", "1 operands"),
+    (lambda x, w: kd.einsum("bi->k", x), KelpError, "'bi->k'", "operand"),
+    (lambda x, w: kd.tensordot(x, w, 1), ShapeError, "(None, 3)", "(4, 5)"),
+    (lambda x, w: kd.top_k(x, 4), ShapeError, "4 elements", "(None, 3)"),
+    (lambda x, w: kd.cumsum(x, 2), ShapeError, "cumsum", "no axis 2"),
+    (lambda x, w: kd.roll(x, [1, 2], 0), KelpError, "roll", "[1, 2]"),
+    (lambda x, w: kd.tril(w[0]), ShapeError, "matrices", "(5,)"),
+    (lambda x, w: kd.pad(x, [[0, 0], [4, 0]], "circular"), ShapeError, "(None, 3)", "by 4"),
+    (lambda x, w: kd.scan(lambda s, e: s[:2], w, w[0]), ShapeError, "(5,)", "(2,)"),
+    (lambda x, w: kd.scan(lambda s, e: kd.assign(w, s + 1), x, w), KelpError, "within a loop"),
+    (lambda x, w: kd.batch_jacobian(w[:2], w), ShapeError, "(2, 5)", "(4, 5)"),
     (lambda x, w: kd.reduce_sum(w, 2), ShapeError, "reduce_sum", "no axis 2"),
     (lambda x, w: kd.reduce_sum(w, 0.5), ShapeError, "axis", "0.5"),
     (lambda x, w: kd.argmax(w, 0.5), ShapeError, "axis", "0.5"),
@@ -82,3 +96,18 @@ def test_a_singular_matrix(device):
     x = kd.placeholder("float32", [2, 2])
     with pytest.raises(KelpError, match=r"matrix_inverse.*singular"):
         kd.Session(device=device).run(kd.matrix_inverse(x), {x: np.ones((2, 2))})
+
+
+@pytest.mark.parametrize(
+    ("op", "words"),
+    [(kd.cholesky, "not positive definite"), (lambda x: kd.matrix_solve(x, x), "singular")],
+)
+def test_a_matrix_that_cannot_be_factored(op, words, device):
+    x = kd.placeholder("float32", [2, 2])
+    with pytest.raises(OutOfRangeError, match=rf"test_errors\.py.*{words}"):
+        kd.Session(device=device).run(op(x), {x: np.zeros((2, 2))})
+
+
+def test_numpy_cannot_sum_a_tensor():
+    with pytest.raises(KelpError, match="numpy cannot use it"):
+        np.sum(kd.ones([2]))

@@ -83,3 +83,13 @@ def test_runs_differ_and_the_seed_repeats_them():
     first, second = two_runs(1)
     assert first != second
     assert two_runs(1) == [first, second] != two_runs(2)
+
+
+def test_categorical_draws_follow_the_softmax():
+    logits = np.log([[1, 2, 3, 4], [7, 1, 1, 1]]) + 500
+    logits = np.pad(logits, [(0, 0), (1, 1)], constant_values=-np.inf).astype("float32")
+    drawn = kd.Session(device="numpy").run(kd.random_categorical(logits, COUNT))
+    shares = [np.bincount(row, minlength=6) / COUNT for row in drawn]
+    np.testing.assert_allclose(
+        shares, [[0, 0.1, 0.2, 0.3, 0.4, 0], [0, 0.7, 0.1, 0.1, 0.1, 0]], 0.03
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kelpdist.backends.codegen import around, c_type, lookup_sizes, scatter_macros
+from kelpdist.backends.codegen import around, c_type, header, lookup_sizes, scatter_macros
 from kelpdist.backends.native import attention, pooling, products, reductions, rows
 from kelpdist.backends.native.conv import dispatch
 from kelpdist.backends.native.launch import Launch, template
@@ -45,6 +45,20 @@ def _scatter(step: Call, addresses: list[int]) -> Launch:
     return Launch(template("scatter", **scatter_macros(step)), [*addresses, *lookup_sizes(step)])
 
 
+def _cumsum(step: Call, addresses: list[int]) -> Launch:
+    (x,), attrs = step.inputs, step.node.attrs
+    total = "double" if x.dtype.kind == "f" else c_type(x.dtype)
+    sizes = [*around(x.shape, attrs["axis"], attrs["axis"]), attrs["exclusive"], attrs["reverse"]]
+    return Launch(template("cumsum", T=c_type(x.dtype), TOTAL=total), [*addresses, *sizes])
+
+
+def _sort(step: Call, addresses: list[int]) -> Launch:
+    (x,), (result,), descending = step.inputs, step.outputs, step.node.attrs["descending"]
+    kernel = template("sorted_positions", T=c_type(x.dtype), DESCENDING=str(int(descending)))
+    sizes = *around(x.shape, -1, -1)[:2], result.shape[-1]
+    return Launch(header("sort_order.h") + kernel, [*addresses, *sizes])
+
+
 def _pick(step: Call, addresses: list[int]) -> Launch:
     scores, labels = step.inputs
     return Launch(
@@ -75,6 +89,8 @@ _PLAIN: dict[str, Callable[[Call, list[int]], Launch]] = {
     "argmin": _position,
     **dict.fromkeys(("gather", "batch_gather"), _gather),
     **dict.fromkeys(("scatter_add", "segment_sum", "segment_max"), _scatter),
+    "cumsum": _cumsum,
+    "sorted_positions": _sort,
     "distinct": rows.distinct,
     "sum_rows": rows.sum_rows,
     "take_rows": rows.move,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from kelpdist.backends.codegen import around, c_type, ceiling, lookup_sizes, scatter_macros
-from kelpdist.backends.opencl import reductions
+from kelpdist.backends.opencl import ordering, reductions
 from kelpdist.backends.opencl.launch import Launch, Style, bits_type, template
 from kelpdist.backends.opencl.maps import launch_copy
 from kelpdist.compiler.plan import Buffer, Call, View
@@ -122,6 +122,8 @@ _LAUNCHERS: dict[str, Callable[[Call, Style], list[Launch]]] = {
     "argmin": _position,
     **dict.fromkeys(("gather", "batch_gather"), _gather),
     **dict.fromkeys(("scatter_add", "segment_sum", "segment_max"), _scatter),
+    "cumsum": ordering.launch_cumsum,
+    "sorted_positions": ordering.launch_sort,
     "sum_rows": _sum_rows,
     "take_rows": _move_rows,
     "spread_rows": _move_rows,

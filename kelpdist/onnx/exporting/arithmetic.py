@@ -116,6 +116,16 @@ def _position(kind: str) -> Rule:
     return lambda node, x: x.op(kind, axis=node.attrs["axis"], keepdims=0, dtype=INT64)
 
 
+def _cumsum(node: Tensor, x: Value) -> Value:
+    options = {key: int(node.attrs[key]) for key in ("exclusive", "reverse")}
+    return x.op("CumSum", x.builder.constant(node.attrs["axis"], INT64), **options)
+
+
+def _argsort(node: Tensor, x: Value, count: Value) -> Value:
+    x, largest = x.widened(), int(node.attrs["descending"])
+    return x.builder.node("TopK", [x, count.cast(INT64)], [x.dtype, INT64], largest=largest)[1]
+
+
 def _softmax(node: Tensor, probabilities: Value, logits: Value) -> Value:
     axes = np.ravel(node.attrs["axis"]).tolist()
     is_plain = len(axes) == 1 and axes[0] is not None
@@ -144,6 +154,8 @@ RULES: dict[str, Rule] = {
     **{f"reduce_{n}": _reduction(f"Reduce{n.title()}") for n in ("sum", "prod", "max", "min")},
     "argmax": _position("ArgMax"),
     "argmin": _position("ArgMin"),
+    "argsort": _argsort,
+    "cumsum": _cumsum,
     "cast": lambda node, x: x.cast(node.dtype),
     "where": _where,
     "softmax": _softmax,

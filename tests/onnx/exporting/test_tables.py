@@ -15,6 +15,7 @@ OPS = [row for family in op_table.families().values() for row in family.ROWS]
 LAYERS = [row for family in layer_table.families().values() for row in family.ROWS]
 # docs/onnx.md lists these.
 REFUSED = {"uniform", "log_uniform_classes", "assign", "matrix_inverse", "require_finite"}
+REFUSED |= {"matrix_solve", "cholesky"}
 REFUSED |= {"unindex", "conv2d_kernel_gradient", "max_unpool", "at_maxima", "avg_unpool"}
 REFUSED |= {"conv3d_kernel_gradient"}
 

@@ -10,7 +10,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import channels, known
 from kelpdist.nn.activations import softmax
 from kelpdist.onnx.importing.converters import converts
-from kelpdist.onnx.importing.operators.sources import diagonals
+from kelpdist.ops.masks import diagonal_offsets
 
 
 def _by_head(x: Tensor, heads: int | None) -> Tensor:
@@ -76,7 +76,7 @@ def attention(
         scores += bias
     past = known.size(past_key, 2) if is_causal and past_key is not None else 0
     if is_causal:
-        scores = ops.where(diagonals(scores) <= past, scores, -math.inf)
+        scores = ops.where(diagonal_offsets(scores) <= past, scores, -math.inf)
     # A query that may see no key gets zeros.
     blind = ops.equal(ops.reduce_max(scores, -1, keepdims=True), -math.inf)
     is_wide = softmax_precision is not None and softmax_precision == FLOAT64

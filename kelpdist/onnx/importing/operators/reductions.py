@@ -1,13 +1,12 @@
-"""Reductions over axes, and sums along one."""
+"""Reductions over axes, and running sums and sorting along one."""
 
 from collections.abc import Callable
 
 from kelpdist import ops
-from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import channels, known
 from kelpdist.onnx.importing.converters import converts
-from kelpdist.ops.indexing import along
+from kelpdist.ops.sorting import first_sorted
 
 
 def _reduction(op_type: str, reducer: channels.Reducer) -> None:
@@ -57,19 +56,15 @@ _position("ArgMin", ops.argmin)
 
 @converts("CumSum")
 def cumulative_sum(x: Tensor, which: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    """Each round adds the sums so far, shifted twice as far as in the round before."""
-    axis = known.axis_of(x, known.fixed(ops.reshape(which, ()), "axis"))
-    sizes, length = x.sizes, x.sizes[axis]
-    x = ops.reverse(x, [axis]) if reverse else x
+    axis = known.fixed(ops.reshape(which, ()), "axis")
+    return ops.cumsum(x, axis, bool(exclusive), bool(reverse))
 
-    def shifted(y: Tensor, by: int) -> Tensor:
-        margin = ops.zeros_like(y[along(axis, slice(by))])
-        return ops.concat([margin, y[along(axis, slice(-by))]], axis)
 
-    x = shifted(x, 1) if exclusive else x
-    for power in range(31 if length is None else max(length - 1, 0).bit_length()):
-        further = x + shifted(x, 2**power)
-        # A plan keeps only the rounds that its length needs.
-        needed = ops.convert_to_tensor(known.size(x, axis), INT64) > 2**power
-        x = ops.ensure_shape(ops.where(needed, further, x), sizes)
-    return ops.reverse(x, [axis]) if reverse else x
+@converts("TopK")
+def top_k(
+    x: Tensor, k: Tensor, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Tensor, ...]:
+    del sorted  # A leave to return them in any order.
+    (count,) = known.entries(k, "K")
+    found = first_sorted(channels.moved(x, axis, -1), count, descending=bool(largest))
+    return tuple(channels.moved(each, -1, axis) for each in found)

@@ -10,6 +10,7 @@ from kelpdist.graph.dtypes import FLOAT32, INT64, Array, DType
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import known
 from kelpdist.onnx.importing.converters import converts
+from kelpdist.ops.masks import diagonal_offsets
 
 
 @converts("Constant")
@@ -58,18 +59,12 @@ def size_of(x: Tensor) -> Tensor:
     return ops.size(x, out_type=INT64)
 
 
-def diagonals(x: Tensor) -> Tensor:
-    """For each place in the last two axes, how far above the main diagonal it is."""
-    rows, columns = (ops.range(known.size(x, axis), dtype=INT64) for axis in (-2, -1))
-    return columns - rows[:, None]
-
-
 @converts("EyeLike", settings=(0,))
 def eye_like(x: Tensor, *, dtype: DType | None = None, k: int = 0) -> Tensor:
-    return ops.cast(ops.equal(diagonals(x), k), x.dtype if dtype is None else dtype)
+    return ops.cast(ops.equal(diagonal_offsets(x), k), x.dtype if dtype is None else dtype)
 
 
 @converts("Trilu", moves=True)
 def triangle(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     edge = 0 if k is None else ops.reshape(k, ())
-    return ops.where(diagonals(x) >= edge if upper else diagonals(x) <= edge, x, 0)
+    return ops.triu(x, edge) if upper else ops.tril(x, edge)
