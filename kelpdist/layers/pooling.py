@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from kelpdist import checks, ops
 from kelpdist.graph.tensor import Tensor
-from kelpdist.layers.spatial import Spatial, pair
+from kelpdist.layers.spatial import Spatial
 
 
 class _Pooling(Spatial):
@@ -28,8 +28,8 @@ class _Pooling(Spatial):
         x = self.floats(self.checked(x))
         if self.padding == "valid":
             self.check_fit(x, self.pool_size)
-        window, strides = pair(self.pool_size), pair(self.strides)
-        return self.from_2d(type(self).pool(self.to_2d(x), window, strides, self.padding))
+        window, strides = map(self.lifted_sizes, (self.pool_size, self.strides))
+        return self.unlifted(type(self).pool(self.lifted(x), window, strides, self.padding))
 
 
 class MaxPooling1D(_Pooling):
@@ -69,6 +69,25 @@ class MaxPooling2D(_Pooling):
     rank, pool = 2, ops.max_pool
 
 
+class MaxPooling3D(_Pooling):
+    """The maximum of each window of a volume, channel by channel.
+
+    It maps ``(batch, depth, height, width, channels)`` to a shape with the same channels.
+    Padding is ignored, and a window with a NaN gives NaN. Of equal maxima, the first in reading
+    order gets the whole gradient.
+
+    Args:
+        pool_size: The size of a window, as one number or ``(depth, height, width)``.
+        strides: The distance between windows; by default ``pool_size``.
+        padding: ``"valid"`` takes whole windows only. With ``"same"``, an axis of size ``n`` gives
+            ``ceil(n / stride)`` outputs.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    rank, pool = 3, ops.max_pool3d
+
+
 class AveragePooling1D(_Pooling):
     """The mean of each window of a sequence, channel by channel.
 
@@ -103,6 +122,24 @@ class AveragePooling2D(_Pooling):
     """
 
     rank, pool = 2, ops.avg_pool
+
+
+class AveragePooling3D(_Pooling):
+    """The mean of each window of a volume, channel by channel.
+
+    It maps ``(batch, depth, height, width, channels)`` to a shape with the same channels.
+    Padding is ignored, so a mean at the border is over fewer values.
+
+    Args:
+        pool_size: The size of a window, as one number or ``(depth, height, width)``.
+        strides: The distance between windows; by default ``pool_size``.
+        padding: ``"valid"`` takes whole windows only. With ``"same"``, an axis of size ``n`` gives
+            ``ceil(n / stride)`` outputs.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    rank, pool = 3, ops.avg_pool3d
 
 
 class _GlobalPooling(Spatial):
@@ -151,6 +188,21 @@ class GlobalMaxPooling2D(_GlobalPooling):
     rank, reduce = 2, ops.reduce_max
 
 
+class GlobalMaxPooling3D(_GlobalPooling):
+    """The maximum of each channel over all voxels.
+
+    It maps ``(batch, depth, height, width, channels)`` to ``(batch, channels)``. Equal maxima
+    share the gradient.
+
+    Args:
+        data_format: Only channels-last data is supported. Transpose other data first.
+        keepdims: Whether to keep the pooled axes, with size 1.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    rank, reduce = 3, ops.reduce_max
+
+
 class GlobalAveragePooling1D(_GlobalPooling):
     """The mean of each channel over all steps.
 
@@ -177,3 +229,17 @@ class GlobalAveragePooling2D(_GlobalPooling):
     """
 
     rank, reduce = 2, ops.reduce_mean
+
+
+class GlobalAveragePooling3D(_GlobalPooling):
+    """The mean of each channel over all voxels.
+
+    It maps ``(batch, depth, height, width, channels)`` to ``(batch, channels)``.
+
+    Args:
+        data_format: Only channels-last data is supported. Transpose other data first.
+        keepdims: Whether to keep the pooled axes, with size 1.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    rank, reduce = 3, ops.reduce_mean

@@ -1,4 +1,4 @@
-"""Layers that enlarge sequences and images, without weights."""
+"""Layers that enlarge or crop sequences, images and volumes, without weights."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -8,7 +8,7 @@ from kelpdist.errors import ArgumentError
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.spatial import Spatial
 from kelpdist.ops.indexing import along
-from kelpdist.ops.sliding import as_margins
+from kelpdist.ops.sliding import AXES, SIDES, Margins, as_margins
 
 
 def _repeated(x: Tensor, axis: int, factor: int) -> Tensor:
@@ -74,6 +74,50 @@ class UpSampling2D(Spatial):
         return enlarge(enlarge(x, 2, self.size[1]), 1, self.size[0])
 
 
+class UpSampling3D(Spatial):
+    """Enlarges volumes of shape ``(batch, depth, height, width, channels)`` by repeating voxels.
+
+    Args:
+        size: The factor, as one number or one each for the depth, the height and the width.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    rank = 3
+
+    def __init__(
+        self,
+        size: int | Sequence[int] = (2, 2, 2),
+        data_format: Literal["channels_last"] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(data_format, **options)
+        self.size = self.per_axis("size", size)
+
+    def call(self, x: Tensor) -> Tensor:
+        x = self.checked(x)
+        for axis in 3, 2, 1:
+            x = _repeated(x, axis, self.size[axis - 1])
+        return x
+
+
+def _borders(layer: Spatial, name: str, value: object) -> Margins:
+    """One number, one for each axis, or (before, after) for each."""
+    given: Sequence[object] = [value] * layer.rank
+    if layer.rank > 1 and isinstance(value, (list, tuple)):
+        given = value
+    pairs = as_margins(n if isinstance(n, (list, tuple)) else (n, n) for n in given)
+    if pairs is None or len(pairs) != layer.rank:
+        forms = "or (before, after)"
+        if layer.rank > 1:
+            forms = f"({AXES[layer.rank]}), or [{SIDES[layer.rank]}]"
+        raise ArgumentError(
+            f"{name} of '{layer.name}' must be a whole number of at least 0, {forms}; "
+            f"got {value!r}."
+        )
+    return pairs
+
+
 class _ZeroPadding(Spatial):
     def __init__(
         self,
@@ -82,25 +126,11 @@ class _ZeroPadding(Spatial):
         **options: Any,
     ) -> None:
         super().__init__(data_format, **options)
-        given: Sequence[object] = [padding] * self.rank
-        if self.rank == 2 and isinstance(padding, (list, tuple)):
-            given = padding
-        pairs = as_margins(n if isinstance(n, (list, tuple)) else (n, n) for n in given)
-        if pairs is None or len(pairs) != self.rank:
-            forms = (
-                "(height, width), or ((top, bottom), (left, right))"
-                if self.rank == 2
-                else "or (before, after)"
-            )
-            raise ArgumentError(
-                f"padding of '{self.name}' must be a whole number of at least 0, {forms}; "
-                f"got {padding!r}."
-            )
-        self.padding = pairs if self.rank == 2 else pairs[0]
-        self._paddings = [(0, 0), *pairs, (0, 0)]
+        self._pairs = _borders(self, "padding", padding)
+        self.padding = self._pairs if self.rank > 1 else self._pairs[0]
 
     def call(self, x: Tensor) -> Tensor:
-        return ops.pad(self.checked(x), self._paddings)
+        return ops.pad(self.checked(x), [(0, 0), *self._pairs, (0, 0)])
 
 
 class ZeroPadding1D(_ZeroPadding):
@@ -126,3 +156,71 @@ class ZeroPadding2D(_ZeroPadding):
     """
 
     rank = 2
+
+
+class ZeroPadding3D(_ZeroPadding):
+    """Adds a border of zeros to volumes of shape ``(batch, depth, height, width, channels)``.
+
+    Args:
+        padding: Its thickness: one number for all sides, one for each of the three axes, or
+            ``(before, after)`` for each.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    rank = 3
+
+
+class _Cropping(Spatial):
+    def __init__(
+        self,
+        cropping: int | Sequence[int | Sequence[int]],
+        data_format: Literal["channels_last"] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(data_format, **options)
+        self._pairs = _borders(self, "cropping", cropping)
+        self.cropping = self._pairs if self.rank > 1 else self._pairs[0]
+
+    def call(self, x: Tensor) -> Tensor:
+        x = self.checked(x)
+        kept = x[(slice(None), *(slice(before, -after or None) for before, after in self._pairs))]
+        if 0 in kept.sizes[1:-1]:
+            raise self.error(f"leaves nothing of {x.shape} with cropping={self.cropping}.")
+        return kept
+
+
+class Cropping1D(_Cropping):
+    """Cuts steps off sequences of shape ``(batch, steps, channels)``.
+
+    Args:
+        cropping: How many: one number for both ends, or ``(before, after)``.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    rank = 1
+
+
+class Cropping2D(_Cropping):
+    """Cuts a border off images of shape ``(batch, height, width, channels)``.
+
+    Args:
+        cropping: Its thickness, written like the padding of ``ZeroPadding2D``.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    rank = 2
+
+
+class Cropping3D(_Cropping):
+    """Cuts a border off volumes of shape ``(batch, depth, height, width, channels)``.
+
+    Args:
+        cropping: Its thickness, written like the padding of ``ZeroPadding3D``.
+        data_format: Only channels-last data is supported. Transpose other data first.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    rank = 3

@@ -1,18 +1,18 @@
-"""What the layers over sequences (batch, steps, channels) and over images have in common."""
+"""What the layers over sequences, images and volumes have in common."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from kelpdist import checks, ops
 from kelpdist.errors import ArgumentError, UnsupportedError
-from kelpdist.graph.shapes import Dims
+from kelpdist.graph.shapes import Dims, Shape
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import Layer
 from kelpdist.ops import sliding
 
 
 class Spatial(Layer):
-    """A layer over sequences or images, with the channels last."""
+    """A layer over sequences, images or volumes, with the channels last."""
 
     rank: ClassVar[int]  # The number of axes between the batch and the channels.
 
@@ -50,14 +50,21 @@ class Spatial(Layer):
                 "Use padding='same', a smaller window or a larger input."
             )
 
-    def to_2d(self, x: Tensor, axis: int = 1) -> Tensor:
-        """A sequence as an image of height 1. An image stays as it is."""
+    def build_channels(self, shape: Shape) -> int:
+        """The channels of the first input, after a check of its number of axes."""
+        channels, axes = self.input_channels(shape), sliding.AXES[self.rank]
+        if len(shape) != self.rank + 2:
+            raise self.error(f"expects the shape (batch, {axes}, channels), but got {shape}.")
+        return channels
+
+    def lifted(self, x: Tensor, axis: int = 1) -> Tensor:
+        """A sequence as an image of height 1. Images and volumes stay as they are."""
         return ops.expand_dims(x, axis) if self.rank == 1 else x
 
-    def from_2d(self, x: Tensor) -> Tensor:
-        """The inverse of ``to_2d``."""
+    def lifted_sizes(self, sizes: Dims) -> Dims:
+        """A number for each spatial axis of what ``lifted`` gives."""
+        return (1, *sizes) if self.rank == 1 else sizes
+
+    def unlifted(self, x: Tensor) -> Tensor:
+        """The inverse of ``lifted``."""
         return ops.squeeze(x, 1) if self.rank == 1 else x
-
-
-def pair(sizes: Dims) -> Dims:
-    return (1, *sizes)[-2:]

@@ -12,6 +12,8 @@ from kelpdist.nn.unsupported import Advice, Unless, refuse_arguments
 
 _CONSTRAINED = (
     "kernel",
+    "depthwise",
+    "pointwise",
     "recurrent",
     "bias",
     "embeddings",

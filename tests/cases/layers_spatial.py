@@ -15,6 +15,13 @@ def row(name, make, function, *shape):
     return LayerRow(name, make, twin, batch(*shape, within=(-1, 1)))
 
 
+def depthwise(F, x, w, *others, **options):
+    """``w`` is (multiplier, channels, height, width), and a channel's filters come together."""
+    return F.conv2d(
+        x, w.transpose(0, 1).flatten(0, 1)[:, None], *others, groups=w.shape[1], **options
+    )
+
+
 ROWS = [
     row(
         "conv2d",
@@ -57,6 +64,62 @@ ROWS = [
         lambda: layers.Conv2DTranspose(1, 2, dilation_rate=(2, 3)),
         lambda F, x, w, b: F.conv_transpose2d(x, w, b, dilation=(2, 3)),
         *(2, 3, 2),
+    ),
+    row(
+        "conv1d transpose",
+        lambda: layers.Conv1DTranspose(2, 3, 2, "same"),
+        lambda F, x, w, b: F.conv_transpose1d(x, w, b, 2)[:, :, :-1],
+        *(3, 3),
+    ),
+    row(
+        "conv3d",
+        lambda: layers.Conv3D(2, (3, 1, 2), (1, 2, 1), "same", activation="tanh"),
+        lambda F, x, w, b: F.conv3d(F.pad(x, (0, 1, 0, 0, 1, 1)), w, b, (1, 2, 1)).tanh(),
+        *(2, 3, 2, 1),
+    ),
+    row(
+        "conv3d transpose",
+        lambda: layers.Conv3DTranspose(1, (2, 1, 2), 2, output_padding=(1, 0, 0)),
+        lambda F, x, w, b: F.conv_transpose3d(x, w, b, 2, output_padding=(1, 0, 0)),
+        *(2, 2, 1, 2),
+    ),
+    row(
+        "depthwise conv2d",
+        lambda: layers.DepthwiseConv2D((2, 3), (2, 1), depth_multiplier=2),
+        lambda F, x, w, b: depthwise(F, x, w, b, (2, 1)),
+        *(4, 3, 3),
+    ),
+    row(
+        "separable conv2d",
+        lambda: layers.SeparableConv2D(3, 2, padding="same", dilation_rate=2, activation="tanh"),
+        lambda F, x, w, v, b: F.conv2d(depthwise(F, x, w, padding=1, dilation=2), v, b).tanh(),
+        *(3, 2, 2),
+    ),
+    row("max pooling 3d", layers.MaxPooling3D, lambda F, x: F.max_pool3d(x, 2), 4, 2, 3, 1),
+    row("average pooling 3d", layers.AveragePooling3D, lambda F, x: F.avg_pool3d(x, 2), 2, 4, 2, 1),
+    row("global max 3d", layers.GlobalMaxPooling3D, lambda F, x: x.amax((2, 3, 4)), 2, 1, 3, 2),
+    row(
+        "global mean 3d", layers.GlobalAveragePooling3D, lambda F, x: x.mean((2, 3, 4)), 2, 1, 3, 2
+    ),
+    row(
+        "upsampling 3d",
+        lambda: layers.UpSampling3D((2, 1, 3)),
+        lambda F, x: F.interpolate(x, scale_factor=(2, 1, 3)),
+        *(2, 2, 2, 1),
+    ),
+    row(
+        "zero padding 3d",
+        lambda: layers.ZeroPadding3D((1, (0, 2), 0)),
+        lambda F, x: F.pad(x, (0, 0, 0, 2, 1, 1)),
+        *(1, 2, 2, 1),
+    ),
+    row("cropping 1d", lambda: layers.Cropping1D((2, 0)), lambda F, x: x[:, :, 2:], 4, 2),
+    row("cropping 2d", lambda: layers.Cropping2D((1, 0)), lambda F, x: x[:, :, 1:-1], 3, 2, 2),
+    row(
+        "cropping 3d",
+        lambda: layers.Cropping3D(((0, 1), 0, (1, 0))),
+        lambda F, x: x[:, :, :-1, :, 1:],
+        *(2, 2, 2, 1),
     ),
     row(
         "max pooling 1d",

@@ -230,6 +230,8 @@ MISTAKES = [
     (lambda x: kd.pad(x, [(0, 0), (5, 0), (0, 0), (0, 0)], "REFLECT"), "size less 1"),
     (lambda x: layers.Conv2D(2, 6)(x), r"'conv2d'.*\(6, 6\).*\(None, 5, 6, 4\)"),
     (lambda x: layers.Conv1D(2, 2)(x), r"'conv1d'.*steps, channels.*\(None, 5, 6, 4\)"),
+    (lambda x: layers.Conv3D(2, 2)(x), r"'conv3d'.*depth, height.*\(None, 5, 6, 4\)"),
+    (lambda x: layers.Cropping2D(3)(x), r"'cropping2d'.*leaves nothing of \(None, 5, 6, 4\)"),
     (lambda x: layers.Conv2D(3, 2, groups=3)(x), r"'conv2d'.*\(None, 5, 6, 4\) among 3 groups"),
     (
         lambda x: [(layer := layers.Conv2D(2, 2))(x[..., :2]), layer(x)],

@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kelpdist.checkpoint.foreign.wiring import CONVOLUTIONS
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import consumers_of, topological
 from kelpdist.ops import Variable
 
-_SPATIAL = {"conv2d", "conv2d_transpose", "max_pool", "avg_pool"}
+_SPATIAL = {*CONVOLUTIONS, "max_pool", "avg_pool"}
 _RESHAPES = {"merge_axes", "reshape_to"}
 _NEW_AXES = {"matmul", "transpose", "matrix_transpose", "scan", "scan_steps", "shape"}
 # Besides the elementwise ops, these leave the last axis as it is, if they leave its size.

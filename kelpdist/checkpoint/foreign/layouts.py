@@ -15,6 +15,8 @@ from kelpdist import layers
 from kelpdist.checkpoint.foreign import recurrent
 from kelpdist.checkpoint.foreign.source import Scope
 from kelpdist.graph.dtypes import Array
+from kelpdist.graph.shapes import Dims
+from kelpdist.layers.convolution import Convolution
 from kelpdist.layers.rnn import Recurrent
 from kelpdist.ops import Variable
 
@@ -29,12 +31,36 @@ def _linear(kernel: str, bias: str, layer: Any, scope: Scope) -> Values:
         yield layer.bias, scope.take(bias, outputs)
 
 
+def take_kernel(scope: Scope, name: str, dims: Dims) -> Array:
+    """Both sides swap the last two sizes for a transposed convolution, so this serves it too."""
+    *window, depth, filters = dims
+    return np.moveaxis(scope.take(name, filters, depth, *window), (0, 1), (-1, -2))
+
+
 def _convolution(kernel: str, bias: str, layer: Any, scope: Scope) -> Values:
-    """Both sides swap the last two sizes for a transposed one, so the same rule serves."""
-    *window, depth, filters = layer.kernel.dims
-    yield layer.kernel, np.moveaxis(scope.take(kernel, filters, depth, *window), (0, 1), (-1, -2))
+    yield layer.kernel, take_kernel(scope, kernel, layer.kernel.dims)
     if layer.use_bias:
         yield layer.bias, scope.take(bias, layer.filters)
+
+
+def _depthwise_kernel(scope: Scope, name: str, dims: Dims) -> Array:
+    """The source has a convolution with as many groups as channels."""
+    return take_kernel(scope, name, (*dims[:2], 1, dims[2] * dims[3])).reshape(dims)
+
+
+def _depthwise(kernel: str, bias: str, layer: Any, scope: Scope) -> Values:
+    yield layer.kernel, _depthwise_kernel(scope, kernel, layer.kernel.dims)
+    if layer.use_bias:
+        yield layer.bias, scope.take(bias, layer.filters)
+
+
+def _separable(kernel: str, bias: str, layer: Any, scope: Scope) -> Values:
+    """The source has two convolutions, of which only the second may have a bias."""
+    first, second = layer.depthwise_kernel, layer.pointwise_kernel
+    yield first, _depthwise_kernel(scope.within("depthwise"), kernel, first.dims)
+    yield second, take_kernel(scope.within("pointwise"), kernel, second.dims)
+    if layer.use_bias:
+        yield layer.bias, scope.within("pointwise").take(bias, layer.filters)
 
 
 def _renamed(counter: str = "", **names: str) -> Rule:
@@ -88,10 +114,11 @@ def _pytorch_attention(layer: layers.MultiHeadAttention, scope: Scope) -> Values
 
 
 def _common(kernel: str, bias: str) -> dict[type, Rule]:
-    convolutions = layers.Conv1D, layers.Conv2D, layers.Conv2DTranspose
     return {
         layers.Dense: functools.partial(_linear, kernel, bias),
-        **dict.fromkeys(convolutions, functools.partial(_convolution, kernel, bias)),
+        Convolution: functools.partial(_convolution, kernel, bias),
+        layers.DepthwiseConv2D: functools.partial(_depthwise, kernel, bias),
+        layers.SeparableConv2D: functools.partial(_separable, kernel, bias),
         layers.Embedding: _renamed(embeddings=kernel),
     }
 

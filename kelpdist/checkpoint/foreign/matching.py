@@ -9,7 +9,7 @@ import numpy as np
 
 from kelpdist import checks, console
 from kelpdist.checkpoint.foreign import flattening, formats, wiring
-from kelpdist.checkpoint.foreign.layouts import LAYOUTS, Values
+from kelpdist.checkpoint.foreign.layouts import LAYOUTS, Values, take_kernel
 from kelpdist.checkpoint.foreign.source import Scope, Source, among, matching
 from kelpdist.errors import ArgumentError, CheckpointError
 from kelpdist.graph.dtypes import Array
@@ -104,7 +104,7 @@ def _numbered(count: int) -> set[str]:
 class _Walk:
     def __init__(self, source: Source, options: MatchOptions, kernels: set[Tensor]) -> None:
         self._source, self._options = source, options
-        self._kernels = kernels  # The file has these as (filters, channels, height, width).
+        self._kernels = kernels  # The file has these as (filters, channels, *window).
         self._done: set[Variable | Layer] = set()
         self.names: set[str] = set()
         self.numbers: dict[Variable, int] = {}  # For a file whose arrays have only an order.
@@ -147,8 +147,7 @@ class _Walk:
         if self.numbers:
             yield weight, self._source.take(f"arr_{self.numbers[weight]}", weight.dims)
         elif weight in self._kernels:
-            *window, depth, filters = weight.dims
-            yield weight, scope.take(name, filters, depth, *window).transpose(2, 3, 1, 0)
+            yield weight, take_kernel(scope, name, weight.dims)
         else:
             yield weight, scope.take(name, *weight.dims)
 

@@ -8,9 +8,11 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Bidirectional, Layer, MultiHeadAttention
 from kelpdist.ops import Variable
 
+CONVOLUTIONS = {"conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"}
+
 
 def convolution_kernels(nodes: Sequence[Tensor]) -> set[Tensor]:
-    return {n.inputs[1] for n in nodes if n.primitive.name in ("conv2d", "conv2d_transpose")}
+    return {n.inputs[1] for n in nodes if n.primitive.name in CONVOLUTIONS}
 
 
 def interchangeable(model: Layer, nodes: Sequence[Tensor]) -> Iterator[tuple[Layer, Layer]]:

@@ -53,6 +53,30 @@ CHAINS = {
         chain([5, 5, 4], layers.Conv2D(4, 2, groups=2), norm(), layers.Conv2DTranspose(4, 4, 2)),
         [nn.Conv2d(4, 4, 2, groups=2), nn.BatchNorm2d(4), nn.ConvTranspose2d(4, 4, 4, 2)],
     ),
+    "volumes": lambda: (
+        chain(
+            [3, 3, 3, 2],
+            *(layers.Conv3D(2, 2), layers.Conv3DTranspose(2, 2, 2), layers.MaxPooling3D()),
+            *(layers.Flatten(), layers.Dense(2)),
+        ),
+        [
+            *(nn.Conv3d(2, 2, 2), nn.ConvTranspose3d(2, 2, 2, 2), nn.MaxPool3d(2)),
+            *(nn.Flatten(), nn.Linear(16, 2)),
+        ],
+    ),
+    "depthwise and separable": lambda: (
+        chain(
+            [4, 4, 2], layers.DepthwiseConv2D(2, depth_multiplier=2), layers.SeparableConv2D(4, 2)
+        ),
+        [
+            nn.Conv2d(2, 4, 2, groups=2),
+            nn.Sequential(
+                OrderedDict(
+                    depthwise=nn.Conv2d(4, 4, 2, groups=4, bias=False), pointwise=nn.Conv2d(4, 4, 1)
+                )
+            ),
+        ],
+    ),
     "a whole image normalized": lambda: (
         chain([3, 3, 3], norm(layers.LayerNormalization, axis=[1, 2, 3]), layers.Conv2D(2, 1)),
         [nn.LayerNorm([3, 3, 3]), nn.Conv2d(3, 2, 1)],
