@@ -13,7 +13,7 @@ from benchmarks.contenders import CONTENDERS, Contender, allowed_cores, usual_co
 from benchmarks.errors import RaceError
 from benchmarks.heat import notice, run_heat
 from benchmarks.team import Settings
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, workload_of
 
 
 def race(
@@ -30,7 +30,7 @@ def race(
             installed.append(contender)
     results = report.new_report(settings)
     for name in workloads:
-        workload = WORKLOADS[name](settings.scale, settings.batch_size)
+        workload = workload_of(name, settings.scale, settings.batch_size)
         if not (runners := [contender for contender in installed if contender.runs(workload)]):
             notice(f"Leaving out {name}: none of the contenders runs it.")
             continue

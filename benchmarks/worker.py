@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from benchmarks.channel import Channel, Message
 from benchmarks.errors import RaceError
 from benchmarks.frameworks import Seat, Trainer
-from benchmarks.workloads import WORKLOADS, Batch
+from benchmarks.workloads import Batch, workload_of
 
 _NAP_SECONDS = 0.02
 _MOST_NAPS = 250
@@ -30,7 +30,7 @@ def serve(address: str, order: Message) -> None:
     if order["seat"]["variant"] == "one core" and hasattr(os, "sched_setaffinity"):
         # kelpdist sizes its threads by the allowed cores.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    workload = WORKLOADS[order["workload"]](order["scale"], order["batch_size"])
+    workload = workload_of(order["workload"], order["scale"], order["batch_size"])
     module = importlib.import_module(order["module"])
     trainer: Trainer = module.build(workload, Seat(**order["seat"]))
     batches = itertools.cycle(workload.batches(order["batches"]))

@@ -1,5 +1,6 @@
 """What is trained, apart from any framework. Every process draws the same weights and batches."""
 
+import importlib
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -213,6 +214,12 @@ WORKLOADS: dict[str, Callable[[float, int | None], Workload]] = {
     define.__name__: define
     for define in (tiny, autoencoder, mlp, cnn, lstm, embedding, gpt, resnet, resnet18)
 }
+
+
+def workload_of(name: str, scale: float, batch_size: int | None) -> Workload:
+    """One of ``WORKLOADS``, or that of a file in ``science/``."""
+    define = WORKLOADS.get(name) or importlib.import_module(f"benchmarks.science.{name}").workload
+    return define(scale, batch_size)
 
 
 def _uniform(random: Random, *shape: int) -> Array:

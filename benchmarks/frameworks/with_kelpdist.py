@@ -164,9 +164,13 @@ def _dense(x: kd.Tensor, workload: Workload, activations: Sequence[str | None]) 
     return x
 
 
-def build(workload: Workload, seat: Seat) -> Trainer:
+def check_ranks(seat: Seat) -> None:
     if kd.size() != seat.ranks:
         raise RaceError(f"Started {seat.ranks} ranks, but the job has {kd.size()}.")
+
+
+def build(workload: Workload, seat: Seat) -> Trainer:
+    check_ranks(seat)
     is_partitioned = seat.variant == "partitioned"
     model = embedding(workload, True) if is_partitioned else MODELS[workload.name](workload)
     device = "opencl" if seat.variant == "opencl" else None

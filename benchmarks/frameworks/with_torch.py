@@ -20,9 +20,13 @@ from benchmarks.workloads import BETA_1, BETA_2, EPSILON, Batch, Workload
 
 
 def build(workload: Workload, seat: Seat) -> Trainer:
+    return trainer_of(MODELS[workload.name], workload, seat)
+
+
+def trainer_of(make: Callable[[Workload], nn.Module], workload: Workload, seat: Seat) -> Trainer:
     torch.set_flush_denormal(True)  # First, so that the threads inherit it.
     torch.set_num_threads(seat.threads)
-    model = MODELS[workload.name](workload)
+    model = make(workload)
     gpu = torch.accelerator.current_accelerator() if seat.variant == "gpu" else None
     if gpu is not None:
         torch.backends.cudnn.allow_tf32 = False  # The race is in float32.
