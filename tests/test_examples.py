@@ -29,6 +29,11 @@ EXAMPLES = {
         r"over union ([\d.]+)",
         lambda *overlaps: min(overlaps) > 0.6,
     ),
+    "interatomic_potential.py": (
+        ["--epochs", "4", "--clusters", "320", "--width", "12", "--blocks", "1"],
+        r"error ([\d.]+) of the spread",
+        lambda energy, forces: energy < 0.2 and forces < 0.3,
+    ),
     "large_vocabulary.py": (
         ["--words", "20000", "--units", "16", "--steps", "90", "--partitioned"],
         r"validation loss ([\d.]+)",

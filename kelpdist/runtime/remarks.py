@@ -81,7 +81,7 @@ class PlanningClock:
                 feeds = " and ".join(varying_feeds()) or "a feed that decides a shape"
                 remedy = (
                     f"Each is for a new shape or value of {feeds}. Pad to a few sizes, as "
-                    "kd.data.BucketBatchSampler does, or take larger batches."
+                    "kd.data.BucketBatchSampler and GraphPacker do, or take larger batches."
                 )
             console.notice_once(
                 f"Making {plans} plans took {self._seconds:.0f} of the last {elapsed:.0f} seconds. "
