@@ -8,7 +8,8 @@ in [0, 1], and the labels are int64 of shape ``(N,)``.
 from kelpdist.data.buckets import BucketBatchSampler
 from kelpdist.data.cifar import load_cifar10, load_cifar100
 from kelpdist.data.datasets import ArrayDataset
-from kelpdist.data.graphs import GraphExample, GraphPacker
+from kelpdist.data.graph_example import GraphExample
+from kelpdist.data.graphs import GraphPacker
 from kelpdist.data.loader import DataLoader
 from kelpdist.data.mnist import load_fashion_mnist, load_mnist, load_mnist_sample
 from kelpdist.data.samplers import (

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kelpdist import checks, nesting
+from kelpdist.data.graph_example import GraphExample
 from kelpdist.errors import ArgumentError, DataError, DTypeError
 from kelpdist.graph.dtypes import Array, DType
 
@@ -47,6 +48,10 @@ class Collator:
         is_flat = type(example) is tuple and _USUAL_FIELDS.issuperset(map(type, example))
         fields = list(example) if is_flat else nesting.leaves(example, _is_list)
         if not self.columns:
+            if any(isinstance(field, GraphExample) for field in fields):
+                raise DataError(
+                    "Graphs cannot be stacked. Give the loader collate_fn=kd.data.GraphPacker()."
+                )
             self._padding = self._padding_of(example, fields)
             self._template, self.columns, self._keys = example, len(fields), _keys_in(example)
         if len(fields) != self.columns or not fields:

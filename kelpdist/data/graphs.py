@@ -1,12 +1,13 @@
 """Batches of graphs of different sizes, in few shapes that ranks can share out by rows."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Sequence, Sized
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kelpdist import checks, ops
+from kelpdist.data.graph_example import GraphExample
 from kelpdist.data.graph_layout import Layout, Places, lay_out
 from kelpdist.errors import ArgumentError, DataError
 from kelpdist.graph import dtypes
@@ -15,25 +16,8 @@ from kelpdist.graph.tensor import Tensor
 
 Arrays: TypeAlias = dict[str, Array]
 _MASKS = {"nodes": "node_mask", "edges": "edge_mask", "globals": "graph_mask"}
-_ADDED = ("senders", "receivers", "graph_ids", *_MASKS.values())
-
-
-class GraphExample(NamedTuple):
-    """One graph, such as a molecule, as a ``GraphPacker`` takes it. The names are Jraph's.
-
-    Args:
-        nodes: Arrays by name, each with one row for each node.
-        senders: For each edge, the number of the node that it leaves, from 0.
-        receivers: For each edge, the number of the node that it reaches.
-        edges: Arrays by name, each with one row for each edge.
-        globals: Numbers or arrays by name, which belong to the whole graph.
-    """
-
-    nodes: Mapping[str, ArrayLike]
-    senders: ArrayLike
-    receivers: ArrayLike
-    edges: Mapping[str, ArrayLike] | None = None
-    globals: Mapping[str, ArrayLike] | None = None
+_ENDS = ("senders", "receivers")
+_ADDED = (*_ENDS, "graph_ids", *_MASKS.values())
 
 
 class GraphPacker:
@@ -62,7 +46,7 @@ class GraphPacker:
         x = _packed(graphs, self.rows, leaving_out=())
         if not self.targets:
             return x
-        masks = {name: mask for part, mask in _MASKS.items() for name in _part(graphs[0], part)}
+        masks = {name: mask for part, mask in _MASKS.items() for name in getattr(graphs[0], part)}
         weights = {name: x[checks.one_of("target", name, masks)] for name in self.targets}
         return x, {name: x.pop(name) for name in weights}, weights
 
@@ -115,66 +99,37 @@ class GraphPacker:
         }
 
 
-def _part(graph: GraphExample, part: str) -> Mapping[str, Any]:
-    features = getattr(graph, part)
-    if features is None or isinstance(features, Mapping):
-        return features or {}
-    raise DataError(
-        f"A graph's {part} are a dict of features by name, such as {{'x': array}}, but got a "
-        f"{type(features).__name__}."
-    )
-
-
 def _sizes(graphs: Sequence[GraphExample]) -> tuple[Array, Array]:
     """How many nodes and edges each has."""
-    if isinstance(graphs, GraphExample) or not len(graphs):
-        raise ArgumentError("Expected a list of one or more graphs.")
-    nodes, edges = [], []
+    if not isinstance(graphs, Sized) or not len(graphs):
+        raise ArgumentError(f"Expected a list of one or more graphs, got {graphs!r:.60}.")
     for at, graph in enumerate(graphs):
         if not isinstance(graph, GraphExample):
             raise DataError(
                 f"Example {at} of the batch is a {type(graph).__name__}. Let the data set give "
                 "kd.data.GraphExample(nodes, senders, receivers)."
             )
-        shape, ends = (
-            np.shape(next(iter(_part(graph, "nodes").values()), 0)),
-            np.shape(graph.senders),
-        )
-        if not shape or not shape[0]:
-            raise DataError(f"Graph {at} of the batch needs a feature with one or more nodes.")
-        if len(ends) != 1:
-            raise DataError(
-                f"The senders of graph {at} of the batch have the shape {ends}, not (n,)."
-            )
-        nodes.append(shape[0])
-        edges.append(ends[0])
-    return np.array(nodes), np.array(edges)
+    return np.array([x._node_count for x in graphs]), np.array([len(x.senders) for x in graphs])
 
 
-def _joined(name: str, given: Sequence[Any], counts: Array | None) -> Array:
-    """One feature of all graphs, end to end. Without ``counts``, it is one value a graph."""
-    arrays = [np.asarray(checks.unmasked(each)) for each in given]
-    if counts is None:
-        arrays, counts = [each[None] for each in arrays], np.ones(len(arrays), np.int64)
+def _joined(name: str, arrays: Sequence[Array], counts: Array) -> Array:
+    """One feature of all graphs, end to end."""
     # An empty list has neither the type nor the shape of its feature.
-    filled = [each for each in arrays if each.shape[:1] != (0,)] or arrays[:1]
+    filled = [each for each in arrays if len(each)] or arrays[:1]
+    row = filled[0].shape[1:]
     for at, (array, count) in enumerate(zip(arrays, counts.tolist(), strict=True)):
-        wanted = (count, *filled[0].shape[1:])
-        if array.shape != wanted and (count or array.shape != (0,)):
+        if array.shape != (count, *row) and (count or len(array)):
             raise DataError(
-                f"'{name}' has the shape {array.shape} in graph {at} of the batch, where {wanted} "
-                "was expected. A feature has one row for each node or edge, alike in all graphs."
+                f"Graph {at} of the batch has '{name}' as {len(array)} of shape {array.shape[1:]}, "
+                f"where {count} of shape {row} were expected. Make the feature alike in all graphs."
             )
-    joined = np.concatenate(filled)
-    if joined.dtype.kind not in dtypes.ANYTHING:
-        raise DataError(f"'{name}' must hold numbers, but its type is {joined.dtype}. Convert it.")
-    return joined
+    return np.concatenate(filled)
 
 
 def _features(
-    graphs: Sequence[GraphExample], part: str, counts: Array | None, leaving_out: Sequence[str]
+    graphs: Sequence[GraphExample], part: str, counts: Array, leaving_out: Sequence[str]
 ) -> Arrays:
-    given = [_part(graph, part) for graph in graphs]
+    given = [getattr(graph, part) for graph in graphs]
     names = [name for name in given[0] if name not in leaving_out]
     for at, features in enumerate(given):
         if features.keys() != given[0].keys() and set(features).difference(leaving_out) != {*names}:
@@ -182,31 +137,20 @@ def _features(
                 f"The {part} of graph {at} of the batch have the features {list(features)}, but "
                 f"those of graph 0 have {list(given[0])}. Give all graphs the same."
             )
-    return {name: _joined(name, [each[name] for each in given], counts) for name in names}
-
-
-def _ends(graphs: Sequence[GraphExample], name: str, layout: Layout) -> Array:
-    """A node of another graph would be in range for the ops, so it has to be refused here."""
-    ends = _joined(name, [getattr(graph, name) for graph in graphs], layout.edges.counts)
-    if ends.size and ends.dtype.kind not in dtypes.INTEGERS:
-        raise DataError(f"The {name} must be integers, but they are {ends.dtype}.")
-    ends, limits = ends.astype(np.int64), np.repeat(layout.nodes.counts, layout.edges.counts)
-    if (outside := np.flatnonzero((ends < 0) | (ends >= limits))).size:
-        graph = np.searchsorted(np.cumsum(layout.edges.counts), outside[0], "right")
-        raise DataError(
-            f"The {name} of graph {graph} of the batch name the node {ends[outside[0]]}, but its "
-            f"nodes run from 0 to {limits[outside[0]] - 1}."
-        )
-    return ends
+    as_rows = np.newaxis if part == "globals" else ...
+    return {
+        name: _joined(name, [np.asarray(each[name])[as_rows] for each in given], counts)
+        for name in names
+    }
 
 
 def _packed(graphs: Sequence[GraphExample], rows: int | None, leaving_out: Sequence[str]) -> Arrays:
     layout = lay_out(*_sizes(graphs), rows)
-    ends = [_ends(graphs, name, layout) for name in ("senders", "receivers")]
+    ends = {name: np.concatenate([getattr(x, name) for x in graphs]) for name in _ENDS}
     # The padding copies the first edge, its graph, and its two ends in turn.
     graph = int(np.argmax(layout.edges.counts > 0))
     first_node = layout.nodes.counts[:graph].sum()
-    pair = np.array([first_node + (each[0] if each.size else 0) for each in ends])
+    pair = np.array([first_node + (each[0] if each.size else 0) for each in ends.values()])
     copied = {"nodes": pair[_ranks_in_padding(layout.nodes) % 2], "edges": 0, "globals": graph}
 
     batch, sources = Arrays(), Arrays()
@@ -215,8 +159,7 @@ def _packed(graphs: Sequence[GraphExample], rows: int | None, leaving_out: Seque
         batch[mask] = np.arange(places.length) < places.used[:, None]
         source = sources[part] = np.full(batch[mask].shape, copied[part])
         source.reshape(-1)[layout.positions(places)] = np.arange(places.counts.sum())
-        counts = None if part == "globals" else places.counts
-        for name, joined in _features(graphs, part, counts, leaving_out).items():
+        for name, joined in _features(graphs, part, places.counts, leaving_out).items():
             if name in batch or name in _ADDED:
                 raise DataError(
                     f"A packed batch would have two arrays called '{name}'. Rename one."
@@ -225,8 +168,8 @@ def _packed(graphs: Sequence[GraphExample], rows: int | None, leaving_out: Seque
 
     shifts = np.repeat(layout.nodes.starts, layout.edges.counts)
     is_padding = ~batch["edge_mask"]
-    for name, real, padding in zip(_ADDED, ends, _padding_edges(layout, is_padding), strict=False):
-        batch[name] = (real + shifts).take(sources["edges"])
+    for name, padding in zip(_ENDS, _padding_edges(layout, is_padding), strict=True):
+        batch[name] = (ends[name] + shifts).take(sources["edges"])
         batch[name][is_padding] = padding
     used, length = layout.globals.used[:, None], layout.globals.length
     real_ids = np.repeat(layout.globals.starts, layout.nodes.counts).take(sources["nodes"])

@@ -26,10 +26,11 @@ def molecules(count, smallest=1, largest=9, seed=0):
 def end_to_end(graphs):
     """As Jraph batches them, without padding."""
     counts = [len(each.nodes["positions"]) for each in graphs]
+    firsts = np.cumsum(counts) - counts
     parts = [
         {"senders": g.senders + first, "receivers": g.receivers + first, "graph_mask": [True]}
         | {"graph_ids": np.full(count, at), **g.nodes, **g.edges, "energy": [g.globals["energy"]]}
-        for at, (g, count, first) in enumerate(zip(graphs, counts, np.cumsum([0, *counts])))  # noqa: B905
+        for at, (g, count, first) in enumerate(zip(graphs, counts, firsts, strict=True))
     ]
     return {name: np.concatenate([each[name] for each in parts]) for name in parts[0]}
 
@@ -136,40 +137,47 @@ def test_graphs_without_edges_or_targets():
     assert "y" not in x and x["e"][x["edge_mask"]].tolist() == [[4, 5]] and x["e"].dtype.kind == "i"
 
 
-GOOD = GraphExample({"x": np.ones((2, 3))}, [0, 1], [1, 0])
+def pair(**changes):
+    usual = {"nodes": {"x": np.ones((2, 3))}, "senders": [0, 1], "receivers": [1, 0]}
+    return GraphExample(**usual | changes)
 
 
 @pytest.mark.parametrize(
-    "second, words",
+    "changes, words",
     [
-        (GOOD._replace(receivers=[1, 2]), "receivers of graph 1.*node 2.*0 to 1"),
-        (GOOD._replace(senders=[0, -1]), "senders of graph 1.*node -1"),
-        (GOOD._replace(senders=[0.0, 1.0]), "senders must be integers"),
-        (GOOD._replace(senders=[[0, 1], [1, 0]]), r"senders of graph 1.*\(2, 2\)"),
-        (GOOD._replace(receivers=[1]), r"'receivers' has the shape \(1,\) in graph 1.*\(2,\)"),
-        (GOOD._replace(nodes={"x": np.ones((2, 4))}), r"'x'.*\(2, 4\) in graph 1.*\(2, 3\)"),
-        (GOOD._replace(nodes={"x": np.ones((0, 3))}), "Graph 1.*one or more nodes"),
-        (GOOD._replace(nodes={"x": [["C"] * 3] * 2}), "'x' must hold numbers"),
-        (GOOD._replace(nodes=np.ones((2, 3))), "nodes are a dict"),
-        (GOOD._replace(edges={"e": [1, 2]}), r"edges of graph 1.*\['e'\]"),
-        (GOOD._asdict(), "Example 1.*dict.*GraphExample"),
+        ({"receivers": [1, 2]}, "receivers name the node 2.*0 to 1"),
+        ({"senders": [0, -1]}, "senders name the node -1"),
+        ({"senders": [0.0, 1.0]}, "senders are a list of integers.*float64"),
+        ({"senders": [[0, 1], [1, 0]]}, r"senders.*\(2, 2\)"),
+        ({"receivers": [1]}, r"each edge.*'receivers': \(1,\)"),
+        ({"edges": {"e": [1]}}, r"each edge.*'e': \(1,\)"),
+        ({"nodes": {"x": [1, 2], "y": 3}}, r"each node.*'y': \(\)"),
+        ({"nodes": {"x": np.ones((0, 3))}}, "one or more nodes"),
+        ({"nodes": {"x": ["C", "H"]}}, "'x' must hold numbers"),
+        ({"nodes": np.ones((2, 3))}, "nodes are a dict"),
+        ({"nodes": {"x": np.ones((2, 4))}}, r"Graph 1.*'x' as 2 of shape \(4,\).*\(3,\)"),
+        ({"edges": {"e": [1, 2]}}, r"edges of graph 1.*\['e'\]"),
     ],
 )
-def test_bad_graphs(second, words):
+def test_bad_graphs(changes, words):
     with pytest.raises(DataError, match=words):
-        GraphPacker()([GOOD, second])
+        GraphPacker()([pair(), pair(**changes)])
 
 
 def test_other_mistakes():
     for name in ("x", "senders"):
         with pytest.raises(DataError, match=f"two arrays called '{name}'"):
-            GraphPacker()([GOOD._replace(globals={name: 1})])
+            GraphPacker()([pair(globals={name: 1})])
+    with pytest.raises(DataError, match=r"Example 1.*dict.*GraphExample"):
+        GraphPacker()([pair(), {}])
     with pytest.raises(ArgumentError, match=r"Unknown target 'y'.*x"):
-        GraphPacker("y")([GOOD])
+        GraphPacker("y")([pair()])
     with pytest.raises(ArgumentError, match="list of one or more graphs"):
-        GraphPacker().pack(GOOD)
+        GraphPacker().pack(pair())
     with pytest.raises(ArgumentError, match=r"begins with \(1, 16\).*\(2, 8\)"):
-        GraphPacker().unpack(np.ones((2, 8)), [GOOD], "nodes")
+        GraphPacker().unpack(np.ones((2, 8)), [pair()], "nodes")
+    with pytest.raises(DataError, match="collate_fn"):
+        np.asarray(next(iter(DataLoader([pair(), pair()], 2))))
 
 
 def test_a_model_of_forces_is_saved_and_loaded(tmp_path):
