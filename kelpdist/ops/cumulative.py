@@ -33,11 +33,15 @@ def _labels(node: Tensor) -> tuple[Sequence[Labels], Labels]:
     return [labels], labels
 
 
-cumsum_p: Primitive = Primitive(
+def _gradient(g: Tensor, node: Tensor, position: int) -> Tensor:
+    return cumsum(g, node.attrs["axis"], node.attrs["exclusive"], not node.attrs["reverse"])
+
+
+cumsum_p = Primitive(
     "cumsum",
     shape=_shape,
     dtype=lambda x, **_: common_dtype([x], dtypes.NUMBERS),
-    gradient=lambda g, node, _: cumsum(g, **node.attrs | {"reverse": not node.attrs["reverse"]}),
+    gradient=_gradient,
     compute=_cumsum,
     sharding=by_labels(_labels),
 )
