@@ -14,6 +14,7 @@ EXCUSES = (
     "the test above covers it",
     "onnxruntime has no determinant in float64",
     "this machine may have a GPU",
+    "this processor lacks AVX512-BF16",
     "making network namespaces takes root",
     "KELPDIST_DATA holds no",
     "KELPDIST_OTHER_MPI_PYTHON is not set",

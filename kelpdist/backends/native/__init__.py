@@ -14,7 +14,12 @@ from kelpdist.backends.native.conv.dispatch import chosen_convolution
 from kelpdist.backends.native.launch import Addresses, ThreadPool, address, template
 from kelpdist.backends.native.phases import phase_of
 from kelpdist.backends.native.products import streamed_weights
-from kelpdist.backends.native.rounding import Rounding, pairs_are_faster
+from kelpdist.backends.native.rounding import (
+    AMX_INSTRUCTIONS,
+    Rounding,
+    chosen_amx,
+    pairs_are_faster,
+)
 from kelpdist.backends.native.steps import (
     AnyLaunch,
     BarrierWords,
@@ -56,8 +61,9 @@ class NativeBackend(HostBackend):
         names = "replay", "thread_pool", "block_loop", "barrier"
         self._replay, pool, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
         self._pool = ThreadPool(pool(None), thread_count())
-        rounds = precision == "bfloat16"
-        rounding = Rounding(rounds, rounds and self.is_faster_in_bfloat16())
+        rounding = Rounding()
+        if precision == "bfloat16":
+            rounding = Rounding(True, pairs_are_faster(toolchain), chosen_amx(toolchain))
         self._workspace = Workspace(self._pool, chosen_convolution() == "direct", rounding)
         self.tiling = Tiling(self._pool.threads, runs_in_blocks)
 
@@ -65,10 +71,11 @@ class NativeBackend(HostBackend):
         # Threads, vector widths, compilers and C libraries have no say in how a kernel rounds.
         rounding = "FMA" if self._has_fma else f"{platform.machine()} without FMA"
         convolution = ", direct convolution" if self._workspace.direct_only else ""
-        return f"{self.name}, {rounding}{convolution}"
+        products = ", AMX" if self._workspace.rounding.amx else ""
+        return f"{self.name}, {rounding}{convolution}{products}"
 
     def is_faster_in_bfloat16(self) -> bool:
-        return pairs_are_faster(self._toolchain)
+        return self._workspace.rounding.amx == AMX_INSTRUCTIONS or pairs_are_faster(self._toolchain)
 
     def release(self) -> None:
         super().release()

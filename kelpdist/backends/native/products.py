@@ -42,5 +42,5 @@ def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch | N
         assert matrix is not None
         transposed, pitch = matrix
         arguments += [start, *((1, pitch) if transposed else (pitch, 1)), *view.strides[:-2]]
-    macros = workspace.rounding.of(result.dtype).macros
+    macros = workspace.rounding.product_macros(result.dtype)
     return Launch(template("matmul", T=c_type(result.dtype), **macros), arguments)

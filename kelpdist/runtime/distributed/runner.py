@@ -206,9 +206,9 @@ def _are_alike(headers: list[Header]) -> bool:
     if len(headers) == 1 or not _differ(headers, "arithmetic"):
         return True
     console.notice_once(
-        "The ranks round differently: they differ in device, in KELPDIST_CONVOLUTION, or in a "
-        "processor or library that this step depends on. Each slice of an update is computed by "
-        "one rank and shared, to keep them identical."
+        "The ranks round differently: they differ in device, in KELPDIST_CONVOLUTION or "
+        "KELPDIST_AMX, or in a processor or library that this step depends on. Each slice of an "
+        "update is computed by one rank and shared, to keep them identical."
     )
     return False
 

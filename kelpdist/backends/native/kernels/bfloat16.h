@@ -6,6 +6,9 @@
 #ifndef BFLOAT16
 #define BFLOAT16 0
 #endif
+#ifndef AMX
+#define AMX 0
+#endif
 #ifndef PAIRS
 #define PAIRS 0
 #endif

@@ -106,6 +106,8 @@ OUTLINED void multiply_by_dots(Product p) {
 /* For k > 0. */
 OUTLINED void multiply(Product p) {
     const word k = p.sum.terms;
+    /* AMX has an order of its own, and no row's bits may depend on the number of rows. */
+    if (AMX) return multiply_by_panels(p);
     if (p.n <= 2 && p.m > p.n && (p.a.across == 1 || p.m >= LANES)) p = mirrored(p);
     const word dots = p.m * p.n, are_few = dots == 1 || 2 * dots < SMALLER(k / SPAN, LANES);
     if (are_few && p.a.across == 1 && p.b.down == 1)

@@ -1,5 +1,8 @@
 /* As panels.h, but both operands are packed, and rounded to bfloat16 on the way. */
 #include "pack_rounded.h"
+#if AMX
+#include "product/amx_tiles.h"
+#endif
 
 /* A block whose chains count packed elements. A pair never joins two chains, so the terms are
  * packed in runs, each of which ends with an odd chain or with the block. */
@@ -58,7 +61,12 @@ static void block_by_panels(const void *job, const Block *block) {
             next = plan_prefetch(from(step.a, i + m, 0), next_m, block->terms, bursts);
         else
             next = next_block_of_b(job, block, bursts);
-        sum_rows_of_tiles(&step, i, m, p->n, pack_a(&packed, m, from(step.a, i, 0), copy));
+        const Matrix a = pack_a(&packed, m, from(step.a, i, 0), copy);
+#if AMX
+        sum_rows_on_amx(&step, i, m, p->n, packed.depth, a);
+#else
+        sum_rows_of_tiles(&step, i, m, p->n, a);
+#endif
     }
 }
 
