@@ -11,7 +11,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 from kelpdist.backends.opencl.backend import OpenCLBackend
 from kelpdist.backends.opencl.devices import DeviceInfo
 from kelpdist.backends.opencl.launch import Style
-from kelpdist.backends.opencl.products import Tuning, tiles_for
+from kelpdist.backends.opencl.tiles import Tuning, tiles_for, with_smaller_tiles
 from kelpdist.backends.opencl.work import launches_in, plan_for_device
 from kelpdist.comm.communicator import Communicator
 from kelpdist.compiler.pipeline import compile_step
@@ -58,7 +58,8 @@ def planned(fetches, feeds, info=LARGE_GPU):
     values = [np.asarray(feeds[slot.key], slot.target.dtype) for slot in request.slots]
     target = PlanCache(_Unopened(), Communicator(), True, False).target(0, (0,))
     plan = compile_step(request.step_for(values), target).plan
-    return plan_for_device(plan, Style.of(info), lambda: Tuning(tiles_for(info)[0]))
+    tuning = with_smaller_tiles(Tuning(tiles_for(info)[0]), info)
+    return plan_for_device(plan, Style.of(info), lambda: tuning)
 
 
 @functools.cache

@@ -6,23 +6,33 @@ import numpy as np
 
 import kelpdist as kd
 from kelpdist.backends.opencl import backend, devices
-from kelpdist.backends.opencl.products import Tuning
+from kelpdist.backends.opencl.tiles import Tile, Tuning, tiles_for, with_smaller_tiles
 from kelpdist.ops.guards import require_finite
 from tests.support.op_table import weights_like
 from tests.support.ranks import assert_close
 
 # Any device that is no processor gets a GPU's kernels, and only a "GPU" gets a tuning run.
 STYLES = {"loops": {"kind": "CPU"}, "groups": {"kind": "other"}}
+# The quickest to build and to simulate.
+SMALL_TILE = Tile(4, 2, 8, 8)
 
 
 def pretend(monkeypatch, *changes, tile=None, clblast=False):
-    """The machine now has one device for each dict of changes to its real one."""
+    """The machine now has one device for each dict of changes to its real one.
+
+    With a ``tile``, all products take that one.
+    """
     real = devices._survey().devices[0]
     found = [replace(real, number=number, **each) for number, each in enumerate(changes)]
     monkeypatch.setattr(devices, "survey", lambda: devices.Survey(found))
     if tile is not None:
         monkeypatch.setattr(backend, "tuning_for", lambda device: Tuning(tile, clblast))
     return found
+
+
+def all_tiles(info):
+    best = with_smaller_tiles(Tuning(tiles_for(info)[0]), info)
+    return list(dict.fromkeys([*tiles_for(info), *best.smaller]))
 
 
 class Cases:

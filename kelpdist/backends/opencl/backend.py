@@ -6,7 +6,7 @@ import numpy as np
 
 from kelpdist.backends.host import processor
 from kelpdist.backends.interface import Neighbours, Program
-from kelpdist.backends.opencl import double_float
+from kelpdist.backends.opencl import clblast, double_float
 from kelpdist.backends.opencl.device import open_once
 from kelpdist.backends.opencl.devices import DeviceInfo
 from kelpdist.backends.opencl.memory import Workspace
@@ -32,7 +32,9 @@ class OpenCLBackend:
         device = info.name, info.driver, info.kind, info.float64, info.has_fma, info.largest_group
         # The host folds constants, and computes what has no kernel.
         host = f"numpy {np.__version__}, {processor()}"
-        return f"opencl, {device}, {tuning_for(self._device)}, {host}"
+        # No tile changes a bit, so there is nothing to tune yet unless CLBlast may take part.
+        library = clblast.is_wanted() and tuning_for(self._device).clblast
+        return f"opencl, {device}, CLBlast {library}, {host}"
 
     def is_faster_in_bfloat16(self) -> bool:
         return False

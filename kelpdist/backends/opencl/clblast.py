@@ -1,12 +1,14 @@
-"""Matrix products through CLBlast, where that is installed and the tuning run found it faster."""
+"""Matrix products through CLBlast, if the user allows that and the tuning run found it faster."""
 
 import ctypes
 import ctypes.util
 import functools
+import os
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_float, c_size_t, c_void_p
 from typing import Any
 
+from kelpdist import checks
 from kelpdist.backends.opencl.memory import PlanMemory
 from kelpdist.compiler.plan import Call, View
 from kelpdist.errors import DeviceError
@@ -25,6 +27,18 @@ def library() -> ctypes.CDLL | None:
     except OSError:
         return None
     return found if hasattr(found, "CLBlastSgemmWithTempBuffer") else None
+
+
+def is_wanted() -> bool:
+    """It adds in an order of its own, so with it the number of ranks changes the rounding."""
+    wish = os.environ.get("KELPDIST_CLBLAST") or "0"
+    if checks.among("KELPDIST_CLBLAST", wish, ("0", "1")) == "0":
+        return False
+    if library() is None:
+        raise DeviceError(
+            "KELPDIST_CLBLAST is 1, but CLBlast is not installed. On Debian it is libclblast1."
+        )
+    return True
 
 
 def suits(step: Call) -> bool:

@@ -43,14 +43,17 @@ class Style(NamedTuple):
     vector_floats: int
     # So many work-items keep the whole device busy.
     enough_items: int
+    compute_units: int
+    # Not in a loop that moves some operand by other than a multiple of four elements.
+    keeps_alignment: bool = True
 
     @classmethod
     def of(cls, info: DeviceInfo) -> "Style":
-        width = min(max(info.vector_floats, 4), 16)
+        width, units = min(max(info.vector_floats, 4), 16), info.compute_units
         if info.kind == "CPU":
-            return cls(2048, 64, 1, info.float64, width, 4 * info.compute_units)
+            return cls(2048, 64, 1, info.float64, width, 4 * units, units)
         group = min(256, 2 ** (info.largest_group.bit_length() - 1))
-        return cls(1, 1, group, info.float64, width, 512 * info.compute_units)
+        return cls(1, 1, group, info.float64, width, 512 * units, units)
 
     @property
     def in_loops(self) -> bool:

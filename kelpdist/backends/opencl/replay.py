@@ -14,7 +14,7 @@ from kelpdist.backends.opencl.binding import NO_FAILURE, BoundLaunches, enqueue_
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH
 from kelpdist.backends.opencl.memory import PlanMemory, Workspace
-from kelpdist.backends.opencl.products import Tuning
+from kelpdist.backends.opencl.tiles import Tuning
 from kelpdist.backends.opencl.transfers import Transfers, buckets_of
 from kelpdist.backends.opencl.work import Work, launches_in, plan_for_device
 from kelpdist.backends.precision import Precision

@@ -19,8 +19,8 @@ from kelpdist.backends.opencl.device import Device
 from kelpdist.backends.opencl.devices import cache_folder
 from kelpdist.backends.opencl.launch import kernel_file
 from kelpdist.backends.opencl.memory import Workspace
-from kelpdist.backends.opencl.products import Tuning, tiles_for
 from kelpdist.backends.opencl.replay import Replay
+from kelpdist.backends.opencl.tiles import Tuning, tiles_for, with_smaller_tiles
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.pipeline import compile_step
 from kelpdist.compiler.plan import Plan
@@ -31,8 +31,10 @@ from kelpdist.graph.graph import Graph
 from kelpdist.graph.primitive import derived_from
 from kelpdist.graph.tensor import Tensor
 
-# A dense layer's rows, inputs and units. A GPU needs a larger one to show what it can do.
+# A dense layer's rows, inputs and units. A GPU needs a larger one to show what it can do, and
+# a card so many more rows that the largest tile fills it.
 _LAYERS = {"CPU": (128, 512, 512), "GPU": (512, 1024, 1024)}
+_LAYER_OF_A_CARD = (4096, 1024, 1024)
 _ROUNDS = 7
 # A later candidate must win by more than noise, so that like machines mostly choose alike.
 _MARGIN = 1.1
@@ -47,10 +49,14 @@ def tuning_for(device: Device) -> Tuning:
 
 @functools.cache
 def _tuning_for(device: Device) -> Tuning:
+    return with_smaller_tiles(_best(device), device.info)
+
+
+def _best(device: Device) -> Tuning:
     info, folder = device.info, cache_folder()
     candidates = [Tuning(tile) for tile in tiles_for(info)]
     # On a processor CLBlast is far behind, and takes half a minute to build.
-    if info.kind == "GPU" and clblast.library() is not None:
+    if clblast.is_wanted() and info.kind == "GPU":
         candidates.append(candidates[0]._replace(clblast=True))
     # With nowhere to leave a result, each rank would measure, and they might disagree.
     if folder is None or len(candidates) == 1 or info.kind not in _LAYERS:
@@ -74,7 +80,9 @@ def _load(path: Path, candidates: Sequence[Tuning]) -> Tuning | None:
 
 
 def _fastest(device: Device, candidates: Sequence[Tuning]) -> Tuning:
-    plan, workspace = products_plan(layer_products(*_LAYERS[device.info.kind])), Workspace(device)
+    is_card = device.info.kind == "GPU" and not device.info.shares_host_memory
+    layer = _LAYER_OF_A_CARD if is_card else _LAYERS[device.info.kind]
+    plan, workspace = products_plan(layer_products(*layer)), Workspace(device)
     runs: dict[Tuning, Callable[[], None]] = {}
     for candidate in candidates:
         try:

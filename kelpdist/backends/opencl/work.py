@@ -10,7 +10,7 @@ from kelpdist.backends.opencl.calls import launch_call
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH, Launch, Style
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
-from kelpdist.backends.opencl.products import Tuning
+from kelpdist.backends.opencl.tiles import Tuning
 from kelpdist.backends.precision import PRODUCTS, Precision, rounds_operands
 from kelpdist.compiler.iterations import first_two, temporaries, written_out
 from kelpdist.compiler.plan import Buffer, Call, Formula, Loop, Map, Phase, Plan, RowMap, Step, View
@@ -62,11 +62,11 @@ def _work_of(
             found.append(launches := launch_call(step, style))
             checked += step.inputs if any(each.checks for each in launches or ()) else []
         elif rounds_operands(step, precision):
-            found.append(products.launch_rounded_product(step, style, tuning().tile))
+            found.append(products.launch_rounded_product(step, style, tuning()))
         elif tuning().clblast and clblast.suits(step):
             found.append(_through_library(step, style, checked))
         else:
-            found.append(products.launch_product(step, style, tuning().tile))
+            found.append(products.launch_product(step, style, tuning()))
     return found
 
 
@@ -78,6 +78,8 @@ def _of_loop(
     def without_library() -> Tuning:
         return tuning()._replace(clblast=False)
 
+    moves = zip((*loop.inputs, *loop.outputs), loop.strides, strict=True)
+    style = style._replace(keeps_alignment=not any(n % 4 for x, n in moves if x.dtype.kind == "f"))
     first, second = (
         _work_of(Phase(x, []), style, without_library, precision) for x in first_two(loop)
     )

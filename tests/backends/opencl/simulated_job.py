@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
-from kelpdist.backends.opencl import devices, launch
-from kelpdist.backends.opencl.products import tiles_for
-from tests.support.opencl import STYLES, Cases, pretend
+import kelpdist as kd
+from kelpdist.backends.opencl import devices, launch, products
+from kelpdist.backends.opencl.tiles import tiles_for
+from tests.support.opencl import SMALL_TILE, STYLES, Cases, all_tiles, pretend
 
 
 def all_kernels(cases):
@@ -23,8 +24,17 @@ def all_kernels(cases):
 
 def in_groups(patch):
     # The smallest tile, as a simulator's time goes with a tile's size.
-    pretend(patch, STYLES["groups"], tile=tiles_for(*pretend(patch, STYLES["groups"]))[-1])
+    pretend(patch, STYLES["groups"], tile=SMALL_TILE)
     all_kernels(cases := Cases())
+    cases.assert_as_on_numpy()
+
+
+def unsplit_sums(patch):
+    """One group adds all chains, on its stack."""
+    pretend(patch, STYLES["groups"], tile=SMALL_TILE)
+    patch.setattr(products, "tile_and_levels", lambda *_: (SMALL_TILE, 0))
+    cases = Cases()
+    cases.add("product", cases.floats(3, 516) @ cases.floats(516, 4))
     cases.assert_as_on_numpy()
 
 
@@ -36,21 +46,22 @@ def in_loops(patch):
 
 def each_tile(patch):
     tiles = tiles_for(*pretend(patch, STYLES["groups"]))
-    assert len(tiles) == 4
+    assert len(tiles) == 5
     for tile in tiles:
         pretend(patch, STYLES["groups"], tile=tile)
         cases = Cases()
-        cases.add("product", cases.floats(tile.rows * tile.down + 1, 17) @ cases.floats(17, 7))
+        cases.add("product", cases.floats(5, 17) @ cases.floats(17, 7))
         cases.assert_as_on_numpy()
 
 
 def all_forms_on_each_tile(patch):
-    for tile in tiles_for(*pretend(patch, STYLES["groups"])):
+    """Each reads its operands in both directions, as vectors and singly."""
+    for number, tile in enumerate(all_tiles(*pretend(patch, STYLES["groups"]))):
         pretend(patch, STYLES["groups"], tile=tile)
-        cases = Cases("float64")
-        cases.product(tile.rows * tile.down + 3, 18, tile.columns * tile.across + 1)
-        cases.product(5, 259, 6)
-        cases.convolution((1, 5, 4, 4), (3, 2, 4, 8), strides=(1, 2))
+        cases = Cases("float64" if number % 2 else "float32")
+        cases.add("edges", cases.floats(tile.height + 3, 18) @ cases.floats(18, tile.width + 1))
+        cases.add("transposed", kd.transpose(cases.floats(9, 5)) @ kd.transpose(cases.floats(6, 9)))
+        cases.convolution((1, 3, 4, 4), (1, 3, 4, 4), strides=(1, 2))
         cases.assert_as_on_numpy()
 
 

@@ -11,12 +11,12 @@ import pytest
 import kelpdist as kd
 from kelpdist import console
 from kelpdist.backends import open_device
-from kelpdist.backends.opencl import devices, maps, toolchain, tuning
+from kelpdist.backends.opencl import clblast, devices, maps, toolchain, tuning
 from kelpdist.backends.opencl.device import Device
 from kelpdist.backends.opencl.memory import Workspace
-from kelpdist.backends.opencl.products import Tile, tiles_for
+from kelpdist.backends.opencl.tiles import Tile, tiles_for
 from kelpdist.comm.threads import run_on_threads
-from kelpdist.errors import DeviceError
+from kelpdist.errors import ArgumentError, DeviceError
 from tests.support import jobs
 from tests.support.opencl import pretend
 
@@ -156,12 +156,26 @@ def test_the_first_to_tune_decides_for_all(opencl, monkeypatch, tmp_path):
     assert tune(Device(opencl)).tile in tiles_for(opencl) and len(runs) == 2
 
 
-def test_arithmetic_tells_devices_and_tiles_apart(monkeypatch):
+def test_arithmetic_tells_devices_apart_but_not_tiles(monkeypatch):
     def arithmetic(changes, tile=(4, 4), **options):
         pretend(monkeypatch, {}, changes, tile=Tile(*tile), **options)
         return open_device("opencl:1").arithmetic()
 
-    assert arithmetic({}) == open_device("opencl:0").arithmetic()
+    assert arithmetic({}) == arithmetic({}, (8, 4)) == open_device("opencl:0").arithmetic()
     found = [arithmetic(each) for each in ({}, {"name": "x"}, {"driver": "x"}, {"float64": False})]
-    found += [arithmetic({}, (8, 4)), arithmetic({}, clblast=True), open_device("cpu").arithmetic()]
+    monkeypatch.setattr(clblast, "is_wanted", lambda: True)
+    found += [arithmetic({}, clblast=True), open_device("cpu").arithmetic()]
     assert len(set(found)) == len(found)
+
+
+def test_clblast_takes_part_only_if_asked(monkeypatch):
+    monkeypatch.setattr(clblast, "library", object)
+    assert not clblast.is_wanted()
+    monkeypatch.setenv("KELPDIST_CLBLAST", "1")
+    assert clblast.is_wanted()
+    monkeypatch.setattr(clblast, "library", lambda: None)
+    with pytest.raises(DeviceError, match="CLBlast is not installed"):
+        clblast.is_wanted()
+    monkeypatch.setenv("KELPDIST_CLBLAST", "yes")
+    with pytest.raises(ArgumentError, match="KELPDIST_CLBLAST"):
+        clblast.is_wanted()

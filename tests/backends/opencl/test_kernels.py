@@ -5,11 +5,11 @@ import pytest
 
 import kelpdist as kd
 from kelpdist.backends.opencl import clblast, work
-from kelpdist.backends.opencl.products import tiles_for
+from kelpdist.backends.opencl.tiles import tiles_for
 from kelpdist.errors import OutOfRangeError
-from tests.support.opencl import STYLES, Cases, pretend
+from tests.support.opencl import SMALL_TILE, STYLES, Cases, pretend
 from tests.support.plans import Classifier
-from tests.support.ranks import assert_close, assert_identical
+from tests.support.ranks import assert_identical
 
 pytestmark = pytest.mark.usefixtures("opencl")
 slow = pytest.mark.slow
@@ -18,7 +18,7 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=slow)])
 @pytest.mark.parametrize("style", STYLES)
 def test_awkward_sizes(style, dtype, monkeypatch):
-    pretend(monkeypatch, STYLES[style])
+    pretend(monkeypatch, STYLES[style], tile=SMALL_TILE if style == "groups" else None)
     cases = Cases(dtype)
     for sizes in [(131, 67, 75), (5, 1031, 9), (523, 300, 261), (37, 530, 3), (9, 7, 5, 2, 3)]:
         cases.product(*sizes)
@@ -47,21 +47,6 @@ def test_a_rows_bits_do_not_depend_on_the_other_rows(style, monkeypatch):
     fetches, session = [kd.tanh(x @ w), kd.reduce_sum(x, 1)], kd.Session(device="opencl")
     whole = session.run(fetches, {x: rows})
     assert_identical(session.run(fetches, {x: rows[3:8]}), [each[3:8] for each in whole])
-
-
-@slow
-@pytest.mark.parametrize("style", STYLES)
-def test_all_tiles_give_the_same_bits(style, monkeypatch):
-    cases, results = Cases(), []
-    cases.product(131, 530, 75)
-    cases.convolution((2, 9, 10, 24), (5, 3, 12, 16), strides=(2, 3))
-    for tile in tiles_for(*pretend(monkeypatch, STYLES[style])):
-        pretend(monkeypatch, STYLES[style], tile=tile)
-        results.append(cases.run("opencl"))
-    assert len(results) > 1
-    assert_close(results[0], cases.run("numpy"))
-    for other in results[1:]:
-        assert_identical(other, results[0])
 
 
 def test_a_scatter_adds_in_numpys_order(monkeypatch):

@@ -62,7 +62,9 @@ def test_a_steady_step_moves_only_feeds_and_fetches_and_waits_once(calls):
     assert set(others[:2]) == set(feeds) and others[2:] == [loss, accuracy, failure_flag, "finish"]
 
 
-def test_a_new_batch_size_builds_nothing_and_older_plans_follow_the_arena(calls):
+def test_a_new_batch_size_builds_nothing_and_older_plans_follow_the_arena(calls, monkeypatch):
+    pretend(monkeypatch, STYLES["loops"])  # A GPU may want another tile.
+
     def losses(device):
         with kd.Graph().as_default():
             net, session = Classifier(), kd.Session(device=device)

@@ -24,6 +24,7 @@ typedef __global const word *Words;
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 /* Promises that the passes of the next loop do not depend on each other. One vector a pass is
  * as fast as several, and far quicker to compile. A SCALAR loop is not worth that time. */
