@@ -3,7 +3,7 @@
 import importlib
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,6 +19,7 @@ BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-7
 NORM_EPSILON = 1e-5  # Of layer and batch normalization.
 BLOCKS, HEADS = 4, 4  # Of `gpt`.
 BATCHES = 32
+_MORE_THAN_A_RACE_TAKES = 4000
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Workload:
     gammas: Collection[int] = ()  # Which of the weights are the scales of a normalization.
     strides: Sequence[int] = ()  # Of a ResNet's blocks.
     bfloat16: bool = False  # Whether PyTorch also runs it under autocast.
+    size_of: Callable[[Batch], Hashable] | None = None  # With this, no two batches are of one size.
 
     def weights(self) -> list[Array]:
         """Glorot's uniform values, for biases too: zeros would hide one that is left out."""
@@ -47,7 +49,10 @@ class Workload:
 
     def batches(self, count: int = BATCHES) -> list[Batch]:
         random = np.random.default_rng(1)
-        return [self.draw_batch(random) for _ in range(count)]
+        if self.size_of is None:
+            return [self.draw_batch(random) for _ in range(count)]
+        drawn = (self.draw_batch(random) for _ in range(_MORE_THAN_A_RACE_TAKES))
+        return list({self.size_of(batch): batch for batch in drawn}.values())
 
 
 def tiny(scale: float, batch_size: int | None) -> Workload:

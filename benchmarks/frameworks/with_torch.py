@@ -39,7 +39,8 @@ def trainer_of(make: Callable[[Workload], nn.Module], workload: Workload, seat: 
     elif seat.variant == "bfloat16":
         step = _local_step(torch.autocast("cpu", torch.bfloat16)(model.forward), optimizer)
     else:
-        step = _local_step(torch.compile(model) if seat.variant == "compile" else model, optimizer)
+        forward = torch.compile(model) if seat.variant == "compile" else model
+        step = _local_step(forward, optimizer, getattr(model, "backward_inputs", None))
     numbers = itertools.count(1)
 
     def comparable_step(batch: Batch) -> float:
@@ -62,11 +63,15 @@ def _optimizer(model: nn.Module, workload: Workload) -> torch.optim.Optimizer:
     return torch.optim.SGD(model.parameters(), rate)
 
 
-def _local_step(model: Callable[..., Tensor], optimizer: torch.optim.Optimizer) -> Step:
+def _local_step(
+    model: Callable[..., Tensor],
+    optimizer: torch.optim.Optimizer,
+    inputs: list[Tensor] | None = None,
+) -> Step:
     def step(batch: Batch) -> float:
         optimizer.zero_grad()
         loss = model(*map(torch.from_numpy, batch))
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward(inputs=inputs)  # type: ignore[no-untyped-call]
         optimizer.step()
         return loss.item()
 

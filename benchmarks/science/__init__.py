@@ -4,15 +4,19 @@ workload(scale, batch_size)   the weights' shapes, the batches and the optimizer
 in_kelpdist(workload)         the placeholders and the loss
 in_pytorch(workload)          a module from a batch to its loss
 
-They import their framework themselves, so that no contender loads the other's.
+If a batch has to be put together within the time, it also has ``joined_for_kelpdist`` and
+``joined_for_pytorch``. They all import their framework themselves, so that no contender loads the
+other's.
 """
 
 import importlib
+from collections.abc import Callable
+from dataclasses import replace
 
-from benchmarks.frameworks import Seat, Trainer
-from benchmarks.workloads import Workload
+from benchmarks.frameworks import Seat, Step, Trainer
+from benchmarks.workloads import Batch, Workload
 
-MODELS = ("fno", "unet3d")
+MODELS = ("fno", "unet3d", "potential")
 
 
 def build(workload: Workload, seat: Seat) -> Trainer:
@@ -20,8 +24,21 @@ def build(workload: Workload, seat: Seat) -> Trainer:
     if seat.variant == "torch":
         from benchmarks.frameworks import with_torch
 
-        return with_torch.trainer_of(model.in_pytorch, workload, seat)
+        trainer = with_torch.trainer_of(model.in_pytorch, workload, seat)
+        return _joining(trainer, getattr(model, "joined_for_pytorch", None))
     from benchmarks.frameworks import with_kelpdist
 
     with_kelpdist.check_ranks(seat)
-    return with_kelpdist.trainer_of(model.in_kelpdist(workload), workload)
+    trainer = with_kelpdist.trainer_of(model.in_kelpdist(workload), workload)
+    return _joining(trainer, getattr(model, "joined_for_kelpdist", None))
+
+
+def _joining(trainer: Trainer, join: Callable[..., Batch] | None) -> Trainer:
+    if join is None:
+        return trainer
+
+    def on_joined(step: Step) -> Step:
+        return lambda batch: step(join(*batch))
+
+    checked_step = on_joined(trainer.checked_step or trainer.step)
+    return replace(trainer, step=on_joined(trainer.step), checked_step=checked_step)

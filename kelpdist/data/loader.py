@@ -220,7 +220,8 @@ class DataLoader:
         with (generators := GlobalGenerators()).borrowed():
             examples = []
             for place, index in enumerate(batch.indices.tolist(), batch.place):
-                generators.seed(batch.key, place)
+                if isinstance(self._source, SeededSource):  # A list draws nothing.
+                    generators.seed(batch.key, place)
                 examples.append(self._source.dataset[index])
                 refuse_masked(examples[-1], index)
             generators.seed(batch.key, batch.place, "collate")

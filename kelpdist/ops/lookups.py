@@ -120,7 +120,7 @@ def gather_nd(
     table, tuples, name = convert_to_tensor(params), as_positions(indices), name or "gather_nd"
     batch = as_batch_dims(batch_dims, tuples, spare=1)
     stop = batch + _depth(tuples, table.sizes[batch:], "gather_nd")
-    positions = _flattened(tuples, _entries(static.shape(table))[batch:stop], f"{name}/indices")
+    positions = _flattened(tuples, static.sizes_of(table)[batch:stop], f"{name}/indices")
     merged = table if stop == batch + 1 else merge_axes(table, batch, stop)
     return look_up(merged, positions, batch, name)
 
@@ -151,5 +151,5 @@ def scatter_nd(
     positions = _flattened(tuples, lengths, f"{name}/indices")
     count = functools.reduce(operator.mul, lengths, 1)
     rows = unsorted_segment_sum(values, positions, count, f"{name}/sum")
-    unfolded = reshape(rows, [*lengths, *_entries(static.shape(rows))[1:]])
+    unfolded = reshape(rows, [*lengths, *static.sizes_of(rows)[1:]])
     return named(ensure_same_shape(unfolded, zeros(sizes)), name)
