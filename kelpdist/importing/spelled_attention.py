@@ -30,9 +30,15 @@ class _Logits(NamedTuple):
     bias: Tensor | None = None
 
 
-def fused_attention(weights: Tensor, value: Tensor) -> Tensor | None:
-    """``weights @ value``, or ``None`` if that is no attention."""
-    weights, dropout = _before_dropout(weights)
+def fused_attention(
+    weights: Tensor, value: Tensor, dropout: dict[str, Any] | None = None
+) -> Tensor | None:
+    """``weights @ value``, or ``None`` if that is no attention.
+
+    ``dropout`` has the op's arguments for one that the caller has taken off the weights.
+    """
+    if dropout is None:
+        weights, dropout = _before_dropout(weights)
     weights = _before_zeros(weights)
     if weights.primitive.name != "softmax" or weights.attrs["axis"] != -1 or not weights.shape:
         return None

@@ -8,6 +8,7 @@ from kelpdist.errors import UnsupportedError
 from kelpdist.graph.dtypes import FLOAT32, FLOAT64, DType
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import channels, known
+from kelpdist.importing.normalization import channel_moments, standardized_groups
 from kelpdist.layers import phase
 from kelpdist.onnx.importing.converters import converts
 from kelpdist.ops.averages import is_learning, track_average
@@ -37,10 +38,7 @@ def batch_normalization(
     if training_mode or (opset < 14 and outputs > 1):
         stored = [each for each in (mean, variance) if isinstance(each, ops.Variable)]
         learning = is_learning(stored[0]) & phase.current() if stored else ops.constant(True)
-        # In float64, so that neither sum waits for the other and one message carries both.
-        wide = ops.cast(ops.where(learning, x, ops.stop_gradient(x)), FLOAT64)
-        first, second = (ops.reduce_mean(y, range(x.ndim - 1)) for y in (wide, ops.square(wide)))
-        measured = first, ops.maximum(second - ops.square(first), 0)
+        measured = channel_moments(ops.where(learning, x, ops.stop_gradient(x)))
         for at, (old, new) in enumerate(zip((mean, variance), measured, strict=True)):
             if isinstance(old, ops.Variable):
                 new = track_average(new, old, momentum, learning)
@@ -102,11 +100,8 @@ def group_normalization(
 ) -> Tensor:
     if opset < 21:
         raise UnsupportedError("its deprecated form from before opset 21")
-    images = channels.last(x)
-    *others, depth = known.sizes(images)
-    groups = ops.reshape(_stashed(images, stash_type), [*others, num_groups, depth // num_groups])
-    y, _, _ = standardize(groups, [*range(1, x.ndim - 1), x.ndim], epsilon)
-    return channels.first(ops.cast(ops.reshape_like(y, images), x.dtype) * scale + bias)
+    y = standardized_groups(_stashed(channels.last(x), stash_type), num_groups, epsilon)
+    return channels.first(ops.cast(y, x.dtype) * scale + bias)
 
 
 @converts("MeanVarianceNormalization")

@@ -1,0 +1,261 @@
+"""Looking elements up by position, in ways that leave each rank with its own rows."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from kelpdist import ops
+from kelpdist.errors import UnsupportedError
+from kelpdist.graph.dtypes import BOOL, INT64
+from kelpdist.graph.tensor import Tensor
+from kelpdist.importing import known
+from kelpdist.importing.channels import transposed
+from kelpdist.importing.known import Size
+from kelpdist.ops.gathering import checked_labels_p
+from kelpdist.ops.lookups import flat_positions
+from kelpdist.torch import layout
+from kelpdist.torch.operators.slicing import sliced
+from kelpdist.torch.rules import Call, translates
+from kelpdist.torch.values import as_dtype, expression, number
+
+_SAME_ELEMENTS = ("cast", "ensure_shape", "expand_dims", "reshape_to", "transpose")
+
+
+def _counts_up(index: Tensor) -> bool:
+    """Whether its elements are those of an ``arange`` from 0, in whatever arrangement."""
+    while True:
+        kind = index.primitive.name
+        if kind == "range":
+            return [known.value_of(x) for x in index.inputs[::2]] == [0, 1]
+        adds_nothing = (
+            kind == "add" and index.inputs[1].shape == () and known.value_of(index.inputs[1]) == 0
+        )
+        if kind not in _SAME_ELEMENTS and not adds_nothing:
+            return False
+        index = index.inputs[0]
+
+
+class Positions(NamedTuple):
+    """What tensors in an index select. The axes that they index come first in ``table``.
+
+    The first ``batch`` of those are indexed by an ``arange`` each, along as many leading axes of
+    the selection. The others are merged into one, which ``flat`` indexes.
+    """
+
+    axes: list[int]  # For each axis of the table before merging, the original one.
+    count: int  # How many of them are indexed.
+    shape: list[Size]  # Of the indices, broadcast together.
+    batch: int
+    table: Tensor
+    flat: Tensor
+
+    @property
+    def place(self) -> int:
+        """Where the indices' axes go among the others: neighbours keep their place."""
+        indexed = self.axes[: self.count]
+        return indexed[0] if indexed[-1] - indexed[0] < self.count else 0
+
+
+def _counting_axis(index: Tensor, fake: Any, rank: int) -> int | None:
+    """Among ``rank`` broadcast axes, the one along which an index counts up from 0."""
+    long_axes = [
+        axis - fake.ndim + rank for axis, size in enumerate(fake.shape) if number(size) != 1
+    ]
+    return long_axes[0] if len(long_axes) == 1 and _counts_up(index) else None
+
+
+def _wrapped(index: Tensor, length: Size) -> Tensor:
+    index = ops.cast(index, INT64)
+    return ops.where(index < 0, index + length, index)
+
+
+def positions_of(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Positions:
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    fakes = [call.arguments[1][axis] for axis in given]
+    if any(fake.dtype in (torch.bool, torch.uint8) for fake in fakes):
+        raise UnsupportedError(
+            "a mask, which selects a number of elements that depends on the data"
+        )
+    shape = [call.symbols.value(n) for n in torch.broadcast_shapes(*(fake.shape for fake in fakes))]
+    axes = [*given, *(axis for axis in range(x.ndim) if axis not in given)]
+    first, *others = given.values()
+    is_by_row = bool(others) and _counting_axis(first, fakes[0], len(shape)) == 0
+    batch = int(
+        is_by_row and expression(fakes[0].numel()) == expression(call.arguments[0].shape[axes[0]])
+    )
+    table = transposed(x, axes)
+    lengths = known.sizes(table)[batch : len(given)]
+    coordinates = list(map(_wrapped, list(given.values())[batch:], lengths))
+    if len(coordinates) > 1:
+        table = ops.merge_axes(table, batch, len(given))
+        coordinates = [flat_positions(coordinates, lengths, "indices")]
+    return Positions(axes, len(given), shape, batch, table, ops.broadcast_to(coordinates[0], shape))
+
+
+@translates("index.Tensor _unsafe_index.Tensor", linear=(0,))
+def index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    at = positions_of(call, x, indices)
+    rank, given = len(at.shape), at.axes[: at.count]
+    fakes = [call.arguments[1][axis] for axis in given]
+    counted = [
+        _counting_axis(indices[axis], fake, rank) for axis, fake in zip(given, fakes, strict=True)
+    ]  # type: ignore[arg-type]
+    if None not in counted and counted == sorted(set(counted)):  # type: ignore[type-var]
+        # This only slices. Transformers look up their masks so, by `arange(batch)`.
+        found = transposed(x, at.axes)
+        for axis, fake in enumerate(fakes):
+            found = sliced(found, axis, None, call.symbols.value(fake.numel()))
+        found = ops.reshape(found, [*at.shape, *known.sizes(found)[at.count :]])
+    elif at.count == 1 and rank == 1:
+        return layout.along_axis(lambda x, axis: ops.gather(x, at.flat, axis=axis), x, given[0])
+    elif at.count == 1:
+        return ops.gather(x, at.flat, axis=given[0])
+    else:
+        found = ops.gather(at.table, at.flat, batch_dims=at.batch)
+    ahead = range(rank, rank + at.place)
+    return transposed(found, [*ahead, *range(rank), *range(ahead.stop, found.ndim)])
+
+
+@translates("index_select", linear=(0,), needs_axis=True)
+def index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return layout.along_axis(
+        lambda x, axis: ops.gather(x, ops.merge_axes(index, 0), axis=axis), x, dim
+    )
+
+
+def rows_and_ids(index: Tensor, axis: int) -> tuple[list[int], Tensor]:
+    """For an index with one entry an element: an order of the axes, and ids for its leading ones.
+
+    The last of the ids' axes is ``axis``. The index is the same along all that come after it, as
+    after ``expand``, so whole rows can be moved.
+    """
+    source = layout.unexpanded(index)
+    alike = [at for at, size in enumerate(source.sizes) if size == 1 and at != axis]
+    leading = [*(at for at in range(index.ndim) if at != axis and at not in alike), axis]
+    ids = ops.squeeze(transposed(source, leading + alike), range(len(leading), index.ndim))
+    return leading + alike, ops.broadcast_to(ids, [known.size(index, at) for at in leading])
+
+
+def cropped(x: Tensor, fake: Any, like: Any, call: Call, but: int | None = None) -> Tensor:
+    """Cut ``x``, whose fake tensor is given, down to the shape of another fake tensor."""
+    for axis, (size, wanted) in enumerate(zip(fake.shape, like.shape, strict=False)):
+        if axis != but and expression(size) != expression(wanted):
+            x = sliced(x, axis, None, call.symbols.value(wanted))
+    return x
+
+
+def restored(x: Tensor, axes: list[int]) -> Tensor:
+    """Undoes ``transposed(x, axes)``."""
+    return transposed(x, [axes.index(axis) for axis in range(len(axes))])
+
+
+@translates("gather", linear=(0,), needs_axis=True)
+def gather(call: Call, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    dim, index = dim % x.ndim, layout.stored(index, range(x.ndim))
+    axes, ids = rows_and_ids(index, dim)
+    table = transposed(cropped(x, call.arguments[0], call.arguments[2], call, but=dim), axes)
+    found = restored(ops.gather(table, ids, batch_dims=ids.ndim - 1), axes)
+    return found if call.result.ndim else ops.reshape(found, ())
+
+
+@translates("one_hot")
+def one_hot(call: Call, labels: Tensor, classes: Size) -> Tensor:
+    return ops.one_hot(
+        checked_labels_p(labels, ops.convert_to_tensor(classes, INT64)), classes, dtype=INT64
+    )
+
+
+def _looked_up(table: Tensor, ids: Tensor, padding: int | None, by_frequency: bool) -> Tensor:
+    if by_frequency:
+        raise UnsupportedError("scale_grad_by_freq=True")
+    rows = ops.gather(table, ids)
+    if padding is None or padding < 0:
+        return rows
+    return ops.where(ops.equal(ids, padding)[..., None], ops.stop_gradient(rows), rows)
+
+
+@translates("embedding", fixed_options=True)
+def embedding(
+    call: Call,
+    table: Tensor,
+    ids: Tensor,
+    padding: int = -1,
+    by_frequency: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    # Positions are often expanded to the batch. Looked up first, they are the same for all rows.
+    source = layout.unexpanded(ids)
+    rows = _looked_up(table, source, padding, by_frequency)
+    return rows if source is ids else layout.expanded(rows, call.shape)
+
+
+def _are_equal_bags(call: Call) -> bool:
+    """Whether the offsets are those that PyTorch makes for a matrix of ids."""
+    offsets: Any = call.node and call.node.args[2]
+    if str(getattr(offsets, "target", "")) != "aten.arange.start_step":
+        return False
+    start, _, step = (x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in offsets.args)
+    return bool(start == 0 and step * call.arguments[2].numel() == call.arguments[1].numel())
+
+
+@translates("embedding_bag.padding_idx embedding_bag")
+def embedding_bag(
+    call: Call,
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    by_frequency: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    weights: Tensor | None = None,
+    has_last_offset: bool = False,
+    padding: int | None = None,
+) -> list[Tensor | None]:
+    """The modes are the sum, the mean and the maximum. Padding belongs to no bag."""
+    if mode == 2 or any(map(call.is_used, (1, 2, 3))):
+        raise UnsupportedError("mode='max'" if mode == 2 else "its further results")
+    count = call.shape[0]
+    if not has_last_offset and _are_equal_bags(call):
+        ids = ops.reshape(ids, [count, -1])
+
+        def total(x: Tensor) -> Tensor:
+            return ops.reduce_sum(x, 1)
+    else:
+        starts = ops.unsorted_segment_sum(ops.ones_like(offsets), offsets, known.size(ids, 0) + 1)
+        bags = ops.cumsum(starts[:-1]) - 1
+
+        def total(x: Tensor) -> Tensor:
+            return ops.unsorted_segment_sum(x, bags, count + 1)[:-1]
+
+    rows, counts = _looked_up(table, ids, None, by_frequency), ops.ones_like(ids, BOOL)[..., None]
+    if weights is not None:
+        rows = rows * ops.reshape_like(weights, counts)
+    if padding is not None:
+        counts = ops.not_equal(ids, padding % call.arguments[0].shape[0])[..., None]
+        rows = ops.where(counts, rows, 0)
+    sums = total(rows)
+    return [
+        sums / ops.maximum(total(ops.cast(counts, sums.dtype)), 1) if mode else sums,
+        None,
+        None,
+        None,
+    ]
+
+
+@translates("searchsorted.Tensor")
+def search_sorted(
+    call: Call,
+    edges: Tensor,
+    x: Tensor,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Counts the edges that each value has passed, which does not need them in order."""
+    dtype = as_dtype(torch.promote_types(*(fake.dtype for fake in call.arguments[:2])))
+    edges, x = ops.cast(edges, dtype), ops.cast(x, dtype)[..., None]
+    edges = edges if edges.ndim == 1 else edges[..., None, :]
+    is_ahead = edges > x if right or side == "right" else edges >= x
+    return ops.reduce_sum(ops.cast(~is_ahead, INT64), -1)

@@ -1,0 +1,108 @@
+"""Matrix products, contractions, distances and the solving of equations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kelpdist import ops
+from kelpdist.graph.tensor import Tensor
+from kelpdist.importing.channels import beneath, moved, transposed
+from kelpdist.torch import layout
+from kelpdist.torch.operators.attention import spelled_attention
+from kelpdist.torch.operators.reductions import vector_norm
+from kelpdist.torch.rules import Call, translates
+
+
+@translates("matmul mm bmm mv dot")
+def product(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    if (attention := spelled_attention(x, y)) is not None:
+        return attention
+    inner, order = beneath(x)
+    if x.ndim > 2 and y.ndim == 2 and order[-1] == x.ndim - 1:  # The rows may lie in any order.
+        return transposed(ops.matmul(inner, y), order)
+    return ops.matmul(x, y)
+
+
+@translates("linear")
+def linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    y = product(call, x, moved(weight, 0, -1))
+    return y if bias is None else layout.pointwise(ops.add, y, bias)
+
+
+@translates("addmm baddbmm addmv")
+def add_product(
+    call: Call, term: Tensor, x: Tensor, y: Tensor, beta: Any = 1, alpha: Any = 1
+) -> Tensor:
+    result = product(call, x, y)
+    result = result if alpha == 1 else result * call.cast(alpha)
+    if beta == 0:  # Even a NaN in the term is ignored.
+        return result
+    return layout.pointwise(ops.add, result, term if beta == 1 else term * call.cast(beta))
+
+
+@translates("einsum")
+def einsum(call: Call, equation: str, operands: Sequence[Tensor], path: Any = None) -> Tensor:
+    return ops.einsum(equation, *map(call.cast, operands))
+
+
+@translates("tensordot")
+def tensordot(
+    call: Call, x: Tensor, y: Tensor, mine: Sequence[int], theirs: Sequence[int]
+) -> Tensor:
+    return ops.tensordot(x, y, [mine, theirs])
+
+
+@translates("bilinear")
+def bilinear(
+    call: Call, x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    result = ops.einsum("...i,oij,...j->...o", x, weight, y)
+    return result if bias is None else result + bias
+
+
+@translates("cdist _cdist_forward", fixed_options=True)
+def distances(call: Call, x: Tensor, y: Tensor, power: float = 2, mode: Any = None) -> Tensor:
+    return vector_norm(x[..., :, None, :] - y[..., None, :, :], -1, False, power)
+
+
+@translates("linalg_inv")
+def inverse(call: Call, x: Tensor) -> Tensor:
+    return ops.matrix_inverse(x)
+
+
+@translates("linalg_det")
+def determinant(call: Call, x: Tensor) -> Tensor:
+    return ops.matrix_determinant(x)
+
+
+@translates("linalg_cholesky")
+def cholesky(call: Call, x: Tensor, upper: bool = False) -> Tensor:
+    factor = ops.cholesky(moved(x, -1, -2) if upper else x)
+    return moved(factor, -1, -2) if upper else factor
+
+
+@translates("linalg_solve")
+def solve(call: Call, matrix: Tensor, sides: Tensor, left: bool = True) -> Tensor:
+    a, b = call.arguments[:2]
+    if b.ndim == 1 or (b.ndim == a.ndim - 1 and b.shape == a.shape[:-1]):  # Vectors.
+        return ops.matrix_solve(matrix, sides[..., None])[..., 0]
+    if left:
+        return ops.matrix_solve(matrix, sides)
+    return moved(ops.matrix_solve(matrix, moved(sides, -1, -2), adjoint=True), -1, -2)
+
+
+@translates("linalg_solve_triangular")
+def solve_triangular(
+    call: Call,
+    matrix: Tensor,
+    sides: Tensor,
+    upper: bool,
+    left: bool = True,
+    unitriangular: bool = False,
+) -> Tensor:
+    skipped = int(unitriangular)
+    matrix = ops.triu(matrix, skipped) if upper else ops.tril(matrix, -skipped)
+    if unitriangular:
+        matrix = matrix + ops.eye(call.shape_of(call.arguments[0])[-1], dtype=matrix.dtype)
+    if left:
+        return ops.matrix_solve(matrix, sides)
+    return moved(ops.matrix_solve(matrix, moved(sides, -1, -2), adjoint=True), -1, -2)

@@ -1,0 +1,160 @@
+"""Reductions over axes, running sums and sorting."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kelpdist import ops
+from kelpdist.graph.dtypes import BOOL, INT32
+from kelpdist.graph.tensor import Tensor
+from kelpdist.importing import known
+from kelpdist.importing.channels import Reducer, beneath, moved, transposed
+from kelpdist.ops.sorting import first_sorted
+from kelpdist.torch import layout
+from kelpdist.torch.operators.arithmetic import safe_root
+from kelpdist.torch.rules import Call, translates
+
+
+def reduced(reducer: Reducer, x: Tensor, dims: Any, keepdim: bool) -> Tensor:
+    """Without ``dims``, over all axes."""
+    axes = [dims] if isinstance(dims, int) else dims or range(x.ndim)
+    inner, order = beneath(x)
+    result = reducer(inner, sorted(order[axis] for axis in axes), keepdim)
+    return transposed(result, order if keepdim else layout.without(order, axes))
+
+
+def _reduction(names: str, reducer: Reducer, **traits: Any) -> None:
+    @translates(names, needs_axis=True, **traits)
+    def rule(call: Call, x: Tensor, dims: Any = None, keepdim: bool = False) -> Tensor:
+        return reduced(reducer, call.cast(x), dims, keepdim)
+
+
+def _on_numbers(reducer: Reducer) -> Reducer:
+    return lambda x, *how: reducer(ops.cast(x, INT32) if x.dtype == BOOL else x, *how)
+
+
+_reduction("sum sum.dim_IntList", _on_numbers(ops.reduce_sum), linear=(0,))
+_reduction("mean mean.dim", ops.reduce_mean, linear=(0,))
+_reduction("prod prod.dim_int", _on_numbers(ops.reduce_prod))
+_reduction("amax max", ops.reduce_max)
+_reduction("amin min", ops.reduce_min)
+_reduction("logsumexp", ops.reduce_logsumexp)
+
+
+def _quantifier(name: str, reducer: Reducer) -> None:
+    @translates(f"{name} {name}.dim {name}.dims", needs_axis=True)
+    def rule(call: Call, x: Tensor, dims: Any = None, keepdim: bool = False) -> Tensor:
+        x = layout.pointwise(lambda x: ops.cast(x, BOOL), x)
+        return x if dims in ([], ()) else reduced(reducer, x, dims, keepdim)
+
+
+_quantifier("any", ops.reduce_any)
+_quantifier("all", ops.reduce_all)
+
+
+def _extreme(name: str, find: Callable[[Tensor, int], Tensor]) -> None:
+    @translates(f"arg{name}", needs_axis=True)
+    def position(call: Call, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+        if dim is None:
+            return ops.reshape(find(ops.merge_axes(x, 0), 0), call.shape)
+        return value_and_position(call, x, dim, keepdim)[1]
+
+    @translates(f"{name}.dim", needs_axis=True)
+    def value_and_position(call: Call, x: Tensor, dim: int, keepdim: bool = False) -> list[Tensor]:
+        """Only the first of equal extremes gets the gradient."""
+        rows = moved(x, dim, -1)
+        places = find(ops.cast(rows, INT32) if x.dtype == BOOL else rows, -1)
+        found = [ops.gather(rows, places, batch_dims=places.ndim), places]
+        return [ops.expand_dims(each, dim) for each in found] if keepdim else found
+
+
+_extreme("max", ops.argmax)
+_extreme("min", ops.argmin)
+
+
+@translates("var.correction", needs_axis=True)
+def variance(
+    call: Call, x: Tensor, dims: Any = None, correction: Any = None, keepdim: bool = False
+) -> Tensor:
+    def reducer(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+        squares = ops.square(x - ops.reduce_mean(x, axes, keepdims=True))
+        freedom = ops.count(x, axes, x.dtype) - call.cast(1 if correction is None else correction)
+        return ops.reduce_sum(squares, axes, keepdims) / ops.maximum(freedom, 0)
+
+    return reduced(reducer, x, dims, keepdim)
+
+
+@translates("std.correction", needs_axis=True)
+def deviation(call: Call, x: Tensor, dims: Any = None, **options: Any) -> Tensor:
+    return layout.pointwise(safe_root, variance(call, x, dims, **options))
+
+
+def _with_mean(name: str, spread: Callable[..., Tensor]) -> None:
+    @translates(name, needs_axis=True)
+    def rule(call: Call, x: Tensor, dims: Any = None, **options: Any) -> list[Tensor]:
+        mean = reduced(ops.reduce_mean, x, dims, options.get("keepdim", False))
+        return [spread(call, x, dims, **options), mean]
+
+
+_with_mean("var_mean.correction", variance)
+_with_mean("std_mean.correction", deviation)
+
+
+def vector_norm(x: Tensor, axes: Any, keepdims: bool, power: float) -> Tensor:
+    if power == 0:
+        return ops.reduce_sum(ops.cast(ops.not_equal(x, 0), x.dtype), axes, keepdims)
+    if math.isinf(power):
+        return (ops.reduce_max if power > 0 else ops.reduce_min)(abs(x), axes, keepdims)
+    if power == 1:
+        return ops.reduce_sum(abs(x), axes, keepdims)
+    if power == 2:
+        return ops.norm(x, "euclidean", axes, keepdims)
+    total = ops.reduce_sum(_safe_power(abs(x), power), axes, keepdims)
+    return _safe_power(total, 1 / power)
+
+
+def _safe_power(x: Tensor, power: float) -> Tensor:
+    """Its gradient at 0 is 0."""
+    is_zero = ops.equal(x, 0)
+    return ops.where(is_zero, 0 if power > 0 else math.inf, ops.where(is_zero, 1, x) ** power)
+
+
+@translates("linalg_vector_norm norm.Scalar norm.ScalarOpt_dim", needs_axis=True)
+def norm(call: Call, x: Tensor, power: Any = 2, dims: Any = None, keepdim: bool = False) -> Tensor:
+    reducer = functools.partial(vector_norm, power=2 if power is None else power)
+    return reduced(reducer, call.cast(x), dims, keepdim)
+
+
+@translates("cumsum", linear=(0,), needs_axis=True)
+def cumulative_sum(call: Call, x: Tensor, dim: int) -> Tensor:
+    return layout.along_axis(ops.cumsum, call.cast(x), dim)
+
+
+@translates("cumprod", needs_axis=True)
+def cumulative_product(call: Call, x: Tensor, dim: int) -> Tensor:
+    """Each round multiplies by the products so far, shifted twice as far as in the round before."""
+    rows = moved(call.cast(x), dim, -1)
+    length = int(call.arguments[0].shape[dim]) if call.arguments[0].ndim else 1
+    for shift in (2**power for power in range((length - 1).bit_length())):
+        rows = ops.concat([rows[..., :shift], rows[..., shift:] * rows[..., :-shift]], -1)
+    return moved(rows, -1, dim)
+
+
+@translates("topk", needs_axis=True)
+def top(
+    call: Call, x: Tensor, k: Any, dim: int = -1, largest: bool = True, *_: Any
+) -> list[Tensor]:
+    rows = moved(ops.cast(x, INT32) if x.dtype == BOOL else x, dim, -1)
+    return [moved(each, -1, dim) for each in first_sorted(rows, k, largest)]
+
+
+@translates("sort sort.stable", needs_axis=True)
+def sort(call: Call, x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
+    return top(call, x, known.size(x, dim), dim, descending)
+
+
+@translates("kthvalue", needs_axis=True)
+def kth_smallest(call: Call, x: Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
+    found = [moved(each, dim, -1)[..., -1] for each in top(call, x, k, dim, largest=False)]
+    return [ops.expand_dims(each, dim) for each in found] if keepdim else found
