@@ -18,11 +18,13 @@ def _cpu(precision: Precision) -> Backend:
     return open_cpu(precision)
 
 
-def _opencl(precision: Precision, number: int | None = None) -> Backend:
+def _opencl(
+    precision: Precision, number: int | None = None, yields_to_cpu: bool = False
+) -> Backend:
     info = devices.choose(number, comm.world().local_rank)
     from kelpdist.backends.opencl.backend import OpenCLBackend
 
-    return OpenCLBackend(info, precision)
+    return OpenCLBackend(info, precision, yields_to_cpu)
 
 
 def _auto(precision: Precision) -> Backend:
@@ -31,8 +33,13 @@ def _auto(precision: Precision) -> Backend:
         console.notice_once("Found no GPU that OpenCL can use, so the device is cpu.")
         return _cpu(precision)
     info = devices.choose(None, comm.world().local_rank)
+    try:
+        backend = _opencl(precision, info.number, yields_to_cpu=True)
+    except DeviceError as error:
+        console.notice_once(f"The device is cpu, since the GPU cannot be opened. {error}")
+        return _cpu(precision)
     console.notice_once(f"The device is {info}.")
-    return _opencl(precision, info.number)
+    return backend
 
 
 DEVICES: dict[str, Callable[[Precision], Backend]] = {

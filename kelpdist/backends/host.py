@@ -61,6 +61,8 @@ class HostBackend:
     """Nothing outlives a step in the arena, so all programs share one, however many there are."""
 
     name: str
+    yields_to_cpu = True
+    gpu: str | None = None
     tiling: Tiling | None = None
 
     def __init__(self, precision: Precision) -> None:

@@ -8,6 +8,7 @@ from kelpdist.backends.precision import Precision
 from kelpdist.comm.all_reduce import Adder
 from kelpdist.compiler.plan import Buffer, Plan
 from kelpdist.compiler.target import Tiling
+from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array, DType
 from kelpdist.memory.storage import Residency, Storage
 from kelpdist.ops import Variable
@@ -45,8 +46,19 @@ class FailedTogether(Exception):
         self.mine = mine
 
 
+class Unsupported(DeviceError):
+    """A device cannot load a step, which ``cpu`` could run."""
+
+    def __init__(self, problem: str, advice: str = "Update the driver, or use") -> None:
+        super().__init__(f"{problem}. {advice} the device 'cpu'.")
+        self.problem = problem
+
+
 class Backend(Protocol):
     name: str
+    # Whether ``cpu`` may take over from it, as it may from a GPU that ``auto`` chose.
+    yields_to_cpu: bool
+    gpu: str | None  # Equal on two ranks of a machine that use the same one.
     precision: Precision
     tiling: Tiling | None
 

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from kelpdist import console
+from kelpdist.backends import open_device
 from kelpdist.backends.host import HostBackend
-from kelpdist.backends.interface import Backend
+from kelpdist.backends.interface import Backend, Unsupported
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.group import Group
 from kelpdist.compiler.division import Division, group_of
 from kelpdist.compiler.plan import Plan
 from kelpdist.compiler.target import Target
-from kelpdist.errors import PlacementError
+from kelpdist.errors import DeviceError, PlacementError
 from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
@@ -28,7 +29,7 @@ from kelpdist.runtime.faults.common_errors import by_rank_zero, together
 from kelpdist.runtime.feeds import Value
 from kelpdist.runtime.lru import RecentlyUsed
 from kelpdist.runtime.planner import Planner, Sizes, form_and_sizes
-from kelpdist.runtime.remarks import PlanningClock, tell_of_emulating_ranks
+from kelpdist.runtime.remarks import PlanningClock, tell_of_emulating_ranks, tell_of_shared_gpus
 from kelpdist.runtime.request import Request
 
 MOST_REQUESTS = 64
@@ -37,6 +38,10 @@ CACHE_BYTES = 2**28
 FEWEST_PLANS = 16
 # About what a loaded plan takes in Python's objects, and each of its kernels' launches.
 _BYTES_A_PLAN, _BYTES_A_LAUNCH = 2**17, 2**11
+
+
+class FallBack(Exception):
+    """The session must move to ``cpu``, and try again. All its ranks raise this together."""
 
 
 class SetUp(NamedTuple):
@@ -83,6 +88,7 @@ class PlanCache:
     def __init__(self, backend: Backend, comm: Communicator, strict: bool, compress: bool) -> None:
         self._backend, self._comm, self._strict = backend, comm, strict
         self._compress = compress
+        self._spare: Backend | None = None
         self._shared_state = SharedState(comm)
         self.entries: RecentlyUsed[Specialization] = RecentlyUsed(CACHE_BYTES, FEWEST_PLANS)
         self._planners: RecentlyUsed[Planner] = RecentlyUsed(MOST_REQUESTS)
@@ -90,8 +96,8 @@ class PlanCache:
         self._groups: dict[int, Group] = {}  # By how many there are.
         self._warned_of: set[Site] = set()
 
-    def emptied_for(self, comm: Communicator) -> "PlanCache":
-        return PlanCache(self._backend, comm, self._strict, self._compress)
+    def emptied_for(self, comm: Communicator, backend: Backend | None = None) -> "PlanCache":
+        return PlanCache(backend or self._backend, comm, self._strict, self._compress)
 
     def look_up(self, request: Request, values: Sequence[Value]) -> Specialization:
         key: list[Hashable] = [request]
@@ -129,8 +135,21 @@ class PlanCache:
         if entry.alone is None:
             with self._clock.planning():
                 plan, _ = self._compile(entry, self.target(0, (0,)))
-                entry.alone = self._load(entry, plan, Communicator())
+                try:
+                    entry.alone = self._load(entry, plan, Communicator())
+                except Unsupported as error:
+                    if not self._backend.yields_to_cpu:
+                        raise
+                    entry.alone = self._alone_on_cpu(entry, error.problem)
         return entry.alone
+
+    def _alone_on_cpu(self, entry: Specialization, problem: str) -> Executable:
+        if self._comm.size == 1:
+            raise FallBack(problem)
+        # The other ranks know nothing of this call, so the session must stay where they are.
+        console.notice_once(f"{problem}, so this call runs on cpu.")
+        self._spare = self._spare or open_device("cpu", self._backend.precision)
+        return self.emptied_for(Communicator(), self._spare).alone(entry)
 
     def set_up_distributed(self, entry: Specialization, alike: bool) -> None:
         """A collective call: all ranks must make it if any of them is not set up."""
@@ -150,10 +169,11 @@ class PlanCache:
 
     def _plan_on_all_ranks(self, entry: Specialization, alike: bool, may_share: bool) -> None:
         comm = self._comm
-        if all(
-            comm.all_gather_object(alike in entry.distributed and not entry.loading.was_misjudged)
-        ):
+        is_planned = alike in entry.distributed and not entry.loading.was_misjudged
+        planned, gpus = zip(*comm.all_gather_object([is_planned, self._backend.gpu]), strict=True)
+        if all(planned):
             return
+        tell_of_shared_gpus(comm.machines, gpus)
         if self._backend.precision == "bfloat16":
             tell_of_emulating_ranks(comm, self._backend.is_faster_in_bfloat16())
         target = self.target(comm.rank, comm.machines)
@@ -179,8 +199,18 @@ class PlanCache:
             comm = self._groups.setdefault(division.groups, Group(comm, ranks))
         try:
             entry.distributed[alike] = together(self._comm, lambda: self._load(entry, plan, comm))
+        except DeviceError as error:
+            self._fall_back_if_all_may(error)
+            raise
         finally:
             self._forget_other_arenas(entry)
+
+    def _fall_back_if_all_may(self, error: DeviceError) -> None:
+        mine = error.problem if isinstance(error, Unsupported) else None
+        reports = self._comm.all_gather_object([mine, self._backend.yields_to_cpu])
+        problems, may = zip(*reports, strict=True)
+        if any(problems) and all(may):
+            raise FallBack(next(filter(None, problems))) from None
 
     def _compile_together(
         self, entry: Specialization, target: Target, reports: bool = True

@@ -106,6 +106,19 @@ def warn_before_run(graph: Graph, nodes: Collection[Tensor], updated: Collection
             console.warn_once(text, user_site(), about=graph)
 
 
+def tell_of_shared_gpus(machines: Sequence[int], gpus: Sequence[str | None]) -> None:
+    """Each rank has a machine, and perhaps a GPU on it."""
+    places = list(zip(machines, gpus, strict=True))
+    for place, count in Counter(places).items():
+        if place[1] is not None and count > 1:
+            ranks = name_ranks([rank for rank, each in enumerate(places) if each == place])
+            console.notice_once(
+                f"One GPU is shared by {ranks}. They take turns on it, which is slower than one "
+                "rank, and often slower than the device 'cpu'. Start one rank for each GPU.",
+                topic="shared GPU",
+            )
+
+
 def tell_of_emulating_ranks(comm: Communicator, has_instructions: bool) -> None:
     """A collective call. Rank 0 has told of its own processor when it opened the device."""
     lacking = [rank for rank, has in enumerate(comm.all_gather_object(has_instructions)) if not has]

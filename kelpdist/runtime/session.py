@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from kelpdist import checks, forks, nesting
+from kelpdist import checks, console, forks, nesting
 from kelpdist.backends import open_device
 from kelpdist.backends.opencl import devices
 from kelpdist.backends.precision import PRECISIONS, Precision
@@ -19,7 +19,7 @@ from kelpdist.memory import limits
 from kelpdist.runtime import explaining, feeds
 from kelpdist.runtime.distributed.runner import DistributedRunner
 from kelpdist.runtime.lru import RecentlyUsed
-from kelpdist.runtime.plan_cache import MOST_REQUESTS, PlanCache
+from kelpdist.runtime.plan_cache import MOST_REQUESTS, FallBack, PlanCache
 from kelpdist.runtime.request import Request, not_a_tensor
 from kelpdist.runtime.rerun import Rerun, rerun_of
 
@@ -37,7 +37,8 @@ class Session:
     Args:
         graph: The graph to run; by default, the default graph.
         device: ``"cpu"``, ``"opencl"``, ``"opencl:K"``, ``"numpy"`` (the slow, plain reference) or
-            ``"auto"``, which takes a GPU if there is one, or what ``KELPDIST_DEVICE`` names.
+            ``"auto"``, which takes a GPU if there is one, or what ``KELPDIST_DEVICE`` names. It
+            moves on to ``"cpu"`` if that GPU cannot run a step.
         strict: Make an op that cannot be split among the ranks an error instead of a warning.
         comm: An mpi4py communicator to use in place of all ranks.
         transport: ``"bfloat16"`` halves the bytes that large float32 gradients take between
@@ -68,16 +69,33 @@ class Session:
         self._requests: RecentlyUsed[Request] = RecentlyUsed(MOST_REQUESTS)
         self._latest: Hashable = None  # The key of the plan that ran last in this process alone.
         self._rerun: dict[Hashable, Rerun] = {}  # For that plan, once it has run twice in a row.
-        self._distributed: DistributedRunner | None = None
+        self._transport = transport
+        self._distributed = self._runner()
         self._lock: AbstractContextManager[Any] = threading.RLock()
         if self._comm.size > 1:
-            self._distributed = DistributedRunner(
-                self._comm, self._plans, self._backend.arithmetic(), transport, precision
-            )
             self._lock = self._comm.one_thread
         self._defaults = ExitStack()
         self._closed = False
         forks.in_child(self._work_alone)
+
+    def _runner(self) -> DistributedRunner | None:
+        if self._comm.size == 1:
+            return None
+        arithmetic = self._backend.arithmetic()
+        return DistributedRunner(
+            self._comm, self._plans, arithmetic, self._transport, self.precision
+        )
+
+    def _fall_back(self, problem: str) -> None:
+        """Variables follow by themselves, when a plan first needs them."""
+        console.notice_once(f"{problem}, so the device is cpu from here on.")
+        self._latest, self._rerun = None, {}
+        self._plans.release()
+        if self.device.startswith("opencl"):
+            self._backend.release()
+            self._backend = open_device("cpu", self.precision)
+        self._plans = self._plans.emptied_for(self._comm, self._backend)
+        self._distributed = self._runner()
 
     def _work_alone(self) -> None:
         """In a forked child, which is a job of its own."""
@@ -131,7 +149,11 @@ class Session:
                 results = self._run(self._request(nesting.leaves(fetches), feed_dict), feed_dict)
             except MemoryError as error:
                 raise limits.explained(error) from None
-            return nesting.rebuild(fetches, iter(results))
+            except FallBack as reason:
+                self._fall_back(str(reason))
+            else:
+                return nesting.rebuild(fetches, iter(results))
+        return self.run(fetches, feed_dict)
 
     def explain(
         self,

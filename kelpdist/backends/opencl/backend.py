@@ -8,7 +8,7 @@ from kelpdist.backends.host import processor
 from kelpdist.backends.interface import Neighbours, Program
 from kelpdist.backends.opencl import clblast, double_float
 from kelpdist.backends.opencl.device import open_once
-from kelpdist.backends.opencl.devices import DeviceInfo
+from kelpdist.backends.opencl.devices import DeviceInfo, identity_of_gpu
 from kelpdist.backends.opencl.memory import Workspace
 from kelpdist.backends.opencl.replay import Replay
 from kelpdist.backends.opencl.tuning import tuning_for
@@ -22,8 +22,9 @@ from kelpdist.graph.dtypes import DType
 class OpenCLBackend:
     tiling: Tiling | None = None
 
-    def __init__(self, info: DeviceInfo, precision: Precision) -> None:
+    def __init__(self, info: DeviceInfo, precision: Precision, yields_to_cpu: bool) -> None:
         self.name, self.precision = f"opencl:{info.number}", precision
+        self.yields_to_cpu, self.gpu = yields_to_cpu, identity_of_gpu(info)
         self._device = open_once(info)
         self._workspace = Workspace(self._device)
 

@@ -8,11 +8,11 @@ import numpy as np
 import pyopencl as cl
 
 from kelpdist.backends.codegen import ceiling
+from kelpdist.backends.interface import Unsupported
 from kelpdist.backends.opencl.devices import DeviceInfo
 from kelpdist.backends.opencl.launch import Launch, kernel_file
 from kelpdist.backends.opencl.memory import PlanMemory
 from kelpdist.compiler.plan import View
-from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import Array
 
 NO_FAILURE = np.iinfo(np.int32).max
@@ -96,9 +96,8 @@ def _require_group_size(kernel: cl.Kernel, group: int, info: DeviceInfo) -> None
     """
     most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, info.handle)
     if most < group:
-        raise DeviceError(
-            f"A kernel needs work-groups of {group}, but {info} has room for only {most}. Update "
-            "the driver, or use the device 'cpu'."
+        raise Unsupported(
+            f"A kernel needs work-groups of {group}, but {info} has room for only {most}"
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from kelpdist.backends.interface import Unsupported
 from kelpdist.backends.opencl.devices import DeviceInfo, refuse_in_forked_child
 from kelpdist.backends.opencl.launch import Style
 from kelpdist.backends.opencl.toolchain import Toolchain
@@ -78,11 +79,11 @@ class Device:
 
     def failure(self, action: str, error: Exception) -> DeviceError:
         """Most drivers find memory only when it is first used, so any call may run out of it."""
+        problem = f"{action} failed on {self.info}: {error}"
         if isinstance(error, cl.MemoryError) or "OUT_OF" in str(error):
-            advice = f"This process needs {_amount(self.allocated)} of its memory. {_ADVICE}"
-        else:
-            advice = "Update the driver, or use the device 'cpu'."
-        return DeviceError(f"{action} failed on {self.info}: {error}. {advice}")
+            need = f"This process needs {_amount(self.allocated)} of its memory"
+            return DeviceError(f"{problem}. {need}. {_ADVICE}")
+        return Unsupported(problem)
 
     def _count(self, nbytes: int) -> None:
         self.allocated += nbytes

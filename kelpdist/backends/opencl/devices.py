@@ -23,6 +23,13 @@ _VENDORS = Path("/etc/OpenCL/vendors")
 _LOADER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH")
 # What Linux shows of a GPU: NVIDIA's, AMD's, any with a render node, WSL's, ARM's and Qualcomm's.
 _GPU_NODES = ("nvidiactl", "kfd", "dri/renderD*", "dxg", "mali*", "kgsl*")
+# With these, a scheduler gives each rank a card of its own, and each calls it device 0.
+_CARD_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+)
 _INSTALL = (
     "Install your GPU's OpenCL driver, or PoCL, which computes on the processor: "
     "`apt install pocl-opencl-icd`"
@@ -207,6 +214,11 @@ def may_have_gpu() -> bool:
         any(folder.glob("*.icd")) for folder in lists
     )
     return has_driver and any(any(Path("/dev").glob(node)) for node in _GPU_NODES)
+
+
+def identity_of_gpu(info: DeviceInfo) -> str | None:
+    visible = [os.environ.get(name) for name in _CARD_VARIABLES]
+    return f"{info.number} of {visible}" if info.kind == "GPU" else None
 
 
 def choose(number: int | None, local_rank: int) -> DeviceInfo:

@@ -7,9 +7,9 @@ as pairs of floats (kernels/double_float.h), which is too slow and too rough for
 from collections.abc import Sequence
 
 from kelpdist.backends.codegen import c_type
+from kelpdist.backends.interface import Unsupported
 from kelpdist.backends.opencl.devices import DeviceInfo
 from kelpdist.compiler.plan import Call, Instruction, Loop, Plan
-from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import FLOAT64
 from kelpdist.ops import Variable
 
@@ -51,7 +51,6 @@ def refuse_float64_model(plan: Plan, info: DeviceInfo) -> None:
         if owners and isinstance(step, Call) and step.node.primitive.name not in _CALLS:
             suspects.append(step.node)
     if suspects:
-        raise DeviceError(
-            f"{suspects[0].label} is float64, which {info} cannot compute in. Use float32, or the "
-            "device 'cpu'."
+        raise Unsupported(
+            f"{suspects[0].label} is float64, which {info} cannot compute in", "Use float32, or"
         )

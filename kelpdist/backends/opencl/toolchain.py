@@ -12,10 +12,10 @@ from pyopencl.characterize import has_src_build_cache
 
 from kelpdist import files, locks
 from kelpdist.backends.codegen import header
+from kelpdist.backends.interface import Unsupported
 from kelpdist.backends.opencl.devices import DeviceInfo, cache_folder
 from kelpdist.backends.opencl.launch import Style, kernel_file
 from kelpdist.backends.opencl.signals import keeping_handlers
-from kelpdist.errors import DeviceError
 
 _CHECKSUM_BYTES = 16
 
@@ -84,10 +84,9 @@ class Toolchain:
         except cl.Error as error:
             lines = str(error).splitlines()
             errors = [line for line in lines if "error" in line.lower()] or lines
-            complaint = " ".join(" ".join(errors).split())[:400]
-            raise DeviceError(
-                f"The driver of {self._info} could not build {_kept(text)}: {complaint} Update "
-                "the driver, or use the device 'cpu'."
+            complaint = " ".join(" ".join(errors).split())[:400].rstrip(".")
+            raise Unsupported(
+                f"The driver of {self._info} could not build {_kept(text)}: {complaint}"
             ) from None
 
     def _compiled(self, program: cl.Program) -> cl.Program:
