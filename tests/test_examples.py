@@ -40,6 +40,16 @@ EXAMPLES = {
         lambda *losses: losses[-1] < losses[0] - 0.3,
     ),
     "linear_tensorboard.py": ([], r"det A = ([\d.]+)", lambda *dets: abs(dets[-1] - 8) < 0.01),
+    "rigl.py": (
+        ["--steps", "300"],
+        r"(?:: |accuracy )([\d.]+)",
+        lambda before, fixed, after, rewired: before == after and rewired > fixed + 0.03,
+    ),
+    "synthetic_gradients.py": (
+        ["--epochs", "6"],
+        r"test accuracy ([\d.]+)",
+        lambda *scores: scores[-1] > 0.87,
+    ),
     "xor.py": ([], r"accuracy ([\d.]+)", lambda *scores: scores == (1, 1, 1)),
     "lstm_language_model.py": (
         ["--epochs", "2", "--units", "32"],

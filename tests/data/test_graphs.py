@@ -189,3 +189,27 @@ def test_a_model_of_forces_is_saved_and_loaded(tmp_path):
         each.compile(device="numpy")
         results.append(each.predict(packer.pack(graphs), verbose=0))
     assert_close(*results)
+
+
+def test_metrics_leave_the_padding_out():
+    packer, graphs = GraphPacker(TARGETS), molecules(13)
+    model = kd.Model(x := packer.inputs(graphs[0], "float64"), potential(x, batch_dims=1))
+    model.compile(loss="mse", metrics=["mae"], device="numpy")
+    logs = model.evaluate(DataLoader(graphs, 9, collate_fn=packer), verbose=0, return_dict=True)
+    predicted = model.predict(packer.pack(graphs), verbose=0)
+    for name, part in zip(TARGETS, ("globals", "nodes"), strict=True):
+        pairs = zip(packer.unpack(predicted[name], graphs, part), graphs, strict=True)
+        errors = np.concatenate([got - getattr(graph, part)[name] for got, graph in pairs])
+        assert logs[f"{name}_mae"] == pytest.approx(np.abs(errors).mean())
+
+
+def test_a_model_of_forces_is_exported(tmp_path):
+    pytest.importorskip("onnxruntime")
+    from tests.onnx.exporting.running import exported
+
+    packer, graphs = GraphPacker(TARGETS), molecules(9)
+    x = packer.inputs(graphs[0], "float64")
+    y = list(potential(x, batch_dims=1).values())
+    batch = list(packer.pack(graphs).values())
+    expected = kd.Session(device="numpy").run(y, dict(zip(x.values(), batch, strict=True)))
+    assert_close(exported(kd.Model(list(x.values()), y), tmp_path)(*batch), expected)

@@ -5,7 +5,7 @@ import pytest
 
 import kelpdist as kd
 from kelpdist.errors import DTypeError, OutOfRangeError, ShapeError
-from tests.support.ranks import assert_close
+from tests.support.ranks import assert_close, assert_ranks_agree
 
 RANDOM = np.random.default_rng(0)
 DATA, IDS = RANDOM.normal(size=(3, 9, 4)), RANDOM.integers(5, size=(3, 9))
@@ -113,3 +113,18 @@ def test_slices_of_every_length_are_copied_whole(device):
         table = RANDOM.integers(100, size=(3, 200, width), dtype="int8")
         got = session.run(found, {x: table, ids: IDS})
         np.testing.assert_array_equal(got, np.take_along_axis(table, IDS[..., None], 1))
+
+
+def test_message_passing_in_a_loop_is_split():
+    def program():
+        x, ids = kd.placeholder("float64", [None, 9, 4]), kd.placeholder("int64", [None, 9])
+
+        def step(h, _):
+            messages = kd.sin(kd.gather(h, ids, batch_dims=1))
+            return kd.maximum(MAX(messages, ids[:, ::-1], 9, batch_dims=1), -2)
+
+        both = kd.scan(step, kd.range(3), x)[-1], step(step(step(x, 0), 0), 0)
+        fetches = [[y, *kd.gradients(y, x)] for y in both]
+        return kd.Session(device="numpy", strict=True).run(fetches, {x: DATA, ids: IDS})
+
+    assert_close(*assert_ranks_agree(program, [3]))

@@ -82,9 +82,11 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = _axis_of_elements(x, indices, axis)
     # Along its other axes, the data may be larger than the indices.
     rows = x[tuple(slice(None if at == axis else known.size(indices, at)) for at in range(x.ndim))]
-    positions = channels.moved(_from_start(indices, known.size(x, axis)), axis, -1)
-    found = ops.gather(channels.moved(rows, axis, -1), positions, batch_dims=x.ndim - 1)
-    return channels.moved(found, -1, axis)
+    positions = _from_start(indices, known.size(x, axis))
+    rows, positions = (channels.moved(each, axis, -1) for each in (rows, positions))
+    if indices.sizes[axis] == 1:  # A pick is split even where the axis holds the batch's rows.
+        return ops.expand_dims(ops.pick(rows, ops.squeeze(positions, -1)), axis)
+    return channels.moved(ops.gather(rows, positions, batch_dims=x.ndim - 1), -1, axis)
 
 
 @converts("GatherND", moves=True)
