@@ -24,12 +24,10 @@ def last_metrics(folder):
     return json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
 
 
-@pytest.mark.parametrize("model", ["autoencoder", pytest.param("cnn", marks=slow)])
-def test_the_train_command_matches_the_cpu(model, tmp_path):
+def test_the_train_command_matches_the_cpu(tmp_path):
+    """An autoencoder is smooth, so rounding stays small. test_cnn.py has a model that is not."""
     for device in ("opencl", "cpu"):
-        flags = ["--model", model, "--epochs", "1", "--device", device, "--out", device]
-        # In many steps of a CNN, rounding would grow as large as a fault.
-        flags += ["--batch-size", "1000", "--optimizer", "sgd", "--lr", "0.1"] * (model == "cnn")
+        flags = ["--model", "autoencoder", "--epochs", "1", "--device", device, "--out", device]
         done = jobs.run(["-m", "kelpdist.train", *flags], ranks=2, cwd=tmp_path, timeout=280)
         assert f"device {device}" in done.stdout and "Warning" not in done.stderr
     expected = last_metrics(tmp_path / "cpu")
