@@ -6,7 +6,7 @@ READY := .venv/.ready
 PEERS := .venv/.peers
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test test-all lint reference bench bench-job bench-memory contenders setup
+.PHONY: run test test-all lint reference bench bench-job bench-memory gpu-check contenders setup
 
 run: $(READY)
 	$(BIN)/mpirun -n $(RANKS) $(BIN)/python -m kelpdist.train $(ARGS)
@@ -39,6 +39,12 @@ bench-job: contenders
 
 bench-memory: contenders
 	$(BIN)/python -m benchmarks.memory $(ARGS)
+
+# Without PyTorch, or without its support for this GPU, the race is against the processor.
+gpu-check: $(READY)
+	-$(INSTALL) torch
+	$(BIN)/python -m compileall -q kelpdist benchmarks
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 # pip leaves versions that are there alone, and compiles what it installs. Start-up is timed, so
 # the checkout is compiled too.
