@@ -12,8 +12,6 @@ from kelpdist.nn.unsupported import Advice, Unless, refuse_arguments
 
 _CONSTRAINED = (
     "kernel",
-    "depthwise",
-    "pointwise",
     "recurrent",
     "bias",
     "embeddings",
