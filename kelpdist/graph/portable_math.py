@@ -60,3 +60,17 @@ def roots_of_unity(steps: Array, n: int) -> Array:
     cos, sin = _polynomial(x * x, _COS), _polynomial(x * x, _SIN) * x
     turned = [cos, -sin, -cos, sin]
     return np.array([np.choose((quarters - lag) % 4, turned) for lag in (0, 1)])
+
+
+def fft(z: Array) -> Array:
+    """Of a real and an imaginary row, whose length is a power of two times a small number."""
+    z = z[:, None]  # For each residue of the index, the transform of the samples that have it.
+    while (residues := z.shape[2]) > 1:
+        radix = residues if residues % 2 else 2
+        length, total = radix * z.shape[1], np.zeros(())
+        for at, part in enumerate(np.split(z, radix, axis=2)):
+            real, imag = np.tile(part, (1, radix, 1))
+            cos, sin = roots_of_unity(-at * np.arange(length)[:, None], length)
+            total = total + np.array([real * cos - imag * sin, real * sin + imag * cos])
+        z = total
+    return z[:, :, 0]

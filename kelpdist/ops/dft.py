@@ -112,10 +112,10 @@ def _lower_dft(node: Tensor) -> Tensor:
         columns = reshape_p(x, shape=(outer, length * t.parts, inner))
         return reshape_p(fft_stages.product(_matrix(t, length, x.dtype), columns), shape=node.dims)
     signal = transpose(reshape_p(x, shape=(outer, length, t.parts, inner)), (0, 2, 1, 3))
-    z = fft_stages.fft(signal, sign=-1)
+    z = fft_stages.fft(signal, -1, length, int(count) if t.real else length)
     if t.modes and not t.real:
         z = concat_p(narrow(z, 2, 0, t.modes), narrow(z, 2, length - t.modes, t.modes), axis=2)
-    return reshape_p(_weighted(narrow(z, 2, 0, count), t, length), shape=node.dims)
+    return reshape_p(_weighted(z, t, length), shape=node.dims)
 
 
 def _lower_transpose(node: Tensor) -> Tensor:
@@ -129,12 +129,12 @@ def _lower_transpose(node: Tensor) -> Tensor:
     if t.modes and not t.real:
         positive = widen(narrow(z, 2, 0, t.modes), 2, 0, length - t.modes)
         z = concat_p(positive, narrow(z, 2, t.modes, t.modes), axis=2)
-    signal = narrow(fft_stages.fft(widen(z, 2, 0, length), sign=1), 1, 0, t.parts)
+    signal = fft_stages.fft(z, 1, length, length, t.parts)
     return reshape_p(transpose(signal, (0, 2, 1, 3)), shape=node.dims)
 
 
 def _dft_gradient(g: Tensor, node: Tensor, position: int) -> Tensor:
-    length = static.as_shape_tensor([static.shape(node.inputs[0])[node.attrs["axis"]]])
+    length = static.as_shape_tensor([static.size_of(node.inputs[0], node.attrs["axis"])])
     return dft_transpose_p(g, length, **node.attrs)
 
 

@@ -184,7 +184,7 @@ def _inverse(real: Tensor, imag: Tensor, transforms: list[Transform], sizes: Any
     z, parts_at = stack([real, imag], transforms[0].axis), transforms[0].axis
     for t, size in zip(transforms, _for_each_axis("sizes", sizes, len(transforms)), strict=True):
         if sizes is None:
-            count = real.sizes[t.axis] or static.shape(real)[t.axis]
+            count = static.size_of(real, t.axis)
             size = 2 * (count - 1) if t.real else count
         length = static.as_shape_tensor([size])
         z = dft_transpose_p(_moved(z, parts_at, t.axis), length, **t._asdict())

@@ -11,6 +11,7 @@ import math
 
 import numpy as np
 
+from kelpdist.graph import portable_math
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.portable_math import roots_of_unity
 from kelpdist.graph.primitive import constant_p
@@ -40,21 +41,32 @@ def product(matrix: Array, x: Tensor) -> Tensor:
     return matrix_transpose(matmul_p(matrix_transpose(x), _constant(matrix.T, x)))
 
 
-def fft(z: Tensor, sign: int) -> Tensor:
-    """The unscaled transform, with this sign in the exponent. ``z`` may have one part only."""
-    outer, parts, _, inner = z.dims
-    length = int(z.dims[2])
+def fft(z: Tensor, sign: int, length: int, count: int, parts: int = 2) -> Tensor:
+    """The first ``count`` values of the unscaled transform, with this sign in the exponent.
+
+    ``z`` may be shorter than ``length``, or have one part only: what it lacks is zero. Neither
+    that nor what the result lacks is multiplied, which halves the work for a real signal.
+    """
     if (radix := _radix(length)) is None:
-        return _bluestein(widen(z, 1, 0, 2), sign)
+        return narrow(_bluestein(widen(z, 1, 0, 2), sign, length, count), 1, 0, parts)
+    outer, given_parts, given, inner = z.dims
     rest = length // radix
-    matrix = dft_blocks(np.arange(radix), radix, sign)[:, :, :parts].reshape(2 * radix, -1)
-    z = product(matrix, reshape_p(z, shape=(outer, parts * radix, rest * inner)))
-    if rest > 1:
-        z = transpose(reshape_p(z, shape=(outer, 2, radix, rest, inner)), (0, 1, 3, 2, 4))
-        twiddles = roots_of_unity(sign * np.outer(np.arange(rest), np.arange(radix)), length)
-        z = _times(z, _constant(twiddles[..., None], z))
-        z = fft(reshape_p(z, shape=(outer, 2, rest, radix * inner)), sign)
-    return reshape_p(z, shape=(outer, 2, length, inner))
+    runs = -(-int(given) // rest)
+    columns = reshape_p(
+        widen(z, 2, 0, runs * rest), shape=(outer, given_parts * runs, rest * inner)
+    )
+    blocks = dft_blocks(np.arange(radix), radix, sign)[:, :, :given_parts, :runs]
+    if rest == 1:
+        matrix = blocks[:parts, :count].reshape(parts * count, -1)
+        return reshape_p(product(matrix, columns), shape=(outer, parts, count, inner))
+
+    z = product(blocks.reshape(2 * radix, -1), columns)
+    z = transpose(reshape_p(z, shape=(outer, 2, radix, rest, inner)), (0, 1, 3, 2, 4))
+    twiddles = roots_of_unity(sign * np.outer(np.arange(rest), np.arange(radix)), length)
+    z = _times(z, _constant(twiddles[..., None], z))
+    needed = -(-count // radix)
+    z = fft(reshape_p(z, shape=(outer, 2, rest, radix * inner)), sign, rest, needed, parts)
+    return narrow(reshape_p(z, shape=(outer, parts, needed * radix, inner)), 2, 0, count)
 
 
 def _radix(length: int) -> int | None:
@@ -66,18 +78,17 @@ def _radix(length: int) -> int | None:
     return max(usual) if usual else min(factors, default=None)
 
 
-def _bluestein(z: Tensor, sign: int) -> Tensor:
+def _bluestein(z: Tensor, sign: int, length: int, count: int) -> Tensor:
     """As 2jk = j² + k² - (k - j)², the transform is a convolution with a chirp, of any length."""
-    length = int(z.dims[2])
-    padded = _easy_length(2 * length - 1)
+    given = int(z.dims[2])
+    padded = _easy_length(given + count - 1)
     chirp = roots_of_unity(sign * np.arange(length) ** 2, 2 * length)[..., None]
-    window = np.zeros((1, 2, padded, 1))
-    window[0, :, :length] = chirp * [[[1 / padded]], [[-1 / padded]]]
-    window[0, :, -1:-length:-1] = window[0, :, 1:length]
-    factors = _constant(chirp, z)
-    spectrum = fft(widen(_times(z, factors), 2, 0, padded), -1)
-    response = reshape_p(fft(_constant(window, z), -1), shape=(2, padded, 1))
-    return _times(narrow(fft(_times(spectrum, response), 1), 2, 0, length), factors)
+    lags, window = np.arange(1 - given, count), np.zeros((2, padded))
+    window[:, lags] = chirp[:, abs(lags), 0] * [[1], [-1]]
+    response = _constant(portable_math.fft(window)[..., None] / padded, z)
+    spectrum = fft(_times(z, _constant(chirp[:, :given], z)), -1, padded, padded)
+    convolved = fft(_times(spectrum, response), 1, padded, count)
+    return _times(convolved, _constant(chirp[:, :count], z))
 
 
 def _easy_length(least: int) -> int:

@@ -209,14 +209,14 @@ def _pool3d(pool: Primitive, input: TensorLike, name: str | None, **attrs: Any) 
     border = padding if isinstance(padding, str) else (padding[0], (0, 0))
 
     images = pool(merge_axes(x, 0, 2), **planar)
-    (batch, depth, *_), (_, *image) = _sizes(x), _sizes(images)
-    columns = merge_axes(reshape(images, [batch, depth, *image]), 2, 4)
-    pooled = pool(columns, name=None, padding=border, **deep)
-    return reshape(pooled, [*_sizes(pooled)[:2], *image], name or f"{pool.name}3d")
-
-
-def _sizes(x: Tensor) -> list[int | Tensor]:
-    return [static.shape(x)[axis] if n is None else n for axis, n in enumerate(x.sizes)]
+    (batch, depth, *_), (_, *image) = static.sizes_of(x), static.sizes_of(images)
+    # Windows that tile the depth become images of their own, so that many threads can share them.
+    length, stride = attrs["window"][0], attrs["strides"][0]
+    are_apart = stride == length and border in ("valid", "same", ((0, 0), (0, 0)))
+    runs = depth // length if are_apart and isinstance(depth, int) and not depth % length else 1
+    columns = reshape(images, [batch * runs, depth // runs if runs > 1 else depth, *image])
+    pooled = pool(merge_axes(columns, 2, 4), name=None, padding=border, **deep)
+    return reshape(pooled, [batch, runs * static.size_of(pooled, 1), *image], name)
 
 
 def max_pool3d(

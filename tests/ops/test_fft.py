@@ -10,6 +10,7 @@ from kelpdist.errors import ArgumentError, DTypeError, ShapeError
 from kelpdist.graph.portable_math import roots_of_unity
 from tests.support import plans
 from tests.support.ranks import assert_close
+from tests.support.same_bits import Layout, assert_same_bits
 
 # One product; powers of two; a large radix; primes, alone, doubled and squared.
 LENGTHS = [1, 2, 7, 64, 128, 256, 4096, 1000, 67 * 71, 131, 1009, 2 * 257, 131**2]
@@ -72,6 +73,23 @@ def test_the_work_grows_as_n_log_n(length):
     products = plans.calls_of(plan, "matmul")
     terms = sum(step.outputs[0].size * step.inputs[0].shape[-1] for step in products)
     assert 0 < terms < 250 * length * math.log2(length)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batch_axis", [0, 1])
+def test_long_transforms_keep_their_bits(batch_axis):
+    def program():
+        with kd.Graph().as_default():
+            x, axis = kd.placeholder("float32", [None, None], batch_axis=batch_axis), 1 - batch_axis
+            real, imag = kd.fft.rfftn(x, axis)
+            y = kd.fft.irfftn(real * imag, real, axis, kd.shape(x)[axis])
+            session, rng = kd.Session(device="cpu", strict=True), np.random.default_rng(0)
+            shapes = [(5, 600), (11, 600), (9, 262), (20, 262), (3, 100)]
+            signals = (np.moveaxis(rng.normal(size=shape), 0, batch_axis) for shape in shapes)
+            fetches = [y, *kd.gradients(y * y, x)]
+            return {each.shape: session.run(fetches, {x: each}) for each in signals}
+
+    assert_same_bits(program, [Layout("001", threads=2)])
 
 
 def test_roots_of_unity():
