@@ -18,6 +18,7 @@ from kelpdist.compiler.plan import (
     loops,
     on_views,
 )
+from kelpdist.graph import symbolic
 from kelpdist.graph.placement import RESULT, Shard
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops.batch_sums import SumLevels, levels_of
@@ -25,6 +26,7 @@ from kelpdist.ops.reductions import max_p, min_p, sum_p
 
 # A split reduction stores rows of totals, and needs about this many terms for each to pay off.
 TERMS_A_TOTAL = 32
+_ENOUGH_ROWS, _LONG_ROW = 16, 2**16
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,20 @@ def rows_of(step: SimpleStep) -> StepRows | None:
         found = [loop for loop in loops(views, by_rows) if loop[0] > 1]
         if len(found) < (2 if by_rows else 1):
             return None
+        if not step.formula.instructions and _has_few_long_rows(found):
+            found[:2] = found[1], found[0]
         shape, strides = zip(*found, strict=True)
         pairs = zip(views, zip(*strides, strict=True), strict=True)
         merged = [replace(view, shape=shape, strides=own) for view, own in pairs]
         return StepRows(on_views(step, merged), shape[0], [True] * len(views))
     return _rows_of_call(step, views) if isinstance(step, Call) else None
+
+
+def _has_few_long_rows(found: Sequence[tuple[int, list[int]]]) -> bool:
+    """As in a copy of a few volumes. Cut by its second loop, it has work for all threads."""
+    first, *others = (symbolic.hint(length) for length, _ in found)
+    is_long = len(others) > 1 and others[0] > first and math.prod(others) >= _LONG_ROW
+    return is_long and first < _ENOUGH_ROWS
 
 
 def _rows_of_call(step: Call, views: list[View]) -> StepRows | None:

@@ -88,12 +88,21 @@ class TileGroup:
                         shares_rows = True
                     elif old.writes or new.writes:
                         return False
+        if _would_lose_tasks(member, rows):
+            return False
         return shares_rows and (symbolic.surely_equal(rows, self.rows) or self._can_merge_to(rows))
 
     def _can_merge_to(self, rows: int) -> bool:
         if symbolic.hint(rows) < FEWEST_ROWS or rows < FEWEST_ROWS:  # A refusal needs no guard.
             return False
         return symbolic.estimate(self.row_bytes() * (self.rows // rows)) <= LARGEST_ROW_BYTES
+
+
+def _would_lose_tasks(member: StepRows, rows: int) -> bool:
+    """Whether a step of many rows would be left with a few, which no cache holds either."""
+    few, own = symbolic.hint(rows), symbolic.hint(member.count)
+    nbytes = max(symbolic.hint(view.nbytes) for view in member.step.outputs)
+    return few < FEWEST_ROWS <= own and nbytes > few * LARGEST_ROW_BYTES
 
 
 def _accesses_of(member: StepRows) -> list[Access]:

@@ -16,6 +16,7 @@ from kelpdist.ops.convolution import convolve_to_kernel_p
 from tests.backends.native.test_convolution import METHODS, WAYS, convolved, draw, exactly
 from tests.support import spatial
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
+from tests.support.same_bits import Layout, assert_same_bits
 
 # These have leaves of several blocks, kernels of several pieces, or tiles along one axis.
 LARGE = {
@@ -151,3 +152,21 @@ def test_ranks_share_a_kernels_gradient_by_the_direct_method_too(monkeypatch):
         return kernel.numpy()
 
     assert_ranks_agree(program, sizes=(2, 4, 6))
+
+
+@pytest.mark.slow
+def test_a_few_volumes_are_shared_out_and_keep_their_bits():
+    def program():
+        with kd.Graph().as_default():
+            x = kd.placeholder("float32", [None, None, 8, 8, 16])
+            y = kd.layers.MaxPooling3D()(kd.layers.Conv3D(16, 3, padding="same")(x))
+            y = kd.layers.Conv3DTranspose(3, 3, 2)(kd.layers.Conv3D(40, 3, padding="same")(y))
+            loss = kd.reduce_mean(y * y)
+            step, rng = kd.optimizers.Adam().minimize(loss), np.random.default_rng(0)
+            session = kd.Session(device="cpu", strict=True)
+            sizes = [(2, 4), (3, 6), (4, 5), (5, 8), (3, 9)]
+            feeds = ({x: rng.normal(size=(*each, 8, 8, 16))} for each in sizes)
+            losses = [session.run([step, loss], each)[1] for each in feeds]
+            return {"losses": losses, "weights": session.run(kd.trainable_variables())}
+
+    assert_same_bits(program, [Layout("00", threads=2), Layout("011")])

@@ -113,3 +113,18 @@ def test_threads_sleep_when_idle_and_a_forked_child_has_its_own(tmp_path):
             time.sleep(0.01)
     """
     jobs.run_script(program, tmp_path, env={"KELPDIST_DEVICE": "cpu"}, timeout=60)
+
+
+def test_two_volumes_have_work_for_many_threads_and_keep_their_bits(threads):
+    x = kd.placeholder("float32", [None, 16, 32, 32, 16])
+    w = np.random.default_rng(0).normal(size=(3, 3, 3, 16, 16)).astype("float32")
+    feeds = {x: np.random.default_rng(1).normal(size=(2, *x.shape[1:]))}
+    y = kd.max_pool3d(kd.conv3d(x, w, 1, "SAME"), 2, 2, "VALID")
+    threads(1)
+    expected = kd.Session(device="cpu").run(y, feeds)
+    assert_close(expected, kd.Session(device="numpy").run(y, feeds))
+    threads(3)
+    assert_identical((session := kd.Session(device="cpu")).run(y, feeds), expected)
+    large = [s for s in last_plan_of(session).steps if type(s) is BlockLoop]
+    tasks = [s.tasks for s in large if max(view.size for view in s.inputs) > 2**16]
+    assert tasks and min(tasks) >= 16
