@@ -39,6 +39,10 @@ def check(case, as_exported=False):
     for inputs, outputs in case.data_sets:
         kd.reset_default_graph()
         feeds = dict(zip([x.name for x in graph.input], map(_array, inputs), strict=False))
+        if case.name.startswith("test_dft_inverse"):
+            # Where the result is 0, the stored one holds more of float32's noise than is allowed.
+            exact = np.fft.ifft(inputs[0].astype("float64") @ [1, 1j], axis=1)
+            outputs = [np.stack([exact.real, exact.imag], -1).astype("float32")]
         is_random = "training_dropout" in case.name and feeds["r"] > 0
         model = kd.onnx.load(_as_exported(case.model, feeds) if as_exported else case.model)
         results = model.predict(feeds)

@@ -39,6 +39,18 @@ CASES = {
         {"c": [5, 7]},
         1,
     ),
+    "grouped convolution of volumes": (
+        (4, 4, 5, 3, 4),
+        "y = Conv <group = 2, pads = [1, 0, 1, 0, 1, 1], strides = [2, 1, 2]> (x, w, b)",
+        {"w": normal(6, 2, 3, 2, 2), "b": normal(6)},
+        1,
+    ),
+    "a signal padded for its spectrum": (
+        (4, 6),
+        "s = Unsqueeze(x, a)  y = DFT <onesided = 1> (s, n)",
+        {"a": [2], "n": 8},
+        1,
+    ),
     "grouped convolution along one axis": (
         (4, 4, 9),
         "y = Conv <group = 2, dilations = [2], pads = [1, 3], strides = [2]> (x, w, b)",
@@ -84,7 +96,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_matches_onnxruntime(name):
     shape, nodes, stored, splits = CASES[name]
-    sizes = ", ".join("abcd"[: len(shape)])
+    sizes = ", ".join("abcde"[: len(shape)])
     proto = model_of(f"(float[{sizes}] x) => (float[] y) {{ {nodes} }}", **stored)
     x = normal(*shape)
 
