@@ -50,6 +50,11 @@ EXAMPLES = {
         r"test accuracy ([\d.]+)",
         lambda *scores: scores[-1] > 0.87,
     ),
+    "neural_operator.py": (
+        ["--epochs", "4", "--fields", "64", "--side", "16", "--width", "8"],
+        r"relative error ([\d.]+)",
+        lambda unchanged, coarse, fine: max(coarse, fine) < unchanged / 2,
+    ),
     "xor.py": ([], r"accuracy ([\d.]+)", lambda *scores: scores == (1, 1, 1)),
     "lstm_language_model.py": (
         ["--epochs", "2", "--units", "32"],

@@ -32,7 +32,7 @@ def in_kelpdist(workload: Workload):
         return x @ next(weights) + next(weights)
 
     def mixed(x, w):
-        return kd.transpose(kd.transpose(x, (1, 2, 0, 3)) @ w, (2, 0, 1, 3))
+        return kd.einsum("bxyi,xyio->bxyo", x, w)
 
     def spectral(x):
         (a, b), c, d = kd.fft.rfftn(x, (1, 2), modes=MODES), next(weights), next(weights)

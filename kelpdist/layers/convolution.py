@@ -13,28 +13,30 @@ from kelpdist.nn.activations import ActivationLike
 from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.regularizers import RegularizerLike
 from kelpdist.ops import sliding
+from kelpdist.ops.sliding import PaddingLike
 
 
 class Convolution(Spatial):
     """What all convolutional layers share: their geometry, bias and activation."""
 
-    paddings: ClassVar[tuple[str, ...]] = ("valid", "same")
+    paddings: ClassVar[tuple[str, ...]] = ("valid", "same", "circular")
 
     def __init__(
         self,
         filters: int,
         kernel_size: int | Sequence[int],
-        strides: int | Sequence[int] = 1,
-        padding: str = "valid",
-        data_format: Literal["channels_last"] | None = None,
-        dilation_rate: int | Sequence[int] = 1,
-        groups: int = 1,
-        activation: ActivationLike = None,
-        use_bias: bool = True,
-        kernel_initializer: InitializerLike = "glorot_uniform",
-        bias_initializer: InitializerLike = "zeros",
-        kernel_regularizer: RegularizerLike = None,
-        bias_regularizer: RegularizerLike = None,
+        strides: int | Sequence[int],
+        padding: str,
+        data_format: Literal["channels_last"] | None,
+        dilation_rate: int | Sequence[int],
+        groups: int,
+        activation: ActivationLike,
+        use_bias: bool,
+        kernel_initializer: InitializerLike,
+        bias_initializer: InitializerLike,
+        kernel_regularizer: RegularizerLike,
+        bias_regularizer: RegularizerLike,
+        /,  # Each layer names those that it has.
         **options: Any,
     ) -> None:
         super().__init__(data_format, **options)
@@ -91,16 +93,45 @@ class Convolution(Spatial):
         return self._slide(self.kernel, x)
 
     def _slide(self, kernel: Tensor, x: Tensor) -> Tensor:
+        padding: PaddingLike = self.padding
         if self.padding == "valid":
             self.check_fit(x, self._span)
-        padding = [(0, 0), (self._span[0] - 1, 0)] if self.padding == "causal" else self.padding
+        elif self.padding == "causal":
+            padding = [(0, 0), (self._span[0] - 1, 0)]
+        elif self.padding == "circular":
+            margins = [((span - 1) // 2, span // 2) for span in self._span]
+            x, padding = ops.pad(x, [(0, 0), *margins, (0, 0)], "CIRCULAR"), "valid"
         operands = self.lifted(x), self.lifted(kernel, axis=0)
         strides, dilations = map(self.lifted_sizes, (self.strides, self.dilation_rate))
         convolve = ops.conv3d if self.rank == 3 else ops.conv2d
         return self.unlifted(convolve(*operands, strides, padding, dilations=dilations))
 
 
-class Conv1D(Convolution):
+class _PlainConvolution(Convolution):
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: int | Sequence[int],
+        strides: int | Sequence[int] = 1,
+        padding: str = "valid",
+        data_format: Literal["channels_last"] | None = None,
+        dilation_rate: int | Sequence[int] = 1,
+        groups: int = 1,
+        activation: ActivationLike = None,
+        use_bias: bool = True,
+        kernel_initializer: InitializerLike = "glorot_uniform",
+        bias_initializer: InitializerLike = "zeros",
+        kernel_regularizer: RegularizerLike = None,
+        bias_regularizer: RegularizerLike = None,
+        **options: Any,
+    ) -> None:
+        geometry = filters, kernel_size, strides, padding, data_format, dilation_rate, groups
+        starts = kernel_initializer, bias_initializer
+        penalties = kernel_regularizer, bias_regularizer
+        super().__init__(*geometry, activation, use_bias, *starts, *penalties, **options)
+
+
+class Conv1D(_PlainConvolution):
     """A convolution over sequences: ``activation(convolve(x, kernel) + bias)``.
 
     It maps ``(batch, steps, channels)`` to ``(batch, new_steps, filters)``. The weights are
@@ -113,7 +144,8 @@ class Conv1D(Convolution):
         strides: The distance between windows.
         padding: ``"valid"`` adds none. ``"same"`` adds zeros at both ends, to give
             ``ceil(steps / strides)`` outputs. ``"causal"`` gives as many with zeros at the start
-            only, so that no output depends on a later step.
+            only, so that no output depends on a later step. ``"circular"`` gives as many too, and
+            takes the sequence to be periodic.
         data_format: Only channels-last data is supported. Transpose other data first.
         dilation_rate: The distance between the steps of a window. It may be combined with strides.
         groups: Splits the channels and the filters into this many groups, each convolved on its
@@ -128,10 +160,10 @@ class Conv1D(Convolution):
     """
 
     rank = 1
-    paddings = ("valid", "same", "causal")
+    paddings = ("valid", "same", "causal", "circular")
 
 
-class Conv2D(Convolution):
+class Conv2D(_PlainConvolution):
     """A convolution over images: ``activation(conv2d(x, kernel) + bias)``.
 
     It maps ``(batch, height, width, channels)`` to ``(batch, new_height, new_width, filters)``. The
@@ -143,7 +175,8 @@ class Conv2D(Convolution):
         kernel_size: The size of a window, as one number or ``(height, width)``.
         strides: The distance between windows, in the same form.
         padding: ``"valid"`` adds none. ``"same"`` adds zeros, so that an axis of size ``n`` gives
-            ``ceil(n / stride)`` outputs.
+            ``ceil(n / stride)`` outputs. ``"circular"`` gives as many, and takes each axis to be
+            periodic.
         data_format: Only channels-last data is supported. Transpose other data first.
         dilation_rate: The distance between the pixels of a window, as one number or a pair. It may
             be combined with strides.
@@ -161,7 +194,7 @@ class Conv2D(Convolution):
     rank = 2
 
 
-class Conv3D(Convolution):
+class Conv3D(_PlainConvolution):
     """A convolution over volumes: ``activation(conv3d(x, kernel) + bias)``.
 
     It maps ``(batch, depth, height, width, channels)`` to such a shape with ``filters`` channels.
@@ -173,7 +206,8 @@ class Conv3D(Convolution):
         kernel_size: The size of a window, as one number or ``(depth, height, width)``.
         strides: The distance between windows, in the same form.
         padding: ``"valid"`` adds none. ``"same"`` adds zeros, so that an axis of size ``n`` gives
-            ``ceil(n / stride)`` outputs.
+            ``ceil(n / stride)`` outputs. ``"circular"`` gives as many, and takes each axis to be
+            periodic.
         data_format: Only channels-last data is supported. Transpose other data first.
         dilation_rate: The distance between the voxels of a window, as one number or three. It may
             be combined with strides.

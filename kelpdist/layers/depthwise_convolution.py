@@ -7,7 +7,6 @@ from kelpdist import checks, ops
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.convolution import Convolution
-from kelpdist.layers.unsupported import refuse_options
 from kelpdist.nn import initializers
 from kelpdist.nn.activations import ActivationLike
 from kelpdist.nn.initializers import InitializerLike
@@ -18,8 +17,6 @@ class _Depthwise(Convolution):
     rank = 2
 
     def __init__(self, depth_multiplier: int, *arguments: Any, **options: Any) -> None:
-        # The base class would take this one, which means nothing here.
-        refuse_options(type(self), {name: options[name] for name in {"groups"} & set(options)})
         super().__init__(*arguments, **options)
         self.depth_multiplier = checks.whole_number("depth_multiplier", depth_multiplier)
 

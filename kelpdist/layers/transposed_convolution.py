@@ -11,9 +11,12 @@ from kelpdist.layers.convolution import Convolution
 from kelpdist.nn.activations import ActivationLike
 from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.regularizers import RegularizerLike
+from kelpdist.ops import static
 
 
 class _TransposedConvolution(Convolution):
+    paddings = ("valid", "same")
+
     def __init__(
         self,
         filters: int,
@@ -51,7 +54,7 @@ class _TransposedConvolution(Convolution):
         return *self.kernel_size, self.filters, self._channels
 
     def _convolve(self, x: Tensor) -> Tensor:
-        batch, *sizes = (ops.shape(x)[at] if n is None else n for at, n in enumerate(x.sizes[:-1]))
+        batch, *sizes = static.sizes_of(x)
         axes = [self._along(axis) for axis in range(self.rank)]
         grown = [(sizes[at] - 1) * self.strides[at] + last for at, (last, _) in enumerate(axes)]
         padding = [margins for _, margins in axes]

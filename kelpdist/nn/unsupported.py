@@ -42,4 +42,4 @@ def _parameters(callee: Callable[..., Any]) -> list[str]:
     bases = callee.mro() if isinstance(callee, type) else ()
     functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)] or [callee]
     found = (p for function in functions for p in inspect.signature(function).parameters.values())
-    return [p.name for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return [p.name for p in found if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]

@@ -66,6 +66,12 @@ ROWS = [
         *(2, 3, 2),
     ),
     row(
+        "circular conv2d",
+        lambda: layers.Conv2D(2, (3, 2), (2, 1), "circular"),
+        lambda F, x, w, b: F.conv2d(F.pad(x, (0, 1, 1, 1), "circular"), w, b, (2, 1)),
+        *(4, 3, 1),
+    ),
+    row(
         "conv1d transpose",
         lambda: layers.Conv1DTranspose(2, 3, 2, "same"),
         lambda F, x, w, b: F.conv_transpose1d(x, w, b, 2)[:, :, :-1],

@@ -256,6 +256,8 @@ def test_a_mistake_is_named_with_its_line(mistake, message):
         (lambda: layers.Conv2D(2, 3, padding="causal"), "Unknown padding"),
         (lambda: layers.Conv2D(3, 3, groups=2), "multiple of groups"),
         (lambda: layers.Conv2DTranspose(2, 3, 2, output_padding=2), "smaller than strides"),
+        (lambda: layers.Conv3DTranspose(2, 3, groups=2), r"has no argument 'groups'\.$"),
+        (lambda: layers.DepthwiseConv2D(3, kernel_initializer="ones"), "has no argument 'kernel_"),
         (lambda: layers.UpSampling2D(interpolation="cubic"), "Unknown interpolation"),
         (lambda: layers.ZeroPadding2D((1, 2, 3)), "top, bottom"),
         (lambda: layers.MaxPooling2D(data_format="channels_first"), "channels to the last axis"),

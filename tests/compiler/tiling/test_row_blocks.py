@@ -115,6 +115,7 @@ def test_threads_sleep_when_idle_and_a_forked_child_has_its_own(tmp_path):
     jobs.run_script(program, tmp_path, env={"KELPDIST_DEVICE": "cpu"}, timeout=60)
 
 
+@pytest.mark.slow
 def test_two_volumes_have_work_for_many_threads_and_keep_their_bits(threads):
     x = kd.placeholder("float32", [None, 16, 32, 32, 16])
     w = np.random.default_rng(0).normal(size=(3, 3, 3, 16, 16)).astype("float32")
