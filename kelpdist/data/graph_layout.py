@@ -16,6 +16,7 @@ _GRAPHS_A_ROW = 4
 # combination needs a plan. Most of the work is on the edges.
 _EDGE_LENGTHS, _NODE_LENGTHS, _GRAPH_LENGTHS = 8, 4, 1
 _SMALLEST_STEP = 8
+_LOWEST_LIMIT_OF_DEGREE = 8
 
 
 class Places(NamedTuple):
@@ -58,8 +59,15 @@ def lay_out(nodes: Array, edges: Array, rows: int | None) -> Layout:
 
     of_graphs = places(np.ones_like(nodes), 1, _GRAPH_LENGTHS)
     of_nodes = places(nodes, np.maximum(of_graphs.length - of_graphs.used, 2), _NODE_LENGTHS)
-    spare_edges = of_nodes.length - of_nodes.used + 1 if edges.any() else 0
-    return Layout(row_of, of_nodes, places(edges, spare_edges, _EDGE_LENGTHS), of_graphs)
+    # With far more messages than real nodes get, the padding's values could overflow.
+    degree = max(2 * int(edges.sum()) // int(nodes.sum()), _LOWEST_LIMIT_OF_DEGREE)
+    while True:
+        spare_nodes = of_nodes.length - of_nodes.used
+        of_edges = places(edges, spare_nodes + 1 if edges.any() else 0, _EDGE_LENGTHS)
+        wanted = -((of_edges.used - of_edges.length) // degree)
+        if (wanted <= spare_nodes).all():
+            return Layout(row_of, of_nodes, of_edges, of_graphs)
+        of_nodes = places(nodes, wanted, _NODE_LENGTHS)
 
 
 def _balanced(sizes: Array, rows: int) -> Array:

@@ -128,6 +128,13 @@ def test_batches_of_ever_new_sizes_have_few_shapes_and_little_padding():
     assert np.mean([x["edge_mask"].mean() for x in batches]) > 0.88
 
 
+def test_no_padding_node_gets_far_more_messages_than_a_real_one():
+    """Without more nodes, 7 would have to share the 511 spare edges."""
+    ends = np.arange(4097) % 1017
+    x = GraphPacker()([GraphExample({"x": np.ones(1017)}, ends, ends[::-1])])
+    assert np.bincount(x["receivers"][~x["edge_mask"]]).max() <= 16
+
+
 def test_graphs_without_edges_or_targets():
     alone = GraphExample({"x": [[1.0]]}, [], [], {"e": []})
     pair = GraphExample({"x": [[2.0], [3.0]], "y": [0, 1]}, [0], [1], {"e": [[4, 5]]})
