@@ -67,6 +67,7 @@ EXAMPLES = {
         lambda share: share > 0.9,
     ),
 }
+SLOW = {"rigl.py", "synthetic_gradients.py"}
 
 
 def test_every_example_is_tested_and_listed():
@@ -75,7 +76,9 @@ def test_every_example_is_tested_and_listed():
     assert [name for name in names if f"({name})" not in (FOLDER / "README.md").read_text()] == []
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x in SLOW)) for x in EXAMPLES]
+)
 def test_example(name, tmp_path):
     flags, pattern, check = EXAMPLES[name]
     done = jobs.run(

@@ -98,6 +98,7 @@ def test_packed_graphs_split_and_have_the_same_bits_on_any_ranks():
     assert_same_bits(program, [Layout("000"), Layout("01", threads=2)])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::kelpdist.errors.KelpWarning")
 def test_graphs_end_to_end_are_right_on_any_ranks():
     assert_ranks_agree(lambda: trained_flat(BATCHES[:1]), [3])
