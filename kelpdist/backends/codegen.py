@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kelpdist.compiler.plan import Call, Instruction
+from kelpdist.compiler.plan import Call
 from kelpdist.graph.dtypes import DType
 from kelpdist.graph.shapes import Dims
 from kelpdist.ops.reductions import value_range
@@ -23,11 +23,6 @@ def c_type(dtype: DType) -> str:
     return {"float32": "float", "float64": "double", "bool": "uint8_t"}.get(
         dtype.name, f"{dtype.name}_t"
     )
-
-
-def c_expression(instruction: Instruction, names: Sequence[str]) -> str:
-    assert instruction.primitive.expression is not None
-    return instruction.primitive.expression.format(*names, type=c_type(instruction.dtype))
 
 
 def column_indices(strides: Sequence[int]) -> tuple[str, ...]:
@@ -55,7 +50,7 @@ def with_macros(text: str, macros: Mapping[str, object]) -> str:
         [
             *(f"#define {macro} {value}\n" for macro, value in macros.items()),
             text,
-            *(f"#undef {macro}\n" for macro in macros),
+            *(f"#undef {macro.partition('(')[0]}\n" for macro in macros),
         ]
     )
 

@@ -64,6 +64,7 @@ class HostBackend:
     yields_to_cpu = True
     gpu: str | None = None
     tiling: Tiling | None = None
+    fuses = False
 
     def __init__(self, precision: Precision) -> None:
         self.precision, self._arena = precision, aligned_bytes(0)

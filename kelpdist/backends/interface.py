@@ -60,7 +60,9 @@ class Backend(Protocol):
     yields_to_cpu: bool
     gpu: str | None  # Equal on two ranks of a machine that use the same one.
     precision: Precision
+    # These two go into the `Target`.
     tiling: Tiling | None
+    fuses: bool
 
     def arithmetic(self) -> str:
         """Equal on two ranks only if the same plan on the same values gives the same bits.

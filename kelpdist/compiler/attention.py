@@ -10,6 +10,7 @@ from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.plan import View
 from kelpdist.graph.primitive import Primitive, derived_from, with_operands
 from kelpdist.graph.shapes import Dims
 from kelpdist.graph.tensor import Tensor
@@ -22,6 +23,8 @@ from kelpdist.ops.windows import narrow
 _FIRST = "query", "key", "value"
 # By the position of the operand that it is the gradient of.
 _GRADIENTS = "d_query", "d_key", "d_value", "d_bias"
+# These have the steps on their second axis. The others have the heads there, or no axes.
+_STEPS_FIRST = {*_FIRST, *_GRADIENTS[:3], "past_key", "past_value", "output", "d_output"}
 
 
 class Sizes(NamedTuple):
@@ -105,6 +108,14 @@ _KINDS: dict[Primitive, tuple[tuple[str, ...], int]] = {
 
 def operand_names(node: Tensor) -> tuple[str, ...]:
     return *_KINDS[node.primitive][0], *_FIRST, *node.attrs["roles"]
+
+
+def matrix_strides(name: str, view: View) -> list[int]:
+    """Of a kernel's operand or result: by row, by head, down and across. A size of 1 broadcasts."""
+    strides = [0 if n == 1 else stride for n, stride in zip(view.shape, view.strides, strict=True)]
+    if name in _STEPS_FIRST:
+        strides[1], strides[2] = strides[2], strides[1]
+    return strides
 
 
 def attention_multiplications(node: Tensor) -> int:

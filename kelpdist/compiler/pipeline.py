@@ -94,14 +94,15 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
     else:
         observe("partition_among_owners", local := partition_among_owners(step, placements))
 
-    lower = functools.partial(lower_attention, fuses=target.tiling is not None)
+    fuses = target.fuses or target.tiling is not None
+    lower = functools.partial(lower_attention, fuses=fuses)
     if (lowered := lower(local := join_loops(local, lower))) is not local:
         observe("lower_attention", local := lowered)
     if step.forward:
         observe("recompute_activations", local := recompute_activations(local, step.forward))
 
     # From a graph to a list of steps on buffers.
-    fused = fuse(widen_late(local), for_caches=target.tiling is not None)
+    fused = fuse(widen_late(local), for_caches=fuses)
     observe("schedule", plan := schedule(fused, target))
     if target.tiling is not None:
         plan, shared = tile_loop_bodies(plan, target.tiling), None

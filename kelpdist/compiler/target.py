@@ -29,6 +29,8 @@ class Target:
     # Whether all ranks get the same bits from the same operands. A GPU and a processor do not.
     alike: bool = True
     tiling: Tiling | None = None
+    # Whether the device has kernels for attention, and loops that reduce rows. One that tiles has.
+    fuses: bool = False
     # Whether the ranks of a machine can hold gradients and variables in shared memory.
     shares_memory: bool = False
     # Whether an all-reduce can cross the network while the device goes on computing.

@@ -40,16 +40,16 @@ def _shard_reshape(node: Tensor, position: int, shard: Shard) -> Sharding | None
     return None if result is None else Sharding((shard,), result)
 
 
-def _view_reshape(node: Tensor, strides: Dims) -> tuple[int, Dims] | None:
-    """Cut the new axes out of the operand's runs of evenly spaced elements, from the right."""
+def reshaped_strides(shape: Dims, strides: Dims, new_shape: Dims) -> Dims | None:
+    """Cut the new axes out of the runs of evenly spaced elements, from the right, if they fit."""
     runs: list[tuple[int, int]] = []
-    for size, stride in zip(node.inputs[0].dims, strides, strict=True):
+    for size, stride in zip(shape, strides, strict=True):
         if runs and runs[-1][1] == size * stride:
             runs[-1] = (runs[-1][0] * size, stride)
         elif size != 1:
             runs.append((size, stride))
     result = []
-    for size in reversed(node.dims):
+    for size in reversed(new_shape):
         if size <= 1 or not runs:
             result.append(0)
             continue
@@ -59,7 +59,12 @@ def _view_reshape(node: Tensor, strides: Dims) -> tuple[int, Dims] | None:
         result.append(stride)
         if length > size:
             runs.append((length // size, stride * size))
-    return 0, tuple(reversed(result))
+    return tuple(reversed(result))
+
+
+def _view_reshape(node: Tensor, strides: Dims) -> tuple[int, Dims] | None:
+    found = reshaped_strides(node.inputs[0].dims, strides, node.dims)
+    return None if found is None else (0, found)
 
 
 reshape_p = Primitive(

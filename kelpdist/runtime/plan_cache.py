@@ -127,6 +127,7 @@ class PlanCache:
         has_neighbours = len(set(machines)) < len(machines)
         return replace(
             target,
+            fuses=self._backend.fuses,
             shares_memory=has_neighbours and self._shared_state.is_allowed,
             overlaps=isinstance(self._backend, HostBackend),
         )

@@ -8,6 +8,8 @@ import kelpdist as kd
 from kelpdist.backends.opencl import backend, devices
 from kelpdist.backends.opencl.tiles import Tile, Tuning, tiles_for, with_smaller_tiles
 from kelpdist.ops.guards import require_finite
+from kelpdist.ops.rows import distinct
+from kelpdist.ops.sampling import log_uniform_classes
 from tests.support.op_table import weights_like
 from tests.support.ranks import assert_close
 
@@ -86,6 +88,59 @@ class Cases:
     def elementwise(self, *shape):
         x = self.floats(*shape)
         self.add("dropout", kd.dropout(kd.tanh(kd.transpose(x)[::-1]) + x[0, 0], 0.4), x)
+
+    def normalizations(self, rows, width):
+        """Those over the batch have a fed size, so that they follow its tree."""
+        x, gamma = self.rows(self.rng.normal(size=(rows, 3, width))), self.floats(width)
+        self.add("softmax", kd.activations.softmax(x * gamma), x, gamma)
+        for axes in (-1, (0, 1)):
+            mean = kd.reduce_mean(x, axes, keepdims=True)
+            variance = kd.reduce_mean(kd.square(x), axes, keepdims=True) - kd.square(mean)
+            self.add(
+                "normalization", kd.tanh((x - mean) * kd.rsqrt(variance + 1) * gamma), x, gamma
+            )
+
+    def rows(self, value):
+        value = value.astype(self.dtype) if value.dtype.kind == "f" else value
+        fed = kd.placeholder(value.dtype, (None, *value.shape[1:]))
+        self.feeds[fed] = value
+        return fed
+
+    def attention(self, queries, keys, widths, bias_rows=0, past=0, batch=2, **options):
+        """Two heads share each key. With a bias come two masks, which hide all from one query."""
+        query = self.floats(batch, queries, 2, widths[0])
+        operands = [query, *(self.floats(batch, keys, 1, width) for width in widths)]
+        _, key, value = operands
+        if past:
+            key, value = (kd.concat([x[:, :past] * 2, x[:, past:]], 1) for x in (key, value))
+        if bias_rows:
+            operands.append(bias := self.floats(1, 2, bias_rows, keys))
+            padding = self.given(self.rng.random((batch, 1, 1, keys)) < 0.8)
+            options |= {"bias": bias, "mask": [padding, np.arange(queries)[:, None] != 1]}
+        self.add("attention", kd.dot_product_attention(query, key, value, **options), *operands)
+
+    def repeated_ids(self, count, limit, **options):
+        ids = self.rng.integers(-options.get("padded", 0), limit, size=count)
+        self.fetches[f"distinct {len(self.fetches)}"] = [
+            *distinct(self.given(ids), limit, **options)
+        ]
+
+    def tables(self, rows, count, width):
+        """The gradient of a small table is a scatter, and that of a large one ids and rows."""
+        ids = self.rows(self.rng.integers(4, size=(rows, count)) ** 2)
+        for length in (10, 20_000):
+            table = kd.Variable(np.ones((length, width), self.dtype))
+            slopes = self.rows(self.rng.normal(size=(rows, count, width)))
+            self.fetches[f"table {length}"] = kd.gradients(kd.gather(table, ids), [table], slopes)
+
+    def sampled_classes(self, count, classes):
+        self.fetches[f"classes {len(self.fetches)}"] = log_uniform_classes(count, classes, None)
+
+    def updates(self, count):
+        """Of variables that forget their values, so that each run gives the same."""
+        for size in range(2, count + 2):
+            new = self.floats(size) * 3
+            self.fetches[f"update {size}"] = kd.Variable(np.zeros(size, self.dtype)).assign(new)
 
     def run(self, device):
         kd.set_seed(0)

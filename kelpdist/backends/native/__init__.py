@@ -66,6 +66,7 @@ class NativeBackend(HostBackend):
             rounding = Rounding(True, pairs_are_faster(toolchain), chosen_amx(toolchain))
         self._workspace = Workspace(self._pool, chosen_convolution() == "direct", rounding)
         self.tiling = Tiling(self._pool.threads, runs_in_blocks)
+        self.fuses = True
 
     def arithmetic(self) -> str:
         # Threads, vector widths, compilers and C libraries have no say in how a kernel rounds.

@@ -12,6 +12,7 @@ from kelpdist.compiler.attention import (
     backward_p,
     backward_parts,
     forward_parts,
+    matrix_strides,
     operand_names,
 )
 from kelpdist.compiler.plan import Call, View
@@ -24,18 +25,6 @@ _MEMBERS = (
     *("bias", "offset", "rate", "random_key", "rows", "output", "tops", "shares"),
     *("d_output", "d_bias", "d_query", "d_key", "d_value"),
 )
-# These have the heads on their second axis. The others have the steps there.
-_HEADS_FIRST = {
-    "bias",
-    "mask",
-    "offset",
-    "rate",
-    "random_key",
-    "rows",
-    "tops",
-    "shares",
-    "d_bias",
-}
 
 
 class _Operand(NamedTuple):
@@ -77,8 +66,4 @@ def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch:
 
 
 def _operand(name: str, view: View, address: int) -> _Operand:
-    """An axis of size 1 broadcasts."""
-    strides = [0 if n == 1 else stride for n, stride in zip(view.shape, view.strides, strict=True)]
-    if name not in _HEADS_FIRST:
-        strides[1], strides[2] = strides[2], strides[1]
-    return _Operand(address, *strides)
+    return _Operand(address, *matrix_strides(name, view))

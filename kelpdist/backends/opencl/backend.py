@@ -21,11 +21,13 @@ from kelpdist.graph.dtypes import DType
 
 class OpenCLBackend:
     tiling: Tiling | None = None
+    fuses = True
 
     def __init__(self, info: DeviceInfo, precision: Precision, yields_to_cpu: bool) -> None:
         self.name, self.precision = f"opencl:{info.number}", precision
         self.yields_to_cpu, self.gpu = yields_to_cpu, identity_of_gpu(info)
         self._device = open_once(info)
+        self.fuses = not self._device.style.in_loops  # Those kernels need work-groups.
         self._workspace = Workspace(self._device)
 
     def arithmetic(self) -> str:

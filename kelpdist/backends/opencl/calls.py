@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from kelpdist.backends.codegen import around, c_type, ceiling, lookup_sizes, scatter_macros
-from kelpdist.backends.opencl import ordering, reductions
-from kelpdist.backends.opencl.launch import Launch, Style, bits_type, template
+from kelpdist.backends.codegen import around, c_type, lookup_sizes
+from kelpdist.backends.opencl import ordering, reductions, tables
+from kelpdist.backends.opencl.attention import launch_attention
+from kelpdist.backends.opencl.launch import Launch, Style, bits_type, scratch, template
 from kelpdist.backends.opencl.maps import launch_copy
 from kelpdist.compiler.plan import Buffer, Call, View
+from kelpdist.graph import portable_math
+from kelpdist.graph.dtypes import BOOL, INT64
 
 
 def launch_call(step: Call, style: Style) -> list[Launch] | None:
@@ -20,10 +23,10 @@ def _fill(view: View, value: int, style: Style) -> Launch:
     return Launch(source, [view], [view.size, value], style.items(1, view.size))
 
 
-def _check_range(indices: View, limit: int | View, style: Style) -> Launch:
+def _check_range(indices: View, limit: int | View, style: Style, padded: bool = False) -> Launch:
     """Kernels after this one may trust the indices: if one is bad, they do not run."""
     stored, size = (limit, 0) if isinstance(limit, View) else (indices, limit)
-    source = template("check_range.cl", STORED=int(isinstance(limit, View)))
+    source = template("check_range.cl", STORED=int(isinstance(limit, View)), PADDED=int(padded))
     items = style.items(1, indices.size)
     return Launch(source, [indices, stored], [indices.size, size], items, checks=True)
 
@@ -58,23 +61,21 @@ def _gather(step: Call, style: Style) -> list[Launch]:
 
 
 def _scatter(step: Call, style: Style) -> list[Launch]:
-    (rows, indices), (table,) = step.inputs, step.outputs
-    outer, length, inner, *_ = sizes = lookup_sizes(step)
-    wanted = min(ceiling(style.enough_items, style.items(outer, inner)), length)
-    shards = 2 ** (wanted.bit_length() - 1)
-    source = template("scatter.cl", **scatter_macros(step))
-    items = style.items(outer * shards, inner)
-    return [
-        _check_range(indices, length, style),
-        Launch(source, [rows, indices, table], [*sizes, shards], items),
-    ]
+    _, length, *_ = lookup_sizes(step)
+    return [_check_range(step.inputs[1], length, style), *tables.scatter(step, style)]
 
 
-def _sum_rows(step: Call, style: Style) -> list[Launch]:
-    (rows, firsts, nexts, _), (sums,) = step.inputs, step.outputs
-    sizes = [firsts.size, sums.size // firsts.size, step.node.attrs["repeats"]]
-    source = template("sum_rows.cl", T=c_type(sums.dtype))
-    return [Launch(source, [rows, firsts, nexts, sums], sizes, style.items(*sizes[:2]))]
+def _distinct(step: Call, style: Style) -> list[Launch]:
+    limit, padded = step.node.attrs["limit"], step.node.attrs["padded"]
+    return [_check_range(step.inputs[0], limit, style, padded), *tables.distinct(step, style)]
+
+
+def _draw_classes(step: Call, style: Style) -> list[Launch]:
+    count, classes = step.node.attrs["count"], step.node.attrs["classes"]
+    span, seen = portable_math.log1p(classes).view(INT64), scratch(BOOL, classes)
+    operands, sizes = [*step.inputs, seen, *step.outputs], [count, classes, int(span)]
+    source, room = template("draw_classes.cl"), 2 * style.group * INT64.itemsize
+    return [_fill(seen, 0, style), Launch(source, operands, sizes, style.group, shared_bytes=room)]
 
 
 def _move_rows(step: Call, style: Style) -> list[Launch]:
@@ -124,7 +125,10 @@ _LAUNCHERS: dict[str, Callable[[Call, Style], list[Launch]]] = {
     **dict.fromkeys(("scatter_add", "segment_sum", "segment_max"), _scatter),
     "cumsum": ordering.launch_cumsum,
     "sorted_positions": ordering.launch_sort,
-    "sum_rows": _sum_rows,
+    "distinct": _distinct,
+    "log_uniform_classes": _draw_classes,
+    **dict.fromkeys(("attention_forward", "attention_backward"), launch_attention),
+    "sum_rows": tables.sum_rows,
     "take_rows": _move_rows,
     "spread_rows": _move_rows,
     "pick": _pick,

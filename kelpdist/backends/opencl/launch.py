@@ -12,6 +12,8 @@ from kelpdist.graph.dtypes import DType
 
 # Memory that any step may use for itself. It is as large as the largest view of it.
 SCRATCH = Buffer(0)
+# So many neighbouring columns make a whole transaction of a GPU's memory, and its smallest part.
+COALESCED, SECTOR = 32, 8
 
 
 class Launch(NamedTuple):
@@ -31,6 +33,8 @@ class Launch(NamedTuple):
     in_body: int = 0
     iterations: int = 1
     second: "Launch | None" = None
+    # Independent launches of this source, which run as one. Each takes whole work-groups.
+    members: "Sequence[Launch]" = ()
 
 
 class Style(NamedTuple):
@@ -63,6 +67,11 @@ class Style(NamedTuple):
     def items(self, lines: int, width: int) -> int:
         """How many work-items ``my_share`` needs to cover so many lines."""
         return ceiling(lines, max(self.run // max(width, 1), 1)) * ceiling(width, self.run)
+
+
+def power_of_two(least: int) -> int:
+    """The smallest that is no less than this."""
+    return 1 << max(least - 1, 0).bit_length()
 
 
 def scratch(dtype: DType, size: int) -> View:

@@ -2,23 +2,38 @@
 
 import functools
 import math
-import re
+from collections.abc import Sequence
 
-from kelpdist.backends.codegen import c_expression, c_type, column_indices
-from kelpdist.backends.opencl import double_float
+from kelpdist.backends.codegen import ceiling, column_indices
+from kelpdist.backends.formulas import RowPasses, block, filled
+from kelpdist.backends.opencl.formulas import Statements, Total
 from kelpdist.backends.opencl.launch import Launch, Style, kernel_file
+from kelpdist.backends.opencl.reductions import chains_for
 from kelpdist.compiler.plan import Formula, Map, RowMap, View, loops
-from kelpdist.graph.dtypes import FLOAT32, FLOAT64
+from kelpdist.graph.dtypes import FLOAT64
 
-# On a processor, the driver's versions of these would keep the loop scalar.
-_IN_FLOAT_MATH = re.compile(r"\b(exp|expm1|log|log1p|tanh|erf)\(")
+_AHEAD = 4  # The most elements that a work-item of map_in_groups.cl takes.
 
 
 def launch_map(step: Map, style: Style) -> Launch:
     views = [*step.inputs, *step.outputs]
-    sizes, indices = _geometry(views)
-    source = _source(step.formula, indices, style.in_loops, style.float64)
-    return Launch(source, views, sizes, style.items(*sizes[:2]))
+    if step.formula.by_rows:
+        sizes, indices = _geometry(views, by_rows=True)
+        source = _by_rows(step.formula, indices, style.float64)
+        lanes, room = min(chains_for(sizes[1], style), style.group), style.group * FLOAT64.itemsize
+        return Launch(source, views, [lanes, *sizes], sizes[0] * lanes, shared_bytes=room)
+    if style.in_loops:
+        sizes, indices = _geometry(views)
+        source = _source(step.formula, indices, style.in_loops, style.float64)
+        return Launch(source, views, sizes, style.items(*sizes[:2]))
+
+    axes = [each for each in loops(views) if each[0] != 1] or [(1, [0] * len(views))]
+    length, inside = axes[0][0], math.prod(size for size, _ in axes[1:])
+    span = ceiling(length, min(max(views[0].size // (2 * style.enough_items), 1), _AHEAD))
+    sizes = [span * inside, span, len(axes) - 1]
+    sizes += [word for size, strides in reversed(axes) for word in (size, *strides)]
+    are_scalars = tuple(not any(view.strides) for view in step.inputs)
+    return Launch(_in_groups(step.formula, are_scalars, style.float64), views, sizes, sizes[0])
 
 
 def launch_row_map(step: RowMap, style: Style) -> Launch:
@@ -31,8 +46,8 @@ def launch_row_map(step: RowMap, style: Style) -> Launch:
     return Launch(source, [*views, ids], sizes, style.items(*sizes[:2]))
 
 
-def _geometry(views: list[View]) -> tuple[list[int], tuple[str, ...]]:
-    *outer, (width, acrosses) = loops(views)
+def _geometry(views: list[View], by_rows: bool = False) -> tuple[list[int], tuple[str, ...]]:
+    *outer, (width, acrosses) = loops(views, by_rows)
     outer = [(size, strides) for size, strides in outer if size > 1]
     lines = math.prod(size for size, _ in outer)
     sizes = [lines, width, len(outer), *acrosses]
@@ -53,51 +68,88 @@ def _source(
     float64: bool,
     tables: tuple[bool, ...] = (),
 ) -> str:
-    count = len(formula.inputs)
-    dtypes = [*formula.inputs, *(instruction.dtype for instruction in formula.instructions)]
-    emulated = [dtype == FLOAT64 and not float64 for dtype in dtypes]
-    types = ["dfloat" if emulated[at] else c_type(dtype) for at, dtype in enumerate(dtypes)]
-
-    operands, per_item = [], []
+    text, places = Statements(formula, float64, in_loops), _places(indices)
     per_line: list[str] = []
     per_element: list[str] = []
-    for k, value in enumerate([*range(count), *formula.outputs]):
-        stored = "ulong" if emulated[value] else types[value]
-        operands.append(f"__global {'const ' * (k < count)}{stored} *x{k}")
-        if "across" in indices[k]:
-            per_item.append(f"const word across{k} = across[{k}];")
     if tables:
-        operands.append("__global const long *ids")
         per_line += ["const word id = ids[rest];", "if (id < 0) continue;"]
         per_line += [f"at{k} += {'id' if t else 'rest'} * axis[{k}];" for k, t in enumerate(tables)]
-    places = [f"x{k}[at{k} + {index}]" for k, index in enumerate(indices)]
-    for k in range(count):
-        load = f"df_load({places[k]})" if emulated[k] else places[k]
-        (per_line if indices[k] == "0" else per_element).append(f"const {types[k]} v{k} = {load};")
-    for value, instruction in enumerate(formula.instructions, count):
-        names = [f"v{at}" for at in instruction.operands]
-        if any(emulated[at] for at in (value, *instruction.operands)):
-            operand_types = [types[at] for at in instruction.operands]
-            text = double_float.expression(instruction, names, operand_types)
-        else:
-            text = c_expression(instruction, names)
-        if in_loops and instruction.dtype == FLOAT32:
-            text = _IN_FLOAT_MATH.sub(r"\1_float(", text)
-        per_element.append(f"const {types[value]} v{value} = {text};")
-    for k, value in enumerate(formula.outputs, count):
-        # A mere copy of a float64 keeps all its bits.
-        bits = places[value] if value < count else f"df_store(v{value})"
-        per_element.append(f"{places[k]} = {bits if emulated[value] else f'v{value}'};")
+    for k in text.inputs:
+        (per_line if indices[k] == "0" else per_element).append(text.load(k, places[k]))
+    per_element += [*text.computed(), *(text.store(x, places[k]) for k, x in text.outputs.items())]
+    frame = _frame(text, indices, ["__global const long *ids"] if tables else [])
+    return filled(kernel_file("map.cl"), frame | {"PER_LINE": per_line, "PER_ELEMENT": per_element})
 
-    source = kernel_file("map.cl")
-    for marker, text in {
-        "OPERANDS": ", ".join(operands),
-        "OFFSETS": ", ".join(f"at{k} = 0" for k in range(len(indices))),
-        "COUNT": str(len(indices)),
-        "PER_ITEM": "\n    ".join(per_item),
-        "PER_AXIS": " ".join(f"at{k} += index * axis[{1 + k}];" for k in range(len(indices))),
-        "PER_LINE": "\n        ".join(per_line),
-        "PER_ELEMENT": "\n            ".join(per_element),
-    }.items():
-        source = source.replace(marker, text)
-    return source
+
+@functools.lru_cache(maxsize=4096)
+def _in_groups(formula: Formula, are_scalars: tuple[bool, ...], float64: bool) -> str:
+    text = Statements(formula, float64)
+    per_item, per_element = [], []
+    for k, is_scalar in enumerate(are_scalars):
+        if is_scalar:
+            per_item.append(text.load(k, f"*x{k}"))
+        else:
+            reading, taking = text.read_ahead(k, f"x{k}[at{k}]", f"span * axis[{1 + k}]")
+            per_item.append(reading)
+            per_element.append(taking)
+    per_element += text.computed()
+    for k, value in text.outputs.items():
+        per_item.append(f"const word step{k} = span * axis[{1 + k}];")
+        per_element += [text.store(value, f"x{k}[at{k}]"), f"at{k} += step{k};"]
+    frame = _frame(text) | {"PER_ITEM": per_item, "PER_ELEMENT": per_element}
+    return filled(kernel_file("map_in_groups.cl"), frame)
+
+
+@functools.lru_cache(maxsize=4096)
+def _by_rows(formula: Formula, indices: tuple[str, ...], float64: bool) -> str:
+    text, rows, places = Statements(formula, float64), RowPasses(formula, indices), _places(indices)
+
+    def define(value: int) -> str:
+        return text.load(value, places[value]) if value in text.inputs else text.define(value)
+
+    def one_pass(wanted: list[int], uses: list[str]) -> list[str]:
+        ahead, body = ["int count = UP_TO_FOUR(width - column, lanes);"], []
+        for x in (x for x in rows.needed(wanted) if x not in rows.of_rows):
+            if x in text.inputs:
+                reading, taking = text.read_ahead(x, places[x], indices[x].replace("column", "lanes"))
+                ahead.append(reading)
+            body.append(taking if x in text.inputs else text.define(x))
+        inner = block("ROLLED for (; count; count--, column += lanes)", [*body, *uses])
+        return block("for (int column = lane; column < width;)", [*ahead, *inner]) if uses else []
+
+    lines: list[str] = []
+    for depth, reduced in enumerate(rows.reduced):
+        lines += map(define, rows.once_a_row(depth))
+        terms = [rows.terms[x] for x in reduced]
+        adds, joins = [], []
+        for x, term in zip(reduced, terms, strict=True):
+            total = Total.of(text.instructions[x].primitive.name, text.dtypes[x], float64)
+            lines.append(f"{total.type} total{x} = {total.start};")
+            adds.append(total.add(f"total{x}", f"v{term}", text.types[term]))
+            joins.append(total.join(f"total{x}", apart="1"))
+            joins.append(text.define(x, total.result(f"total{x}", text.types[x])))
+        lines += [*one_pass(terms, adds), *joins]
+    whole = {k: x for k, x in text.outputs.items() if indices[k] != "0"}
+    lines += one_pass([*whole.values()], [text.store(x, places[k]) for k, x in whole.items()])
+    per_line = [text.store(x, places[k]) for k, x in text.outputs.items() if k not in whole]
+    frame = _frame(text, indices) | {"PASSES": lines, "PER_LINE": per_line}
+    return kernel_file("lanes.h") + filled(kernel_file("map_by_rows.cl"), frame)
+
+
+def _places(indices: Sequence[str]) -> list[str]:
+    return [f"x{k}[at{k} + {index}]" for k, index in enumerate(indices)]
+
+
+def _frame(
+    text: Statements, indices: Sequence[str] = (), more: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """What declares the operands, and finds their lines."""
+    operands = [*text.inputs, *text.outputs]
+    strided = (k for k, index in enumerate(indices) if "across" in index)
+    return {
+        "OPERANDS": [", ".join([*(f"{text.pointer(k)}x{k}" for k in operands), *more])],
+        "OFFSETS": [", ".join(f"at{k} = 0" for k in operands)],
+        "COUNT": [str(len(operands))],
+        "PER_ITEM": [f"const word across{k} = across[{k}];" for k in strided],
+        "PER_AXIS": [f"at{k} += index * axis[{1 + k}];" for k in operands],
+    }

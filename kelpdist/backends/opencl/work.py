@@ -10,6 +10,7 @@ from kelpdist.backends.opencl.calls import launch_call
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH, Launch, Style
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
+from kelpdist.backends.opencl.merging import Together, with_fewer_launches
 from kelpdist.backends.opencl.tiles import Tuning
 from kelpdist.backends.precision import PRODUCTS, Precision, rounds_operands
 from kelpdist.compiler.iterations import first_two, temporaries, written_out
@@ -36,6 +37,7 @@ def plan_for_device(
 ) -> DevicePlan:
     """``tuning`` may have to measure, so only products ask for it."""
     plan = _without_host_loops(_with_compact_results(plan), style)
+    plan = plan if style.in_loops else with_fewer_launches(plan, style)
     return DevicePlan(plan, [_work_of(phase, style, tuning, precision) for phase in plan.phases])
 
 
@@ -49,8 +51,10 @@ def _work_of(
     checked: list[View] = []
     found: list[Work] = []
     for step in phase.steps:
-        assert isinstance(step, Map | RowMap | Call | Loop)
-        if isinstance(step, Loop):
+        assert isinstance(step, Map | RowMap | Call | Loop | Together)
+        if isinstance(step, Together):
+            found.append([step.launch])
+        elif isinstance(step, Loop):
             found.append(body := _of_loop(step, style, tuning, precision))
             is_checked = any(each.checks for each in body)
             checked += [*step.inputs, *step.outputs, *temporaries(step)] if is_checked else []

@@ -1,8 +1,8 @@
 """Fuses elementwise ops into loops, and collectives that are ready together into one message.
 
 Both put each node as late as it can go. That lets the loss travel with the gradients, and it
-makes all of an optimizer's arithmetic for a variable one loop. For a processor's caches, loops
-also take in ``row_reductions.py``'s sums and ``rematerialization.py``'s repeated ops.
+makes all of an optimizer's arithmetic for a variable one loop. On ``cpu`` and GPUs, loops also
+take in ``row_reductions.py``'s sums and ``rematerialization.py``'s repeated ops.
 """
 
 import heapq

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import kelpdist as kd
-from kelpdist.backends.opencl import devices, launch, products
+from kelpdist.backends.opencl import devices, launch, products, reductions
 from kelpdist.backends.opencl.tiles import tiles_for
 from tests.support.opencl import SMALL_TILE, STYLES, Cases, all_tiles, pretend
 
@@ -38,6 +38,20 @@ def unsplit_sums(patch):
     cases.assert_as_on_numpy()
 
 
+def fused(patch):
+    # Small work-groups, as a simulator's time goes with their size.
+    pretend(patch, STYLES["groups"] | {"largest_group": 16})
+    cases = Cases()
+    cases.normalizations(5, 11)
+    cases.attention(18, 19, (3, 5), bias_rows=18, past=7, batch=1, is_causal=True, dropout=0.2)
+    cases.attention(3, 18, (2, 35), bias_rows=1, batch=1)
+    cases.repeated_ids(37, 9, ranks=2, padded=True, cuts=(11,))
+    cases.tables(5, 3, 3)
+    cases.sampled_classes(9, 12)
+    cases.updates(3)
+    cases.assert_as_on_numpy()
+
+
 def in_loops(patch):
     pretend(patch, STYLES["loops"], tile=tiles_for(*pretend(patch, STYLES["loops"]))[0])
     all_kernels(cases := Cases())
@@ -66,10 +80,10 @@ def all_forms_on_each_tile(patch):
 
 
 def _planted(patch, old, new):
+    pretend(patch, STYLES["groups"])
     intact = launch.kernel_file
-    assert old in intact("reduce_in_groups.cl")
-    patch.setattr(launch, "kernel_file", lambda name: intact(name).replace(old, new))
-    launch.template.cache_clear()
+    assert old in intact("lanes.h") + intact("reduce_in_groups.cl")
+    patch.setattr(reductions, "kernel_file", lambda name: intact(name).replace(old, new))
     cases = Cases()
     cases.reductions(3, 70, 1)
     cases.run("opencl")
@@ -80,7 +94,7 @@ def planted_race(patch):
 
 
 def planted_overrun(patch):
-    _planted(patch, "o < r.outer ? min(first + r.segment, r.length) : 0", "9 * r.length")
+    _planted(patch, "is_real && reversed < rows ? (row + 1) * terms : 0", "9 * terms")
 
 
 if __name__ == "__main__":

@@ -54,8 +54,20 @@ typedef __global const word *Words;
 #define SUM(a, b) ((a) + (b))
 #define PRODUCT(a, b) ((a) * (b))
 
+/* A float as an integer, which stops at its type's limits. NaN becomes 0. */
+#define SATURATED(type, x, low, high) \
+    ((x) >= (high) ? (type)(high) : (x) > (low) ? (type)(x) : (x) == (x) ? (type)(low) : 0)
+
 #define JOINED(a, b) a##b
 #define VECTOR(type, width) JOINED(type, width)
+
+/* A GPU's memory reaches its rate only if each work-item has several loads under way. So it reads
+ * `count` elements at once, of those that are `step` apart within the next `length`. */
+#define UP_TO_FOUR(length, step) \
+    (1 + ((step) < (length)) + (2 * (step) < (length)) + (3 * (step) < (length)))
+#define READ_AHEAD(T, at, step, count)                     \
+    (VECTOR(T, 4))((at)[0], (T)(count > 1 ? (at)[step] : 0), \
+                   (T)(count > 2 ? (at)[2 * (step)] : 0), (T)(count > 3 ? (at)[3 * (step)] : 0))
 
 /* For numbers that are not negative. GPUs divide in software, and 32 bits several times faster. */
 INLINE word quotient(word a, word b) {
@@ -74,14 +86,17 @@ typedef struct {
     word line, end_line, first, end;
 } Share;
 
-INLINE Share my_share(word lines, word width) {
-    word item = get_global_id(0);
+INLINE Share share_of(word item, word lines, word width) {
     const word first = next_digit(&item, (width + RUN - 1) / RUN) * RUN;
     const word height = RUN > 1 ? max(RUN / width, (word)1) : 1, line = item * height;
     const Share share = {line, min(line + height, lines), first,
                          RUN > 1 ? min(first + RUN, width) : first + 1};
     return share;
 }
+
+/* A kernel that finds its work by these two can share a launch with others. See binding.py. */
+INLINE word my_item(void) { return get_global_id(0); }
+#define my_share(lines, width) share_of(my_item(), lines, width)
 
 #define EACH_LINE(share) for (word line = share.line; line < share.end_line; line++)
 #define EACH_COLUMN(share) INDEPENDENT for (word column = share.first; column < share.end; column++)

@@ -1,5 +1,18 @@
-/* For processors: running totals side by side, which the compiler keeps in vectors. A work-item
- * takes `lanes` segments. */
+/* For processors: reduces [outer, length, inner] over its middle axis, with running totals side by
+ * side, which the compiler keeps in vectors. A long axis is cut into `parts` segments, whose totals
+ * a second launch reduces. A work-item takes `lanes` segments. */
+#ifndef REDUCE_IN_LOOPS
+#define REDUCE_IN_LOOPS
+typedef struct {
+    word outer, length, inner, parts, segment, lanes;
+} Reduction;
+#endif
+
+INLINE void KERNEL_store(const Reduction r, __global TOTAL *totals, __global T *result, word at,
+                         TOTAL total) {
+    if (r.parts > 1) totals[at] = total;
+    else result[at] = NARROW(total);
+}
 INLINE void KERNEL(Words args, __global const OPERAND *x, __global TOTAL *totals,
                    __global T *result) {
     const Reduction r = *(__global const Reduction *)args;
