@@ -111,7 +111,9 @@ def _by_rows(formula: Formula, indices: tuple[str, ...], float64: bool) -> str:
         ahead, body = ["int count = UP_TO_FOUR(width - column, lanes);"], []
         for x in (x for x in rows.needed(wanted) if x not in rows.of_rows):
             if x in text.inputs:
-                reading, taking = text.read_ahead(x, places[x], indices[x].replace("column", "lanes"))
+                reading, taking = text.read_ahead(
+                    x, places[x], indices[x].replace("column", "lanes")
+                )
                 ahead.append(reading)
             body.append(taking if x in text.inputs else text.define(x))
         inner = block("ROLLED for (; count; count--, column += lanes)", [*body, *uses])
