@@ -5,7 +5,7 @@ import functools
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from kelpdist.backends.codegen import c_expression, c_type
+from kelpdist.backends.formulas import Statements
 from kelpdist.backends.opencl.launch import kernel_file
 from kelpdist.compiler.plan import Formula, View
 
@@ -37,14 +37,13 @@ class Epilogue(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _around(kernel: str, formula: Formula, indices: tuple[Index, ...]) -> str:
-    dtypes = [*formula.inputs, *(instruction.dtype for instruction in formula.instructions)]
-    types = [c_type(dtype) for dtype in dtypes]
+    written = Statements(formula)
+    types = written.types
     loaded = [k for k, index in enumerate(indices) if index != "sum"]
     operands = [f"__global const {types[k]} *x{k}" for k in loaded]
     operands += [f"__global {types[value]} *y{k}" for k, value in enumerate(formula.outputs)]
     values = ["sum" if index == "sum" else f"loaded.v{k}" for k, index in enumerate(indices)]
-    for instruction in formula.instructions:
-        values.append(c_expression(instruction, [f"v{at}" for at in instruction.operands]))
+    values += map(written.expression, written.instructions)
     statements = [f"const {types[k]} v{k} = {text};" for k, text in enumerate(values)]
     statements += [f"y{k}[at] = v{value};" for k, value in enumerate(formula.outputs)]
     source = kernel_file("epilogue.h") + kernel
