@@ -65,15 +65,22 @@ def _recorded(
 ) -> Decomposition | None:
     # Below autograd, a composite op reaches the recorder whole, and may then find its rule.
     with fake_mode, enable_python_dispatcher(), torch._C._AutoDispatchBelowAutograd():
-        args, kwargs = pytree.tree_map_only(
-            torch.Tensor, lambda x: torch.empty(x.shape, dtype=x.dtype), (args, kwargs)
-        )
+        args, kwargs = _fresh(args), {key: _fresh(x) for key, x in kwargs.items()}
+        inputs = tensors_in((args, kwargs))
         try:
             with _Recorder() as recorder:
                 result = formula(*args, **kwargs)
         except _InPlace:
             return None
-    return Decomposition(tensors_in((args, kwargs)), recorder.steps, result)
+    return Decomposition(inputs, recorder.steps, result)
+
+
+def _fresh(argument: Any) -> Any:
+    """With new dense tensors, of which any view can be taken, and lists that may be changed."""
+    if isinstance(argument, (list, tuple)):
+        return [_fresh(each) for each in argument]
+    is_tensor = isinstance(argument, torch.Tensor)
+    return torch.empty(argument.shape, dtype=argument.dtype) if is_tensor else argument
 
 
 class _InPlace(Exception):

@@ -50,9 +50,6 @@ class Call:
         """A tensor or a number in the result's type."""
         return layout.pointwise(lambda x: as_tensor(x, self.dtype), value)
 
-    def is_used(self, result: int) -> bool:
-        return self.node is None or any(user.args[1:] == (result,) for user in self.node.users)
-
     def with_fixed_sizes(self, x: Tensor, first_axis: int) -> Tensor:
         """The first argument, whose sizes from this axis on the graph is hereby tied to."""
         sizes: list[int | None] = [None] * x.ndim

@@ -7,6 +7,7 @@ from kelpdist.torch.operators import (
     complex,
     convolution,
     creation,
+    embeddings,
     gathering,
     gradients,
     linalg,
@@ -21,6 +22,7 @@ from kelpdist.torch.operators import (
     scattering,
     shaping,
     slicing,
+    special,
 )
 
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "complex",
     "convolution",
     "creation",
+    "embeddings",
     "gathering",
     "gradients",
     "linalg",
@@ -44,4 +47,5 @@ __all__ = [
     "scattering",
     "shaping",
     "slicing",
+    "special",
 ]

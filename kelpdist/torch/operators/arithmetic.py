@@ -26,6 +26,24 @@ elementwise("erfc")(lambda x: 1 - ops.erf(x))
 elementwise("atan2", 2)(lambda y, x: ops.atan2(y, x))
 
 
+elementwise("angle")(lambda x: ops.where(x < 0, math.pi, ops.where(ops.is_nan(x), x, 0)))
+
+
+@elementwise("copysign.Tensor copysign.Scalar", 2)
+def copy_sign(x: Tensor, y: Tensor) -> Tensor:
+    return ops.where(has_sign_bit(y), -abs(x), abs(x))
+
+
+def has_sign_bit(x: Tensor) -> Tensor:
+    return (x < 0) | (1 / x < 0)
+
+
+@elementwise("round.decimals")
+def round_to_decimals(x: Tensor, decimals: int) -> Tensor:
+    scale = 10.0 ** abs(decimals)
+    return ops.round(x * scale) / scale if decimals >= 0 else ops.round(x / scale) * scale
+
+
 @elementwise("hypot", 2)
 def hypot(x: Tensor, y: Tensor) -> Tensor:
     return safe_root(ops.square(x) + ops.square(y))

@@ -7,7 +7,7 @@ import torch
 
 from kelpdist import ops
 from kelpdist.errors import UnsupportedError
-from kelpdist.graph.dtypes import BOOL, INT64
+from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import known
 from kelpdist.importing.channels import transposed
@@ -17,7 +17,7 @@ from kelpdist.ops.lookups import flat_positions
 from kelpdist.torch import layout
 from kelpdist.torch.operators.slicing import sliced
 from kelpdist.torch.rules import Call, translates
-from kelpdist.torch.values import as_dtype, expression, number
+from kelpdist.torch.values import as_dtype, as_tensor, expression, number
 
 _SAME_ELEMENTS = ("cast", "ensure_shape", "expand_dims", "reshape_to", "transpose")
 
@@ -65,7 +65,7 @@ def _counting_axis(index: Tensor, fake: Any, rank: int) -> int | None:
     return long_axes[0] if len(long_axes) == 1 and _counts_up(index) else None
 
 
-def _wrapped(index: Tensor, length: Size) -> Tensor:
+def from_start(index: Tensor, length: Size) -> Tensor:
     index = ops.cast(index, INT64)
     return ops.where(index < 0, index + length, index)
 
@@ -86,7 +86,7 @@ def positions_of(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Pos
     )
     table = transposed(x, axes)
     lengths = known.sizes(table)[batch : len(given)]
-    coordinates = list(map(_wrapped, list(given.values())[batch:], lengths))
+    coordinates = list(map(from_start, list(given.values())[batch:], lengths))
     if len(coordinates) > 1:
         table = ops.merge_axes(table, batch, len(given))
         coordinates = [flat_positions(coordinates, lengths, "indices")]
@@ -122,6 +122,12 @@ def index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
     return layout.along_axis(
         lambda x, axis: ops.gather(x, ops.merge_axes(index, 0), axis=axis), x, dim
     )
+
+
+@translates("take", linear=(0,))
+def take(call: Call, x: Tensor, index: Tensor) -> Tensor:
+    elements = ops.merge_axes(x, 0)
+    return ops.gather(elements, from_start(index, known.size(elements, 0)))
 
 
 def rows_and_ids(index: Tensor, axis: int) -> tuple[list[int], Tensor]:
@@ -166,84 +172,7 @@ def one_hot(call: Call, labels: Tensor, classes: Size) -> Tensor:
     )
 
 
-def _looked_up(table: Tensor, ids: Tensor, padding: int | None, by_frequency: bool) -> Tensor:
-    if by_frequency:
-        raise UnsupportedError("scale_grad_by_freq=True")
-    rows = ops.gather(table, ids)
-    if padding is None or padding < 0:
-        return rows
-    return ops.where(ops.equal(ids, padding)[..., None], ops.stop_gradient(rows), rows)
-
-
-@translates("embedding", fixed_options=True)
-def embedding(
-    call: Call,
-    table: Tensor,
-    ids: Tensor,
-    padding: int = -1,
-    by_frequency: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    # Positions are often expanded to the batch. Looked up first, they are the same for all rows.
-    source = layout.unexpanded(ids)
-    rows = _looked_up(table, source, padding, by_frequency)
-    return rows if source is ids else layout.expanded(rows, call.shape)
-
-
-def _are_equal_bags(call: Call) -> bool:
-    """Whether the offsets are those that PyTorch makes for a matrix of ids."""
-    offsets: Any = call.node and call.node.args[2]
-    if str(getattr(offsets, "target", "")) != "aten.arange.start_step":
-        return False
-    start, _, step = (x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in offsets.args)
-    return bool(start == 0 and step * call.arguments[2].numel() == call.arguments[1].numel())
-
-
-@translates("embedding_bag.padding_idx embedding_bag")
-def embedding_bag(
-    call: Call,
-    table: Tensor,
-    ids: Tensor,
-    offsets: Tensor,
-    by_frequency: bool = False,
-    mode: int = 0,
-    sparse: bool = False,
-    weights: Tensor | None = None,
-    has_last_offset: bool = False,
-    padding: int | None = None,
-) -> list[Tensor | None]:
-    """The modes are the sum, the mean and the maximum. Padding belongs to no bag."""
-    if mode == 2 or any(map(call.is_used, (1, 2, 3))):
-        raise UnsupportedError("mode='max'" if mode == 2 else "its further results")
-    count = call.shape[0]
-    if not has_last_offset and _are_equal_bags(call):
-        ids = ops.reshape(ids, [count, -1])
-
-        def total(x: Tensor) -> Tensor:
-            return ops.reduce_sum(x, 1)
-    else:
-        starts = ops.unsorted_segment_sum(ops.ones_like(offsets), offsets, known.size(ids, 0) + 1)
-        bags = ops.cumsum(starts[:-1]) - 1
-
-        def total(x: Tensor) -> Tensor:
-            return ops.unsorted_segment_sum(x, bags, count + 1)[:-1]
-
-    rows, counts = _looked_up(table, ids, None, by_frequency), ops.ones_like(ids, BOOL)[..., None]
-    if weights is not None:
-        rows = rows * ops.reshape_like(weights, counts)
-    if padding is not None:
-        counts = ops.not_equal(ids, padding % call.arguments[0].shape[0])[..., None]
-        rows = ops.where(counts, rows, 0)
-    sums = total(rows)
-    return [
-        sums / ops.maximum(total(ops.cast(counts, sums.dtype)), 1) if mode else sums,
-        None,
-        None,
-        None,
-    ]
-
-
-@translates("searchsorted.Tensor")
+@translates("searchsorted.Tensor searchsorted.Scalar")
 def search_sorted(
     call: Call,
     edges: Tensor,
@@ -254,8 +183,13 @@ def search_sorted(
     sorter: Tensor | None = None,
 ) -> Tensor:
     """Counts the edges that each value has passed, which does not need them in order."""
-    dtype = as_dtype(torch.promote_types(*(fake.dtype for fake in call.arguments[:2])))
-    edges, x = ops.cast(edges, dtype), ops.cast(x, dtype)[..., None]
+    dtype = as_dtype(torch.result_type(*call.arguments[:2]))
+    edges, x = ops.cast(edges, dtype), as_tensor(x, dtype)[..., None]
     edges = edges if edges.ndim == 1 else edges[..., None, :]
     is_ahead = edges > x if right or side == "right" else edges >= x
     return ops.reduce_sum(ops.cast(~is_ahead, INT64), -1)
+
+
+@translates("bucketize.Tensor bucketize.Scalar")
+def bucketize(call: Call, x: Any, edges: Tensor, **options: bool) -> Tensor:
+    return search_sorted(call, edges, x, **options)

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kelpdist import ops
+from kelpdist.graph.dtypes import FLOAT64
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing.channels import beneath, moved, transposed
 from kelpdist.torch import layout
@@ -28,11 +31,12 @@ def linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     return y if bias is None else layout.pointwise(ops.add, y, bias)
 
 
-@translates("addmm baddbmm addmv")
+@translates("addmm addmv addbmm baddbmm")
 def add_product(
     call: Call, term: Tensor, x: Tensor, y: Tensor, beta: Any = 1, alpha: Any = 1
 ) -> Tensor:
     result = product(call, x, y)
+    result = ops.reduce_sum(result, 0) if result.ndim > len(call.shape) else result
     result = result if alpha == 1 else result * call.cast(alpha)
     if beta == 0:  # Even a NaN in the term is ignored.
         return result
@@ -62,6 +66,30 @@ def bilinear(
 @translates("cdist _cdist_forward", fixed_options=True)
 def distances(call: Call, x: Tensor, y: Tensor, power: float = 2, mode: Any = None) -> Tensor:
     return vector_norm(x[..., :, None, :] - y[..., None, :, :], -1, False, power)
+
+
+@translates("pdist", fixed_options=True)
+def distances_of_pairs(call: Call, x: Tensor, power: float = 2) -> Tensor:
+    first, second = np.triu_indices(int(call.arguments[0].shape[0]), 1)
+    return vector_norm(ops.gather(x, first) - ops.gather(x, second), -1, False, power)
+
+
+@translates("linalg_slogdet _linalg_slogdet")
+def log_determinant(call: Call, x: Tensor) -> list[Tensor | None]:
+    """In float64, and with each row scaled to length 1, so that no determinant overflows."""
+    x = ops.cast(x, FLOAT64)
+    lengths = ops.stop_gradient(ops.norm(x, axis=-1))
+    value = ops.matrix_determinant(x / ops.where(lengths > 0, lengths, 1)[..., None])
+    found = [ops.sign(value), ops.log(abs(value)) + ops.reduce_sum(ops.log(lengths), -1)]
+    return [*found, None, None][: len(call.result)]
+
+
+@translates("cholesky_solve")
+def solve_by_factor(call: Call, sides: Tensor, factor: Tensor, upper: bool = False) -> Tensor:
+    factor = moved(factor, -1, -2) if upper else factor
+    # PyTorch ignores the other triangle, but gives it a gradient.
+    lower = factor - ops.stop_gradient(ops.triu(factor, 1))
+    return ops.matrix_solve(lower, ops.matrix_solve(lower, sides), adjoint=True)
 
 
 @translates("linalg_inv")

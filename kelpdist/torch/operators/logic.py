@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from kelpdist import ops
-from kelpdist.errors import UnsupportedError
-from kelpdist.graph.dtypes import BOOL, INT32, INT64
+from kelpdist.graph.dtypes import BOOL, FLOAT64, INT32, INT64, Array
 from kelpdist.graph.tensor import Tensor
 from kelpdist.torch.layout import pointwise
+from kelpdist.torch.operators.arithmetic import has_sign_bit
 from kelpdist.torch.rules import Call, elementwise, translates
 from kelpdist.torch.values import SYMBOLIC, as_dtype, as_tensor
 
@@ -42,9 +43,18 @@ def _connective(name: str, connect: Callable[[Tensor, Tensor], Tensor]) -> None:
         f"__{name}__.Tensor __{name}__.Scalar"
     )
     def bitwise(call: Call, x: Tensor, y: Any) -> Tensor:
-        if call.dtype != BOOL:
-            raise UnsupportedError("integers. Convert masks with .bool()")
-        return logical(call, x, y)
+        if call.dtype == BOOL:
+            return logical(call, x, y)
+        # Integers are mostly small masks, so they are simply taken apart into their bits.
+        worths = (1 << np.arange(8 * call.dtype.itemsize)).astype(call.dtype)
+        bits = connect(*(_bits(call.cast(each), worths) for each in (x, y)))
+        return ops.reduce_sum(ops.where(bits, ops.constant(worths), 0), -1)
+
+
+def _bits(x: Tensor, worths: Array) -> Tensor:
+    """Along a new last axis. In a signed type, the last bit is worth a negative number."""
+    x = x[..., None]
+    return ops.where(worths < 0, x < 0, ops.equal(x // worths % 2, 1))
 
 
 _connective("and", ops.logical_and)
@@ -71,7 +81,11 @@ def _test_of_floats(name: str, test: Callable[[Tensor], Tensor], otherwise: bool
 _test_of_floats("isnan", ops.is_nan, False)
 _test_of_floats("isfinite", ops.is_finite, True)
 _test_of_floats("isinf", lambda x: ops.equal(abs(x), float("inf")), False)
-_test_of_floats("prims::signbit", lambda x: (x < 0) | (1 / x < 0), False)
+
+
+@translates("signbit")
+def sign_bit(call: Call, x: Tensor) -> Tensor:
+    return pointwise(lambda x: has_sign_bit(as_tensor(x, FLOAT64)), x)
 
 
 @translates("where.self where.Scalar where.ScalarSelf where.ScalarOther", linear=(1, 2))

@@ -1,5 +1,6 @@
 """Pooling along one to three axes, over given windows or down to a given size."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -62,19 +63,28 @@ def _rules_for(rank: int) -> None:
 
     @translates(f"adaptive_max_pool{rank}d", fixed_options=True)
     def adaptive_maximum(call: Call, x: Tensor, wanted: Numbers) -> Any:
-        if call.is_used(1):
-            return NotImplemented
-        # From the last axis on, so that of equal pixels the first gets the gradient.
-        x = call.with_fixed_sizes(x, -rank)
-        if (windows := _even_windows(x, per_axis(wanted, rank))) is not None:
-            return batched(lambda x: pooling.maxima(x, windows, False), x, rank), None
-        for axis, count in reversed(list(enumerate(per_axis(wanted, rank), -rank))):
-            is_inside = _adaptive_windows(x.dims[axis], count)
-            first, lengths = is_inside.argmax(0)[:, None], is_inside.sum(0)[:, None]
-            places = first + np.minimum(np.arange(lengths.max()), lengths - 1)
-            rows = ops.gather(channels.moved(x, axis, -1), places, axis=-1)
-            x = channels.moved(ops.pick(rows, ops.argmax(rows, -1)), -1, axis)
-        return x, None
+        x, wanted = call.with_fixed_sizes(x, -rank), per_axis(wanted, rank)
+        values, places = _adaptive_maxima(x, wanted)
+        if (windows := _even_windows(x, wanted)) is not None:
+            values = batched(lambda x: pooling.maxima(x, windows, False), x, rank)
+        return values, places
+
+
+def _adaptive_maxima(x: Tensor, wanted: Numbers) -> tuple[Tensor, Tensor]:
+    """Each window's maximum, and the number of its pixel in the image."""
+    sizes = x.dims[-len(wanted) :]
+    numbers = ops.broadcast_like(np.arange(math.prod(sizes), dtype=np.int64).reshape(sizes), x)
+    # From the last axis on, so that of equal pixels the first wins.
+    for axis in range(-1, -1 - len(wanted), -1):
+        is_inside = _adaptive_windows(sizes[axis], wanted[axis])
+        first, lengths = is_inside.argmax(0)[:, None], is_inside.sum(0)[:, None]
+        places = first + np.minimum(np.arange(lengths.max()), lengths - 1)
+        windows = [ops.gather(channels.moved(y, axis, -1), places, axis=-1) for y in (x, numbers)]
+        best = ops.argmax(windows[0], -1)
+        x, numbers = (
+            channels.moved(ops.gather(y, best, batch_dims=best.ndim), -1, axis) for y in windows
+        )
+    return x, numbers
 
 
 def _even_windows(x: Tensor, wanted: Numbers) -> list[Window] | None:

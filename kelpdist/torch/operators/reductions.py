@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kelpdist import ops
-from kelpdist.graph.dtypes import BOOL, INT32
+from kelpdist.graph.dtypes import BOOL, INT32, INT64
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import known
 from kelpdist.importing.channels import Reducer, beneath, moved, transposed
+from kelpdist.ops.reductions import value_range
 from kelpdist.ops.sorting import first_sorted
 from kelpdist.torch import layout
-from kelpdist.torch.operators.arithmetic import safe_root
+from kelpdist.torch.operators.arithmetic import log_add_exp, safe_root
 from kelpdist.torch.rules import Call, translates
 
 
@@ -131,14 +132,34 @@ def cumulative_sum(call: Call, x: Tensor, dim: int) -> Tensor:
     return layout.along_axis(ops.cumsum, call.cast(x), dim)
 
 
-@translates("cumprod", needs_axis=True)
-def cumulative_product(call: Call, x: Tensor, dim: int) -> Tensor:
-    """Each round multiplies by the products so far, shifted twice as far as in the round before."""
-    rows = moved(call.cast(x), dim, -1)
-    length = int(call.arguments[0].shape[dim]) if call.arguments[0].ndim else 1
-    for shift in (2**power for power in range((length - 1).bit_length())):
-        rows = ops.concat([rows[..., :shift], rows[..., shift:] * rows[..., :-shift]], -1)
-    return moved(rows, -1, dim)
+def _running(name: str, combine: Callable[[list[Tensor], list[Tensor]], list[Tensor]]) -> None:
+    """``combine`` joins an earlier and a later run, each as its value and a position in it."""
+
+    @translates(name, needs_axis=True)
+    def rule(call: Call, x: Tensor, dim: int) -> Any:
+        length = int(call.arguments[0].shape[dim]) if call.arguments[0].ndim else 1
+        rows = moved(ops.cast(x, INT32) if call.dtype == BOOL else call.cast(x), dim, -1)
+        runs = [rows, ops.broadcast_like(ops.range(length, dtype=INT64), rows)]
+        # Each round joins runs that lie twice as far apart as in the round before.
+        for shift in (2**power for power in range((length - 1).bit_length())):
+            joined = combine([y[..., :-shift] for y in runs], [y[..., shift:] for y in runs])
+            runs = [ops.concat([y[..., :shift], z], -1) for y, z in zip(runs, joined, strict=False)]
+        found = [moved(y, -1, dim) for y in runs]
+        return found if isinstance(call.result, (tuple, list)) else found[0]
+
+
+def _last_extreme(compare: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., list[Tensor]]:
+    def combine(earlier: list[Tensor], later: list[Tensor]) -> list[Tensor]:
+        wins = compare(later[0], earlier[0]) | ops.not_equal(later[0], later[0])
+        return [ops.where(wins, *pair) for pair in zip(later, earlier, strict=True)]
+
+    return combine
+
+
+_running("cumprod", lambda earlier, later: [earlier[0] * later[0]])
+_running("logcumsumexp", lambda earlier, later: [log_add_exp(earlier[0], later[0])])
+_running("cummax", _last_extreme(ops.greater_equal))
+_running("cummin", _last_extreme(ops.less_equal))
 
 
 @translates("topk", needs_axis=True)
@@ -158,3 +179,24 @@ def sort(call: Call, x: Tensor, dim: int = -1, descending: bool = False, stable:
 def kth_smallest(call: Call, x: Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
     found = [moved(each, dim, -1)[..., -1] for each in top(call, x, k, dim, largest=False)]
     return [ops.expand_dims(each, dim) for each in found] if keepdim else found
+
+
+@translates("median.dim", needs_axis=True)
+def median(call: Call, x: Tensor, dim: int, keepdim: bool = False) -> list[Tensor]:
+    """The lower of two middle elements, or the first NaN."""
+    rows = moved(x, dim, -1)
+    places = kth_smallest(call, rows, (known.size(rows, -1) + 1) // 2)[1]
+    is_nan = ops.not_equal(rows, rows)
+    places = ops.where(ops.reduce_any(is_nan, -1), ops.argmax(ops.cast(is_nan, INT32), -1), places)
+    found = [ops.gather(rows, places, batch_dims=places.ndim), places]
+    return [ops.expand_dims(each, dim) for each in found] if keepdim else found
+
+
+@translates("median")
+def median_of_all(call: Call, x: Tensor) -> Tensor:
+    """Elements that equal it share the gradient."""
+    if 0 in x.sizes:
+        return call.cast(math.nan)
+    middle = ops.stop_gradient(median(call, ops.merge_axes(x, 0), 0)[0])
+    is_middle = ops.equal(x, middle) | ops.not_equal(x, x)
+    return ops.reduce_max(ops.where(is_middle, x, value_range(x.dtype)[0]))

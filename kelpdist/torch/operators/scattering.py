@@ -12,7 +12,13 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import known
 from kelpdist.importing.channels import moved, transposed
 from kelpdist.torch import layout
-from kelpdist.torch.operators.gathering import cropped, positions_of, restored, rows_and_ids
+from kelpdist.torch.operators.gathering import (
+    cropped,
+    from_start,
+    positions_of,
+    restored,
+    rows_and_ids,
+)
 from kelpdist.torch.operators.slicing import counting, overwritten, sliced
 from kelpdist.torch.rules import Call, translates
 from kelpdist.torch.values import expression, number
@@ -38,7 +44,10 @@ def _scattered(
         numbers = ops.broadcast_like(counting(known.size(ids, -1)), ids)
         last = ops.unsorted_segment_max(numbers, ids, count, batch_dims=batch)
         wins = ops.equal(ops.gather(last, ids, batch_dims=batch), numbers)
-        return ops.where(hits > 0, sums(ops.where(for_rows(wins), values, 0)), table)
+        lost: Any = 0
+        if values.dtype.kind == "f":  # In PyTorch, a write that is overwritten gets a gradient too.
+            lost = ops.where(ops.is_finite(values), values - ops.stop_gradient(values), 0)
+        return ops.where(hits > 0, sums(ops.where(for_rows(wins), values, lost)), table)
     if reduction in ("sum", "add", "mean"):
         total = sums(values) + (table if include_self else ops.where(hits > 0, 0, table))
         if reduction != "mean":
@@ -121,6 +130,14 @@ def index_add(
     )
 
 
+@translates("index_fill.int_Scalar index_fill.int_Tensor", linear=(0, 3), needs_axis=True)
+def index_fill(call: Call, x: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
+    ids = from_start(ops.merge_axes(index, 0), known.size(x, dim))
+    is_hit = ops.unsorted_segment_sum(ops.ones_like(ids), ids, known.size(x, dim)) > 0
+    is_hit = ops.expand_dims(is_hit, range(1, x.ndim - dim % x.ndim))
+    return layout.pointwise(ops.where, is_hit, call.cast(value), x)
+
+
 @translates("index_put _unsafe_index_put", linear=(0, 2))
 def index_put(
     call: Call,
@@ -161,6 +178,13 @@ def _put_by_mask(
         mask,
         values,
     )
+
+
+@translates("put", linear=(0, 2))
+def put(call: Call, x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    table, ids, values = (ops.merge_axes(each, 0) for each in (x, index, source))
+    ids = from_start(ids, known.size(table, 0))
+    return ops.reshape(_scattered(table, ids, values, "sum" if accumulate else None), call.shape)
 
 
 @translates("masked_scatter", linear=(0, 2))
