@@ -3,7 +3,7 @@
 Every name exported here is a lasting promise. Importing the package never starts MPI.
 """
 
-from kelpdist import data, errors, layers, onnx, optimizers, summary, utils
+from kelpdist import data, errors, layers, metrics, onnx, optimizers, summary, utils
 from kelpdist.autodiff import gradients
 from kelpdist.checkpoint.saver import Saver, latest_checkpoint
 from kelpdist.comm import rank, size
@@ -15,7 +15,7 @@ from kelpdist.jacobians import batch_jacobian, jacobian
 from kelpdist.launcher.function import launch
 from kelpdist.layers import Input
 from kelpdist.layers.recomputing import recompute
-from kelpdist.nn import activations, initializers, losses, metrics, regularizers
+from kelpdist.nn import activations, initializers, losses, regularizers
 from kelpdist.nn.noise import dropout
 from kelpdist.ops import (
     Variable,

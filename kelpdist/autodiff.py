@@ -15,6 +15,7 @@ from kelpdist.graph.tensor import OPERATORS, Tensor, TensorLike
 from kelpdist.graph.traversal import topological
 from kelpdist.ops import scanning
 from kelpdist.ops.linalg import matmul_p
+from kelpdist.ops.program_order import differentiating
 from kelpdist.ops.scanning import all_steps_p, final_state_p, scan_p
 
 
@@ -62,7 +63,11 @@ def gradients(
         for node in reversed(order):
             if node not in varying or not (terms[node] or node in read):
                 continue
-            with derived_from(node, specialized=False), name_scope(f"{scope}{node.name}_grad/"):
+            with (
+                derived_from(node, specialized=False),
+                name_scope(f"{scope}{node.name}_grad/"),
+                differentiating(node),
+            ):
                 if node in read:
                     for operand, term in _through_loop(node, read.pop(node), varying):
                         terms[operand].append(_shaped_as(operand, term))

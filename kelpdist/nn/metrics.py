@@ -1,21 +1,11 @@
-"""Measures of a model's predictions. Whatever is taken over the batch covers all ranks.
-
-The functions work on tensors. ``Model.compile`` takes the metrics that ``get`` accepts: names such
-as ``"accuracy"``, ``Metric`` objects, any loss, and any function of ``(y_true, y_pred)``.
-"""
-
-from collections.abc import Callable
-from typing import Any, TypeAlias
+"""Measures of a batch of predictions, as functions of tensors."""
 
 from kelpdist import checks, ops
 from kelpdist.errors import DTypeError
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
-from kelpdist.nn import losses
 from kelpdist.nn.losses import functions, weighting
-from kelpdist.nn.losses.classes import BY_NAME, like_predictions
-
-__all__ = ["Metric", "TopKAccuracy", "accuracy", "confusion_matrix", "get", "top_k_accuracy"]
+from kelpdist.nn.losses.classes import like_predictions
 
 
 def _class_numbers(labels: TensorLike, scores: Tensor) -> Tensor:
@@ -48,14 +38,14 @@ def accuracy(labels: TensorLike, scores: TensorLike, threshold: float = 0.5) -> 
     """
     scores = _scores(scores)
     if scores.ndim == 1 or scores.sizes[-1] == 1:
-        right = _binary_accuracy(labels, scores, threshold)
+        right = binary_accuracy(labels, scores, threshold)
         return ops.squeeze(right, -1) if right.ndim > 1 else right
     wanted = _class_numbers(labels, scores)
     is_number = ~ops.is_nan(ops.pick(scores, wanted))  # It also refuses a label out of range.
     return ops.cast(ops.equal(ops.argmax(scores, -1), wanted) & is_number, scores.dtype)
 
 
-def _binary_accuracy(labels: TensorLike, scores: Tensor, threshold: float) -> Tensor:
+def binary_accuracy(labels: TensorLike, scores: Tensor, threshold: float) -> Tensor:
     labels, _ = functions.matched(*like_predictions(labels, scores))
     return ops.cast(ops.equal(scores > threshold, labels > 0.5) & ~ops.is_nan(scores), scores.dtype)
 
@@ -104,77 +94,3 @@ def confusion_matrix(
     return (
         matrix if weights is not None and weights.dtype.kind == "f" else ops.cast(matrix, "int64")
     )
-
-
-class Metric:
-    """A metric for ``Model.compile``: the mean of a function's values over all examples.
-
-    Args:
-        function: A function of ``(y_true, y_pred)`` that gives a value for each example.
-        name: The key in the logs; by default the function's name.
-    """
-
-    def __init__(self, function: Callable[[Any, Tensor], Tensor], name: str | None = None) -> None:
-        self.function = function
-        self.name = name or str(getattr(function, "__name__", "metric")).strip("<>")
-
-
-# A name, a metric or a loss, the class of either, or a function of (y_true, y_pred).
-MetricLike: TypeAlias = Metric | type[Metric] | losses.LossLike
-
-
-class TopKAccuracy(Metric):
-    """The mean of ``top_k_accuracy``.
-
-    Args:
-        k: How many of the best classes count as right.
-        name: The key in the logs; by default ``top_<k>_accuracy``.
-    """
-
-    def __init__(self, k: int = 5, name: str | None = None) -> None:
-        k = checks.whole_number("k", k)
-        super().__init__(
-            lambda y, scores: top_k_accuracy(y, scores, k), name or f"top_{k}_accuracy"
-        )
-
-
-_ACCURACIES = ("accuracy", "acc", "categorical_accuracy", "sparse_categorical_accuracy")
-_TOP_FIVE = ("top_k_categorical_accuracy", "sparse_top_k_categorical_accuracy")
-
-
-def get(identifier: MetricLike, loss: losses.Loss | None = None) -> Metric:
-    """The metric that an entry of ``metrics`` in ``Model.compile`` stands for.
-
-    The names are those of the losses, and:
-
-    - ``"accuracy"``, ``"acc"``, ``"categorical_accuracy"`` and ``"sparse_categorical_accuracy"``
-      for ``accuracy``. Under a binary cross-entropy, the first two mean ``"binary_accuracy"``.
-    - ``"binary_accuracy"``, which takes each output as a yes or no.
-    - ``"top_k_categorical_accuracy"`` and ``"sparse_top_k_categorical_accuracy"`` for
-      ``top_k_accuracy`` with ``k=5``.
-
-    Args:
-        identifier: A name, a metric or a loss, the class of either, or a function of
-            ``(y_true, y_pred)``.
-        loss: The model's loss. It tells a named metric whether the outputs are yes-or-no answers,
-            and whether they are logits.
-    """
-    if isinstance(identifier, type):
-        identifier = identifier()
-    if isinstance(identifier, Metric):
-        return identifier
-    if isinstance(identifier, losses.Loss):
-        return Metric(identifier.call, identifier.name)
-    if callable(identifier):
-        return Metric(identifier)
-    checks.among("metric", identifier, (*_ACCURACIES, "binary_accuracy", *_TOP_FIVE, *BY_NAME))
-    is_binary = isinstance(loss, losses.BinaryCrossentropy) and identifier in _ACCURACIES[:2]
-    if is_binary or identifier == "binary_accuracy":
-        threshold = 0.0 if getattr(loss, "from_logits", False) else 0.5
-        return Metric(lambda y, scores: _binary_accuracy(y, scores, threshold), identifier)
-    if identifier in _ACCURACIES or identifier in _TOP_FIVE:
-        return Metric(accuracy if identifier in _ACCURACIES else top_k_accuracy, identifier)
-    as_loss = losses.get(identifier)
-    if hasattr(as_loss, "from_logits"):
-        as_loss.from_logits = getattr(loss, "from_logits", False)
-    return Metric(as_loss.call, identifier)

@@ -34,6 +34,8 @@ def refuse_arguments(callee: Callable[..., Any], given: Mapping[str, Any], advic
 
 
 def _is_same(value: Any, harmless: Any) -> bool:
+    if harmless is False:  # A number 0 may well mean something.
+        return value is False
     return isinstance(value, (bool, int, float, str)) and value == harmless
 
 

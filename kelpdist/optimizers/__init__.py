@@ -27,7 +27,7 @@ __all__ = [
 BY_NAME: dict[str, Callable[..., Optimizer]] = {
     "sgd": SGD, "momentum": Momentum, "nesterov": Nesterov, "adagrad": Adagrad,
     "adadelta": Adadelta, "rmsprop": RMSprop, "adam": Adam, "adamw": AdamW, "amsgrad": AMSGrad,
-    "adabound": AdaBound, "amsbound": AMSBound, "lion": Lion, "muon": Muon,
+    "adabound": AdaBound, "amsbound": AMSBound, "lion": Lion, "muon": Muon, "lbfgs": LBFGS,
 }
 # fmt: on
 

@@ -17,7 +17,8 @@ from kelpdist.graph.dtypes import Array
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Runner, Tensor
 from kelpdist.nn.unsupported import refuse_arguments
-from kelpdist.ops import Variable
+from kelpdist.ops import Variable, program_order
+from kelpdist.optimizers.accumulation import Weights
 from kelpdist.optimizers.curvature import Curvature, dot
 from kelpdist.optimizers.flat_loss import FlatLoss
 from kelpdist.optimizers.line_search import Trial, search
@@ -140,6 +141,31 @@ class LBFGS(Optimizer):
         counts = descent.iterations, descent.evaluations
         return Result(descent.point.loss, *counts, bool(descent.convergence), reason)
 
+    def minimize(
+        self,
+        loss: Tensor,
+        var_list: Iterable[Variable] | None = None,
+        *,
+        weight: Weights | None = None,
+        global_step: Variable | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        # In a model's step, the iterations follow the run of its ops.
+        if (program := program_order.current()) is None or global_step is not None:
+            self._updates({})
+        variables = None if var_list is None else list(var_list)
+        _ = self.iterations  # So that a checkpoint finds it.
+        program.optimizers.append(self)
+        program.descents.append(functools.partial(self._step_of_fit, loss, variables))
+        return ops.no_op(name)
+
+    def _step_of_fit(
+        self, loss: Tensor, variables: list[Variable] | None, session: Runner, feeds: Any
+    ) -> bool:
+        """Whether more steps on this batch would be of no use."""
+        result = self.run(session, loss, feeds, variables, max_iterations=self.iterations_per_step)
+        return result.converged or not result.iterations
+
     def _flat_loss(self, loss: Tensor, var_list: Iterable[Variable] | None) -> FlatLoss:
         if not isinstance(loss, Tensor):
             raise ArgumentError(f"At {user_site()}: the loss must be a tensor, got {loss!r}.")
@@ -180,7 +206,8 @@ class LBFGS(Optimizer):
     def _updates(self, given: Mapping[Variable, Tensor]) -> NoReturn:
         raise UnsupportedError(
             f"At {user_site()}: an iteration of L-BFGS evaluates the loss several times, so it "
-            "cannot be an op. Call optimizer.run(session, loss, feed_dict)."
+            "cannot be an op. Call optimizer.run(session, loss, feed_dict); or in train_step, "
+            "optimizer.minimize(loss)."
         )
 
 

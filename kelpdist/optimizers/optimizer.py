@@ -15,7 +15,7 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.graph.traversal import topological
 from kelpdist.nn.unsupported import Advice, Unless, refuse_arguments
-from kelpdist.ops import Variable
+from kelpdist.ops import Variable, program_order
 from kelpdist.ops.partitioned import PartitionedVariable, filled
 from kelpdist.ops.variables import Recipe
 from kelpdist.optimizers.accumulation import Accumulation, Weights
@@ -339,8 +339,22 @@ class Optimizer:
             if self._accumulation is not None:
                 updates = self._accumulation.when_due(updates, given)
             self._has_step = True
+            if (program := program_order.current()) is not None:
+                program.optimizers.append(self)
+                program.gradients += given.values()
             assignments = [ops.assign(variable, new) for variable, new in updates.items()]
             return ops.group(assignments, name=name or "train")
+
+    def apply(
+        self, grads: Iterable[TensorLike | None], trainable_variables: Iterable[Variable]
+    ) -> Tensor:
+        """Keras 3's spelling of ``apply_gradients``.
+
+        Args:
+            grads: A gradient, or ``None``, for each variable.
+            trainable_variables: The variables.
+        """
+        return self.apply_gradients(zip(grads, trainable_variables, strict=True))
 
     @contextmanager
     def _in_own_scope(self, graph: Graph) -> Iterator[None]:

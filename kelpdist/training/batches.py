@@ -101,6 +101,10 @@ class Batches:
         except TypeError:
             return None
 
+    @property
+    def is_one_batch_of_arrays(self) -> bool:
+        return self._arrays is not None and self._batches_in_a_pass() == 1
+
     def settings(self) -> dict[str, int]:
         """What must not change when training on arrays is resumed."""
         if self._arrays is None:

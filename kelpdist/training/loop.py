@@ -10,14 +10,14 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from kelpdist import checks, comm, console
-from kelpdist.errors import ArgumentError, CheckpointError, DataError, NonFiniteError
+from kelpdist.errors import ArgumentError, CheckpointError, DataError, GraphError, NonFiniteError
 from kelpdist.memory import limits
 from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.training import stopping
 from kelpdist.training.batches import Batch, Batches
 from kelpdist.training.callbacks import Callback
-from kelpdist.training.runner import Runner
-from kelpdist.training.steps import Tally
+from kelpdist.training.runner import NOT_COMPILED, Runner
+from kelpdist.training.tally import Tally
 
 if TYPE_CHECKING:
     from kelpdist.training.model import Model
@@ -61,6 +61,8 @@ class Loop:
 
     @limits.explaining()
     def run(self) -> None:
+        if self.model.optimizer is None:
+            raise GraphError(NOT_COMPILED)
         self.model.stop_training = False
         self.runner.warn_of_changes_since_compile()
         logs: dict[str, float] = {}
@@ -77,6 +79,7 @@ class Loop:
             while not self.is_finished:
                 logs = self._run_epoch()
             self._mention_unfinished_step()
+            self.model.optimizer.finalize_variable_values(self.model.weights)
             self._tell("on_train_end", logs)
             if reason := stopping.unanswered_signal(world):
                 raise stopping.paused(reason, self.step) if can_save else KeyboardInterrupt
@@ -132,7 +135,8 @@ class Loop:
 
     def _train(self, batch: Batch) -> None:
         try:
-            self.runner.train(batch, self.tally)
+            if self.runner.train(batch, self.tally) and self.batches.is_one_batch_of_arrays:
+                self.model.stop_training = True
         except NonFiniteError as error:
             # The run's own error leads with a node's name, which would mean nothing here.
             problem = str(error).rpartition(": ")[2]
@@ -156,7 +160,7 @@ class Loop:
                 f"Epoch {self.epoch + 1} has no batches: the data has no rows, or is an iterator "
                 "that was used up. Pass arrays, a list or a DataLoader."
             )
-        if self.batch and not self.tally.sums:
+        if self.batch and self.tally.is_empty:
             raise NonFiniteError(
                 f"Every step of epoch {self.epoch + 1} was skipped as not finite. Lower the "
                 "learning rate, and look for NaN in the data."

@@ -7,17 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from kelpdist import checks, console, nesting, ops, optimizers
-from kelpdist.checkpoint import weights
-from kelpdist.checkpoint.archive import PathLike
-from kelpdist.checkpoint.foreign.matching import MatchOptions
-from kelpdist.errors import ArgumentError, GraphError, UnsupportedError
+from kelpdist.errors import ArgumentError, GraphError
 from kelpdist.graph.dtypes import DTypeLike
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Input, Layer, phase
 from kelpdist.layers.calls import Reference
+from kelpdist.nn.unsupported import refuse_arguments
 from kelpdist.optimizers import OptimizerLike
-from kelpdist.training import lifetime, overview, prediction, saving
+from kelpdist.training import lifetime, overview, prediction
+from kelpdist.training import unsupported as keras_only
 from kelpdist.training.batches import (
     Arrays,
     Batch,
@@ -30,21 +29,21 @@ from kelpdist.training.batches import (
 from kelpdist.training.callbacks import Callback, History
 from kelpdist.training.fixed_epochs import FixedEpochs
 from kelpdist.training.loop import Loop
+from kelpdist.training.model_files import FilesMixin
 from kelpdist.training.network import Network, Tensors
 from kelpdist.training.objective import Losses, LossWeights, Metrics, Objective
 from kelpdist.training.progress import Progress
 from kelpdist.training.runner import Runner
+from kelpdist.training.step_methods import StepsMixin
 from kelpdist.training.steps import in_order
 
-_STEP_HOOKS = {"train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"}
 
-
-class Model(Layer):
+class Model(StepsMixin, FilesMixin):
     """A layer that can be compiled, trained, evaluated and saved.
 
     ``Model(inputs, outputs)`` wraps what was built between those tensors. A subclass passes
     neither, and defines ``call``. Under mpirun, every rank passes the whole data to every method,
-    and gets the results for the whole data.
+    and gets the results for the whole data. To train in another way, override ``train_step``.
 
     Args:
         inputs: A ``kd.Input``, or a list or dict of them.
@@ -80,14 +79,6 @@ class Model(Layer):
 
     def _reference(self) -> Reference[Layer]:
         return self._in_graph
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        for name in _STEP_HOOKS.intersection(vars(cls)):
-            raise UnsupportedError(
-                f"{cls.__name__}.{name} would never be called, as fit compiles its own step. Pass "
-                "compile a loss function, use add_loss in call, or write the loop with a Session."
-            )
 
     def _after_explicit_build(self, input_shape: Any) -> None:
         if isinstance(input_shape, tuple) and self._runner.network is None:
@@ -147,8 +138,13 @@ class Model(Layer):
         """
         return checks.one_of("layer", name, {layer.name: layer for layer in self.layers})
 
-    def summary(self) -> None:
-        """Print a table of the layers, their output shapes and their numbers of weights."""
+    def summary(self, **unsupported: Any) -> None:
+        """Print a table of the layers, their output shapes and their numbers of weights.
+
+        Args:
+            **unsupported: Keras's arguments, which raise an ``UnsupportedError``.
+        """
+        refuse_arguments(Model.summary, unsupported, keras_only.SUMMARY)
         self._check_built()
         console.print(overview.table(self, self.layers))
 
@@ -163,6 +159,7 @@ class Model(Layer):
         strict: bool = False,
         transport: Literal["exact", "bfloat16"] = "exact",
         precision: Literal["float32", "bfloat16"] | None = None,
+        **unsupported: Any,
     ) -> None:
         """Choose how to train. Layers that are frozen at this call stay frozen in ``fit``.
 
@@ -181,7 +178,9 @@ class Model(Layer):
             transport: How gradients travel between the ranks, as in ``Session``.
             precision: That of products and convolutions, as in ``Session``. The default is
                 ``"float32"``, or for a loaded model the one that it was saved with.
+            **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
         """
+        refuse_arguments(Model.compile, unsupported, keras_only.COMPILE)
         self.optimizer = optimizers.get(optimizer)
         self._runner.configure(
             Objective(loss, loss_weights, metrics),
@@ -210,6 +209,7 @@ class Model(Layer):
         validation_steps: int | None = None,
         validation_batch_size: int | None = None,
         on_nonfinite: Literal["stop", "skip"] = "stop",
+        **unsupported: Any,
     ) -> History:
         """Train the model.
 
@@ -219,7 +219,7 @@ class Model(Layer):
                 then leave out ``y``, ``batch_size`` and ``sample_weight``. Where no ``kd.Input``
                 says otherwise, floats are fed as float32, or as the model's ``dtype``.
             y: The targets: an array, or a list or a dict by name with one for each output.
-            batch_size: The rows of a step, on all ranks together; 32 by default.
+            batch_size: The rows of a step, on all ranks together; 32 by default, or for L-BFGS all.
             epochs: Train until this many epochs are done, those before ``initial_epoch`` included.
             verbose: 0 for silence, 2 for a line an epoch, and otherwise progress within the epochs
                 too. All of it goes to stderr.
@@ -240,10 +240,14 @@ class Model(Layer):
             on_nonfinite: A step whose loss or gradient is NaN or infinite changes nothing.
                 ``"stop"`` then raises ``NonFiniteError``; ``"skip"`` goes on, and counts the step
                 in the log ``skipped_steps``.
+            **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
 
         Returns:
             The logs of every epoch.
         """
+        refuse_arguments(Model.fit, unsupported, keras_only.FIT)
+        if isinstance(self.optimizer, optimizers.LBFGS) and batch_size is None and holds_arrays(x):
+            batch_size, shuffle = sys.maxsize, False
         data, held_out = Batch(x, y, sample_weight), None
         if validation_data is not None:
             held_out = as_validation(validation_data)
@@ -282,7 +286,9 @@ class Model(Layer):
         verbose: int | Literal["auto"] = 0,
         sample_weight: Arrays | None = None,
         *,
+        steps: int | None = None,
         return_dict: bool = False,
+        **unsupported: Any,
     ) -> float | list[float] | dict[str, float]:
         """Compute the loss and the metrics over all the data.
 
@@ -292,21 +298,28 @@ class Model(Layer):
             batch_size: The rows of a run, on all ranks together; 32 by default.
             verbose: If not 0, print the results to stderr.
             sample_weight: Each row's weight in the loss and the metrics.
+            steps: Evaluate no more than this many batches.
             return_dict: Return the results as a dict by name.
+            **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
 
         Returns:
             The loss alone, or a list of the loss and the other logs if there are any.
         """
-        logs = self._runner.evaluate(Batches(Batch(x, y, sample_weight), batch_size)).logs()
+        refuse_arguments(Model.evaluate, unsupported, keras_only.EVALUATE)
+        limit = None if steps is None else checks.whole_number("steps", steps)
+        batches = Batches(Batch(x, y, sample_weight), batch_size, limit=limit)
+        logs = self._runner.evaluate(batches).logs()
         if verbose:
             console.notice(overview.figures(logs))
-        return logs if return_dict else list(logs.values()) if len(logs) > 1 else logs["loss"]
+        figures = list(logs.values())
+        return logs if return_dict else figures[0] if len(figures) == 1 else figures
 
     def predict(
         self,
         x: Arrays | BatchIterable,
         batch_size: int | None = None,
         verbose: int | Literal["auto"] = 0,
+        **unsupported: Any,
     ) -> Any:
         """Compute the outputs for every row. Inputs without a batch axis go whole into each run.
 
@@ -315,10 +328,12 @@ class Model(Layer):
             batch_size: The rows of a run, on all ranks together. The default is 32, or all the data
                 at once if the model's first axis may not be the batch.
             verbose: Has no effect.
+            **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
 
         Returns:
             Arrays with the rows in order, nested as the model's outputs are.
         """
+        refuse_arguments(Model.predict, unsupported, keras_only.PREDICT)
         return prediction.predict(self._runner, self.name, x, batch_size)
 
     def explain(
@@ -353,80 +368,3 @@ class Model(Layer):
         return self._runner.explain(
             batch, ranks=ranks, hosts=hosts, link=link, rank=rank, passes=passes
         )
-
-    def save(self, path: PathLike) -> None:
-        """Write the weights and the graph to one safetensors file, for ``kd.load_model``.
-
-        Rank 0 alone writes. The other ranks do not wait for it, so look at the file on rank 0
-        only. If a table is partitioned, all ranks must call this.
-
-        Args:
-            path: The file to write.
-        """
-        saving.save_model(path, self, self._runner.built_network())
-
-    def save_weights(self, path: PathLike) -> None:
-        """Write the weights, for ``load_weights``. It is ``save`` without the graph.
-
-        Args:
-            path: The file to write.
-        """
-        self._check_built()
-        weights.save(path, self.weights)
-
-    def load_weights(
-        self,
-        path: PathLike,
-        *,
-        layout: Literal["pytorch", "chainer", "keras"] | None = None,
-        names: Mapping[str, str] | None = None,
-        skip: Sequence[str] = (),
-        ignore: Sequence[str] = (),
-        transposed: Sequence[str] = (),
-        reorder_flattened: bool = True,
-    ) -> None:
-        """Take the weights from a file. Rank 0 reads for all.
-
-        kelpdist's own files are matched by the weights' order. Any other file needs a ``layout``,
-        and is matched by the layers' names. In the names below, ``.`` and ``/`` are the same, ``*``
-        is any text, and a name covers all that is within it.
-
-        Args:
-            path: A file from ``save`` or ``save_weights``, or any safetensors, NPZ or JSON file.
-            layout: The framework that the weights come from. It has no default, since a square
-                kernel fits either way round. ``"keras"`` also matches kelpdist's files by name.
-            names: Maps the names that the model expects to those in the file. The first entry that
-                matches counts.
-            skip: Layers that keep their weights.
-            ignore: Arrays in the file that may go unused.
-            transposed: Arrays in the file that are stored the other way round than the layout says.
-            reorder_flattened: Reorder the weights behind a flattened image from PyTorch's and
-                Chainer's order. Pass ``False`` if the source moved the channels last first.
-
-        Raises:
-            CheckpointError: Weights are missing, unused or misshapen. Then no weight has changed.
-        """
-        self._check_built()
-        if layout is not None:
-            options = MatchOptions.of(
-                layout, names, reorder_flattened, skip=skip, ignore=ignore, transposed=transposed
-            )
-            weights.load_foreign(path, self, self._ends(), options)
-        elif names or skip or ignore or transposed:
-            raise ArgumentError(
-                "Weights are matched by name only with a layout: 'pytorch', 'chainer', or 'keras', "
-                "which is kelpdist's too."
-            )
-        else:
-            weights.load(path, self.weights)
-
-    def _ends(self) -> tuple[list[Tensor], list[Tensor]]:
-        """The outputs and inputs; for a model that was only called on tensors, those calls'."""
-        if (network := self._runner.network) is not None:
-            return network.output_list, network.input_list
-        calls = [c for w in self.weights[:1] for c in w.graph.collections["layer calls"]]
-        return [y for call in calls if self in call.layer._parts() for y in call.outputs], []
-
-    def _check_built(self) -> None:
-        if not self.built:
-            raise GraphError(f"'{self.name}' has no weights yet. Call it, or start with kd.Input.")

@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 from kelpdist import nesting, ops
 from kelpdist.errors import ArgumentError, GraphError, UnsupportedError
-from kelpdist.graph.primitive import derived_from
 from kelpdist.graph.regions import copy_regions, regions_among
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
@@ -14,6 +13,7 @@ from kelpdist.layers import Layer, phase
 from kelpdist.layers.records import calls_within
 from kelpdist.ops.averages import in_call_order
 from kelpdist.ops.caching import CacheVariable
+from kelpdist.ops.program_order import copy_with
 from kelpdist.ops.random import random_key_p
 from kelpdist.ops.sources import placeholder_p
 
@@ -35,8 +35,8 @@ class Network:
         self.layers: list[Layer] = list(dict.fromkeys(call.layer for call in calls))
         self.added_losses = [*added_losses, *(loss for call in calls for loss in call.losses)]
         makers = {output: call.layer.name for call in calls for output in call.outputs}
-        self.input_names = _names(inputs, [x.name for x in self.input_list])
-        self.output_names = _names(outputs, [makers.get(y, y.name) for y in self.output_list])
+        self.input_names = leaf_names(inputs, [x.name for x in self.input_list])
+        self.output_names = leaf_names(outputs, [makers.get(y, y.name) for y in self.output_list])
 
         nodes = topological([*self.output_list, *self.added_losses], ends)
         variables = [node for node in nodes if isinstance(node, ops.Variable)]
@@ -70,8 +70,7 @@ class Network:
         def again(node: Tensor, operands: list[Tensor]) -> Tensor:
             if operands == list(node.inputs) and node.primitive is not random_key_p:
                 return node
-            with derived_from(node, specialized=False):
-                return node.primitive(*operands, name=node.name, **node.attrs)
+            return copy_with(node, operands)
 
         rewrite(self.tracked, again, done)
         results = iter(rewrite([*self.output_list, *self.added_losses], again, done))
@@ -79,7 +78,7 @@ class Network:
         return nesting.rebuild(self.outputs, results), list(results)
 
 
-def _names(structure: Any, fallback: Sequence[str]) -> list[str]:
+def leaf_names(structure: Any, fallback: Sequence[str]) -> list[str]:
     """A name for each leaf: a flat dict's keys, or else the fallback, numbered where it repeats."""
     if isinstance(structure, Mapping) and len(structure) == len(fallback):
         return sorted(map(str, structure))

@@ -31,7 +31,8 @@ class Progress(Callback):
             self._shown = self._trained
             count = self._loop.batch_count
             place = f"batch {batch + 1}/{count}" if count else f"batch {batch + 1}"
-            self._show(f"{place}  {figures({'loss': logs['loss']})}", finished=False)
+            shown = {"loss": logs["loss"]} if "loss" in logs else logs
+            self._show(f"{place}  {figures(shown)}", finished=False)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         self._show(figures(logs), finished=True)

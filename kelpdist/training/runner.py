@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kelpdist import checks, console, nesting
+from kelpdist import checks, console, nesting, ops
 from kelpdist.backends.precision import PRECISIONS, Precision
 from kelpdist.errors import DataError, GraphError, UnsupportedError
 from kelpdist.graph import dtypes, shapes
@@ -16,8 +16,8 @@ from kelpdist.graph.graph import Graph
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
-from kelpdist.ops.averages import tracked_statistics
-from kelpdist.ops.guards import require_finite
+from kelpdist.metrics import Metric
+from kelpdist.ops import Variable
 from kelpdist.optimizers import Optimizer
 from kelpdist.runtime.session import Session
 from kelpdist.training import lifetime, nonfinite
@@ -25,10 +25,14 @@ from kelpdist.training.batches import Batch, Batches, arrays_of, is_one_array
 from kelpdist.training.compiled_state import CompiledState
 from kelpdist.training.network import Network
 from kelpdist.training.objective import Objective
-from kelpdist.training.steps import Steps, Tally, input_feeds, placeholder_for, takes_kind
+from kelpdist.training.own_step import OwnStep
+from kelpdist.training.steps import CompiledStep, Step, input_feeds, placeholder_for, takes_kind
+from kelpdist.training.tally import MetricStates, Tally
 
 if TYPE_CHECKING:
     from kelpdist.training.model import Model
+
+NOT_COMPILED = "Call compile(optimizer, loss) before fit, evaluate or explain."
 
 
 class _Shortcut(NamedTuple):
@@ -36,7 +40,7 @@ class _Shortcut(NamedTuple):
 
     form: list[Any]
     training: bool
-    steps: Steps
+    step: Step
     feeds: Callable[[Batch], dict[Tensor, Any]]
 
 
@@ -50,7 +54,9 @@ class Runner:
         self._options: dict[str, Any] = {}
         self.default_precision: Precision = "float32"  # A loaded model has its own.
         self._precision: Precision | None = None
-        self._steps: list[Steps] = []
+        self._steps: list[CompiledStep] = []
+        self._own_steps: list[OwnStep] = []
+        self._metric_states = MetricStates()
         self._shortcut: _Shortcut | None = None
         self._compiled = CompiledState()
         self._optimizer: Optimizer | None = None  # The one that the steps so far were built with.
@@ -62,7 +68,7 @@ class Runner:
             checks.among("precision", precision, PRECISIONS)
         self._precision = precision
         self._objective, self._steps, self._shortcut = objective, [], None
-        self._options, self._optimizer = session_options, None
+        self._options, self._optimizer, self._own_steps = session_options, None, []
         self.__dict__.pop("session", None)
         self._compiled = CompiledState(self._model.weights)
 
@@ -75,6 +81,29 @@ class Runner:
                 "with the earlier one. For the change to count, pass it to compile.",
                 user_site(),
             )
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._objective is not None
+
+    @property
+    def objective(self) -> Objective:
+        if self._objective is None:
+            raise GraphError(NOT_COMPILED)
+        return self._objective
+
+    def compiled_metrics(self) -> list[Metric]:
+        if self._objective is None:
+            return []
+        with self.graph.as_default():
+            return self._objective.known_metrics(self.network and self.network.output_names)
+
+    def other_variables(self) -> list[Variable]:
+        """What the model's own steps train with, beside its weights and its compiled optimizer."""
+        optimizer = self._model.optimizer
+        known = {*self._model.weights, *(optimizer.variables if optimizer else ())}
+        used = (v for step in self._own_steps if step.guard is not None for v in step.variables)
+        return [variable for variable in dict.fromkeys(used) if variable not in known]
 
     @property
     def precision(self) -> Precision:
@@ -90,9 +119,14 @@ class Runner:
         self.is_declared = True
 
     def forget_network(self) -> None:
-        self.network, self._steps, self._shortcut = None, [], None
+        self.network, self._steps, self._own_steps, self._shortcut = None, [], [], None
 
     def built_network(self) -> Network:
+        if self.network is None and self._own_steps and self._model._terminals.tensors:
+            inputs = self._model._terminals.tensors[0]  # Those that a step has called it on.
+            with self.graph.as_default():
+                fed = (ops.placeholder(x.dtype, x.shape, "x") for x in nesting.leaves(inputs))
+                self._trace(nesting.rebuild(inputs, fed))
         if self.network is None:
             raise GraphError(
                 f"The inputs of '{self._model.name}' are not known yet. Start it with kd.Input, "
@@ -101,7 +135,7 @@ class Runner:
         return self.network
 
     def _trace(self, inputs: Any) -> None:
-        self.forget_network()
+        self.network, self._steps, self._shortcut = None, [], None
         self._model._terminals.forget()
         self.network = Network(inputs, self._model(inputs))
         self.graph = self.network.graph
@@ -124,19 +158,32 @@ class Runner:
             self._trace(nesting.rebuild(x, fed, is_one_array))
         return self.built_network()
 
-    def prepare(self, batch: Batch, training: bool) -> tuple[Steps, dict[Tensor, Any]]:
+    def prepare(self, batch: Batch, training: bool) -> tuple[Step, dict[Tensor, Any]]:
         """The graph for this batch, with every variable that running it needs; and its feeds."""
         form, last = batch.form(), self._shortcut
         if last is not None and last.form == form and last.training == training:
-            return last.steps, last.feeds(batch)
-        steps, feeds = self._prepare(batch, training)
+            return last.step, last.feeds(batch)
+        if self._objective is None or (training and self._model.optimizer is None):
+            raise GraphError(NOT_COMPILED)
+        find = self._own_step if self._model._has_own_step(training) else self._compiled_step
+        feeds = (step := find(batch, training)).feeds(batch, training)
+        assert feeds is not None
         if form is not None:
-            self._shortcut = _Shortcut(form, training, steps, steps.route(feeds))
-        return steps, feeds
+            self._shortcut = _Shortcut(form, training, step, step.route(feeds))
+        return step, feeds
 
-    def _prepare(self, batch: Batch, training: bool) -> tuple[Steps, dict[Tensor, Any]]:
-        if self._objective is None:
-            raise GraphError("Call compile(optimizer, loss) before fit, evaluate or explain.")
+    def _own_step(self, batch: Batch, training: bool) -> Step:
+        for step in self._own_steps:
+            if step.feeds(batch, training) is not None:
+                return step
+        with self.graph.as_default(), self._compiled.restored():
+            self._own_steps.append(OwnStep(self._model, batch, training, self._own_steps))
+        if training:
+            self._compiled.include(self._model.weights)
+            self._optimizer = self._model.optimizer
+        return self._own_steps[-1]
+
+    def _compiled_step(self, batch: Batch, training: bool) -> Step:
         network = self.network_for(batch.x)
         if network.has_cache:
             raise UnsupportedError(
@@ -144,56 +191,57 @@ class Runner:
                 "next tokens of the one before. Fit and evaluate a model of the same layers "
                 "without the cache."
             )
-        for steps in self._steps:
-            if (feeds := steps.feeds(batch, training)) is not None:
+        for step in self._steps:
+            if step.feeds(batch, training) is not None:
                 break
         else:
             with self.graph.as_default(), self._compiled.restored():
                 penalties = [*self._model._penalties(), *network.added_losses]
-                steps = Steps(network, self._objective, penalties, batch)
-            self._steps.append(steps)
-            feeds = steps.feeds(batch, training)
-        if training and steps.update is None:
+                step = CompiledStep(network, self.objective, penalties, batch)
+            self._steps.append(step)
+        if training and step.update is None:
             assert self._model.optimizer is not None
             self._compiled.include(self._model.weights)
             self._optimizer = self._model.optimizer
             with self._compiled.restored():
                 weights = [w for w in self._model.trainable_weights if w.dtype.kind == "f"]
-                pairs = steps.gradients(self._model.optimizer, weights)
-                steps.update = self._model.optimizer.apply_gradients(pairs)
-            gradients = [g for g, _ in pairs if g is not None]
-            statistics = tracked_statistics([steps.loss, *steps.totals])
-            steps.checked = [steps.loss, *gradients, *statistics]
-            steps.guard = require_finite(steps.loss, gradients, statistics)
-        assert feeds is not None
-        return steps, feeds
+                step.build_update(self._model.optimizer, weights)
+        return step
 
-    def train(self, batch: Batch, tally: Tally) -> None:
-        steps, feeds = self.prepare(batch, training=True)
-        fetches = steps.training_fetches
+    def _ready(self, batch: Batch, training: bool, tally: Tally) -> tuple[Step, dict[Tensor, Any]]:
+        step, feeds = self.prepare(batch, training)
+        return step, feeds | self._metric_states.feeds(step, tally) if step.metrics else feeds
+
+    def train(self, batch: Batch, tally: Tally) -> bool:
+        """Whether L-BFGS has converged on this batch."""
+        step, feeds = self._ready(batch, True, tally)
         if self._compiled.changed():
             with self._compiled.restored():
-                fetched = self.session.run(fetches, feeds)
-        else:
-            fetched = self.session.run(fetches, feeds)
-        tally.add(steps, fetched[2:])
+                return self._train(step, feeds, tally)
+        return self._train(step, feeds, tally)
+
+    def _train(self, step: Step, feeds: dict[Tensor, Any], tally: Tally) -> bool:
+        tally.add(step, self.session.run(step.training_fetches, feeds)[2:])
+        converged = [descend(self.session, feeds) for descend in step.descents]
+        return bool(converged) and all(converged)
 
     def origin_of_nonfinite(self, batch: Batch) -> str:
-        steps, feeds = self.prepare(batch, training=True)
-        assert steps.update is not None
+        step, feeds = self.prepare(batch, training=True)
+        assert step.update is not None
         with self._compiled.restored():
-            return nonfinite.origin(self.graph, steps.update, steps.checked, feeds)
+            return nonfinite.origin(self.graph, step.update, step.checked, feeds)
 
     def explain(self, batch: Batch, **options: Any) -> str:
-        steps, feeds = self.prepare(batch, training=True)
+        step, feeds = self.prepare(batch, training=True)
+        state = {variable: variable.numpy() for variable in step.state}
         with self._compiled.restored():
-            return self.session.explain(steps.training_fetches, feeds, **options)
+            return self.session.explain(step.training_fetches, {**feeds, **state}, **options)
 
     def evaluate(self, batches: Batches) -> Tally:
         tally = Tally()
         for batch in batches:
-            steps, feeds = self.prepare(batch, training=False)
-            tally.add(steps, self.session.run(steps.totals, feeds))
+            step, feeds = self._ready(batch, False, tally)
+            tally.add(step, self.session.run(step.test_fetches, feeds)[-len(step.totals) :])
         if not tally.rows:
             raise DataError("There is nothing to evaluate: the data has no rows, or was used up.")
         return tally

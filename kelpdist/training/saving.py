@@ -13,8 +13,12 @@ from kelpdist.checkpoint.graphs import GraphReader, GraphWriter
 from kelpdist.errors import CheckpointError, KelpError
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.regions import Region, Switch, regions_of
+from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Layer
+from kelpdist.nn.unsupported import refuse_arguments
 from kelpdist.runtime.distributed import partitions
+from kelpdist.training import saved_objective
+from kelpdist.training import unsupported as keras_only
 from kelpdist.training.network import Network
 
 if TYPE_CHECKING:
@@ -34,7 +38,11 @@ def save_model(
 def _write(
     path: PathLike, model: Model, network: Network, extras: Mapping[str, Any] | None
 ) -> None:
-    writer = GraphWriter(network.input_list, network.flags)
+    compiled, more_inputs = None, list[Tensor]()
+    # The command that keeps extras scores its models by itself.
+    if model._runner.is_compiled and not extras and not model._has_own_step(training=False):
+        compiled, more_inputs = saved_objective.describe(model._runner.objective, network)
+    writer = GraphWriter([*network.input_list, *more_inputs], network.flags)
     variables = writer.encode(model.weights)
     weight_names = list(writer.arrays)
     writer.encode(network.tracked)
@@ -55,28 +63,38 @@ def _write(
         described["thawed"] = writer.encode(thawed)  # Whether each frozen weight was trainable.
     if recomputed := [each.nodes for each in network.regions if each.switch.is_on]:
         described["recomputed"] = writer.encode(recomputed)
+    if compiled:
+        described["compiled"] = {
+            "version": saved_objective.VERSION,
+            "outputs": writer.encode(compiled),
+        }
     if extras:
         described["extras"] = {name: writer.encode(value) for name, value in extras.items()}
     archive.write(path, Archive(writer.arrays, {"weights": weight_names, "model": described}))
 
 
-def load_model(path: PathLike) -> Model:
+def load_model(path: PathLike, *, compile: bool = True, **unsupported: Any) -> Model:
     """Load a model that ``Model.save`` wrote. Rank 0 reads for all.
 
     This needs none of the code that built the model, and runs no code from the file.
 
     Args:
         path: The file.
+        compile: Whether to take the loss and the metrics that the model was compiled with. The
+            file lacks them if the model has its own ``test_step``, ``compute_loss`` or
+            ``compute_metrics``, or if they use variables that are not the model's.
+        **unsupported: Keras's other arguments, such as ``custom_objects``, which is not needed.
 
     Returns:
-        A model that can predict, and after ``compile`` train on, in the precision that it had. Its
-        layers have become plain ops; to get the weights back into layers, build the model and call
-        ``load_weights``.
+        A model that can predict and evaluate, and after ``compile`` train on, in the precision that
+        it had. Its layers have become plain ops; to get the weights back into layers, build the
+        model and call ``load_weights``.
     """
-    return load_with_extras(path)[0]
+    refuse_arguments(load_model, unsupported, keras_only.LOAD_MODEL)
+    return load_with_extras(path, compile)[0]
 
 
-def load_with_extras(path: PathLike) -> tuple[Model, dict[str, Any]]:
+def load_with_extras(path: PathLike, compile: bool = True) -> tuple[Model, dict[str, Any]]:
     from kelpdist.training.model import Model
 
     arrays, details = snapshot.read_for_all(path)
@@ -102,8 +120,14 @@ def load_with_extras(path: PathLike) -> tuple[Model, dict[str, Any]]:
         precision = described.get("precision", "float32")
         checks.among("precision", precision, PRECISIONS)
         extras = {name: reader.decode(value) for name, value in described.get("extras", {}).items()}
+        objective, compiled = None, described.get("compiled") if compile else None
+        # A newer version's is left out: the model then evaluates after ``compile``.
+        if compiled is not None and compiled["version"] <= saved_objective.VERSION:
+            objective = saved_objective.rebuild(reader.decode(compiled["outputs"]), network)
     except (KelpError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise CheckpointError(f"Cannot build the model in {path}: {error}.") from None
     model._wrap(network)
     model._runner.default_precision = precision
+    if objective is not None:
+        model._runner.configure(objective, precision=None)
     return model, extras

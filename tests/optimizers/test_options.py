@@ -56,7 +56,7 @@ def test_centered_rmsprop_survives_a_steady_gradient():
     assert np.isfinite(weight.numpy()).all()
 
 
-@pytest.mark.parametrize("name", optimizers.BY_NAME)
+@pytest.mark.parametrize("name", [name for name in optimizers.BY_NAME if name != "lbfgs"])
 def test_weight_decay_is_decoupled_and_spares_some(name):
     def step(weight_decay):
         with kd.Graph().as_default(), kd.name_scope("bias_layer"):

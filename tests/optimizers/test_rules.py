@@ -23,9 +23,9 @@ def rules(condition=lambda rule: True):
 
 
 def test_every_optimizer_has_a_name_and_an_oracle():
-    classes = set(optimizers.__all__) - {"Optimizer", "get", "schedules", "LBFGS"}
+    classes = set(optimizers.__all__) - {"Optimizer", "get", "schedules"}
     assert {name.lower(): getattr(optimizers, name) for name in classes} == optimizers.BY_NAME
-    assert classes == {rule.kind for rule in table.RULES}
+    assert classes - {"LBFGS"} == {rule.kind for rule in table.RULES}
     assert all(rule.torch or rule.keras or "Bound" in rule.kind for rule in table.RULES)
     assert all(type(optimizers.get(name)).__name__ == name for name in classes)
 

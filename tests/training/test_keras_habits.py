@@ -83,7 +83,37 @@ def test_what_would_never_run_is_refused():
 
     with pytest.raises(errors.GraphError, match="would never run"):
         Counting()(kd.Input([1]))
-    with pytest.raises(errors.UnsupportedError, match="train_step would never be called"):
-        type("Own", (kd.Model,), {"train_step": None})
+    with pytest.raises(errors.UnsupportedError, match="predict_step would never be called"):
+        type("Own", (kd.Model,), {"predict_step": None})
     with pytest.raises(errors.UnsupportedError, match="on_predict_end would never be called"):
         type("Own", (kd.callbacks.Callback,), {"on_predict_end": None})
+
+
+@pytest.mark.parametrize(
+    ("call", "name", "harmless", "refused"),
+    [
+        (lambda model, **x: model.compile(loss="mse", **x), "run_eagerly", False, True),
+        (lambda model, **x: model.compile(loss="mse", **x), "steps_per_execution", 1, 8),
+        (lambda model, **x: model.compile(loss="mse", **x), "weighted_metrics", None, ["mae"]),
+        (lambda model, **x: model.fit(X, X, verbose=0, **x), "validation_freq", 1, [1, 2]),
+        (lambda model, **x: model.evaluate(X, X, **x), "workers", 1, 4),
+        (lambda model, **x: model.predict(X, **x), "steps", None, 3),
+        (lambda model, **x: model.summary(**x), "expand_nested", False, True),
+        (lambda _, **x: kd.optimizers.AdamW(**x), "loss_scale_factor", None, 128.0),
+        (lambda _, **x: kd.optimizers.SGD(**x), "decay", 0.0, 1e-6),
+        (lambda _, **x: kd.losses.CategoricalCrossentropy(**x), "axis", -1, 1),
+        (lambda _, **x: kd.losses.SparseCategoricalCrossentropy(**x), "ignore_class", None, 0),
+        (lambda _, **x: kd.callbacks.EarlyStopping(**x), "baseline", None, 0.0),
+        (lambda _, **x: kd.callbacks.ModelCheckpoint("m", **x), "save_freq", "epoch", 100),
+        (lambda _, **x: kd.callbacks.TensorBoard(**x), "histogram_freq", 0, 1),
+        (lambda _, **x: kd.callbacks.LearningRateScheduler(max, **x), "verbose", 0, 1),
+    ],
+)
+def test_an_argument_that_we_lack_gets_advice(call, name, harmless, refused):
+    model = kd.Sequential([kd.Input([2]), layers.Dense(2)])
+    model.compile(loss="mse", device="numpy")
+    call(model, **{name: harmless})
+    with pytest.raises(errors.UnsupportedError, match=f"{name} is not supported. [A-Z]"):
+        call(model, **{name: refused})
+    with pytest.raises(errors.ArgumentError, match="has no argument 'colour'"):
+        call(model, colour=None)

@@ -15,6 +15,9 @@ from kelpdist.runtime.session import TRANSPORTS
 from kelpdist.training.loop import ON_NONFINITE
 from kelpdist.training.stopping import PAUSED
 
+# L-BFGS is for whole data sets, and the command trains on small batches.
+_OPTIMIZERS = [name for name in optimizers.BY_NAME if name != "lbfgs"]
+
 
 class Flag(NamedTuple):
     name: str
@@ -83,8 +86,8 @@ _GROUPS = {
              "stop after N epochs without a better validation loss; 0 for never"),
         Flag("keep", "WHICH", parsing.among("choice", ("best", "last")),
              "save the model of the best epoch, by validation loss, or of the last"),
-        Flag("optimizer", "NAME", parsing.among("optimizer", optimizers.BY_NAME),
-             ", ".join(optimizers.BY_NAME), "adam"),
+        Flag("optimizer", "NAME", parsing.among("optimizer", _OPTIMIZERS),
+             ", ".join(_OPTIMIZERS), "adam"),
         Flag("lr", "RATE", parsing.positive(),
              "learning rate (default: the optimizer's, 0.001 for adam). If the loss is a sum over "
              "the batch, the default of sgd, momentum and nesterov is divided by the batch size, "

@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kelpdist import ops
+from kelpdist import metrics, ops
 from kelpdist.graph.tensor import Tensor
 from kelpdist.intake import Preparation, Target
 from kelpdist.intake.options import RECONSTRUCTION, REGRESSION
-from kelpdist.nn import losses, metrics
+from kelpdist.nn import losses
 from kelpdist.zoo.autoencoders import HalfSquaredError
 from kelpdist.zoo.blueprint import Blueprint
 

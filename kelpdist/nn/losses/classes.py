@@ -11,6 +11,7 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.nn.activations import softmax_p
 from kelpdist.nn.losses import functions, weighting
+from kelpdist.nn.unsupported import Advice, Unless, refuse_arguments
 from kelpdist.ops.identity import identity_p
 
 if TYPE_CHECKING:
@@ -21,6 +22,11 @@ Reduction: TypeAlias = Literal[
 ]
 # Probabilities are kept this far from 0 and 1, as in Keras.
 _EPSILON = 1e-7
+_ADVICE: Advice = {
+    "axis": Unless((-1,), "Transpose the classes to the last axis."),
+    "ignore_class": "Pass sample_weight=(y != that class), which masks those places.",
+    "dtype": "A loss has the type of the predictions. Cast those.",
+}
 
 
 class LossOptions(TypedDict, total=False):
@@ -43,11 +49,17 @@ class Loss:
     Args:
         reduction: One of the above.
         name: The name under which it is logged as a metric; by default that of the class.
+        **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
     """
 
     def __init__(
-        self, *, reduction: Reduction | None = "mean_with_sample_weight", name: str | None = None
+        self,
+        *,
+        reduction: Reduction | None = "mean_with_sample_weight",
+        name: str | None = None,
+        **unsupported: Any,
     ) -> None:
+        refuse_arguments(type(self), unsupported, _ADVICE)
         self.reduction = checks.among("reduction", reduction or "none", get_args(Reduction))
         self.name = name or type(self).__name__
 

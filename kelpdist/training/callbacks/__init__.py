@@ -1,5 +1,6 @@
 """Callbacks for ``Model.fit``, with Keras's names. They run on every rank, on global metrics."""
 
+from kelpdist.training.callbacks.averaging import SwapEMAWeights
 from kelpdist.training.callbacks.base import Callback, History
 from kelpdist.training.callbacks.logging import JSONLogger, TensorBoard
 from kelpdist.training.callbacks.resuming import Checkpoint
@@ -16,6 +17,7 @@ __all__ = [
     "LearningRateScheduler",
     "ModelCheckpoint",
     "ReduceLROnPlateau",
+    "SwapEMAWeights",
     "TensorBoard",
     "Timing",
 ]

@@ -10,7 +10,9 @@ from typing import Any, Literal
 
 from kelpdist import checks, comm, files
 from kelpdist.checkpoint.archive import PathLike, cannot_write
+from kelpdist.nn.unsupported import refuse_arguments
 from kelpdist.summary import FileWriter
+from kelpdist.training import unsupported as keras_only
 from kelpdist.training.callbacks.base import Callback, Logs
 
 
@@ -67,6 +69,7 @@ class TensorBoard(Callback):
         write_graph: Write the graph too.
         update_freq: With a number, also write ``batch_loss`` every so many steps: the mean loss
             since it was last written, or since the epoch began.
+        **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
     """
 
     def __init__(
@@ -75,7 +78,9 @@ class TensorBoard(Callback):
         *,
         write_graph: bool = True,
         update_freq: int | Literal["epoch"] = "epoch",
+        **unsupported: Any,
     ) -> None:
+        refuse_arguments(type(self), unsupported, keras_only.TENSOR_BOARD)
         self.log_dir, self.write_graph = log_dir, write_graph
         by_epoch = update_freq == "epoch"
         self._every = 0 if by_epoch else checks.whole_number("update_freq", update_freq)
@@ -99,7 +104,8 @@ class TensorBoard(Callback):
             self._writer.add_graph(self._loop.runner.graph)
             self._graph_is_due = False
         rows = self._loop.tally.rows
-        if self._every and self._loop.step % self._every == 0 and rows > self._before[1]:
+        is_due = self._every and self._loop.step % self._every == 0
+        if is_due and rows > self._before[1] and "loss" in logs:
             total = logs["loss"] * rows
             recent = (total - self._before[0]) / (rows - self._before[1])
             self._writer.add_scalar("batch_loss", recent, self._loop.step)

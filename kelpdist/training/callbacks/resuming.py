@@ -18,6 +18,7 @@ from kelpdist.checkpoint.archive import Archive, PathLike
 from kelpdist.errors import CheckpointError, NonFiniteError
 from kelpdist.memory.streaming import streamed
 from kelpdist.ops import Variable
+from kelpdist.optimizers import LBFGS, Optimizer
 from kelpdist.runtime.distributed import partitions, rendezvous
 from kelpdist.runtime.distributed.job_state import job_state
 from kelpdist.training import stopping
@@ -25,6 +26,7 @@ from kelpdist.training.callbacks.base import Callback, Logs
 from kelpdist.training.data_identity import checksum
 
 _SERIES = "step"
+_OWNERS = {"weights": "model", "optimizer": "optimizer", "others": "model's train_step"}
 # After epochs so short that saving each would cost more than this, some saves are left out.
 _SHARE_OF_TIME = 0.002
 
@@ -35,10 +37,10 @@ class Checkpoint(Callback):
     It saves after each epoch, and at the intervals below. On SIGTERM, SIGUSR1 or Ctrl-C, or at the
     time limit, all ranks finish one and the same step, save, and exit.
 
-    A checkpoint holds the weights, the optimizer's state, the random counters, the place in the
-    epoch, the logs so far and the callbacks' state. Weights that are not finite are never saved.
-    Resuming is refused with another model, optimizer, first learning rate, batch size, precision
-    or data.
+    A checkpoint holds the weights, the optimizers' state, the random counters, the place in the
+    epoch, the logs and metrics so far and the callbacks' state. Weights that are not finite are
+    never saved. Resuming is refused with another model, optimizer, first learning rate, batch
+    size, precision or data.
 
     Args:
         directory: The folder for the checkpoints. Only one job at a time can train in it.
@@ -75,8 +77,11 @@ class Checkpoint(Callback):
     def on_train_begin(self, logs: Logs) -> None:
         self._world, self._saved_at = comm.world(), time.monotonic()
         self._affordable_at = self._saved_at
-        assert self.model.optimizer is not None
-        self._own_settings = self.model.optimizer._settings() | self._loop.batches.settings()
+        self._own_settings = {
+            name if held == "optimizer" else f"{name} of {held}": value
+            for held, optimizer in self._optimizers().items()
+            for name, value in optimizer._settings().items()
+        } | self._loop.batches.settings()
         self._own_settings["precision"] = self._loop.runner.precision
         data = {"training": self._loop.batches, "validation": self._loop.validation}
         self._data = {use: checksum(data[use]) for use in data if self._checks_data}
@@ -131,10 +136,10 @@ class Checkpoint(Callback):
         loop.build()
         pairs: list[tuple[str, Variable]] = []
         for kind, variables in self._variables().items():
-            if len(names := stored.details[kind]) != len(variables):
+            if len(names := stored.details.get(kind, [])) != len(variables):
                 raise CheckpointError(
                     f"The checkpoint in {self.directory} holds {len(names)} variables of the "
-                    f"{'model' if kind == 'weights' else kind}, which now has {len(variables)}. "
+                    f"{_OWNERS[kind]}, which now has {len(variables)}. "
                     "Build it as it was, or choose another folder. Nothing was changed."
                 )
             pairs += zip(names, variables, strict=True)
@@ -143,7 +148,7 @@ class Checkpoint(Callback):
         with rendezvous.call(self._world, "resuming from a Checkpoint") as ranks:
             snapshot.assign(ranks, stored, pairs)
         snapshot.restore_random_counters(loop.runner.graph, stored)
-        for name, callback in self._callbacks().items():
+        for name, callback in self._with_state().items():
             if name in state["callbacks"]:
                 callback.load_state_dict(state["callbacks"][name])
         if loop.is_finished:
@@ -185,7 +190,7 @@ class Checkpoint(Callback):
             "own settings": self._own_settings,
             "data": self._data,
             "place": loop.place(),
-            "callbacks": {name: each.state_dict() for name, each in self._callbacks().items()},
+            "callbacks": {name: each.state_dict() for name, each in self._with_state().items()},
         }
         named = {f"{kind}/{at}/{v.name}": v for kind in groups for at, v in enumerate(groups[kind])}
         names = {kind: [name for name in named if name.startswith(kind)] for kind in groups}
@@ -204,7 +209,16 @@ class Checkpoint(Callback):
 
     def _variables(self) -> dict[str, list[Variable]]:
         assert self.model.optimizer is not None
-        return {"weights": self.model.weights, "optimizer": self.model.optimizer.variables}
+        own = {"weights": self.model.weights, "optimizer": self.model.optimizer.variables}
+        return own | {"others": self._loop.runner.other_variables()}
+
+    def _optimizers(self) -> dict[str, Optimizer]:
+        """The compiled one, and any others that the model holds, by attribute."""
+        return {name: x for name, x in vars(self.model).items() if isinstance(x, Optimizer)}
+
+    def _with_state(self) -> dict[str, Callback | LBFGS]:
+        optimizers = {name: x for name, x in self._optimizers().items() if isinstance(x, LBFGS)}
+        return {**self._callbacks(), **optimizers}
 
     def _callbacks(self) -> dict[str, Callback]:
         """By class and number among their class, so that others may come and go."""

@@ -1,7 +1,10 @@
 """A learning rate that follows the epoch."""
 
 from collections.abc import Callable
+from typing import Any
 
+from kelpdist.nn.unsupported import refuse_arguments
+from kelpdist.training import unsupported as keras_only
 from kelpdist.training.callbacks.base import Callback, Logs
 
 
@@ -12,9 +15,11 @@ class LearningRateScheduler(Callback):
 
     Args:
         schedule: Takes the epoch, counted from 0, and the current rate, and returns the new rate.
+        **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
     """
 
-    def __init__(self, schedule: Callable[[int, float], float]) -> None:
+    def __init__(self, schedule: Callable[[int, float], float], **unsupported: Any) -> None:
+        refuse_arguments(type(self), unsupported, keras_only.SCHEDULER)
         self.schedule = schedule
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:

@@ -2,12 +2,14 @@
 
 import math
 import os
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from kelpdist import checks, console
 from kelpdist.checkpoint.archive import PathLike
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.dtypes import Array
+from kelpdist.nn.unsupported import refuse_arguments
+from kelpdist.training import unsupported as keras_only
 from kelpdist.training.callbacks.base import Callback, Logs
 
 Mode: TypeAlias = Literal["auto", "min", "max"]
@@ -42,7 +44,9 @@ class _Watcher(Callback):
 
 
 def _natural_mode(monitor: str) -> Mode:
-    if monitor.endswith(("acc", "accuracy")):
+    if monitor.lower().endswith(
+        ("acc", "accuracy", "auc", "precision", "recall", "f1_score", "r2_score")
+    ):
         return "max"
     if monitor.endswith(("loss", "error", "mse", "mae", "huber", "crossentropy")):
         return "min"
@@ -58,9 +62,10 @@ class EarlyStopping(_Watcher):
         patience: Stop after this many epochs in a row without improvement; 0 acts as 1.
         verbose: If not 0, say why training stops.
         mode: Whether a lower (``"min"``) or a higher (``"max"``) value is better. ``"auto"``
-            knows accuracies, losses and errors by their names, and refuses any other log.
+            knows losses, errors and our metrics by their names, and refuses any other log.
         restore_best_weights: When ``fit`` ends, early or not, go back to the best epoch's weights.
         start_from_epoch: Ignore this many epochs at the start.
+        **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
 
     Attributes:
         best: The best value so far.
@@ -80,7 +85,9 @@ class EarlyStopping(_Watcher):
         *,
         restore_best_weights: bool = False,
         start_from_epoch: int = 0,
+        **unsupported: Any,
     ) -> None:
+        refuse_arguments(type(self), unsupported, keras_only.EARLY_STOPPING)
         super().__init__(monitor, mode, min_delta)
         self.patience = checks.whole_number("patience", patience, minimum=0)
         self.verbose, self.restore_best_weights = verbose, restore_best_weights
@@ -182,6 +189,7 @@ class ModelCheckpoint(_Watcher):
             ``fit`` with the same callback.
         save_weights_only: Save with ``Model.save_weights`` instead of ``Model.save``.
         mode: Whether a lower or a higher value is better, as in ``EarlyStopping``.
+        **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
     """
 
     def __init__(
@@ -192,7 +200,9 @@ class ModelCheckpoint(_Watcher):
         save_best_only: bool = False,
         save_weights_only: bool = False,
         mode: Mode = "auto",
+        **unsupported: Any,
     ) -> None:
+        refuse_arguments(type(self), unsupported, keras_only.MODEL_CHECKPOINT)
         super().__init__(monitor, mode)
         self.filepath, self.verbose = os.fspath(filepath), verbose
         self.save_best_only, self.save_weights_only = save_best_only, save_weights_only
