@@ -21,9 +21,7 @@ class Mean(Metric):
     def __init__(self, name: str | None = "mean", dtype: DTypeLike | None = None) -> None:
         super().__init__(name=name, dtype=dtype)
 
-    def update_state(  # type: ignore[override]
-        self, values: TensorLike, sample_weight: TensorLike | None = None
-    ) -> Any:
+    def update_state(self, values: TensorLike, sample_weight: TensorLike | None = None) -> Any:
         """Take in values. Each element counts once, so a scalar counts less than a batch of them.
 
         Args:

@@ -192,7 +192,7 @@ def log_names(outputs: Sequence[Output]) -> list[tuple[str, Metric | None]]:
 
 
 def update_metric(metric: Metric, output: Output, target: Tensor, weight: Tensor | None) -> None:
-    if type(metric).update_state is Mean.update_state:  # type: ignore[comparison-overlap]
+    if type(metric).update_state is Mean.update_state:
         raise ArgumentError(
             f"'{metric.name}' averages the values that it is given, and compile would give it "
             "targets. Update it in train_step, or pass a function of (y_true, y_pred)."

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class OwnStep(Step):
+    _placeholders: list[list[Tensor]]  # For each field of a batch.
+
     def __init__(self, model: Model, batch: Batch, training: bool, earlier: Sequence[OwnStep]):
         """Sizes in which the batch differs from an ``earlier`` step's are left open."""
         self._form = _form(batch, training)

@@ -95,8 +95,9 @@ class Runner:
     def compiled_metrics(self) -> list[Metric]:
         if self._objective is None:
             return []
+        names = None if self.network is None else self.network.output_names
         with self.graph.as_default():
-            return self._objective.known_metrics(self.network and self.network.output_names)
+            return self._objective.known_metrics(names)
 
     def other_variables(self) -> list[Variable]:
         """What the model's own steps train with, beside its weights and its compiled optimizer."""

@@ -144,7 +144,7 @@ class _Stored:
         if (loss := self.entry["loss"]) is None:
             return None
         if "class" in loss:
-            return _LOSSES[loss["class"]](**loss["arguments"])  # type: ignore[no-any-return]
+            return _LOSSES[loss["class"]](**loss["arguments"])
         return FunctionLoss(self._function(loss["values"]), **loss["arguments"])
 
     def metrics(self) -> list[Any]:
