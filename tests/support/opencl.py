@@ -119,6 +119,17 @@ class Cases:
             options |= {"bias": bias, "mask": [padding, np.arange(queries)[:, None] != 1]}
         self.add("attention", kd.dot_product_attention(query, key, value, **options), *operands)
 
+    def recurrence(self, rows, units, gates, steps=3):
+        """A scan whose step is a product and a map of its gates, as in an LSTM."""
+        x, weights = self.floats(steps, rows, units), self.floats(units, gates * units)
+        scaled = weights / units
+
+        def step(state, element):
+            parts = kd.split(state @ scaled, gates, 1)
+            return kd.tanh(sum((n * part for n, part in enumerate(parts, 2)), element))
+
+        self.add("recurrence", kd.scan(step, x, self.floats(rows, units)), x)
+
     def repeated_ids(self, count, limit, **options):
         ids = self.rng.integers(-options.get("padded", 0), limit, size=count)
         self.fetches[f"distinct {len(self.fetches)}"] = [

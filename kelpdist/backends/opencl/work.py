@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from kelpdist.backends.opencl import clblast, products
 from kelpdist.backends.opencl.calls import launch_call
+from kelpdist.backends.opencl.cells import Cell, launch_cell, with_fused_cells
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH, Launch, Style
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
@@ -37,7 +38,9 @@ def plan_for_device(
 ) -> DevicePlan:
     """``tuning`` may have to measure, so only products ask for it."""
     plan = _without_host_loops(_with_compact_results(plan), style)
-    plan = plan if style.in_loops else with_fewer_launches(plan, style)
+    if not style.in_loops:
+        plan = with_fewer_launches(plan, style)
+        plan = with_fused_cells(plan, style) if precision == "float32" else plan
     return DevicePlan(plan, [_work_of(phase, style, tuning, precision) for phase in plan.phases])
 
 
@@ -51,9 +54,11 @@ def _work_of(
     checked: list[View] = []
     found: list[Work] = []
     for step in phase.steps:
-        assert isinstance(step, Map | RowMap | Call | Loop | Together)
+        assert isinstance(step, Map | RowMap | Call | Loop | Together | Cell)
         if isinstance(step, Together):
             found.append([step.launch])
+        elif isinstance(step, Cell):
+            found.append([launch_cell(step, style)])
         elif isinstance(step, Loop):
             found.append(body := _of_loop(step, style, tuning, precision))
             is_checked = any(each.checks for each in body)

@@ -52,6 +52,13 @@ def fused(patch):
     cases.assert_as_on_numpy()
 
 
+def recurrent_cells(patch):
+    pretend(patch, STYLES["groups"] | {"largest_group": 64})
+    cases = Cases()
+    cases.recurrence(9, 3, gates=3)
+    cases.assert_as_on_numpy()
+
+
 def in_loops(patch):
     pretend(patch, STYLES["loops"], tile=tiles_for(*pretend(patch, STYLES["loops"]))[0])
     all_kernels(cases := Cases())

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import kelpdist as kd
+from kelpdist.backends.opencl import cells
 from kelpdist.backends.opencl.merging import Together
 from kelpdist.comm.threads import run_on_threads
 from kelpdist.errors import OutOfRangeError
 from kelpdist.ops.rows import distinct
 from tests.support.described_gpu import launch_count, planned
-from tests.support.opencl import STYLES, Cases, pretend
+from tests.support.opencl import SMALL_TILE, STYLES, Cases, pretend
 from tests.support.ranks import assert_close, assert_identical
 
 slow, very_slow = pytest.mark.slow, pytest.mark.very_slow
@@ -108,6 +109,27 @@ def test_sums_have_the_same_bits_on_one_rank_and_on_three(gpu):
     assert_identical([alone[name] for name in tables], [on_cpu[name] for name in tables])
     for each in run_on_threads(lambda: _sums("opencl"), 3):
         assert_identical(each, alone)
+
+
+@slow
+def test_a_fused_cell_has_the_bits_of_its_product_and_its_map(opencl, monkeypatch):
+    pretend(monkeypatch, STYLES["groups"], tile=SMALL_TILE)
+    cases = Cases()
+    cases.recurrence(11, 261, gates=4)
+    cases.assert_as_on_numpy()
+    fused = cases.run("opencl")
+    monkeypatch.setattr(cells, "_MOST_WORK", 0)
+    assert_identical(cases.run("opencl"), fused)
+
+
+@pytest.mark.parametrize(("layer", "forward", "backward"), [("LSTM", 1, 1), ("GRU", 1, 2)])
+def test_the_launches_of_a_recurrent_step(layer, forward, backward):
+    def launches(steps):
+        x = kd.placeholder("float32", [None, steps, 8])
+        y = getattr(kd.layers, layer)(16, return_sequences=True)(x)
+        return launch_count(planned(kd.gradients(y, [x]), {x: np.zeros((4, steps, 8))}))
+
+    assert launches(6) - launches(5) == forward + backward
 
 
 def _updates():

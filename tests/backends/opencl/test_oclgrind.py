@@ -40,7 +40,13 @@ def test_the_kernels_for_gpus_are_clean():
 
 @slow
 @pytest.mark.parametrize(
-    "part", ["fused", "in_loops", pytest.param("all_forms_on_each_tile", marks=very_slow)]
+    "part",
+    [
+        "fused",
+        "recurrent_cells",
+        "in_loops",
+        pytest.param("all_forms_on_each_tile", marks=very_slow),
+    ],
 )
 def test_the_other_kernels_are_clean(part):
     simulate(part)
