@@ -5,13 +5,14 @@ iteration's product meets the next one's map. No bit changes.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
 from kelpdist.backends.codegen import ceiling, with_macros
 from kelpdist.backends.formulas import filled
 from kelpdist.backends.opencl.formulas import Statements
+from kelpdist.backends.opencl.joining import chained, is_plain_map
 from kelpdist.backends.opencl.launch import Launch, Style, kernel_file, power_of_two
 from kelpdist.backends.opencl.product_shapes import CHAIN
 from kelpdist.compiler.iterations import iteration
@@ -56,28 +57,48 @@ def with_fused_cells(plan: Plan, style: Style) -> Plan:
 def _fused(loop: Step, style: Style) -> list[Step]:
     if not isinstance(loop, Loop):
         return [loop]
-    first, *others = body = list(loop.body)
-    before: list[Step] = []
-    after: list[Step] = []
+    loop = replace(loop, body=_with_chained_maps(loop.body))
+    (first, *others), body = loop.body, _with_cells(loop.body, style)
     if isinstance(first, Map) and loop.count > 1:
         moves = dict(zip(loop.parameters, loop.strides, strict=True))
         following = with_views(
             first, lambda x: replace(x, offset=x.offset + moves.get(x.buffer, 0))
         )
-        if _cell(body[-1], following, style):
-            before, after = iteration(loop, 0)[:1], iteration(loop, loop.count - 1)[1:]
-            body, loop = [*others, following], replace(loop, count=loop.count - 1)
+        if len(rotated := _with_cells(_with_chained_maps([*others, following]), style)) < len(body):
+            middle = replace(loop, body=rotated, count=loop.count - 1)
+            return [iteration(loop, 0)[0], middle, *iteration(loop, loop.count - 1)[1:]]
+    return [replace(loop, body=body)]
+
+
+def _with_chained_maps(body: Sequence[Step]) -> list[Step]:
+    def both(first: Step, second: Step) -> Map | None:
+        if not (is_plain_map(first) and is_plain_map(second)):
+            return None
+        return chained(first, second) if first.outputs[0].shape == second.outputs[0].shape else None
+
+    return _with_neighbours_joined(body, both)
+
+
+def _with_cells(body: Sequence[Step], style: Style) -> list[Step]:
+    return _with_neighbours_joined(body, functools.partial(_cell, style=style))
+
+
+def _with_neighbours_joined(
+    body: Sequence[Step], join: Callable[[Step, Step], Map | Cell | None]
+) -> list[Step]:
     steps: list[Step] = []
     for step in body:
-        cell = _cell(steps[-1], step, style) if steps else None
-        steps[len(steps) - bool(cell) :] = [cast(Step, cell or step)]
-    return [*before, replace(loop, body=steps), *after]
+        if steps and (both := join(steps[-1], step)):
+            steps[-1] = cast(Step, both)
+        else:
+            steps.append(step)
+    return steps
 
 
 def _cell(product: Step, step: Step, style: Style) -> Cell | None:
     if not isinstance(product, Call) or product.node.primitive is not matmul_p:
         return None
-    if not isinstance(step, Map) or step.formula.by_rows or "tree" in product.node.attrs:
+    if not is_plain_map(step) or "tree" in product.node.attrs:
         return None
     (a, b), (c,), shape = product.inputs, product.outputs, step.outputs[0].shape
     if c.dtype != FLOAT32 or not len(c.shape) == len(shape) == 2 or c.shape[0] != shape[0]:

@@ -15,7 +15,7 @@ from kelpdist.backends.opencl.reductions import Reduction
 from kelpdist.compiler.plan import Buffer, Call, Formula, Loop, Map, Plan, Step, View
 from kelpdist.compiler.scheduling.concat_elision import same_elements
 from kelpdist.compiler.scheduling.fusion import MAX_FUSED_NODES
-from kelpdist.compiler.scheduling.read_write_sets import any_touches, outside_steps, overlap
+from kelpdist.compiler.scheduling.read_write_sets import changes_variables, outside_steps, overlap
 from kelpdist.graph.shapes import Dims
 from kelpdist.ops.reshaping import reshaped_strides
 
@@ -111,29 +111,31 @@ def _long_strides(view: View) -> list[int]:
     return [stride for n, stride in zip(view.shape, view.strides, strict=True) if n > 1] or [0]
 
 
+def is_plain_map(step: Joined) -> TypeGuard[Map]:
+    """It neither reduces rows nor changes a variable, which must stay behind all checks."""
+    return isinstance(step, Map) and not step.formula.by_rows and not changes_variables(step)
+
+
 def _is_joinable(step: Joined) -> TypeGuard[Map | Reduction]:
-    """What changes a variable stays behind all checks."""
-    if isinstance(step, Map):
-        return not step.formula.by_rows and all(x.buffer.owner is None for x in step.outputs)
-    return isinstance(step, Reduction) and 0 not in step.shape
+    return 0 not in step.shape if isinstance(step, Reduction) else is_plain_map(step)
 
 
 def _join(first: Map | Reduction, second: Map | Reduction) -> Map | Reduction | None:
     if isinstance(first, Map) and isinstance(second, Map):
-        return _chained(first, _reshaped(second, first.outputs[0].shape))
+        return chained(first, _reshaped(second, first.outputs[0].shape))
     if isinstance(first, Map) and isinstance(second, Reduction):
-        before = _chained(_reshaped(first, second.shape), second.before)
+        before = chained(_reshaped(first, second.shape), second.before)
         return _checked(replace(second, before=before)) if before else None
     assert isinstance(first, Reduction)
     if isinstance(second, Map):
-        after = _chained(first.after, _reshaped(second, first.links[0].total.shape))
+        after = chained(first.after, _reshaped(second, first.links[0].total.shape))
         return _checked(replace(first, after=after)) if after else None
     assert isinstance(second, Reduction)
     links = [*first.links, *second.links]
     forms = {(each.shape, each.rows, each.is_of_batch) for each in (first, second)}
     if len(forms) > 1 or len(links) > _MOST_LINKS:
         return None
-    before, after = _chained(first.before, second.before), _chained(first.after, second.after)
+    before, after = chained(first.before, second.before), chained(first.after, second.after)
     if not before or not after:
         return None
     return _checked(replace(first, links=links, before=before, after=after))
@@ -147,7 +149,17 @@ def _checked(step: Reduction) -> Reduction | None:
 
 
 def _meet(first: Sequence[View], second: Sequence[View]) -> bool:
-    return any(any_touches(first, view) for view in second)
+    return any(_may_share_elements(x, y) for x in first for y in second)
+
+
+def _may_share_elements(x: View, y: View) -> bool:
+    if x.buffer is not y.buffer or not overlap(x.extent, y.extent):
+        return False
+    if (x.dtype, x.shape, x.strides) != (y.dtype, y.shape, y.strides) or x.strides[1:] != (1,):
+        return True
+    # Two windows of a matrix's columns.
+    width, pitch = x.shape[1], x.strides[0]
+    return pitch <= 0 or not width <= (y.offset - x.offset) % pitch <= pitch - width
 
 
 def _reshaped(step: Map, shape: Dims) -> Map | None:
@@ -161,15 +173,18 @@ def _reshaped(step: Map, shape: Dims) -> Map | None:
     return Map(step.formula, views[: len(step.inputs)], views[len(step.inputs) :])
 
 
-def _chained(first: Map | None, second: Map | None) -> Map | None:
+def chained(first: Map | None, second: Map | None) -> Map | None:
     """One map for two of one shape, unless an element of the second needs another of the first."""
-    if first is None or second is None or _meet([*first.inputs, *first.outputs], second.outputs):
+    if first is None or second is None or _meet(first.outputs, second.outputs):
         return None
+    for view in second.outputs:  # A map may write the very elements that it reads.
+        if _meet([x for x in first.inputs if _position(x, [view]) is None], [view]):
+            return None
     inputs = list(first.inputs)
     # For each input of the second: whether it is an output of the first, and which operand.
     sources: list[tuple[bool, int]] = []
     for view in second.inputs:
-        if any_touches(first.outputs, view):
+        if _meet(first.outputs, [view]):
             if (k := _position(view, first.outputs)) is None:
                 return None
             sources.append((True, k))

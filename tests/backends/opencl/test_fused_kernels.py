@@ -122,14 +122,29 @@ def test_a_fused_cell_has_the_bits_of_its_product_and_its_map(opencl, monkeypatc
     assert_identical(cases.run("opencl"), fused)
 
 
-@pytest.mark.parametrize(("layer", "forward", "backward"), [("LSTM", 1, 1), ("GRU", 1, 2)])
-def test_the_launches_of_a_recurrent_step(layer, forward, backward):
-    def launches(steps):
-        x = kd.placeholder("float32", [None, steps, 8])
-        y = getattr(kd.layers, layer)(16, return_sequences=True)(x)
-        return launch_count(planned(kd.gradients(y, [x]), {x: np.zeros((4, steps, 8))}))
+def _recurrent(name, steps, all_steps):
+    x = kd.placeholder("float32", [None, steps, 8])
+    layer = getattr(kd.layers, name)(16, return_sequences=all_steps)
+    y = layer(x)
+    values = np.random.default_rng(0).normal(size=(5, steps, 8))
+    return [y, *kd.gradients(y, [x, *layer.weights])], {x: values}
 
-    assert launches(6) - launches(5) == forward + backward
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "SimpleRNN"])
+@pytest.mark.parametrize("all_steps", [True, False])
+def test_a_recurrent_step_takes_one_launch_each_way(name, all_steps):
+    shorter, longer = (launch_count(planned(*_recurrent(name, n, all_steps))) for n in (5, 6))
+    assert longer == shorter + 2
+
+
+@very_slow
+def test_recurrent_layers_and_their_gradients(opencl, monkeypatch):
+    pretend(monkeypatch, STYLES["groups"], tile=SMALL_TILE)
+    cases = Cases()
+    for name, steps, all_steps in [("LSTM", 4, False), ("GRU", 3, True), ("GRU", 2, False)]:
+        cases.fetches[f"{name} {steps}"], feeds = _recurrent(name, steps, all_steps)
+        cases.feeds |= feeds
+    cases.assert_as_on_numpy()
 
 
 def _updates():
