@@ -18,11 +18,19 @@ class UnknownRank(ShapeError):
     """Not even the number of axes is known. In a shape rule, this leaves the result open too."""
 
 
+class Dimension(int):
+    """A size that also has TensorFlow 1's ``value``."""
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+
 class ShapeList(tuple[int | None, ...]):
     """A shape as TensorFlow's ``get_shape()`` returns it."""
 
     def as_list(self) -> list[int | None]:
-        return list(self)
+        return [size.value if type(size) is Dimension else size for size in self]
 
     @property
     def ndims(self) -> int:

@@ -337,6 +337,21 @@ class Layer(InputChecksMixin):
         """The other weights, such as frozen ones and moving averages."""
         return [weight for weight in self.weights if not weight.trainable]
 
+    @records.shadowable_property
+    def variables(self) -> list[Variable]:
+        """Another name for ``weights``."""
+        return self.weights
+
+    @records.shadowable_property
+    def trainable_variables(self) -> list[Variable]:
+        """Another name for ``trainable_weights``."""
+        return self.trainable_weights
+
+    @records.shadowable_property
+    def non_trainable_variables(self) -> list[Variable]:
+        """Another name for ``non_trainable_weights``."""
+        return self.non_trainable_weights
+
     @property
     def trainable(self) -> bool:
         """Whether training changes the weights.
@@ -409,8 +424,12 @@ def _held_in(value: Any) -> Iterator[Variable | Layer]:
             yield from _held_in(each)
 
 
+def snake_case(class_name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", class_name).lower()
+
+
 def _default_name(class_name: str) -> str:
-    base = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", class_name).lower()
+    base = snake_case(class_name)
     taken = get_default_graph().collections[f"layers called {base}"]
     taken.append(base)
     return base if len(taken) == 1 else f"{base}_{len(taken) - 1}"

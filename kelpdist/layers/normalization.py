@@ -179,7 +179,7 @@ class GroupNormalization(_Normalization):
         """Channel by channel first, so that the loops over ``x`` run along all its channels."""
         means, (channels,) = ops.reduce_mean(x, positions), self._dims
         if self.groups not in (-1, channels):
-            shape = [ops.shape(x)[0], self.groups, channels // self.groups]
+            shape: list[int | Tensor] = [ops.shape(x)[0], self.groups, channels // self.groups]
             by_group = ops.reduce_mean(ops.reshape(means, shape), -1, keepdims=True)
             means = ops.merge_axes(ops.broadcast_to(by_group, shape), 1)
         return ops.expand_dims(means, positions)
@@ -259,28 +259,47 @@ class BatchNormalization(_Normalization):
             mean = ops.where(learning, batch_mean, mean)
             variance = ops.where(learning, batch_variance, variance)
 
-        # The mean is taken off in two parts: as much as the type of x can hold, and the rest.
-        coarse = ops.stop_gradient(ops.cast(mean, x.dtype))
-        rest = ops.cast(mean - ops.cast(coarse, FLOAT64), x.dtype)
-        factor = ops.cast(ops.rsqrt(variance + self.epsilon), x.dtype)
-        factor = factor * self.gamma if self.scale else factor
-        offset = (self.beta if self.center else 0) - rest * factor
-        coarse, factor, offset = (ops.expand_dims(v, others) for v in (coarse, factor, offset))
-        return (x - coarse) * factor + offset
+        gamma, beta = self.gamma if self.scale else None, self.beta if self.center else None
+        return normalized(x, mean, variance, gamma, beta, self.epsilon, others)
 
     def _statistics(self, x: Tensor, axes: Dims, learning: Tensor) -> tuple[Tensor, Tensor]:
-        # Cut off here, a step that does not learn has no backward pass through the statistics.
-        x = ops.where(learning, x, ops.stop_gradient(x))
-        # Neither sum waits for the other, so one message carries both. In float32, the difference
-        # would lose every digit of a small variance around a large mean.
-        wide = ops.cast(x, FLOAT64)
-        mean = ops.reduce_mean(wide, axes)
-        variance = ops.maximum(ops.reduce_mean(ops.square(wide), axes) - ops.square(mean), 0)
+        mean, variance = batch_moments(x, axes, learning)
         when = learning & (ops.size(x, out_type="int64") > 0)
         return (
             track_average(mean, self.moving_mean, self.momentum, when),
             track_average(variance, self.moving_variance, self.momentum, when),
         )
+
+
+def batch_moments(x: Tensor, axes: Dims, learning: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance over ``axes``, in float64."""
+    # Cut off here, a step that does not learn has no backward pass through the statistics.
+    x = ops.where(learning, x, ops.stop_gradient(x))
+    # Neither sum waits for the other, so one message carries both. In float32, the difference
+    # would lose every digit of a small variance around a large mean.
+    wide = ops.cast(x, FLOAT64)
+    mean = ops.reduce_mean(wide, axes)
+    return mean, ops.maximum(ops.reduce_mean(ops.square(wide), axes) - ops.square(mean), 0)
+
+
+def normalized(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    epsilon: float,
+    axes: Dims,
+) -> Tensor:
+    """``x`` by float64 statistics. They, ``gamma`` and ``beta`` lack its ``axes``."""
+    # The mean is taken off in two parts: as much as the type of x can hold, and the rest.
+    coarse = ops.stop_gradient(ops.cast(mean, x.dtype))
+    rest = ops.cast(mean - ops.cast(coarse, FLOAT64), x.dtype)
+    factor = ops.cast(ops.rsqrt(variance + epsilon), x.dtype)
+    factor = factor if gamma is None else factor * gamma
+    offset = (0 if beta is None else beta) - rest * factor
+    coarse, factor, offset = (ops.expand_dims(v, axes) for v in (coarse, factor, offset))
+    return (x - coarse) * factor + offset
 
 
 class LocalResponseNormalization(Layer):

@@ -17,7 +17,7 @@ from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.identity import ensure_same_shape, named
 from kelpdist.ops.linalg import matmul
-from kelpdist.ops.logic import where
+from kelpdist.ops.logic import equal, where
 from kelpdist.ops.masks import diagonal_offsets
 from kelpdist.ops.reductions import reduce_sum
 from kelpdist.ops.reshaping import (
@@ -162,7 +162,7 @@ def _on_diagonals(term: _Term) -> _Term:
             others = [at for at in range(term.x.ndim) if at not in (first, second)]
             x = transpose(term.x, [*others, first, second])
             x = ensure_same_shape(x, matrix_transpose(x))
-            diagonal = reduce_sum(where(diagonal_offsets(x) == 0, x, 0), -1)
+            diagonal = reduce_sum(where(equal(diagonal_offsets(x), 0), x, 0), -1)
             term = _Term(diagonal, [*(term.labels[at] for at in others), label])
     return term
 

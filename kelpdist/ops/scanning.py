@@ -105,6 +105,10 @@ def stand_in(like: Tensor) -> Tensor:
     return _argument_p(shape=like.shape, dtype=like.dtype)
 
 
+def is_stand_in(node: Tensor) -> bool:
+    return node.primitive is _argument_p
+
+
 def element_of(sequence: Tensor) -> Tensor:
     return _argument_p(shape=sequence.sizes[1:], dtype=sequence.dtype)
 

@@ -19,6 +19,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops.averages import in_call_order, is_learning_p, learning_now
 from kelpdist.ops.caching import CacheVariable
+from kelpdist.ops.control import with_controls
 from kelpdist.ops.effects import NO_ARRAY, report_p
 from kelpdist.ops.sources import placeholder_p
 from kelpdist.ops.variables import Variable, assign_p, initialize_p
@@ -41,8 +42,9 @@ class Request:
             raise FeedError("The feed dict holds one tensor twice, by name and as itself.")
 
         # Which variables an initializer covers is no part of the structure: one rank may have more.
-        initializers = [n for n in topological(self.fetches, fed) if n.primitive is initialize_p]
-        self._nodes = topological(self.fetches, leaves={*fed, *initializers})
+        roots = with_controls(graph, self.fetches, fed)
+        initializers = [n for n in topological(roots, fed) if n.primitive is initialize_p]
+        self._nodes = topological(roots, leaves={*fed, *initializers})
         self.resets = [x for node in initializers for x in node.inputs if isinstance(x, Variable)]
 
         used = [node for node in self._nodes if node in fed]

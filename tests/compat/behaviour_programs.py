@@ -132,7 +132,94 @@ def summary_tags(tf):
     return [*tags, tf.summary.merge_all("nothing")]
 
 
-BEHAVIOURS = [scope_names, sharing, collections, assignment, constant_initial_values, summary_tags]
+def described(variables):
+    return [[each.op.name, each.get_shape().as_list(), each.trainable] for each in variables]
+
+
+def layer_names(tf):
+    x, keys, penalty = tf.ones([2, 4, 4, 3]), tf.GraphKeys, tf.nn.l2_loss
+    with tf.variable_scope("net", regularizer=penalty):
+        tf.layers.dense(tf.layers.dense(x, 3, kernel_regularizer=penalty), 1, trainable=False)
+        tf.layers.dense(x, 3, reuse=True, kernel_regularizer=penalty)
+    tf.layers.conv2d_transpose(tf.layers.conv2d(x, 2, 1, name="first"), 5, (1, 2))
+    tf.layers.separable_conv2d(x, 5, 2, depth_multiplier=2, use_bias=False)
+    tf.layers.batch_normalization(x, training=True)
+    tf.layers.batch_normalization(x, [1, 3], scale=False)
+    tf.layers.batch_normalization(x, training=True, trainable=False)
+    tf.metrics.accuracy([1], [1]), tf.metrics.mean(x), tf.metrics.precision([1], [1])
+    seen = [refuses(tf.layers.conv2d, x, 2, 1, name="first")]
+    seen.append(refuses(tf.layers.dense, x, 1, name="new", reuse=True))
+    seen += [len(tf.get_collection(key)) for key in (keys.UPDATE_OPS, keys.REGULARIZATION_LOSSES)]
+    return [described(tf.global_variables()), names(tf.local_variables()), seen]
+
+
+def cell_names(tf):
+    cells, x = tf.nn.rnn_cell, tf.ones([2, 2, 3])
+
+    class Old(cells.RNNCell):
+        state_size = output_size = 3
+
+        def __init__(self):
+            pass
+
+        def __call__(self, inputs, state, scope=None):
+            with tf.variable_scope(scope or "old"):
+                return inputs, state * tf.get_variable("w", [3])
+
+    def run(cell, scope=None):
+        return tf.nn.static_rnn(cell, tf.unstack(x, axis=1), dtype=tf.float32, scope=scope)
+
+    shared, lstm = cells.GRUCell(3), cells.LSTMCell(2, True, num_proj=1, name="own")
+    run(cells.MultiRNNCell([shared, shared, Old(), cells.DropoutWrapper(lstm, 0.5)]))
+    run(shared, "again"), run(cells.BasicRNNCell(1)), run(cells.BasicRNNCell(1, reuse=True))
+    tf.nn.bidirectional_dynamic_rnn(cells.BasicLSTMCell(1), Old(), x, dtype=tf.float32)
+    for _ in range(2):
+        cells.BasicRNNCell(3)(x[0], x[1])
+    seen = [refuses(run, cells.BasicRNNCell(1)), lstm.state_size.c, lstm.state_size.h]
+    with tf.Session() as sess:
+        sess.run(tf.global_variables_initializer())
+        biases = [sess.run(each).tolist() for each in tf.global_variables(".*bias")]
+    return [described(tf.global_variables()), names(shared.variables), biases, seen]
+
+
+def control_inputs(tf):
+    a, b = tf.Variable(0), tf.Variable(0)
+    outside = tf.add(1, 2)
+    with tf.control_dependencies([tf.assign_add(a, 1)]):
+        first, made_inside = tf.identity(outside), tf.Variable(5)
+        with tf.control_dependencies([tf.assign_add(b, 10)]):
+            both = tf.no_op()
+    with tf.control_dependencies([both]):
+        chained = outside + 1
+    with tf.Session() as sess:
+        sess.run(tf.global_variables_initializer())
+        seen = []
+        for fetch in (outside, made_inside, first, [first * 2, first], both, chained):
+            sess.run(fetch)
+            seen.append([int(each) for each in sess.run([a, b])])
+    return seen
+
+
+def average_names(tf):
+    w, _ = tf.Variable(1.0, name="w"), tf.Variable(0, False, name="count")
+    averages = tf.train.ExponentialMovingAverage(0.9)
+    averages.apply()
+    restored = {key: each.op.name for key, each in averages.variables_to_restore().items()}
+    return [averages.average_name(w), names(tf.moving_average_variables()), restored]
+
+
+BEHAVIOURS = [
+    layer_names,
+    cell_names,
+    control_inputs,
+    average_names,
+    scope_names,
+    sharing,
+    collections,
+    assignment,
+    constant_initial_values,
+    summary_tags,
+]
 
 QUANTILES = [0.02, 0.1, 0.3, 0.45, 0.7, 0.9, 0.98]
 # fmt: off

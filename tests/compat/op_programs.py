@@ -45,6 +45,13 @@ def kernel(*shape):
     return np.sin(np.arange(np.prod(shape), dtype="float32")).reshape(shape)
 
 
+def wavy(shape, dtype=None, partition_info=None):
+    return kernel(*shape)
+
+
+WAVY = {"kernel_initializer": wavy, "bias_initializer": wavy}
+SAMPLE = np.int64([3, 0]), np.float32([[0.2, 0.5], [0.3, 0.5]]), np.float32([0.2, 0.9])
+
 CASES = {
     "unary": lambda tf, x: [getattr(tf, name)(x) for name in UNARY],
     "unary_on_fractions": lambda tf, x: [
@@ -216,6 +223,103 @@ CASES = {
         *tf.gradients(tf.square(x), [x, tf.ones(2)], unconnected_gradients="zero"),
         *tf.gradients((y := x * 2) * x, x, stop_gradients=y),
     ],
+    "contractions": lambda tf, x: [
+        tf.einsum("bi,ij,bj->b", x, tf.constant(SQUARE), x),
+        tf.tensordot(cube(tf, x), x, [[1], [1]]),
+        tf.matrix_solve(SQUARE + x[:3] / 9, x[1:, :2], adjoint=True),
+        tf.cholesky(tf.matmul(x, x, True)),
+        tf.scalar_mul(2, x),
+        tf.atan2(x, x[::-1]),
+    ],
+    "bands": lambda tf, x: [
+        tf.matrix_band_part(x, -1, 0),
+        tf.linalg.band_part(x, 1, -1),
+        tf.diag(x[0]),
+        tf.diag_part(x[1:]),
+    ],
+    "orders": lambda tf, x: [
+        *tf.nn.top_k(x, 2),
+        tf.sort(x, 0, "DESCENDING"),
+        tf.argsort(x),
+        tf.cumsum(x, 1, True, True),
+        tf.roll(x, [1, -4], [0, 1]),
+        tf.arg_min(x, 0),
+        tf.arg_max(x, 1, tf.int32),
+        tf.nn.in_top_k(x, CLASSES, 1),
+    ],
+    "coordinates": lambda tf, x: [
+        tf.gather(x, CLASSES, batch_dims=1),
+        tf.gather_nd(x, [[3, 0], [1, 2]]),
+        tf.scatter_nd([[1], [0], [1], [1]], x, [3, 3]),
+        tf.unsorted_segment_sum(x, CLASSES, 4),
+        tf.unsorted_segment_mean(x, CLASSES, 4),
+        tf.math.unsorted_segment_max(x, CLASSES, 3),
+    ],
+    "counts": lambda tf, x: [
+        tf.count_nonzero(x, 0),
+        tf.nn.zero_fraction(x),
+        tf.sequence_mask(CLASSES, 3),
+        tf.linspace(-1.0, 2.0, 4),
+        tf.linspace(1.0, 2.0, 1),
+        tf.linspace(x[0, :2], 1.0, 3, axis=-1),
+        tf.reshape(x, [-1, 2 * x.get_shape()[1].value]),
+    ],
+    "loops": lambda tf, x: [
+        tf.scan(lambda total, row: tf.tanh(total) + row, x),
+        tf.scan(lambda total, row: total * row[0], x, tf.ones(2), reverse=True),
+        tf.foldl(lambda total, row: total / 2 + row, x),
+        tf.foldr(lambda total, row: total / 2 + row, x, x[0]),
+        *tf.map_fn(lambda row: (row[0] * row, tf.argmax(row)), x, (tf.float32, tf.int64)),
+    ],
+    "more_convolutions": lambda tf, x: [
+        tf.nn.conv3d(v := picture(tf, x)[None], kernel(2, 2, 3, 2, 1), [1, 2, 3, 2, 1], "SAME"),
+        tf.nn.conv3d_transpose(v[:, :1, :1, :1], kernel(2, 1, 2, 1, 2), [1, 2, 2, 2, 1], 2),
+        tf.nn.max_pool3d(v + kernel(2, 5, 4, 2), 2, [1, 1, 4, 2, 1], "VALID"),
+        tf.nn.avg_pool3d(v, 3, 3, "SAME"),
+        tf.nn.max_pool2d(p := v[0, :1], 2, 3, "SAME"),
+        tf.nn.atrous_conv2d(p, kernel(2, 2, 2, 1), 2, "VALID"),
+        tf.nn.depthwise_conv2d(p, kernel(3, 3, 2, 2), [1, 2, 2, 1], "VALID"),
+        tf.nn.separable_conv2d(p, kernel(2, 2, 2, 2), kernel(1, 1, 4, 1), [1] * 4, "VALID", [3, 3]),
+        tf.nn.lrn(x[None, None], 1, 2, 0.1, 0.75),
+    ],
+    "layers": lambda tf, x: [
+        tf.layers.conv1d(
+            (p := picture(tf, x))[0, :2], 1, 2, 1, "causal", "channels_last", 2, **WAVY
+        ),
+        tf.layers.conv2d(p, 1, 2, dilation_rate=3, activation="relu", **WAVY),
+        tf.layers.conv2d_transpose(p[:1, :2, :1], 1, [1, 3], 2, **WAVY),
+        tf.layers.conv3d(p[None], 1, 2, 3, "SAME", **WAVY),
+        tf.layers.conv3d_transpose(p[None, :1, :1, :2], 1, 2, (1, 1, 2), **WAVY),
+        tf.layers.separable_conv2d(
+            p, 1, 3, 2, depth_multiplier=2, depthwise_initializer=wavy, pointwise_initializer=wavy
+        ),
+        tf.layers.max_pooling1d(p[0, :2], 3, 2, "same"),
+        tf.layers.average_pooling1d(p[0, :2], 2, 2),
+        tf.layers.max_pooling3d((p + kernel(2, 5, 4, 2))[None], 2, 3),
+        tf.layers.average_pooling3d(p[None], (1, 5, 2), 2),
+        tf.layers.batch_normalization(cube(tf, x), [1, 2], gamma_initializer=wavy, training=True),
+    ],
+    "weighted_losses": lambda tf, x: [
+        *(
+            tf.losses.absolute_difference(one_hot(tf), x, [[2, 0, 1]], reduction=how)
+            for name, how in sorted(vars(tf.losses.Reduction).items())
+            if name.isupper()
+        ),
+        tf.losses.mean_squared_error(one_hot(tf), x, 0),
+        tf.losses.huber_loss(one_hot(tf), x, 3, delta=2),
+        tf.losses.log_loss(one_hot(tf), tf.sigmoid(x / 3)),
+        tf.losses.hinge_loss(one_hot(tf), x),
+        tf.losses.cosine_distance(one_hot(tf), x, axis=1),
+        tf.losses.sigmoid_cross_entropy(one_hot(tf), x, label_smoothing=0.2),
+        tf.losses.softmax_cross_entropy(one_hot(tf), x, [1, 0, 2, 1], 0.3),
+        tf.losses.sparse_softmax_cross_entropy(tf.constant(CLASSES)[:, None], x, X[:, :1] ** 2),
+        tf.nn.weighted_cross_entropy_with_logits(one_hot(tf), x + 0.1, np.float32([2, 1, 0.5])),
+    ],
+    "sampled_losses": lambda tf, x: [
+        loss(*(x * x / 9, x[:, 0], tf.constant(INTS % 4)[:, :2], x[2:] / 3), 2, 4, 2, SAMPLE, hits)
+        for loss in (tf.nn.nce_loss, tf.nn.sampled_softmax_loss)
+        for hits in (False, True)
+    ],
     "decay": lambda tf, x: [
         tf.train.exponential_decay(0.1, step, 4, 0.5, staircase)
         for step in (0, 7, 8)
@@ -235,4 +339,5 @@ def evaluate(case, tf, **session_options):
             (gradient,) = tf.gradients(result * weights, x, unconnected_gradients="zero")
             gradients.append(tf.convert_to_tensor(gradient))
     with tf.Session(**session_options) as sess:
+        sess.run(tf.global_variables_initializer())
         return sess.run(results + gradients, {x: X})

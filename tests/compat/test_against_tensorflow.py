@@ -5,7 +5,7 @@ import pytest
 
 import kelpdist.compat.v1 as tf
 from kelpdist.comm.threads import run_on_threads
-from tests.compat import behaviour_programs, op_programs, oracle, script_programs
+from tests.compat import behaviour_programs, network_programs, op_programs, oracle, script_programs
 from tests.support.ranks import assert_close, assert_ranks_agree
 
 
@@ -55,6 +55,15 @@ def test_scripts_on_one_rank_and_several(name):
 def test_scripts_on_the_tuned_device(name):
     for results in run_on_threads(lambda: script_programs.SCRIPTS[name](tf, device="cpu"), 2):
         assert_close(results, oracle.recorded_arrays(f"script {name}"))
+
+
+@pytest.mark.parametrize("device", ["numpy", pytest.param("cpu", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", network_programs.NETWORKS)
+def test_networks_on_one_rank_and_three(name, device):
+    def script():
+        return network_programs.NETWORKS[name](tf, device=device, strict=True)
+
+    assert_close(assert_ranks_agree(script, [3]), oracle.recorded_arrays(f"script {name}"))
 
 
 def test_fed_keep_prob_drops_the_same_units_on_any_ranks_and_device():

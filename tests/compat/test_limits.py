@@ -12,7 +12,8 @@ from kelpdist.errors import ArgumentError, GraphError, ShapeError, UnsupportedEr
 from tests.support import jobs
 
 MODULES = ["", ".contrib", ".contrib.layers", ".initializers", ".linalg", ".math", ".nn"]
-MODULES += [".random", ".summary", ".train"]
+MODULES += [".random", ".summary", ".train", ".layers", ".losses", ".metrics", ".nn.rnn_cell"]
+MODULES += [".app", ".compat", ".flags", ".logging", ".contrib.opt", ".contrib.rnn"]
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +34,26 @@ def test_a_misspelt_name_gets_a_suggestion():
         _ = tf.train.AdamOptimiser
 
 
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("enable_eager_execution", "no eager mode"), ("estimator", "no estimators")],
+)
+def test_what_stays_out_says_what_to_do(name, advice):
+    with pytest.raises(AttributeError, match=advice):
+        getattr(tf, name)
+
+
+def read_after_assignment(_):
+    count = tf.Variable(0)
+    with tf.control_dependencies([count.assign_add(1)]):
+        return tf.identity(count)
+
+
+def counted(row):
+    with tf.control_dependencies([tf.Variable(0).assign_add(1)]):
+        return tf.identity(row)
+
+
 REFUSED = {
     "constraint": lambda x: tf.Variable(1.0, constraint=tf.abs),
     "validate_shape": lambda x: tf.assign(tf.Variable(1.0), x, validate_shape=False),
@@ -41,7 +62,12 @@ REFUSED = {
     "partitioner": lambda x: tf.get_variable("v", [2], partitioner=len),
     "custom_getter": lambda x: tf.variable_scope("s", custom_getter=len),
     "trainable variables": lambda x: tf.add_to_collection(tf.GraphKeys.TRAINABLE_VARIABLES, x),
-    "batch_dims": lambda x: tf.gather(x, [[0]], batch_dims=1),
+    "channels_first": lambda x: tf.layers.conv1d(x[None], 1, 1, data_format="channels_first"),
+    "kernel_constraint": lambda x: tf.layers.dense(x, 1, kernel_constraint=tf.abs),
+    "renorm": lambda x: tf.layers.batch_normalization(x, renorm=True),
+    "unique": lambda x: tf.nn.log_uniform_candidate_sampler([[0]], 1, 2, False, 5),
+    "after a control input has assigned": read_after_assignment,
+    "within a loop": lambda x: tf.map_fn(counted, x),
     "depends on the data": lambda x: tf.where(x > 0),
     "tensor as axis": lambda x: tf.reduce_sum(x, tf.rank(x) - 1),
     "tensor as beta1": lambda x: tf.train.AdamOptimizer(beta1=tf.placeholder(tf.float32)),
@@ -73,6 +99,15 @@ MISTAKES = {
     "For one-hot labels": lambda x: tf.nn.sparse_softmax_cross_entropy_with_logits([[0, 1, 0]], x),
     "needs labels= and logits=": lambda x: tf.nn.softmax_cross_entropy_with_logits(logits=x),
     r"concat\(values, axis\)": lambda x: tf.concat(1, [x, x]),
+    "last axis of known size": lambda x: tf.layers.dense(x.T, 1),
+    "kernel_size must be": lambda x: tf.layers.conv1d(x[None], 1, [1, 1]),
+    "as many axes": lambda x: tf.losses.mean_squared_error(x, x, x[:, 0]),
+    "Reshape one of them": lambda x: tf.metrics.accuracy(x, x[:, :2]),
+    "use tf.nn.dynamic_rnn": lambda x: tf.nn.static_rnn(tf.nn.rnn_cell.GRUCell(1), x),
+    "use tf.nn.static_rnn": lambda x: tf.nn.dynamic_rnn(tf.nn.rnn_cell.GRUCell(1), [x, x]),
+    "pass a dtype": lambda x: tf.nn.static_rnn(tf.nn.rnn_cell.GRUCell(1), [x]),
+    "expected a recurrent cell": lambda x: tf.nn.static_rnn(tf.nn.rnn_cell.GRUCell, [x]),
+    r"state is \(c, h\)": lambda x: tf.nn.rnn_cell.BasicLSTMCell(3)(x, x),
     "Write graph=": lambda x: tf.Session(x.graph),
 }
 

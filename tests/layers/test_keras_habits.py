@@ -69,6 +69,12 @@ def test_a_subclass_may_use_the_names_input_and_output():
         _ = layers.Dense(1).output
 
 
+def test_variables_are_another_name_for_weights():
+    (layer := layers.BatchNormalization())(X)
+    assert layer.trainable_variables == [layer.gamma, layer.beta]
+    assert layer.variables == layer.trainable_variables + layer.non_trainable_variables
+
+
 def test_merging_functions():
     names = ["add", "subtract", "multiply", "average", "maximum", "minimum"]
     got = [getattr(layers, name)([X, X**2], name=name) for name in names]

@@ -4,7 +4,23 @@ An argument that only tunes TensorFlow's speed is accepted and ignored. One that
 result and is not supported raises ``UnsupportedError``.
 """
 
-from kelpdist.compat.v1 import contrib, initializers, linalg, math, nn, random, summary, train
+from kelpdist.compat.v1 import (
+    app,
+    compat,
+    contrib,
+    flags,
+    initializers,
+    layers,
+    linalg,
+    logging,
+    losses,
+    math,
+    metrics,
+    nn,
+    random,
+    summary,
+    train,
+)
 from kelpdist.compat.v1._arguments import missing_names as _missing_names
 from kelpdist.compat.v1._arrays import (
     concat,
@@ -14,6 +30,8 @@ from kelpdist.compat.v1._arrays import (
     expand_dims,
     fill,
     gather,
+    gather_nd,
+    linspace,
     ones,
     ones_like,
     pad,
@@ -21,6 +39,8 @@ from kelpdist.compat.v1._arrays import (
     range,
     rank,
     reverse,
+    scatter_nd,
+    sequence_mask,
     shape,
     size,
     split,
@@ -37,6 +57,7 @@ from kelpdist.compat.v1._arrays import (
     zeros,
     zeros_like,
 )
+from kelpdist.compat.v1._control import control_dependencies, foldl, foldr, map_fn, scan
 from kelpdist.compat.v1._gradients import clip_by_global_norm, clip_by_norm, gradients
 from kelpdist.compat.v1._scopes import (
     AUTO_REUSE,
@@ -49,10 +70,13 @@ from kelpdist.compat.v1._session import (
     ConfigProto,
     GPUOptions,
     InteractiveSession,
+    RunMetadata,
+    RunOptions,
     Session,
     device,
     disable_eager_execution,
     disable_v2_behavior,
+    executing_eagerly,
     get_default_session,
 )
 from kelpdist.compat.v1._state import (
@@ -64,31 +88,49 @@ from kelpdist.compat.v1._state import (
 )
 from kelpdist.compat.v1._variables import (
     Variable,
+    all_variables,
     assign,
     assign_add,
     assign_sub,
     global_variables,
     local_variables,
     local_variables_initializer,
+    moving_average_variables,
     trainable_variables,
     variables_initializer,
 )
-from kelpdist.compat.v1.linalg import eye, global_norm, matmul, matrix_transpose, norm, trace
+from kelpdist.compat.v1.linalg import (
+    cholesky,
+    einsum,
+    eye,
+    global_norm,
+    matmul,
+    matrix_transpose,
+    norm,
+    tensordot,
+    trace,
+)
+from kelpdist.compat.v1.logging import get_logger
 from kelpdist.compat.v1.math import (
     abs,
     acos,
     acosh,
     add,
     add_n,
+    arg_max,
+    arg_min,
     argmax,
     argmin,
     asin,
     asinh,
     atan,
+    atan2,
     atanh,
     ceil,
     cos,
     cosh,
+    count_nonzero,
+    cumsum,
     divide,
     equal,
     erf,
@@ -129,6 +171,7 @@ from kelpdist.compat.v1.math import (
     reduce_sum,
     round,
     rsqrt,
+    scalar_mul,
     sigmoid,
     sign,
     sin,
@@ -140,12 +183,16 @@ from kelpdist.compat.v1.math import (
     tan,
     tanh,
     truediv,
+    unsorted_segment_max,
+    unsorted_segment_mean,
+    unsorted_segment_sum,
 )
-from kelpdist.compat.v1.random import set_random_seed, truncated_normal
+from kelpdist.compat.v1.random import multinomial, set_random_seed, truncated_normal
 from kelpdist.graph.dtypes import as_dtype as _as_dtype
 from kelpdist.graph.graph import Graph, get_default_graph, reset_default_graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import (
+    argsort,
     broadcast_to,
     cast,
     clip_by_value,
@@ -157,7 +204,9 @@ from kelpdist.ops import (
     one_hot,
     placeholder_with_default,
     reshape,
+    roll,
     slice,
+    sort,
     stop_gradient,
     tile,
 )
@@ -174,6 +223,13 @@ uint8 = _as_dtype("uint8")
 newaxis = None
 
 initialize_all_variables = global_variables_initializer
+initialize_local_variables = local_variables_initializer
+initialize_variables = variables_initializer
+lin_space = linspace
+diag = linalg.tensor_diag
+diag_part = linalg.tensor_diag_part
+matrix_band_part = linalg.band_part
+matrix_solve = linalg.solve
 matrix_determinant = linalg.det
 matrix_inverse = linalg.inv
 random_normal = random.normal
@@ -193,33 +249,41 @@ zeros_initializer = initializers.zeros
 # fmt: off
 __all__ = [
     "AUTO_REUSE", "ConfigProto", "GPUOptions", "Graph", "GraphKeys", "InteractiveSession",
-    "Session", "Tensor", "Variable", "abs", "acos", "acosh", "add", "add_n", "add_to_collection",
-    "add_to_collections", "argmax", "argmin", "asin", "asinh", "assign", "assign_add", "assign_sub",
-    "atan", "atanh", "bool", "broadcast_to", "cast", "ceil", "clip_by_global_norm", "clip_by_norm",
-    "clip_by_value", "concat", "constant", "constant_initializer", "contrib", "convert_to_tensor",
-    "cos", "cosh", "custom_gradient", "device", "disable_eager_execution", "disable_v2_behavior",
-    "div", "divide", "double", "ensure_shape", "equal", "erf", "exp", "expand_dims", "expm1", "eye",
-    "fill", "float32", "float64", "floor", "floordiv", "floormod", "gather", "get_collection",
-    "get_collection_ref", "get_default_graph", "get_default_session", "get_variable",
-    "get_variable_scope", "global_norm", "global_variables", "global_variables_initializer",
-    "glorot_normal_initializer", "glorot_uniform_initializer", "gradients", "greater",
-    "greater_equal", "group", "identity", "initialize_all_variables", "initializers", "int8",
-    "int16", "int32", "int64", "is_finite", "is_inf", "is_nan", "less", "less_equal", "linalg",
-    "local_variables", "local_variables_initializer", "log", "log1p", "log_sigmoid", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "math", "matmul", "matrix_determinant",
-    "matrix_inverse", "matrix_transpose", "maximum", "minimum", "mod", "multiply", "name_scope",
-    "negative", "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones",
+    "RunMetadata", "RunOptions", "Session", "Tensor", "Variable", "abs", "acos", "acosh", "add",
+    "add_n", "add_to_collection", "add_to_collections", "all_variables", "app", "arg_max",
+    "arg_min", "argmax", "argmin", "argsort", "asin", "asinh", "assign", "assign_add", "assign_sub",
+    "atan", "atan2", "atanh", "bool", "broadcast_to", "cast", "ceil", "cholesky",
+    "clip_by_global_norm", "clip_by_norm", "clip_by_value", "compat", "concat", "constant",
+    "constant_initializer", "contrib", "control_dependencies", "convert_to_tensor", "cos", "cosh",
+    "count_nonzero", "cumsum", "custom_gradient", "device", "diag", "diag_part",
+    "disable_eager_execution", "disable_v2_behavior", "div", "divide", "double", "einsum",
+    "ensure_shape", "equal", "erf", "executing_eagerly", "exp", "expand_dims", "expm1", "eye",
+    "fill", "flags", "float32", "float64", "floor", "floordiv", "floormod", "foldl", "foldr",
+    "gather", "gather_nd", "get_collection", "get_collection_ref", "get_default_graph",
+    "get_default_session", "get_logger", "get_variable", "get_variable_scope", "global_norm",
+    "global_variables", "global_variables_initializer", "glorot_normal_initializer",
+    "glorot_uniform_initializer", "gradients", "greater", "greater_equal", "group", "identity",
+    "initialize_all_variables", "initialize_local_variables", "initialize_variables",
+    "initializers", "int8", "int16", "int32", "int64", "is_finite", "is_inf", "is_nan", "layers",
+    "less", "less_equal", "lin_space", "linalg", "linspace", "local_variables",
+    "local_variables_initializer", "log", "log1p", "log_sigmoid", "logging", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "losses", "map_fn", "math", "matmul",
+    "matrix_band_part", "matrix_determinant", "matrix_inverse", "matrix_solve", "matrix_transpose",
+    "maximum", "metrics", "minimum", "mod", "moving_average_variables", "multinomial", "multiply",
+    "name_scope", "negative", "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones",
     "ones_initializer", "ones_like", "orthogonal_initializer", "pad", "placeholder",
     "placeholder_with_default", "pow", "random", "random_normal", "random_normal_initializer",
     "random_uniform", "random_uniform_initializer", "range", "rank", "reciprocal", "reduce_all",
     "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
-    "reduce_sum", "reset_default_graph", "reshape", "reverse", "round", "rsqrt", "set_random_seed",
-    "shape", "sigmoid", "sign", "sin", "sinh", "size", "slice", "split", "sqrt", "square",
-    "squared_difference", "squeeze", "stack", "stop_gradient", "subtract", "summary", "tan", "tanh",
-    "tile", "to_double", "to_float", "to_int32", "to_int64", "trace", "train",
-    "trainable_variables", "transpose", "truediv", "truncated_normal",
-    "truncated_normal_initializer", "uint8", "unstack", "variable_scope", "variables_initializer",
-    "variance_scaling_initializer", "where", "where_v2", "zeros", "zeros_initializer", "zeros_like",
+    "reduce_sum", "reset_default_graph", "reshape", "reverse", "roll", "round", "rsqrt",
+    "scalar_mul", "scan", "scatter_nd", "sequence_mask", "set_random_seed", "shape", "sigmoid",
+    "sign", "sin", "sinh", "size", "slice", "sort", "split", "sqrt", "square", "squared_difference",
+    "squeeze", "stack", "stop_gradient", "subtract", "summary", "tan", "tanh", "tensordot", "tile",
+    "to_double", "to_float", "to_int32", "to_int64", "trace", "train", "trainable_variables",
+    "transpose", "truediv", "truncated_normal", "truncated_normal_initializer", "uint8",
+    "unsorted_segment_max", "unsorted_segment_mean", "unsorted_segment_sum", "unstack",
+    "variable_scope", "variables_initializer", "variance_scaling_initializer", "where", "where_v2",
+    "zeros", "zeros_initializer", "zeros_like",
 ]
 # fmt: on
 __getattr__ = _missing_names(__name__)

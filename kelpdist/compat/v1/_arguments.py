@@ -11,6 +11,20 @@ from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 
+_NO_EAGER_MODE = "There is no eager mode: build the graph, and run it in a tf.Session."
+_NO_ESTIMATORS = "There are no estimators: write the loop with a tf.Session, or use kelpdist.Model."
+_INSTEAD = {
+    **dict.fromkeys(
+        ["tf.enable_eager_execution", "tf.enable_v2_behavior", "tf.contrib.eager"], _NO_EAGER_MODE
+    ),
+    "tf.GradientTape": f"{_NO_EAGER_MODE} Differentiate with tf.gradients.",
+    **dict.fromkeys(["tf.estimator", "tf.feature_column", "tf.contrib.learn"], _NO_ESTIMATORS),
+    "tf.cond": "Choose with tf.where, which computes only the branch that a fed flag takes.",
+    "tf.data": "Feed arrays, or the batches of a kelpdist.data.DataLoader.",
+    "tf.keras": "Keras's layers and models are kelpdist.layers and kelpdist.Model.",
+    "tf.while_loop": "For a known number of steps, use tf.scan.",
+}
+
 
 def missing_names(module: str) -> Callable[[str], NoReturn]:
     """The ``__getattr__`` of a module of this layer."""
@@ -18,6 +32,7 @@ def missing_names(module: str) -> Callable[[str], NoReturn]:
 
     def refuse_name(name: str) -> NoReturn:
         hint = checks.suggestion(name, sys.modules[module].__all__)
+        hint = f" {_INSTEAD[path]}" if (path := f"{prefix}.{name}") in _INSTEAD else hint
         # With a name of None, Python adds no suggestion of its own from the module's imports.
         raise AttributeError(
             f"{prefix}.{name} is not supported by kelpdist.compat.v1.{hint} "

@@ -107,6 +107,25 @@ def range(
     return ops.range(start, limit, delta, dtype, name)
 
 
+def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Tensor:
+    first, last = ops.convert_together(start, stop)
+    if first.dtype.kind != "f":
+        first, last = ops.cast(first, dtypes.FLOAT64), ops.cast(last, dtypes.FLOAT64)
+    rank = (last - first).ndim
+    axis = shapes.normalize_axis(axis, rank + 1)
+    first, last = (ops.broadcast_to(x, ops.shape(last - first)) for x in (first, last))
+    first, last = ops.expand_dims(first, axis), ops.expand_dims(last, axis)
+    places = ops.expand_dims(ops.range(num), np.delete(np.arange(rank + 1), axis).tolist())
+    places, gaps = ops.cast(places, first.dtype), ops.maximum(ops.cast(num, first.dtype) - 1, 1)
+    return ops.where(places < gaps, first + (last - first) / gaps * places, last, name)
+
+
+def sequence_mask(
+    lengths: TensorLike, maxlen: Any = None, dtype: DTypeLike = dtypes.BOOL, name: str | None = None
+) -> Tensor:
+    return ops.sequence_mask(lengths, maxlen, dtype, name)
+
+
 def div(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Python 2's ``x / y``: integers are rounded down."""
     x, y = ops.convert_together(x, y)
@@ -216,8 +235,29 @@ def gather(
     axis: Any = None,
     batch_dims: int = 0,
 ) -> Tensor:
-    refuse("gather", batch_dims=batch_dims != 0)
-    return ops.gather(params, indices, axis=known("axis", axis) or 0, name=name)
+    return ops.gather(params, indices, axis=known("axis", axis), batch_dims=batch_dims, name=name)
+
+
+def gather_nd(
+    params: TensorLike,
+    indices: TensorLike,
+    name: str | None = None,
+    batch_dims: int = 0,
+    bad_indices_policy: str = "",
+) -> Tensor:
+    refuse("gather_nd", bad_indices_policy=bad_indices_policy == "IGNORE")
+    return ops.gather_nd(params, indices, batch_dims, name)
+
+
+def scatter_nd(
+    indices: TensorLike,
+    updates: TensorLike,
+    shape: Any,
+    bad_indices_policy: str = "",
+    name: str | None = None,
+) -> Tensor:
+    refuse("scatter_nd", bad_indices_policy=bad_indices_policy == "IGNORE")
+    return ops.scatter_nd(indices, updates, shape, name)
 
 
 def where_v2(

@@ -18,6 +18,8 @@ from kelpdist.errors import ArgumentError, GraphError, ShapeError
 from kelpdist.graph import dtypes, graph, shapes
 from kelpdist.graph.dtypes import DType, DTypeLike
 from kelpdist.graph.sites import user_site
+from kelpdist.nn import regularizers
+from kelpdist.nn.initializers import get as named_initializer
 
 
 class _Reuse(enum.Enum):
@@ -181,10 +183,32 @@ def get_variable(
     with graph.name_scope(""):
         variable = Variable(initial, trainable, collections, name=name, dtype=dtype, shape=shape)
     variables[name] = variable
-    if (regularizer := regularizer or scope.regularizer) is not None:
-        with graph.name_scope(f"{name}/Regularizer/"):
+    _add_penalty(variable, regularizer or scope.regularizer)
+    return variable
+
+
+def _add_penalty(variable: ops.Variable, regularizer: Any) -> None:
+    if regularizer is not None:
+        with graph.name_scope(f"{variable.name}/Regularizer/"):
             if (penalty := regularizer(variable)) is not None:
                 add_to_collection(GraphKeys.REGULARIZATION_LOSSES, penalty)
+
+
+def layer_scope(name: Any, kind: str, reuse: Any) -> AbstractContextManager[VariableScope]:
+    """Layers without a name are numbered by their kind. One that reuses takes the first."""
+    return variable_scope(kind if name is None and reuse else name, kind, reuse=reuse)
+
+
+def layer_variable(
+    name: str, shape: Any, dtype: Any, initializer: Any, regularizer: Any, trainable: bool
+) -> ops.Variable:
+    """A layer takes Keras's names too, and its regularizer counts beside the scope's."""
+    is_new = get_variable_scope().inside(name) not in state_of(graph.get_default_graph()).variables
+    if isinstance(initializer, str):
+        initializer = named_initializer(initializer)
+    variable = get_variable(name, shape, dtype, initializer, trainable=trainable)
+    if is_new:
+        _add_penalty(variable, regularizers.get(regularizer))
     return variable
 
 

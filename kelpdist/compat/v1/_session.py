@@ -1,13 +1,13 @@
 """Sessions, and the settings that TensorFlow has for where and how a graph runs."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from kelpdist.compat.v1._arguments import refuse, unsupported
-from kelpdist.errors import ArgumentError
+from kelpdist.errors import ArgumentError, FeedError
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.tensor import Runner, default_session
 from kelpdist.runtime import session
@@ -37,6 +37,20 @@ class ConfigProto:
     use_per_session_threads: bool = False
 
 
+@dataclass(kw_only=True)
+class RunOptions:
+    """Accepted and without effect: no run is traced."""
+
+    NO_TRACE, SOFTWARE_TRACE, HARDWARE_TRACE, FULL_TRACE = 0, 1, 2, 3
+
+    report_tensor_allocations_upon_oom: bool = False
+    trace_level: int = 0
+
+
+class RunMetadata:
+    """Accepted, and left empty. ``Session.explain`` describes a step."""
+
+
 class Session(session.Session):
     """kelpdist's session, with TensorFlow's arguments before its own ``device`` and ``strict``."""
 
@@ -64,9 +78,26 @@ class Session(session.Session):
         options: Any = None,
         run_metadata: Any = None,
     ) -> Any:
+        """A key of ``feed_dict`` may be a tuple of tensors, such as a recurrent cell's state."""
         if options is not None or run_metadata is not None:
-            refuse("Session.run", options=options, run_metadata=run_metadata)
+            refuse(
+                "Session.run",
+                options=options is not None and not isinstance(options, RunOptions),
+                run_metadata=run_metadata is not None and not isinstance(run_metadata, RunMetadata),
+            )
+        if isinstance(feed_dict, Mapping) and any(isinstance(key, tuple) for key in feed_dict):
+            feed_dict = dict(pair for item in feed_dict.items() for pair in _single_feeds(*item))
         return super().run(fetches, feed_dict)
+
+
+def _single_feeds(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    if not isinstance(key, tuple):
+        yield key, value
+    elif not isinstance(value, Sized) or len(value) != len(key):
+        raise FeedError(f"The tuple {key} needs a value for each of its {len(key)} parts.")
+    else:
+        for pair in zip(key, cast(Iterable[Any], value), strict=True):
+            yield from _single_feeds(*pair)
 
 
 class InteractiveSession(Session):
@@ -109,6 +140,10 @@ def device(device_name_or_function: Any) -> AbstractContextManager[None]:
 
 def disable_eager_execution() -> None:
     """Has no effect: kelpdist always builds a graph."""
+
+
+def executing_eagerly() -> bool:
+    return False
 
 
 def disable_v2_behavior() -> None:

@@ -1,5 +1,6 @@
 """The convolutions and pools of ``tf.nn``. Channels come last."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,83 @@ def conv1d(
     return ops.squeeze(ops.conv2d(images, kernel, strides, padding, dilations=dilations), 1, name)
 
 
+def conv3d(
+    input: TensorLike,
+    filter: TensorLike | None = None,
+    strides: Any = None,
+    padding: Any = None,
+    data_format: str = "NDHWC",
+    dilations: Any = [1, 1, 1, 1, 1],  # noqa: B006
+    name: str | None = None,
+    filters: TensorLike | None = None,
+) -> Tensor:
+    _channels_last(data_format)
+    kernel = _required(filters=filters, filter=filter)
+    return ops.conv3d(input, kernel, _step(strides), padding, dilations=_step(dilations), name=name)
+
+
+def conv3d_transpose(
+    value: Any,
+    filter: TensorLike | None = None,
+    output_shape: Any = None,
+    strides: Any = None,
+    padding: Any = "SAME",
+    data_format: str = "NDHWC",
+    name: str | None = None,
+    input: TensorLike | None = None,
+    filters: TensorLike | None = None,
+    dilations: Any = None,
+) -> Tensor:
+    _channels_last(data_format)
+    x, kernel = _required(input=input, value=value), _required(filters=filters, filter=filter)
+    shape = _required(output_shape=output_shape)
+    return ops.conv3d_transpose(
+        x, kernel, shape, _step(strides), padding, dilations=_step(dilations), name=name
+    )
+
+
+def atrous_conv2d(
+    value: TensorLike, filters: TensorLike, rate: int, padding: Any, name: str | None = None
+) -> Tensor:
+    return ops.conv2d(value, filters, 1, padding, dilations=rate, name=name)
+
+
+def depthwise_conv2d(
+    input: TensorLike,
+    filter: TensorLike,
+    strides: Any,
+    padding: Any,
+    rate: Any = None,
+    name: str | None = None,
+    data_format: str | None = None,
+    dilations: Any = None,
+) -> Tensor:
+    """The filter has the shape (height, width, channels, filters for each)."""
+    _channels_last(data_format)
+    x, kernel = ops.convert_together(input, filter)
+    x = ops.ensure_shape(x, [None, None, None, ops.ensure_shape(kernel, [None] * 4).sizes[2]])
+    grouped = ops.expand_dims(ops.merge_axes(kernel, 2), 2)
+    dilations = _step(either(dilations=dilations, rate=rate))
+    return ops.conv2d(x, grouped, _step(strides), padding, dilations=dilations, name=name)
+
+
+def separable_conv2d(
+    input: TensorLike,
+    depthwise_filter: TensorLike,
+    pointwise_filter: TensorLike,
+    strides: Any,
+    padding: Any,
+    rate: Any = None,
+    name: str | None = None,
+    data_format: str | None = None,
+    dilations: Any = None,
+) -> Tensor:
+    y = depthwise_conv2d(
+        input, depthwise_filter, strides, padding, rate, None, data_format, dilations
+    )
+    return ops.conv2d(y, pointwise_filter, 1, "VALID", name=name)
+
+
 def max_pool(
     value: Any,
     ksize: Any,
@@ -98,10 +176,30 @@ def avg_pool(
     return ops.avg_pool(x, ksize, _step(strides), padding, name=name or "AvgPool")
 
 
+def _pooling(op: Callable[..., Tensor], layout: str) -> Callable[..., Tensor]:
+    def pool(
+        input: TensorLike,
+        ksize: Any,
+        strides: Any,
+        padding: Any,
+        data_format: str = layout,
+        name: str | None = None,
+    ) -> Tensor:
+        _channels_last(data_format)
+        return op(input, ksize, _step(strides), padding, name=name)
+
+    pool.__name__ = pool.__qualname__ = op.__name__
+    return pool
+
+
+max_pool2d = _pooling(ops.max_pool, "NHWC")
+max_pool3d, avg_pool3d = _pooling(ops.max_pool3d, "NDHWC"), _pooling(ops.avg_pool3d, "NDHWC")
+
+
 def _channels_last(data_format: str | None) -> None:
-    if data_format in ("NCHW", "NCW"):
+    if data_format in ("NCDHW", "NCHW", "NCW"):
         raise unsupported(f"data_format={data_format!r}", "Move the channels last with transpose.")
-    checks.among("data_format", data_format or "NHWC", ("NHWC", "NWC"))
+    checks.among("data_format", data_format or "NHWC", ("NDHWC", "NHWC", "NWC"))
 
 
 def _required(**spellings: Any) -> Any:

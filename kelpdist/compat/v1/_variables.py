@@ -139,6 +139,14 @@ def trainable_variables(scope: str | None = None) -> list[ops.Variable]:
     return get_collection(GraphKeys.TRAINABLE_VARIABLES, scope)
 
 
+def moving_average_variables(scope: str | None = None) -> list[ops.Variable]:
+    return get_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, scope)
+
+
+def all_variables() -> list[ops.Variable]:
+    return global_variables()
+
+
 def variables_initializer(var_list: Iterable[ops.Variable], name: str = "init") -> Tensor:
     return ops.variables_initializer(var_list, name)
 

@@ -27,6 +27,9 @@ class Initializer:
     def __init__(self, rule: rules.Initializer, dtype: DTypeLike) -> None:
         self._rule, self.dtype = rule, dtypes.as_dtype(dtype)
 
+    def __repr__(self) -> str:
+        return f"<tf.initializers.{type(self).__name__}>"
+
     def recipe(self, shape: Any, dtype: DTypeLike) -> Recipe:
         return self._rule.recipe(shape, dtype)
 

@@ -9,13 +9,17 @@ from kelpdist.compat.v1.nn import l2_normalize
 from kelpdist.graph import shapes
 from kelpdist.graph.dtypes import FLOAT32, DTypeLike
 from kelpdist.graph.tensor import Tensor, TensorLike
+from kelpdist.ops import cholesky, tensordot
 from kelpdist.ops import matrix_determinant as det
+from kelpdist.ops import matrix_solve as solve
+from kelpdist.ops.masks import diagonal_offsets
 from kelpdist.optimizers.clipping import global_norm
 
 # fmt: off
 __all__ = [
-    "det", "eye", "global_norm", "inv", "l2_normalize", "matmul", "matrix_transpose", "norm",
-    "trace", "transpose",
+    "band_part", "cholesky", "det", "einsum", "eye", "global_norm", "inv", "l2_normalize", "matmul",
+    "matrix_transpose", "norm", "solve", "tensor_diag", "tensor_diag_part", "tensordot", "trace",
+    "transpose",
 ]
 # fmt: on
 __getattr__ = missing_names(__name__)
@@ -91,3 +95,39 @@ def norm(
         raise unsupported(f"the matrix norm ord={ord}", "Use 'fro', 1 or np.inf.")
     sums = ops.reduce_sum(ops.abs(tensor), axes[0] if ord == 1 else axes[1], keepdims=True)
     return ops.reduce_max(sums, axes, keepdims, name)
+
+
+def einsum(equation: str, *inputs: TensorLike, **kwargs: Any) -> Tensor:
+    name, _ = kwargs.pop("name", None), kwargs.pop("optimize", None)
+    refuse("einsum", **kwargs)
+    return ops.einsum(equation, *inputs, name=name)
+
+
+def band_part(
+    input: TensorLike, num_lower: TensorLike, num_upper: TensorLike, name: str | None = None
+) -> Tensor:
+    """Zeros outside a band around the diagonal. A negative width keeps all of that side."""
+    x = ops.convert_to_tensor(input)
+    above, lower, upper = (
+        diagonal_offsets(x),
+        *(ops.cast(n, "int64") for n in (num_lower, num_upper)),
+    )
+    inside = ((lower < 0) | (-above <= lower)) & ((upper < 0) | (above <= upper))
+    return ops.where(inside, x, 0, name)
+
+
+def tensor_diag(diagonal: TensorLike, name: str | None = None) -> Tensor:
+    """The matrix with this vector on its diagonal."""
+    x = _with_axes(diagonal, 1, "diag")
+    return ops.where(eye(ops.shape(x)[0]) > 0, x, 0, name)
+
+
+def tensor_diag_part(input: TensorLike, name: str | None = None) -> Tensor:
+    """The diagonal of a square matrix."""
+    return ops.einsum("ii->i", _with_axes(input, 2, "diag_part"), name=name)
+
+
+def _with_axes(given: TensorLike, count: int, function: str) -> Tensor:
+    if (x := ops.convert_to_tensor(given)).shape is not None and x.ndim > count:
+        raise unsupported(f"{function} of the shape {x.shape}", "Use tf.einsum.")
+    return ops.ensure_shape(x, [None] * count)

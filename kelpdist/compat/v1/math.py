@@ -5,7 +5,15 @@ from typing import Any
 
 from kelpdist import ops
 from kelpdist.compat.v1._arguments import either, known, missing_names
-from kelpdist.compat.v1.nn import l2_normalize, log_softmax, softmax, softplus, softsign
+from kelpdist.compat.v1.nn import (
+    in_top_k,
+    l2_normalize,
+    log_softmax,
+    softmax,
+    softplus,
+    softsign,
+    zero_fraction,
+)
 from kelpdist.graph.dtypes import INT64, INTEGERS, DTypeLike
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import (
@@ -17,10 +25,12 @@ from kelpdist.ops import (
     asin,
     asinh,
     atan,
+    atan2,
     atanh,
     ceil,
     cos,
     cosh,
+    cumsum,
     divide,
     equal,
     erf,
@@ -58,19 +68,25 @@ from kelpdist.ops import (
     subtract,
     tan,
     tanh,
+    top_k,
+    unsorted_segment_max,
+    unsorted_segment_mean,
+    unsorted_segment_sum,
 )
 
 # fmt: off
 __all__ = [
-    "abs", "acos", "acosh", "add", "add_n", "argmax", "argmin", "asin", "asinh", "atan", "atanh",
-    "ceil", "cos", "cosh", "divide", "equal", "erf", "exp", "expm1", "floor", "floordiv",
-    "floormod", "greater", "greater_equal", "is_finite", "is_inf", "is_nan", "l2_normalize", "less",
-    "less_equal", "log", "log1p", "log_sigmoid", "log_softmax", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "not_equal",
-    "pow", "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max",
-    "reduce_mean", "reduce_min", "reduce_prod", "reduce_std", "reduce_sum", "reduce_variance",
-    "round", "rsqrt", "sigmoid", "sign", "sin", "sinh", "softmax", "softplus", "softsign", "sqrt",
-    "square", "squared_difference", "subtract", "tan", "tanh", "truediv",
+    "abs", "acos", "acosh", "add", "add_n", "argmax", "argmin", "asin", "asinh", "atan", "atan2",
+    "atanh", "ceil", "cos", "cosh", "count_nonzero", "cumsum", "divide", "equal", "erf", "exp",
+    "expm1", "floor", "floordiv", "floormod", "greater", "greater_equal", "in_top_k", "is_finite",
+    "is_inf", "is_nan", "l2_normalize", "less", "less_equal", "log", "log1p", "log_sigmoid",
+    "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum",
+    "mod", "multiply", "negative", "not_equal", "pow", "reciprocal", "reduce_all", "reduce_any",
+    "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_std",
+    "reduce_sum", "reduce_variance", "round", "rsqrt", "scalar_mul", "sigmoid", "sign", "sin",
+    "sinh", "softmax", "softplus", "softsign", "sqrt", "square", "squared_difference", "subtract",
+    "tan", "tanh", "top_k", "truediv", "unsorted_segment_max", "unsorted_segment_mean",
+    "unsorted_segment_sum", "zero_fraction",
 ]
 # fmt: on
 __getattr__ = missing_names(__name__)
@@ -157,3 +173,36 @@ def argmin(
 ) -> Tensor:
     axis = known("axis", either(axis=axis, dimension=dimension))
     return ops.argmin(input, axis, name, output_type)
+
+
+def arg_max(
+    input: TensorLike, dimension: Any, output_type: DTypeLike = INT64, name: str | None = None
+) -> Tensor:
+    return argmax(input, dimension, name, output_type=output_type)
+
+
+def arg_min(
+    input: TensorLike, dimension: Any, output_type: DTypeLike = INT64, name: str | None = None
+) -> Tensor:
+    return argmin(input, dimension, name, output_type=output_type)
+
+
+def count_nonzero(
+    input_tensor: TensorLike | None = None,
+    axis: Any = None,
+    keepdims: bool | None = None,
+    dtype: DTypeLike = INT64,
+    name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+    input: TensorLike | None = None,
+) -> Tensor:
+    ones = ops.cast(ops.cast(either(input=input, input_tensor=input_tensor), "bool"), INT64)
+    return ops.cast(
+        reduce_sum(ones, axis, keepdims, None, reduction_indices, keep_dims), dtype, name
+    )
+
+
+def scalar_mul(scalar: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:
+    scalar, x = ops.convert_together(scalar, x)
+    return multiply(ops.ensure_shape(scalar, ()), x, name)

@@ -8,7 +8,11 @@ from kelpdist.graph.dtypes import FLOAT32, DTypeLike
 from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor, TensorLike
 
-__all__ = ["normal", "set_random_seed", "truncated_normal", "uniform"]
+# fmt: off
+__all__ = [
+    "categorical", "multinomial", "normal", "set_random_seed", "truncated_normal", "uniform",
+]
+# fmt: on
 __getattr__ = missing_names(__name__)
 
 
@@ -50,3 +54,24 @@ def uniform(
     name: str | None = None,
 ) -> Tensor:
     return ops.random_uniform(shape, minval, maxval, dtype, as_seed(seed), name)
+
+
+def categorical(
+    logits: TensorLike,
+    num_samples: Any,
+    dtype: DTypeLike | None = None,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    dtype = "int64" if dtype is None else dtype
+    return ops.random_categorical(logits, num_samples, dtype, as_seed(seed), name)
+
+
+def multinomial(
+    logits: TensorLike,
+    num_samples: Any,
+    seed: int | None = None,
+    name: str | None = None,
+    output_dtype: DTypeLike | None = None,
+) -> Tensor:
+    return categorical(logits, num_samples, output_dtype, seed, name)

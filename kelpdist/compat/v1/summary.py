@@ -84,3 +84,6 @@ class FileWriter(summary.FileWriter):
     ) -> None:
         refuse("FileWriter", graph_def=graph_def, filename_suffix=filename_suffix or None)
         super().__init__(logdir, graph)
+
+    def add_run_metadata(self, run_metadata: Any, tag: str, global_step: Any = None) -> None:
+        """Has no effect, as a ``RunMetadata`` holds nothing."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from kelpdist import checks, nesting, ops, optimizers
 from kelpdist.compat.v1._arguments import known, missing_names
+from kelpdist.compat.v1._averages import ExponentialMovingAverage
 from kelpdist.compat.v1._gradients import gradients, rows_looked_up
 from kelpdist.compat.v1._saving import Saver, get_checkpoint_state, latest_checkpoint
 from kelpdist.compat.v1._schedules import (
@@ -26,11 +27,11 @@ from kelpdist.optimizers.optimizer import Updates
 
 # fmt: off
 __all__ = [
-    "AdadeltaOptimizer", "AdagradOptimizer", "AdamOptimizer", "GradientDescentOptimizer",
-    "MomentumOptimizer", "RMSPropOptimizer", "Saver", "cosine_decay", "create_global_step",
-    "exponential_decay", "get_checkpoint_state", "get_global_step", "get_or_create_global_step",
-    "global_step", "latest_checkpoint", "piecewise_constant", "piecewise_constant_decay",
-    "polynomial_decay",
+    "AdadeltaOptimizer", "AdagradOptimizer", "AdamOptimizer", "ExponentialMovingAverage",
+    "GradientDescentOptimizer", "MomentumOptimizer", "RMSPropOptimizer", "Saver", "cosine_decay",
+    "create_global_step", "exponential_decay", "get_checkpoint_state", "get_global_step",
+    "get_or_create_global_step", "global_step", "latest_checkpoint", "piecewise_constant",
+    "piecewise_constant_decay", "polynomial_decay",
 ]
 # fmt: on
 __getattr__ = missing_names(__name__)

@@ -62,7 +62,7 @@ def sampled_softmax_cross_entropy(
         def offsets(ids: Tensor) -> Tensor:
             # A class that is drawn more often must count for less.
             numbers, draws = (ops.cast(x, weights.dtype) for x in (ids, tries))
-            correction = -ops.log(_expected_count(numbers, classes, num_sampled, draws))
+            correction = -ops.log(expected_count(numbers, classes, num_sampled, draws))
             return correction if biases is None else ops.gather(biases, ids) + correction
 
         right = ops.reduce_sum(inputs * ops.gather(weights, labels, name="labels"), -1)
@@ -76,7 +76,7 @@ def sampled_softmax_cross_entropy(
         return ops.subtract(ops.log(ops.exp(right) + total), right, "cross_entropy")
 
 
-def _expected_count(ids: Tensor, classes: int, num_sampled: int, tries: Tensor) -> Tensor:
+def expected_count(ids: Tensor, classes: int, num_sampled: int, tries: Tensor) -> Tensor:
     """How often a class is among the sampled ones, as TensorFlow's sampler estimates it."""
     chance = ops.log1p(1 / (ids + 1)) / float(portable_math.log1p(classes))
     at_least_once = -ops.expm1(tries * ops.log1p(-chance))

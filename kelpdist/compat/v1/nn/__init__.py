@@ -3,26 +3,59 @@
 from typing import Any
 
 from kelpdist import checks, ops
-from kelpdist.compat.v1._arguments import as_seed, either, known, missing_names, unsupported
+from kelpdist.compat.v1._arguments import as_seed, either, known, missing_names
 from kelpdist.compat.v1._gradients import clip_by_norm
-from kelpdist.compat.v1._spatial import avg_pool, conv1d, conv2d, conv2d_transpose, max_pool
+from kelpdist.compat.v1._rnn import (
+    bidirectional_dynamic_rnn,
+    dynamic_rnn,
+    static_bidirectional_rnn,
+    static_rnn,
+)
+from kelpdist.compat.v1._sampling import (
+    log_uniform_candidate_sampler,
+    nce_loss,
+    one_shard,
+    sampled_softmax_loss,
+)
+from kelpdist.compat.v1._spatial import (
+    atrous_conv2d,
+    avg_pool,
+    avg_pool3d,
+    conv1d,
+    conv2d,
+    conv2d_transpose,
+    conv3d,
+    conv3d_transpose,
+    depthwise_conv2d,
+    max_pool,
+    max_pool2d,
+    max_pool3d,
+    separable_conv2d,
+)
+from kelpdist.compat.v1.nn import rnn_cell
 from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import shapes
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
+from kelpdist.layers import LocalResponseNormalization
 from kelpdist.nn import activations, losses, noise
 from kelpdist.nn.losses.functions import matched
-from kelpdist.ops import sigmoid, tanh
+from kelpdist.ops import sigmoid, tanh, top_k
 from kelpdist.ops.gathering import as_positions
 
 # fmt: off
 __all__ = [
-    "avg_pool", "batch_normalization", "bias_add", "conv1d", "conv2d", "conv2d_transpose",
-    "dropout", "elu", "embedding_lookup", "l2_loss", "l2_normalize", "leaky_relu", "log_softmax",
-    "max_pool", "moments", "relu", "relu6", "selu", "sigmoid", "sigmoid_cross_entropy_with_logits",
-    "softmax", "softmax_cross_entropy_with_logits", "softmax_cross_entropy_with_logits_v2",
-    "softplus", "softsign", "sparse_softmax_cross_entropy_with_logits", "swish", "tanh",
-    "xw_plus_b",
+    "atrous_conv2d", "avg_pool", "avg_pool3d", "batch_normalization", "bias_add",
+    "bidirectional_dynamic_rnn", "conv1d", "conv2d", "conv2d_transpose", "conv3d",
+    "conv3d_transpose", "depthwise_conv2d", "dropout", "dynamic_rnn", "elu", "embedding_lookup",
+    "in_top_k", "l2_loss", "l2_normalize", "leaky_relu", "local_response_normalization",
+    "log_softmax", "log_uniform_candidate_sampler", "lrn", "max_pool", "max_pool2d", "max_pool3d",
+    "moments", "nce_loss", "relu", "relu6", "rnn_cell", "sampled_softmax_loss", "selu",
+    "separable_conv2d", "sigmoid", "sigmoid_cross_entropy_with_logits", "softmax",
+    "softmax_cross_entropy_with_logits", "softmax_cross_entropy_with_logits_v2", "softplus",
+    "softsign", "sparse_softmax_cross_entropy_with_logits", "static_bidirectional_rnn",
+    "static_rnn", "swish", "tanh", "top_k", "weighted_cross_entropy_with_logits", "xw_plus_b",
+    "zero_fraction",
 ]
 # fmt: on
 __getattr__ = missing_names(__name__)
@@ -115,11 +148,7 @@ def embedding_lookup(
     max_norm: Any = None,
 ) -> Tensor:
     """The rows of ``params`` at ``ids``, each scaled down to a length of ``max_norm`` at most."""
-    if isinstance(params, (list, tuple)):
-        if len(params) != 1:
-            raise unsupported("a table in several shards", "Pass one tensor or array.")
-        params = params[0]
-    table = ops.convert_to_tensor(params)
+    table = ops.convert_to_tensor(one_shard(params))
     rows = ops.gather(table, ids)
     if max_norm is not None:
         rows = clip_by_norm(rows, max_norm, range(1 - table.ndim, 0))
@@ -187,6 +216,36 @@ def l2_normalize(
     return ops.multiply(x, ops.rsqrt(ops.maximum(total, epsilon)), name)
 
 
+def local_response_normalization(
+    input: TensorLike,
+    depth_radius: int = 5,
+    bias: float = 1,
+    alpha: float = 1,
+    beta: float = 0.5,
+    name: str | None = None,
+) -> Tensor:
+    return LocalResponseNormalization(depth_radius, bias, alpha, beta, name=name or "LRN")(input)
+
+
+lrn = local_response_normalization
+
+# Measures
+
+
+def in_top_k(
+    predictions: TensorLike, targets: TensorLike, k: Any, name: str | None = None
+) -> Tensor:
+    """Whether fewer than ``k`` classes score higher than the target, and all scores are finite."""
+    scores = ops.convert_to_tensor(predictions)
+    higher = ops.reduce_sum(ops.cast(scores > ops.pick(scores, targets)[..., None], "int32"), -1)
+    is_finite = ops.reduce_all(ops.is_finite(scores), -1)
+    return ops.logical_and(higher < ops.cast(k, "int32"), is_finite, name)
+
+
+def zero_fraction(value: TensorLike, name: str | None = None) -> Tensor:
+    return ops.reduce_mean(ops.cast(ops.equal(value, 0), "float32"), name=name)
+
+
 # Losses
 
 
@@ -244,6 +303,21 @@ def sigmoid_cross_entropy_with_logits(
     labels: TensorLike | None = None, logits: TensorLike | None = None, name: str | None = None
 ) -> Tensor:
     return ops.named(losses.sigmoid_cross_entropy(*_both(labels, logits)), name)
+
+
+def weighted_cross_entropy_with_logits(
+    labels: TensorLike | None = None,
+    logits: TensorLike | None = None,
+    pos_weight: TensorLike | None = None,
+    name: str | None = None,
+    targets: TensorLike | None = None,
+) -> Tensor:
+    """The binary cross-entropy, in which the errors on positives count ``pos_weight`` times."""
+    labels, logits = matched(*_both(either(labels=labels, targets=targets), logits))
+    if pos_weight is None:
+        raise ArgumentError(f"At {user_site()}: the argument pos_weight is missing.")
+    positives = labels * ops.softplus(-logits) * pos_weight
+    return ops.add(positives, (1 - labels) * ops.softplus(logits), name)
 
 
 def _both(labels: Any, logits: Any) -> tuple[Any, Any]:

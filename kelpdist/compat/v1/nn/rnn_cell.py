@@ -1,0 +1,20 @@
+"""``tf.nn.rnn_cell``."""
+
+from kelpdist.compat.v1._arguments import missing_names
+from kelpdist.compat.v1._cell_wrappers import DropoutWrapper, MultiRNNCell, ResidualWrapper
+from kelpdist.compat.v1._cells import (
+    BasicLSTMCell,
+    BasicRNNCell,
+    GRUCell,
+    LSTMCell,
+    LSTMStateTuple,
+    RNNCell,
+)
+
+# fmt: off
+__all__ = [
+    "BasicLSTMCell", "BasicRNNCell", "DropoutWrapper", "GRUCell", "LSTMCell", "LSTMStateTuple",
+    "MultiRNNCell", "RNNCell", "ResidualWrapper",
+]
+# fmt: on
+__getattr__ = missing_names(__name__)
