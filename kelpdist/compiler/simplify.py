@@ -16,7 +16,8 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import rewrite
 from kelpdist.ops.broadcasting import broadcast_p
 from kelpdist.ops.joining import concat_p
-from kelpdist.ops.reshaping import reshape_p
+from kelpdist.ops.linalg import matmul_p
+from kelpdist.ops.reshaping import axis_order, reshape_p, transpose_p
 from kelpdist.ops.windows import embed_p
 
 # Ops on floats that have one right result, which numpy gives on any processor. Its other functions,
@@ -128,6 +129,18 @@ def _reshape(node: Tensor, x: Tensor) -> Tensor | None:
     return _skip_inner(node, x)
 
 
+def _transpose(node: Tensor, x: Tensor) -> Tensor | None:
+    """The gradient of a weight that is used transposed is formed in the weight's own layout."""
+    if x.primitive is not matmul_p or x.ndim != 2 or not _swaps_matrix(node):
+        return None
+    a, b = x.inputs
+    return matmul_p(ops.matrix_transpose(b), a.inputs[0]) if _swaps_matrix(a) else None
+
+
+def _swaps_matrix(node: Tensor) -> bool:
+    return node.primitive is transpose_p and axis_order(node) == (1, 0)
+
+
 def _add_n(node: Tensor, *terms: Tensor) -> Tensor | None:
     """The gradients of slices that cover a tensor are one concat, and no sum of mostly zeros."""
     windows = [x for x in terms if x.primitive is embed_p and set(x.attrs["steps"]) == {1}]
@@ -158,5 +171,6 @@ _RULES: dict[str, Callable[..., Tensor | None]] = {
     "pow": _pow,
     "where": _where,
     "reshape": _reshape,
+    "transpose": _transpose,
     "broadcast": _skip_inner,
 }

@@ -186,7 +186,7 @@ def _permutation(rank: int, perm: tuple[int, ...] | None) -> tuple[int, ...]:
     return tuple(axis % rank for axis in perm)
 
 
-def _order(node: Tensor) -> tuple[int, ...]:
+def axis_order(node: Tensor) -> tuple[int, ...]:
     return _permutation(node.ndim, node.attrs["perm"])
 
 
@@ -200,8 +200,8 @@ transpose_p = Primitive(
     shape=lambda x, perm: tuple(x.sizes[axis] for axis in _permutation(x.ndim, perm)),
     gradient=_transpose_back,
     compute=lambda x, perm: x.transpose(perm),
-    sharding=by_labels(lambda node: ([range(node.ndim)], _order(node))),
-    view=lambda node, strides: (0, tuple(strides[axis] for axis in _order(node))),
+    sharding=by_labels(lambda node: ([range(node.ndim)], axis_order(node))),
+    view=lambda node, strides: (0, tuple(strides[axis] for axis in axis_order(node))),
 )
 
 

@@ -2,10 +2,11 @@
 
 import math
 
-from kelpdist.backends.codegen import column_indices
+from kelpdist.backends.codegen import c_type, column_indices
 from kelpdist.backends.native.formulas import loop_source
-from kelpdist.backends.native.launch import Launch
+from kelpdist.backends.native.launch import Launch, ThreadPool, template
 from kelpdist.compiler.plan import Map, RowMap, loops
+from kelpdist.compiler.transposition import Transposition
 
 
 def launch_map(step: Map, addresses: list[int]) -> Launch:
@@ -17,6 +18,16 @@ def launch_map(step: Map, addresses: list[int]) -> Launch:
         arguments += [start, downs[k], acrosses[k]]
         arguments += [strides[k] for _, strides in planes]
     return Launch(loop_source(step.formula, column_indices(acrosses)), arguments)
+
+
+def launch_transposition(
+    step: Map, found: Transposition, addresses: list[int], pool: ThreadPool
+) -> Launch:
+    (source,) = step.inputs
+    arguments = [pool.run_tasks, pool.threads_for(source.size), *addresses]
+    for axes in found:
+        arguments += [len(axes), *(number for axis in axes for number in axis)]
+    return Launch(template("transposition", T=c_type(source.dtype)), arguments)
 
 
 def has_plain_rows(step: RowMap) -> bool:

@@ -8,7 +8,12 @@ from typing import NamedTuple, TypeAlias
 from kelpdist.backends.native import reductions
 from kelpdist.backends.native.calls import has_plain_kernel, launch_call
 from kelpdist.backends.native.launch import Addresses, Launch, moving, template
-from kelpdist.backends.native.maps import has_plain_rows, launch_map, launch_row_map
+from kelpdist.backends.native.maps import (
+    has_plain_rows,
+    launch_map,
+    launch_row_map,
+    launch_transposition,
+)
 from kelpdist.backends.native.workspace import Workspace
 from kelpdist.compiler.iterations import first_two
 from kelpdist.compiler.plan import (
@@ -22,6 +27,7 @@ from kelpdist.compiler.plan import (
     SplitReduction,
     Step,
 )
+from kelpdist.compiler.transposition import transposition_in
 from kelpdist.graph import symbolic
 
 # How long a barrier waits in C before it lets Python check signals and time-outs. During the
@@ -32,7 +38,9 @@ _BARRIER_TIMEOUT_MICROSECONDS = {False: 50_000, True: 5_000_000}
 def runs_in_blocks(step: SimpleStep) -> bool:
     if isinstance(step, RowMap):
         return has_plain_rows(step)
-    return has_plain_kernel(step) if isinstance(step, Call) else not isinstance(step, Loop)
+    if isinstance(step, Call):
+        return has_plain_kernel(step)
+    return not isinstance(step, Loop) and transposition_in(step) is None
 
 
 @dataclass(frozen=True)
@@ -109,6 +117,8 @@ def _simple(step: SimpleStep, addresses: list[int], workspace: Workspace) -> Lau
     if isinstance(step, RowMap):
         return launch_row_map(step, addresses) if has_plain_rows(step) else None
     assert not isinstance(step, Loop)
+    if found := transposition_in(step):
+        return launch_transposition(step, found, addresses, workspace.pool)
     return launch_map(step, addresses)
 
 

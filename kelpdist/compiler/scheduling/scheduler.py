@@ -29,6 +29,7 @@ from kelpdist.compiler.scheduling.loop_frames import LoopFrame, fuse_early
 from kelpdist.compiler.scheduling.messages import Messages, failure_check
 from kelpdist.compiler.scheduling.row_reductions import is_row_reduction
 from kelpdist.compiler.target import Target
+from kelpdist.compiler.transposition import transposition
 from kelpdist.graph import symbolic
 from kelpdist.graph.primitive import constant_p, derived_from
 from kelpdist.graph.tensor import Tensor
@@ -139,7 +140,7 @@ class _Scheduler:
         if group[-1] in self.row_ids:
             self._emit(self._on_rows(formula, operands, kept), final=True)
             return
-        inputs = [self._view(x) for x in operands]
+        inputs = [self._for_loop(self._view(x)) for x in operands]
         outputs = [self._new_result(node) for node in kept]
         final = group[-1] in self.commits
         if final:
@@ -147,6 +148,12 @@ class _Scheduler:
         inputs = [view.broadcast_to(shape) for view in inputs]
         outputs = [view if view.shape == shape else view.broadcast_to(shape) for view in outputs]
         self._emit(Map(formula, inputs, outputs), final)
+
+    def _for_loop(self, view: View) -> View:
+        if self.target.tiling is None or not view.strides or symbolic.hint(view.strides[-1]) < 2:
+            return view
+        is_transposed = transposition(view, View.fresh(view.dtype, view.shape)) is not None
+        return self._copy_of(view) if is_transposed else view
 
     def _on_rows(self, formula: Formula, operands: list[Tensor], kept: list[Tensor]) -> RowMap:
         ids, shape = self.row_ids[kept[-1]], kept[-1].dims
