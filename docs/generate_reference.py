@@ -45,6 +45,7 @@ TOPICS = {
     "utils": "`kd.utils`",
     "summary": "`kd.summary`",
     "onnx": "`kd.onnx`",
+    "torch": "`kd.torch`",
     "errors": "`kd.errors`",
     "compat": "`kelpdist.compat.v1`, with TensorFlow 1's names",
     "commands": "the `kelpdist` command and its flags",
@@ -78,6 +79,8 @@ def exports(module: ModuleType, prefix: str) -> Iterator[tuple[str, Any]]:
     names = getattr(module, "__all__", None) or [
         name for name, thing in vars(module).items() if is_ours(thing) and name[0] != "_"
     ]
+    if prefix == "kd":
+        names = [*names, "torch"]
     found = [(f"{prefix}.{name}", getattr(module, name)) for name in sorted(names, key=str.lower)]
     yield from found
     for path, thing in found:

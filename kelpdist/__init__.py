@@ -4,6 +4,9 @@ Every name exported here is a lasting promise. Importing the package never start
 """
 
 from kelpdist import data, errors, layers, metrics, onnx, optimizers, summary, utils
+
+# It is not in `__all__`, so that `from kelpdist import *` does not hide PyTorch itself.
+from kelpdist import torch as torch
 from kelpdist.autodiff import gradients
 from kelpdist.checkpoint.saver import Saver, latest_checkpoint
 from kelpdist.comm import rank, size

@@ -19,7 +19,7 @@ def committed():
 
 def exports(module, prefix):
     public = [name for name in vars(module) if not name.startswith("_")]
-    for name in getattr(module, "__all__", public):
+    for name in [*getattr(module, "__all__", public), *["torch"] * (prefix == "kd")]:
         yield f"{prefix}.{name}", (thing := getattr(module, name))
         if inspect.ismodule(thing):
             yield from exports(thing, f"{prefix}.{name}")

@@ -36,12 +36,14 @@ class Storage:
     address, but holds the value only while the place is among the current ones.
     """
 
-    def __init__(self, shape: Dims, dtype: DType) -> None:
-        """It holds zeros, which take no memory until they are overwritten."""
+    def __init__(self, shape: Dims, dtype: DType, borrowed: Array | None = None) -> None:
+        """Unless it is a ``borrowed`` array, it holds zeros, which take no memory until written."""
         nbytes = math.prod(shape) * dtype.itemsize
-        self.pages = Pages(nbytes) if has_pages(shape) else None
-        memory = self.pages.array if self.pages else aligned_bytes(nbytes)
-        self.array = memory.view(dtype).reshape(shape)
+        self.pages = Pages(nbytes) if has_pages(shape) and borrowed is None else None
+        if borrowed is None:
+            memory = self.pages.array if self.pages else aligned_bytes(nbytes)
+            borrowed = memory.view(dtype).reshape(shape)
+        self.array = borrowed
         self.mirrors: dict[Hashable, Mirror] = {}
         self.residencies: weakref.WeakSet[Residency] = weakref.WeakSet()
         self._current: set[Hashable] = {HOST}
@@ -75,6 +77,10 @@ class Storage:
             self.pages.overwrite_privately(np.asarray(value, self.array.dtype, order="C"))
         else:
             self.array[...] = value
+        self._set_current({HOST})
+
+    def changed_on_host(self) -> None:
+        """Whoever lent the memory may have written to it."""
         self._set_current({HOST})
 
     def to_change(self) -> Array:

@@ -52,6 +52,7 @@ class Variable(Tensor):
 
     __slots__ = ("_initial", "_storage", "drawn_by", "frozen", "replica_id", "serial", "trainable")
     _collection = "variables"  # Where the graph lists it.
+    is_shareable = True  # Whether the ranks of a machine may hold a large one once between them.
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from kelpdist.backends import open_device
 from kelpdist.backends.opencl import devices
 from kelpdist.backends.precision import PRECISIONS, Precision
 from kelpdist.comm import adopt, chosen_world, world
+from kelpdist.comm.communicator import Communicator
 from kelpdist.errors import ArgumentError, FeedError, GraphError
 from kelpdist.graph.graph import Graph, get_default_graph, refuse_outside_trial
 from kelpdist.graph.tensor import Tensor, default_session
@@ -230,6 +231,20 @@ class Session:
         for variable in request.resets:
             variable.reset()
         return request.deliver(arrays)
+
+    def _run_alone(self, fetches: Sequence[Tensor], feed_dict: Mapping[Any, Any]) -> list[Any]:
+        """One run that changes nothing, by this rank on the whole batch. Its plan is not kept."""
+        with self._lock:
+            request = self._request(fetches, feed_dict, keep=False)
+            plans = self._plans.emptied_for(alone := Communicator())
+            values = feeds.convert_all(request.slots, feed_dict, alone)
+            return request.deliver(plans.alone(plans.look_up(request, values)).run(values, 0))
+
+    def _forget_addresses(self) -> None:
+        """A variable has new memory, so the plans that are loaded must be loaded again."""
+        with self._lock:
+            self._latest, self._rerun = None, {}
+            self._plans.entries.clear()
 
     @contextmanager
     def as_default(self) -> Iterator[Session]:

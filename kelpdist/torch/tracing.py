@@ -6,11 +6,9 @@ parameter, a buffer or a global, is *captured*: it becomes an input, and is left
 """
 
 import contextlib
-import os
-import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 import torch
@@ -21,15 +19,13 @@ from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from kelpdist.graph.sites import Site
 from kelpdist.torch import whole_ops
+from kelpdist.torch.code import calling_line, defining_line, noting_calls
 from kelpdist.torch.functionalization import functionalize
 from kelpdist.torch.problems import Problem
 
 aten = torch.ops.aten
 
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_LIBRARIES = tuple(sysconfig.get_path(kind) + os.sep for kind in ("stdlib", "purelib", "platlib"))
 _ON_DATA = (
     fake_tensor.DataDependentOutputException,
     symbolic_shapes.GuardOnDataDependentSymNode,
@@ -68,8 +64,10 @@ class Trace:
 
     module: fx.GraphModule | None  # None if a problem ended the function.
     captured: list[torch.Tensor]
+    reached: list[bool]  # For each of those, whether the first result has a gradient for it.
     changed: list[int]  # Positions among the graph's inputs.
     problems: list[Problem]
+    codes: set[CodeType]  # The Python functions that ran.
     sizes: list[Any]  # All sizes of all inputs, as symbols or integers.
     shape_env: symbolic_shapes.ShapeEnv
 
@@ -89,13 +87,15 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[Input]) -> Tr
         allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False
     )
     fake_mode = fake_tensor.FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True)
-    recorder = _Recorder(fake_mode)
+    recorder, codes, reached = _Recorder(), set[CodeType](), list[bool]()
 
     def recorded(*tensors: torch.Tensor) -> list[Any]:
         recorder.graph = proxy_tensor.get_proxy_mode().tracer.graph
-        with recorder:
+        with recorder, noting_calls(codes):
             results = [recorder.fake_of(result) for result in function(*tensors)]
         recorder.problems += _custom_functions(results)
+        first = [x for x in results[:1] if isinstance(x, torch.Tensor) and x.requires_grad]
+        reached.extend(whole_ops.reached(first, [fake for _, fake in recorder.captured.values()]))
         return results
 
     with fake_mode, _announced():
@@ -109,12 +109,14 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[Input]) -> Tr
         except Exception:
             if not recorder.problems:  # After one, the function ran on made-up values.
                 raise
-            return Trace(None, [], [], recorder.problems, sizes, shape_env)
+            return Trace(None, [], [], [], recorder.problems, codes, sizes, shape_env)
     captured = list(recorder.captured.values())
     whole_ops.restore_targets(module.graph)
     module, changed, problems = functionalize(module, [fake for _, fake in captured])
     reals = [real for real, _ in captured]
-    return Trace(module, reals, changed, recorder.problems + problems, sizes, shape_env)
+    return Trace(
+        module, reals, reached, changed, recorder.problems + problems, codes, sizes, shape_env
+    )
 
 
 def _fake_input(given: Input, shape_env: symbolic_shapes.ShapeEnv, position: int) -> torch.Tensor:
@@ -148,9 +150,8 @@ class _Recorder(TorchFunctionMode):
 
     graph: fx.Graph
 
-    def __init__(self, fake_mode: fake_tensor.FakeTensorMode) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._fake_mode = fake_mode
         self.captured: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self.problems: list[Problem] = []
 
@@ -169,7 +170,10 @@ class _Recorder(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        args, kwargs = pytree.tree_map(self.fake_of, (args, kwargs or {}))
+        with noting_calls(None):
+            return self._record(func, *pytree.tree_map(self.fake_of, (args, kwargs or {})))
+
+    def _record(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(func, "__name__", "")
         try:
             return self._call(func, name, args, kwargs)
@@ -243,21 +247,7 @@ def _never_drawn(condition: torch.Tensor) -> bool:
 
 
 def _site() -> str:
-    """The line that called PyTorch. If that is a library's, also the user's line that led there."""
-    sites = []
-    frame: Any = sys._getframe(1)
-    while frame is not None and frame.f_code is not trace.__code__:
-        site = Site(frame.f_code.co_filename, frame.f_lineno)
-        if not (site.is_in_kelpdist or site.file.startswith((_TORCH, "<frozen"))):
-            if not is_library(site.file):
-                return f"{sites[0]}, called from {site}" if sites else str(site)
-            sites.append(site)
-        frame = frame.f_back
-    return str(sites[0]) if sites else ""
-
-
-def is_library(file: str) -> bool:
-    return file.startswith(_LIBRARIES)
+    return calling_line(outermost=trace.__code__)
 
 
 def _custom_functions(results: Sequence[Any]) -> list[Problem]:
@@ -271,7 +261,6 @@ def _custom_functions(results: Sequence[Any]) -> list[Problem]:
         pending += [following for following, _ in node.next_functions]
         kind = getattr(node, "_forward_cls", None)
         if kind is not None and kind.__name__ != "BackwardHookFunction":
-            code = kind.forward.__code__
             what = f"the autograd Function {kind.__name__}. Write it with ops and detach()"
-            problems.append(Problem(what, str(Site(code.co_filename, code.co_firstlineno))))
+            problems.append(Problem(what, defining_line(kind.forward)))
     return problems

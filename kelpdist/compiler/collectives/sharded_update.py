@@ -24,6 +24,7 @@ from kelpdist.compiler.target import Target
 from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.placement import chunk_of
 from kelpdist.memory.storage import has_pages, padded
+from kelpdist.ops import Variable
 
 
 def shard_update(plan: Plan, target: Target) -> Plan | None:
@@ -103,7 +104,7 @@ def _divisible(plan: Plan) -> dict[int, BlockLoop | Call]:
     }
     filled = {view.buffer for view in outside_steps(replace(plan, results=[]))}
     filled.update(x.buffer for phase in earlier for step in phase.steps for x in step.outputs)
-    filled.update(x.buffer for step in last.steps for x in step.outputs if _is_small_variable(x))
+    filled.update(x.buffer for step in last.steps for x in step.outputs if _is_private_variable(x))
     while True:
         others = (step for at, step in enumerate(last.steps) if at not in divided)
         filled.update(view.buffer for step in others for view in step.outputs)
@@ -114,5 +115,6 @@ def _divisible(plan: Plan) -> dict[int, BlockLoop | Call]:
         divided = kept
 
 
-def _is_small_variable(view: View) -> bool:
-    return view.buffer.owner is not None and not has_pages(view.buffer.owner.dims)
+def _is_private_variable(view: View) -> bool:
+    owner = view.buffer.owner
+    return isinstance(owner, Variable) and not (owner.is_shareable and has_pages(owner.dims))

@@ -157,10 +157,10 @@ def _disagreement(calls: Sequence[str], headers: Sequence[Header]) -> RankError:
     )
 
 
-def call_stack() -> int:
+def call_stack(innermost: FrameType | None = None) -> int:
     """Tells two calls with the same fetches apart. It holds no paths, which differ among hosts."""
     lines = []
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = innermost or sys._getframe(1)
     while frame is not None:
         lines.append((frame.f_code.co_name, frame.f_lineno))
         frame = frame.f_back

@@ -1,0 +1,215 @@
+"""A trace freezes Python. Changes to its values are followed or refused, and never missed."""
+
+import copy
+import inspect
+import itertools
+import random
+import types
+
+import numpy as np
+import pytest
+
+import kelpdist as kd
+from kelpdist.errors import KelpWarning, UnsupportedError
+
+torch = pytest.importorskip("torch")
+
+from torch import nn, optim  # noqa: E402
+
+from kelpdist.torch import runner  # noqa: E402
+from tests.support.eager import Twins, batch, classify, mlp  # noqa: E402
+
+SCALE = 1.0
+
+
+@pytest.fixture(autouse=True)
+def seeded(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setenv("KELPDIST_DEVICE", "numpy")
+
+
+def sgd(model):
+    return optim.SGD(model.parameters(), 0.1)
+
+
+def refusal(model, loss, optimizer=None):
+    """The error's text, once it is clear that nothing has changed."""
+    arguments, before = batch(6), copy.deepcopy(model.state_dict())
+    generator = torch.get_rng_state()
+    with pytest.raises(UnsupportedError) as caught:
+        kd.torch.train_step(model, optimizer or sgd(model), loss)(*arguments)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert torch.equal(generator, torch.get_rng_state())
+    return str(caught.value)
+
+
+def line_of(function, text):
+    lines, first = inspect.getsourcelines(function)
+    return f"test_python.py:{first + next(at for at, x in enumerate(lines) if text in x)}"
+
+
+class Schedule:
+    epoch = 1
+
+    def weight(self):
+        return 1 / self.epoch
+
+
+def test_changed_values_are_followed(monkeypatch):
+    offset, schedule, factors = 0.0, Schedule(), np.ones(3, "float32")
+    options = types.SimpleNamespace(terms={"shift": torch.zeros(3)}, unread=0)
+
+    def loss(model, x, y):
+        logits = model(x + offset) * torch.tensor(factors) + options.terms["shift"]
+        return SCALE * schedule.weight() * classify(lambda _: logits, x, y)
+
+    twins = Twins(mlp(nn.LeakyReLU()), sgd, loss)
+    changes = [
+        lambda: monkeypatch.setitem(globals(), "SCALE", 2.0),
+        lambda: setattr(schedule, "epoch", 3),
+        lambda: factors.fill(0.5),
+        lambda: [setattr(model[1], "negative_slope", 0.5) for model in twins.models],
+        lambda: [x.register_forward_hook(lambda _, __, y: y * 2) for x in twins.models],
+    ]
+    for change in changes:
+        twins.step(*batch(6))
+        change()
+    twins.step(*batch(6))
+    offset = 1.0
+    twins.step(*batch(6))
+    traces = len(twins.ours._programs)
+    options.unread, options.terms["shift"] = 1, torch.randn(3)
+    twins.step(*batch(6))
+    assert len(twins.ours._programs) == traces
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net, self.state, self.features = mlp(), None, []
+        self.net[1].register_forward_hook(self.keep)
+
+    def keep(self, module, inputs, output):
+        self.features.append(output.detach())
+
+    def forward(self, x):
+        self.features.clear()
+        y = self.net(x) + (0 if self.state is None else self.state)
+        self.state = y.detach().mean(0)
+        return y
+
+
+def test_tensors_that_the_code_stores_are_stored():
+    twins = Twins(Remembering(), sgd, classify)
+    for _ in range(5):
+        twins.step(*batch(6))
+        torch.testing.assert_close(*((x.state, x.features) for x in twins.models))
+    assert len(twins.ours._programs) == 2
+
+
+def test_a_second_model_is_read_in_every_step():
+    teacher = mlp().requires_grad_(False)
+    twins = Twins(mlp(), sgd, lambda model, x: (model(x) - teacher(x)).square().mean())
+    for _ in range(2):
+        twins.step(batch(6)[0])
+        teacher[0].weight.data.mul_(2)
+
+
+def test_a_value_that_keeps_changing_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(runner, "_MOST_TRACES_IN_A_ROW", 3)
+    predict, (x, _) = kd.torch.forward(nn.Tanh(), lambda model, x, n: model(x) * n), batch(2)
+    with pytest.warns(KelpWarning, match="traced anew"):
+        for number in range(3):
+            torch.testing.assert_close(predict(x, number), x.tanh() * number)
+
+
+class Reverse(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+def test_one_error_lists_everything_with_its_line():
+    def loss(model, x, y):
+        logits = Reverse.apply(model(x))
+        if logits.sum() > 0:
+            logits = logits * 2
+        logits.register_hook(print)
+        logits = logits * logits.max().item() * random.random()
+        model.calls += 1
+        return classify(lambda _: torch.special.zeta(logits.detach(), 2) + logits, x, y)
+
+    model = mlp(nn.BatchNorm1d(8))
+    model.calls = 0
+    model[0].register_full_backward_hook(lambda *_: None)
+    model[0].weight.register_hook(lambda gradient: gradient * 2)
+    lines = refusal(model, loss, optim.Adamax(model.parameters())).splitlines()
+    this = test_one_error_lists_everything_with_its_line
+    for words, site in [
+        ("Function Reverse", line_of(Reverse, "@staticmethod")),
+        ("control flow", line_of(loss, "if logits")),
+        ("hook on a tensor", line_of(loss, "register_hook")),
+        ("value into Python", line_of(loss, "item()")),
+        ("zeta", line_of(loss, "zeta")),
+        ("random numbers", line_of(loss, "def")),
+        ("'calls'", line_of(loss, "def")),
+        ("module's backward hook", line_of(this, "model[0].register_full")),
+        ("hook on a parameter", line_of(this, "model[0].weight.register")),
+        ("Adamax", ""),
+    ]:
+        assert any(words in line and site in line for line in lines), (words, lines)
+    assert model.calls == 0
+
+
+def test_other_refusals():
+    model, history, outside = mlp(), [], None
+
+    def remembering(model, x, y):
+        history.append(loss := classify(model, x, y))
+        return loss
+
+    assert "grows with each call" in refusal(model, remembering) and not history
+    assert "depends on the data" in refusal(model, lambda model, x, y: model(x)[y > 0].sum())
+    outside = model[0].bias.sum()
+    assert "before the step" in refusal(model, lambda *call: classify(*call) + outside)
+    assert "bfloat16" in refusal(mlp().bfloat16(), lambda model, x, y: model[0].bias.sum())
+    assert "autocast" in refusal(
+        model, torch.autocast("cpu")(lambda model, *_: model[0].bias.sum())
+    )
+
+
+def test_a_hook_is_refused_whenever_it_is_added():
+    model = mlp()
+    step = kd.torch.train_step(model, sgd(model), classify)
+    step(*batch(6))
+    with model[0].weight.register_hook(print), pytest.raises(UnsupportedError, match="hook"):
+        step(*batch(6))
+    step(*batch(6))
+
+
+def test_what_no_watch_can_see_fails_the_check():
+    counter = itertools.count(1)
+    model = mlp(nn.BatchNorm1d(8), nn.Dropout(0.5))
+    text = refusal(model, lambda model, x, y: classify(model, x, y) * (1 + next(counter) / 100))
+    assert "the loss has" in text and "where eager PyTorch has" in text
+
+
+def noisy(model, x, y):
+    x = x + torch.randn_like(x) * torch.empty(x.shape).bernoulli_(0.3)
+    return classify(model, x, y) * (1 + torch.rand(()))
+
+
+def cancelling(model, x, y):
+    logits = model(x) * 1e3
+    return logits.mean() - logits.flip(0).t().sum() / logits.numel()
+
+
+@pytest.mark.parametrize("loss", [noisy, cancelling])
+def test_the_check_raises_no_false_alarm(loss):
+    model = mlp(nn.Dropout(0.5), nn.BatchNorm1d(8))
+    assert kd.torch.train_step(model, sgd(model), loss)(*batch(50)).isfinite()
+    assert model[2].num_batches_tracked == 1
