@@ -78,6 +78,7 @@ CONTENDERS = {
         Contender("kelpdist-local", _KELPDIST, "kelpdist", "ours"),
         Contender("kelpdist-thread", _KELPDIST, "kelpdist", "ours", "one thread", "one core"),
         Contender("kelpdist-opencl", _KELPDIST, "kelpdist", "ours", variant="opencl"),
+        Contender("kelpdist-torch", f"{_KELPDIST}_torch", "torch", "ours", "mpirun"),
         Contender("torch", _TORCH, "torch", "peer"),
         Contender("torch-compile", _TORCH, "torch", "peer", variant="compile"),
         Contender("torch-bfloat16", _TORCH, "torch", "peer", variant="bfloat16"),

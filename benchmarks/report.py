@@ -28,6 +28,8 @@ HEADLINES = {
     "× one process": ("kelpdist", "kelpdist-local"),
     "bfloat16 × float32": ("kelpdist-bfloat16", "kelpdist"),
     "the floor × its one thread": ("floor", "floor-thread"),
+    "kd.torch × DDP": ("kelpdist-torch", "ddp"),
+    "kd.torch × kelpdist": ("kelpdist-torch", "kelpdist"),
     "one process × PyTorch": ("kelpdist-local", "torch"),
     "twice the ranks × kelpdist": ("kelpdist-crowded", "kelpdist"),
     "twice the ranks × one process": ("kelpdist-crowded", "kelpdist-local"),

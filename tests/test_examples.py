@@ -61,6 +61,11 @@ EXAMPLES = {
         r"validation loss ([\d.]+)",
         lambda *losses: losses[-1] < 0.6,
     ),
+    "torch_mnist.py": (
+        ["--epochs", "1", "--width", "4"],
+        r"test accuracy ([\d.]+)",
+        lambda score: score > 0.8,
+    ),
     "transformer.py": (
         ["--steps", "100", "--blocks", "1"],
         r"without a mistake ([\d.]+)",
@@ -81,6 +86,8 @@ def test_every_example_is_tested_and_listed():
 )
 def test_example(name, tmp_path):
     flags, pattern, check = EXAMPLES[name]
+    if name.startswith("torch"):
+        pytest.importorskip("torch")
     done = jobs.run(
         [FOLDER / name, *flags], ranks=2, cwd=tmp_path, env={"KELPDIST_DEVICE": "numpy"}
     )

@@ -31,7 +31,7 @@ def trainer_of(make: Callable[[Workload], nn.Module], workload: Workload, seat: 
     if gpu is not None:
         torch.backends.cudnn.allow_tf32 = False  # The race is in float32.
         model.to(gpu)
-    optimizer = _optimizer(model, workload)
+    optimizer = optimizer_of(model, workload)
     if seat.variant == "ddp":
         step = _distributed_step(model, optimizer, workload, seat)
     elif gpu is not None:
@@ -41,22 +41,33 @@ def trainer_of(make: Callable[[Workload], nn.Module], workload: Workload, seat: 
     else:
         forward = torch.compile(model) if seat.variant == "compile" else model
         step = _local_step(forward, optimizer, getattr(model, "backward_inputs", None))
+    checked_step = comparable(step, model, optimizer, workload, is_ddp=seat.variant == "ddp")
+    return Trainer(step, {"torch": str(torch.__version__)}, checked_step)
+
+
+def comparable(
+    step: Step,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    workload: Workload,
+    is_ddp: bool = False,
+) -> Step | None:
+    """The step to take while losses are compared, if that is another."""
     numbers = itertools.count(1)
 
     def comparable_step(batch: Batch) -> float:
         # PyTorch adds epsilon after the correction. This value makes the two formulas one.
         optimizer.param_groups[0]["eps"] = EPSILON / math.sqrt(1 - BETA_2 ** next(numbers))
         model.train(not workload.dropout)
-        with global_statistics(model) if seat.variant == "ddp" else nullcontext():
+        with global_statistics(model) if is_ddp else nullcontext():
             loss = step(batch)
         model.train()
         return loss
 
-    checked_step = comparable_step if workload.optimizer == "adam" else None
-    return Trainer(step, {"torch": str(torch.__version__)}, checked_step)
+    return comparable_step if workload.optimizer == "adam" else None
 
 
-def _optimizer(model: nn.Module, workload: Workload) -> torch.optim.Optimizer:
+def optimizer_of(model: nn.Module, workload: Workload) -> torch.optim.Optimizer:
     rate = workload.learning_rate
     if workload.optimizer == "adam":
         return torch.optim.Adam(model.parameters(), rate, (BETA_1, BETA_2), EPSILON, fused=True)

@@ -145,8 +145,8 @@ def test_the_overview_gives_each_headline_whose_contenders_ran():
         records = {n: Record(CONTENDERS[n].role, 2, 1, {}, 1, None, t) for n, t in raced.items()}
         results["workloads"][name] = report.summarize(WORKLOADS[name](1, None), records)
     lines = report.overview(results).splitlines()
-    without_bfloat16 = [title for title in report.HEADLINES if "float32" not in title]
-    assert lines[2] == f"| workload | {' | '.join(without_bfloat16)} |"
+    raced = [title for title in report.HEADLINES if "float32" not in title and "kd." not in title]
+    assert lines[2] == f"| workload | {' | '.join(raced)} |"
     assert lines[4] == "| mlp | 3.00 | 2.00 (jax) | 5.00 | 1.90 | 0.90 | 1.70 |  | 0.80 | 0.72 |"
     assert lines[5] == "| tiny |  | 6.00 (jax) |  |  |  |  | 20.00 |  |  |"
     assert lines[-2] == "- twice the ranks × kelpdist: kelpdist-crowded against kelpdist"
