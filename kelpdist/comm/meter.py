@@ -1,11 +1,15 @@
 """Counts the bytes that a rank sends, and the seconds that it spends on each activity."""
 
 from collections import defaultdict
+from typing import TypeAlias
 
 import numpy as np
 
 # A timeline stops here, at about 20 MB a rank, so that profiling a long run stays possible.
 MAX_SPANS = 200_000
+
+# A name, a start and an end, on the monotonic clock.
+Span: TypeAlias = tuple[str, float, float]
 
 
 class Meter:
@@ -14,8 +18,8 @@ class Meter:
         self.bytes_sent = 0
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.in_barriers = np.zeros(1, np.int64)  # Microseconds, which native code counts.
-        # While profiling: each activity with its start and end, on the monotonic clock.
-        self.timeline: list[tuple[str, float, float]] | None = None
+        self.timeline: list[Span] | None = None  # Of the activities, while profiling.
+        self.kernels: list[Span] | None = None  # While this is a list, OpenCL times its kernels.
 
     def add(self, activity: str, start: float, end: float) -> None:
         self.seconds[activity] += end - start

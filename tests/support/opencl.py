@@ -67,6 +67,16 @@ class Cases:
         x, w = self.floats(*images), self.floats(*kernel)
         self.add("convolution", kd.conv2d(x, w, strides, padding, dilations=dilations), x, w)
 
+    def epilogues(self):
+        """A product's own value is needed again, a sum is split, and a convolution has groups."""
+        x, w = self.floats(37, 9), self.floats(9, 19)
+        self.add("dense", kd.tanh(x @ w + self.floats(19)) * 3 + self.floats(37, 19))
+        self.fetches["both"] = [y := self.floats(5, 601) @ self.floats(601, 7), y > self.floats(7)]
+        images, kernel = self.floats(1, 3, 3, 6), self.floats(2, 2, 3, 10)
+        self.add(
+            "groups", kd.activations.relu(kd.conv2d(images, kernel, 1, "SAME") + self.floats(10))
+        )
+
     def pooling(self, images, window, strides):
         x = self.given(self.rng.integers(4, size=images).astype(self.dtype))  # With ties.
         self.add("max_pool", kd.max_pool(x, window, strides, "SAME"), x)

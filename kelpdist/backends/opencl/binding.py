@@ -1,7 +1,7 @@
 """Turns launches into kernel objects whose arguments are set once."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -101,12 +101,12 @@ class BoundLaunches:
         return list(views.values()), slots
 
 
-def enqueue_loop(body: Sequence[tuple[tuple[Any, ...], range]], count: int) -> None:
-    """Each launch is given as its enqueue's arguments and its ``starts``."""
+def enqueue_loop(body: Sequence[tuple[tuple[Any, ...], range]], count: int) -> Iterator[cl.Event]:
+    """Queues as it yields. Each launch is given as its enqueue's arguments and its ``starts``."""
     for number in range(count):
         for enqueue, starts in body:
             enqueue[1].set_arg(1, np.int32(starts[number]))
-            cl.enqueue_nd_range_kernel(*enqueue)
+            yield cl.enqueue_nd_range_kernel(*enqueue)
 
 
 def _require_group_size(kernel: cl.Kernel, group: int, info: DeviceInfo) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from kelpdist import checks
 from kelpdist.backends.opencl.memory import PlanMemory
+from kelpdist.backends.precision import Precision
 from kelpdist.compiler.plan import Call, View
 from kelpdist.errors import DeviceError
 from kelpdist.graph.dtypes import FLOAT32
@@ -41,8 +42,8 @@ def is_wanted() -> bool:
     return True
 
 
-def suits(step: Call) -> bool:
-    if step.node.primitive.name != "matmul" or step.node.dtype != FLOAT32:
+def suits(step: Call, precision: Precision) -> bool:
+    if step.node.primitive.name != "matmul" or step.node.dtype != FLOAT32 or precision != "float32":
         return False
     return all(len(view.shape) == 2 and min(view.shape) >= _SMALLEST_SIDE for view in step.inputs)
 

@@ -33,6 +33,12 @@ class Device:
             self.side_queue = cl.CommandQueue(self.context)
         self.toolchain = Toolchain(self.context, info)
 
+    @functools.cached_property
+    def profiling_queue(self) -> cl.CommandQueue:
+        """It times its kernels, which would slow the usual queue down."""
+        timing: Any = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self.context, properties=timing)
+
     def allocate(self, nbytes: int, purpose: str) -> "Block":
         info = self.info
         need = f"{purpose} needs {_amount(nbytes)} on {info}"

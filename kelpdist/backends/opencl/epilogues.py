@@ -6,12 +6,17 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from kelpdist.backends.formulas import Statements
-from kelpdist.backends.opencl.launch import kernel_file
-from kelpdist.compiler.plan import Formula, View
+from kelpdist.backends.opencl.launch import Style, kernel_file
+from kelpdist.compiler.plan import Call, Formula, Map, View, loops
+from kelpdist.compiler.scheduling.read_write_sets import any_touches, changes_variables
+from kelpdist.graph.dtypes import FLOAT64
 
 # What an input of the formula is: the product itself; or an array that is indexed like the product,
 # or by its last axis alone, or not at all.
 Index: TypeAlias = Literal["sum", "at", "column", "0"]
+
+# The kernel repeats the formula for each of a work-item's columns, and holds its arrays' elements.
+_MOST_INSTRUCTIONS, _MOST_ARRAYS = 32, 4
 
 
 class Epilogue(NamedTuple):
@@ -33,6 +38,44 @@ class Epilogue(NamedTuple):
     def around(self, kernel: str) -> str:
         """The kernel's source, after the functions ``KERNEL_load`` and ``KERNEL_store``."""
         return _around(kernel, self.formula, self.indices)
+
+
+def epilogue_of(product: Call, step: Map, uses: int, style: Style) -> Epilogue | None:
+    """The map that follows a product, if it can be one. ``uses`` counts its buffer's views."""
+    (result,), formula = product.outputs, step.formula
+    dtypes = [*formula.inputs, *(each.dtype for each in formula.instructions)]
+    if formula.by_rows or len(formula.instructions) > _MOST_INSTRUCTIONS:
+        return None
+    if FLOAT64 in dtypes and not style.float64:
+        return None
+    # Other work-groups are still reading when one writes. Variables change only at the very end.
+    read = [*product.inputs, result, *step.inputs]
+    if changes_variables(step) or any(not x.is_dense or any_touches(read, x) for x in step.outputs):
+        return None
+    indices = [_index(view, result) for view in step.inputs]
+    found = tuple(filter(None, indices))
+    arrays = found.count("at") + found.count("column")
+    if None in indices or "sum" not in found or arrays > _MOST_ARRAYS:
+        return None
+    inputs = [view for view, index in zip(step.inputs, found, strict=True) if index != "sum"]
+    if uses == 1 + found.count("sum"):
+        return Epilogue(formula, found, inputs, step.outputs)
+    formula = formula._replace(outputs=(*formula.outputs, found.index("sum")))
+    return Epilogue(formula, found, inputs, [*step.outputs, result])
+
+
+def _index(view: View, result: View) -> Index | None:
+    if view.size != result.size:
+        return None
+    if any_touches([result], view):
+        is_same = view.is_dense and (view.offset, view.dtype) == (result.offset, result.dtype)
+        return "sum" if is_same else None
+    if view.is_dense:
+        return "at"
+    *outer, (width, (across,)) = loops([view])
+    if any(stride for _, (stride,) in outer):
+        return None
+    return "0" if not across else "column" if (width, across) == (result.shape[-1], 1) else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,6 +13,7 @@ from kelpdist.backends.opencl.tiles import (
     possible_levels,
     tile_and_levels,
 )
+from kelpdist.backends.precision import Precision, rounds_operands
 from kelpdist.compiler.plan import Call, View
 from kelpdist.memory.storage import padded
 
@@ -22,14 +23,16 @@ _MOST_BLOCK_ROWS = 256
 
 
 def launch_product(
-    step: Call, style: Style, tuning: Tuning, epilogue: Epilogue | None = None, start: int = 0
+    step: Call, style: Style, tuning: Tuning, precision: Precision, epilogue: Epilogue | None = None
 ) -> list[Launch]:
-    """The product, and the addition of its parts, which has no items if there is only one.
+    """The last two are the product and the addition of its parts, which lie in scratch memory.
 
-    The parts lie in scratch memory, from the byte ``start`` on.
+    That addition has no items if there is only one part.
     """
+    rounding: list[Launch] = []
+    if rounds_operands(step, precision):
+        step, rounding = _on_rounded_copies(step, style)
     (result,), dtype, product = step.outputs, step.node.dtype, product_of(step)
-    epilogue = epilogue or Epilogue.storing(result)
     if has_tiles(step, style):
         tile, levels = tile_and_levels(product, dtype, style.compute_units, tuning)
         launch = _in_groups(step, product, style, tile, levels)
@@ -39,25 +42,23 @@ def launch_product(
             if launch.items >= style.enough_items:
                 break
 
-    size = product.size << levels if levels else 0
-    parts = View.dense(SCRATCH, dtype, (size,), start // dtype.itemsize)
-    if launch.group:
-        source, targets = epilogue.around(launch.source), [parts, *epilogue.operands]
-    else:
-        source, targets = launch.source, [parts if levels else result]
+    start = padded(rounding[-1].operands[1].extent.stop if rounding else 0) // dtype.itemsize
+    parts = View.dense(SCRATCH, dtype, (product.size << levels if levels else 0,), start)
+    last = epilogue or Epilogue.storing(result)
+    first = Epilogue.storing(parts) if levels else last
+    source = first.around(launch.source) if launch.group else launch.source
     adding = Launch(
-        epilogue.around(template("add_parts.cl", T=c_type(dtype), STACK=MOST_LEVELS)),
-        [parts, *epilogue.operands],
+        last.around(template("add_parts.cl", T=c_type(dtype), STACK=MOST_LEVELS)),
+        [parts, *last.operands],
         [product.size, 1 << levels, result.shape[-1]],
         style.items(1, product.size) if levels else 0,
     )
-    return [launch._replace(source=source, operands=[*step.inputs, *targets]), adding]
+    launch = launch._replace(source=source, operands=[*step.inputs, *first.operands])
+    return [*rounding, launch, adding]
 
 
-def launch_rounded_product(
-    step: Call, style: Style, tuning: Tuning, epilogue: Epilogue | None = None
-) -> list[Launch]:
-    """The product of copies that are rounded to bfloat16."""
+def _on_rounded_copies(step: Call, style: Style) -> tuple[Call, list[Launch]]:
+    """The step on copies in scratch memory, and the launches that round them to bfloat16."""
     size, start, rounding, copies = step.node.dtype.itemsize, 0, [], []
     for view in step.inputs:
         first, count = view.extent.start // size, len(view.extent) // size
@@ -67,8 +68,7 @@ def launch_rounded_product(
         rounding.append(Launch(source, [whole, copy], [count], style.items(1, count)))
         copies.append(replace(view, buffer=SCRATCH, offset=copy.offset + view.offset - first))
         start += padded(count * size)
-    of_copies = replace(step, inputs=copies)
-    return [*rounding, *launch_product(of_copies, style, tuning, epilogue, start)]
+    return replace(step, inputs=copies), rounding
 
 
 def has_tiles(step: Call, style: Style) -> bool:

@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyopencl as cl
 
+from kelpdist import comm
 from kelpdist.backends.interface import Program, residency_of
 from kelpdist.backends.opencl.binding import NO_FAILURE, BoundLaunches, enqueue_loop
 from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH
 from kelpdist.backends.opencl.memory import PlanMemory, Workspace
+from kelpdist.backends.opencl.profiling import name_of, timed
 from kelpdist.backends.opencl.tiles import Tuning
 from kelpdist.backends.opencl.transfers import Transfers, buckets_of
 from kelpdist.backends.opencl.work import Work, launches_in, plan_for_device
@@ -53,6 +55,8 @@ class Replay:
             for starts, (step, launch) in zip(self._bound.starts, launches, strict=True)
             if launch.checks and launch.items
         }
+        pairs = zip(self._bound.enqueues, launches, strict=True)
+        self._origins = {enqueue[1]: origin for enqueue, origin in pairs if enqueue}
         self._residency = residency_of(plan, self._device)
         self._generation: int | None = None
 
@@ -73,7 +77,7 @@ class Replay:
                 results = dict.fromkeys(plan.results)
                 commands += [self._transfers.download(view) for view in results if view.size]
             checks = any(each.checks for how in work for each in launches_in(how))
-            phases.append(functools.partial(self._run, _in_bursts(commands), checks))
+            phases.append(functools.partial(self._run, self._in_bursts(commands), checks))
             incoming = [collective.message for collective in phase.collectives]
         return Program(
             feeds=[array(feed.view) for feed in plan.feeds],
@@ -101,7 +105,7 @@ class Replay:
                 yield functools.partial(self._on_host, step)
             elif isinstance(step, Loop):
                 body = [(x, starts) for x, starts in itertools.islice(enqueues, len(how)) if x]
-                yield functools.partial(enqueue_loop, body, step.count)
+                yield functools.partial(self._enqueue_loop, body, step.count)
             else:
                 for each in how:
                     if isinstance(each, LibraryProduct):
@@ -154,18 +158,31 @@ class Replay:
         assert isinstance(step, Call)
         return compute(step.node, [self._memory.read(view) for view in step.inputs])
 
+    def _in_bursts(self, commands: Sequence[_Command]) -> list[Callable[[], None]]:
+        """Neighbouring kernels are queued with no Python between them.
 
-def _in_bursts(commands: Sequence[_Command]) -> list[Callable[[], None]]:
-    """Neighbouring kernels are queued with no Python between them.
+        That is faster, and no signal's exception can come between two variables' updates.
+        """
+        actions: list[Any] = []
+        for is_kernel, run in itertools.groupby(commands, lambda each: isinstance(each, tuple)):
+            members = list(run)
+            actions += [functools.partial(self._enqueue_all, members)] if is_kernel else members
+        return actions
 
-    That is faster, and no signal's exception can come between two variables' updates.
-    """
-    actions: list[Any] = []
-    for is_kernel, run in itertools.groupby(commands, lambda each: isinstance(each, tuple)):
-        members = list(run)
-        actions += [functools.partial(_enqueue_all, members)] if is_kernel else members
-    return actions
+    def _enqueue_all(self, kernels: Sequence[Any]) -> None:
+        if (spans := comm.world().meter.kernels) is None:
+            deque(itertools.starmap(cl.enqueue_nd_range_kernel, kernels), maxlen=0)
+            return
+        moved = [(self._device.profiling_queue, *each[1:]) for each in kernels]
+        events = itertools.starmap(cl.enqueue_nd_range_kernel, moved)
+        spans += timed(self._device, events, self._names(kernels))
 
+    def _enqueue_loop(self, body: Sequence[tuple[tuple[Any, ...], range]], count: int) -> None:
+        if (spans := comm.world().meter.kernels) is None or not body:
+            deque(enqueue_loop(body, count), maxlen=0)
+            return
+        moved = [((self._device.profiling_queue, *each[1:]), starts) for each, starts in body]
+        spans += timed(self._device, enqueue_loop(moved, count), self._names([x for x, _ in body]))
 
-def _enqueue_all(kernels: Sequence[Any]) -> None:
-    deque(itertools.starmap(cl.enqueue_nd_range_kernel, kernels), maxlen=0)
+    def _names(self, kernels: Sequence[Any]) -> list[str]:
+        return [name_of(*self._origins[kernel]) for _, kernel, *_ in kernels]

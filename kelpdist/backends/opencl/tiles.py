@@ -11,7 +11,7 @@ from kelpdist.backends.opencl.product_shapes import Product
 from kelpdist.graph.dtypes import DType
 
 MOST_LEVELS = 12
-_MOST_SCRATCH_BYTES = 2**26
+MOST_SCRATCH_BYTES = 2**26
 # OpenCL 1.2 promises 32 KiB. With less than that, two groups or more share a compute unit.
 _USUAL_SHARED_BYTES = 20 * 2**10
 _MOST_FETCHED = 20  # Elements of the next slab, which wait in a work-item's registers.
@@ -124,13 +124,13 @@ def _fits(tile: Tile, info: DeviceInfo) -> bool:
 
 def possible_levels(product: Product, dtype: DType) -> range:
     """A sum may be split into ``2**levels`` parts, each with a copy of the result."""
-    copies = _MOST_SCRATCH_BYTES // (product.size * dtype.itemsize)
+    copies = MOST_SCRATCH_BYTES // (product.size * dtype.itemsize)
     return range(min(product.depth, max(copies.bit_length() - 1, 0), MOST_LEVELS) + 1)
 
 
 @functools.lru_cache(maxsize=4096)
 def tile_and_levels(product: Product, dtype: DType, units: int, tuning: Tuning) -> tuple[Tile, int]:
-    """The fastest by our model; for a large product, among those that use the device well."""
+    """The fastest by our model, among those that waste little, and fill the device if need be."""
     is_large = product.multiplications >= _LARGE * units
     working = [phase for phase in product.phases if phase.k] or product.phases
     depths = list(map(product.depth_of, working))
@@ -147,7 +147,7 @@ def tile_and_levels(product: Product, dtype: DType, units: int, tuning: Tuning) 
         if levels:
             traffic = 2 * _GLOBAL_READ * (product.size << levels) / units
             time += _LAUNCH + traffic + _ROUND_TRIP * ceiling(1 << levels, 16)
-        return is_large and groups < units, is_large and wastes, time
+        return is_large and groups < units, wastes, time
 
     choices = itertools.product((tuning.tile, *tuning.smaller), possible_levels(product, dtype))
     return min(choices, key=demerits)

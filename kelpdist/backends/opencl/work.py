@@ -12,8 +12,9 @@ from kelpdist.backends.opencl.clblast import LibraryProduct
 from kelpdist.backends.opencl.launch import SCRATCH, Launch, Style
 from kelpdist.backends.opencl.maps import launch_copy, launch_map, launch_row_map
 from kelpdist.backends.opencl.merging import Together, with_fewer_launches
+from kelpdist.backends.opencl.product_stages import ProductStage
 from kelpdist.backends.opencl.tiles import Tuning
-from kelpdist.backends.precision import PRODUCTS, Precision, rounds_operands
+from kelpdist.backends.precision import PRODUCTS, Precision
 from kelpdist.compiler.iterations import first_two, temporaries, written_out
 from kelpdist.compiler.plan import Buffer, Call, Formula, Loop, Map, Phase, Plan, RowMap, Step, View
 from kelpdist.memory.storage import padded
@@ -39,7 +40,7 @@ def plan_for_device(
     """``tuning`` may have to measure, so only products ask for it."""
     plan = _without_host_loops(_with_compact_results(plan), style)
     if not style.in_loops:
-        plan = with_fewer_launches(plan, style)
+        plan = with_fewer_launches(plan, style, tuning, precision)
         plan = with_fused_cells(plan, style) if precision == "float32" else plan
     return DevicePlan(plan, [_work_of(phase, style, tuning, precision) for phase in plan.phases])
 
@@ -54,11 +55,13 @@ def _work_of(
     checked: list[View] = []
     found: list[Work] = []
     for step in phase.steps:
-        assert isinstance(step, Map | RowMap | Call | Loop | Together | Cell)
+        assert isinstance(step, Map | RowMap | Call | Loop | Together | Cell | ProductStage)
         if isinstance(step, Together):
             found.append([step.launch])
         elif isinstance(step, Cell):
             found.append([launch_cell(step, style)])
+        elif isinstance(step, ProductStage):
+            found.append(step.launches)
         elif isinstance(step, Loop):
             found.append(body := _of_loop(step, style, tuning, precision))
             is_checked = any(each.checks for each in body)
@@ -70,12 +73,10 @@ def _work_of(
         elif step.node.primitive.name not in PRODUCTS:
             found.append(launches := launch_call(step, style))
             checked += step.inputs if any(each.checks for each in launches or ()) else []
-        elif rounds_operands(step, precision):
-            found.append(products.launch_rounded_product(step, style, tuning()))
-        elif tuning().clblast and clblast.suits(step):
+        elif tuning().clblast and clblast.suits(step, precision):
             found.append(_through_library(step, style, checked))
         else:
-            found.append(products.launch_product(step, style, tuning()))
+            found.append(products.launch_product(step, style, tuning(), precision))
     return found
 
 

@@ -59,6 +59,16 @@ def recurrent_cells(patch):
     cases.assert_as_on_numpy()
 
 
+def epilogues(patch):
+    pretend(patch, STYLES["groups"], tile=SMALL_TILE)
+    cases = Cases()
+    cases.epilogues()
+    for rows in (5, 6):  # Their parts are added by one launch.
+        cases.add("split", cases.floats(rows, 260) @ cases.floats(260, 5))
+    patch.setattr(products, "tile_and_levels", lambda product, *_: (SMALL_TILE, product.depth))
+    cases.assert_as_on_numpy()
+
+
 def in_loops(patch):
     pretend(patch, STYLES["loops"], tile=tiles_for(*pretend(patch, STYLES["loops"]))[0])
     all_kernels(cases := Cases())

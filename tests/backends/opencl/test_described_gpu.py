@@ -1,11 +1,73 @@
 """What the race's workloads would launch on a large GPU, at 1, 16 and 64 times their batch."""
 
+import math
+import re
+
 import pytest
 
 from benchmarks.workloads import WORKLOADS
-from tests.support.described_gpu import host_steps, launch_count, planned_workload
+from kelpdist.backends.codegen import CONVOLUTION_ROLES
+from kelpdist.backends.opencl.product_shapes import CHAIN, product_of
+from kelpdist.backends.opencl.product_stages import ProductStage
+from kelpdist.backends.precision import PRODUCTS
+from kelpdist.compiler.plan import Call, Loop
+from tests.support.described_gpu import LARGE_GPU, host_steps, launch_count, planned_workload
 
 _MOST_LAUNCHES = {"gpt": 250, "resnet": 250}
+
+
+def products_of(plan):
+    """Each product, its launch, and how often that runs."""
+    for step, work in plan.steps:
+        if isinstance(step, ProductStage) and not step.adds_parts:
+            yield step.product, work[-1], 1
+        for launch in work if isinstance(step, Loop) else ():
+            if "#define FORM" in launch.source:
+                yield step.body[launch.in_body], launch, step.count
+        assert not isinstance(step, Call) or step.node.primitive.name not in PRODUCTS
+
+
+def needed_multiplications(call):
+    """From the shapes alone. As is usual, they include those by a convolution's padding."""
+    shapes = [view.shape for view in (*call.inputs, *call.outputs)]
+    name = call.node.primitive.name
+    if name == "matmul":
+        return math.prod(shapes[2]) * shapes[0][-1]
+    _, kernel, features = (shapes[at] for at in CONVOLUTION_ROLES[name])
+    return math.prod(features) * math.prod(kernel[:3])
+
+
+def working_groups_and_multiplications(call, launch):
+    """Every sum of a tile counts, and every lane of a warp. A group without terms does not."""
+    product, macros = product_of(call), dict(re.findall(r"#define (\w+) (\d+)\n", launch.source))
+    rows, columns, down, across = (int(macros[x]) for x in ("ROWS", "COLUMNS", "DOWN", "ACROSS"))
+    assert launch.group == down * across and launch.group % 32 == 0
+    in_a_line = product.planes * math.ceil(product.n / (columns * across))
+    tiles = [in_a_line * math.ceil(phase.m / (rows * down)) for phase in product.phases]
+    parts, rest = divmod(launch.items, launch.group * len(tiles) * max(tiles))
+    assert not rest
+    pairs = [(count, phase) for count, phase in zip(tiles, product.phases, strict=True) if phase.k]
+    groups = sum(count * min(parts, math.ceil(x.k / _longest_chain(product))) for count, x in pairs)
+    return groups, sum(count * x.k for count, x in pairs) * launch.group * rows * columns
+
+
+def _longest_chain(product):
+    """A part has at least one chain."""
+    rows, leaf = product.tree
+    return min(CHAIN, product.k // rows * leaf)
+
+
+def assert_products_fill_it_with_useful_work(plan):
+    all_needed = all_launched = 0
+    for call, launch, count in products_of(plan):
+        needed = needed_multiplications(call)
+        groups, launched = working_groups_and_multiplications(call, launch)
+        if 2 * needed > 0.1e9:
+            assert groups >= LARGE_GPU.compute_units, product_of(call)
+            assert 0.8 * launched <= needed <= launched, product_of(call)
+        all_needed += count * needed
+        all_launched += count * launched
+    assert 0 < 0.8 * all_launched <= all_needed
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -14,3 +76,5 @@ def test_a_workload_suits_a_large_gpu(name):
         assert not host_steps(plan), factor
         if name in _MOST_LAUNCHES:
             assert launch_count(plan) <= _MOST_LAUNCHES[name], factor
+        if name != "tiny":  # Its products have nine multiplications, and no tiles.
+            assert_products_fill_it_with_useful_work(plan)

@@ -35,7 +35,7 @@ def simulate(*parts):
 
 
 def test_the_kernels_for_gpus_are_clean():
-    simulate("in_groups", "each_tile", "unsplit_sums")
+    simulate("in_groups", "each_tile", "unsplit_sums", "epilogues")
 
 
 @slow

@@ -91,8 +91,8 @@ INLINE void KERNEL_add_term(__local const T *slab, int k, int down, int across,
     EACH_SUM sums[r][c] = MULTIPLY_ADD(x[r], y[c], sums[r][c]);
 }
 
-INLINE void KERNEL(Words args, __global const T *a, __global const T *b, __global T *parts,
-                   EPILOGUE_OPERANDS, __local T *shared) {
+INLINE void KERNEL(Words args, __global const T *a, __global const T *b, EPILOGUE_OPERANDS,
+                   __local T *shared) {
     enum { AT_ONCE = ROWS * COLUMNS > 32 || DEPTH < 8 ? 4 : 8 };
     const Grid grid = *(__global const Grid *)args;
     const Task task = task_of(args, get_group_id(0), WIDTH);
@@ -144,6 +144,8 @@ INLINE void KERNEL(Words args, __global const T *a, __global const T *b, __globa
 
     /* One row of each item at a time goes through local memory, so that neighbouring items end up
      * with neighbouring elements of C, whatever its width. */
+    const INDEX start = task.part * grid.c_size + task.plane.c;
+    const int first_column = FORM == MATRIX ? 0 : task.plane.c;
     ROLLED for (int row = 0; row < ROWS; row++, side ^= 1) {
         __local T *staged = shared + side * SLAB;
         EACH_SUM if (r == row)
@@ -158,18 +160,13 @@ INLINE void KERNEL(Words args, __global const T *a, __global const T *b, __globa
             const int i = task.top + KERNEL_line(row, ROWS, e / WIDTH, DOWN);
             const int j = task.left + e % WIDTH, column = min(j, p.n - 1);
             is_inside[n] = (i < p.m) & (j < p.n);
-            at[n] = task.plane.c + c_row(&p, FORM, min(i, p.m - 1)) + column;
+            at[n] = start + c_row(&p, FORM, min(i, p.m - 1)) + column;
             /* All loads come before any store, which they could not overtake. */
-            if (!grid.levels)
-                loaded[n] = KERNEL_load(EPILOGUE_ARGUMENTS, at[n],
-                                        column + (FORM == MATRIX ? 0 : (int)task.plane.c));
+            loaded[n] = KERNEL_load(EPILOGUE_ARGUMENTS, at[n], first_column + column);
         }
-        UNROLLED for (int n = 0; n < COLUMNS; n++) {
-            const T sum = staged[me + n * ITEMS];
-            if (!is_inside[n]) continue;
-            if (grid.levels) parts[task.part * grid.c_size + at[n]] = sum;
-            else KERNEL_store(EPILOGUE_ARGUMENTS, at[n], sum, loaded[n]);
-        }
+        UNROLLED for (int n = 0; n < COLUMNS; n++)
+            if (is_inside[n])
+                KERNEL_store(EPILOGUE_ARGUMENTS, at[n], staged[me + n * ITEMS], loaded[n]);
     }
 }
 
