@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pyopencl as cl
 
+from kelpdist.backends.opencl.cells import Cell
 from kelpdist.backends.opencl.device import Device
 from kelpdist.backends.opencl.launch import Launch
 from kelpdist.backends.opencl.merging import Together
@@ -41,6 +42,8 @@ def name_of(step: object, launch: Launch) -> str:
         return step.name
     if isinstance(step, Reduction):
         return f"{' '.join(link.name for link in step.links)} of {list(step.shape)}"
+    if isinstance(step, Cell):
+        return f"recurrent cell {type_of(step.outputs[0])}"
     if isinstance(step, Call):
         return f"{step.node.primitive.name} {type_of(step.outputs[0])}"
     assert isinstance(step, Map | RowMap)

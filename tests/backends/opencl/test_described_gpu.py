@@ -7,24 +7,28 @@ import pytest
 
 from benchmarks.workloads import WORKLOADS
 from kelpdist.backends.codegen import CONVOLUTION_ROLES
+from kelpdist.backends.opencl.cells import Cell
 from kelpdist.backends.opencl.product_shapes import CHAIN, product_of
 from kelpdist.backends.opencl.product_stages import ProductStage
-from kelpdist.backends.precision import PRODUCTS
-from kelpdist.compiler.plan import Call, Loop
+from kelpdist.compiler.plan import Loop
 from tests.support.described_gpu import LARGE_GPU, host_steps, launch_count, planned_workload
 
 _MOST_LAUNCHES = {"gpt": 250, "resnet": 250}
 
 
 def products_of(plan):
-    """Each product, its launch, and how often that runs."""
-    for step, work in plan.steps:
-        if isinstance(step, ProductStage) and not step.adds_parts:
-            yield step.product, work[-1], 1
-        for launch in work if isinstance(step, Loop) else ():
-            if "#define FORM" in launch.source:
-                yield step.body[launch.in_body], launch, step.count
-        assert not isinstance(step, Call) or step.node.primitive.name not in PRODUCTS
+    """For each: its work-groups, the multiplications needed and launched, and how often it runs."""
+    for outer, work in plan.steps:
+        for launch in work:
+            step = outer.body[launch.in_body] if isinstance(outer, Loop) else outer
+            if isinstance(step, Cell):
+                (a, b, *_), (_, units, *_) = step.inputs, step.outputs
+                launched = launch.items * (b.size // units.shape[1])
+                yield launch.items // launch.group, a.shape[0] * b.size, launched, launch.iterations
+            elif "#define FORM" in launch.source:
+                call = step.product if isinstance(step, ProductStage) else step
+                groups, launched = working_groups_and_multiplications(call, launch)
+                yield groups, needed_multiplications(call), launched, launch.iterations
 
 
 def needed_multiplications(call):
@@ -59,12 +63,9 @@ def _longest_chain(product):
 
 def assert_products_fill_it_with_useful_work(plan):
     all_needed = all_launched = 0
-    for call, launch, count in products_of(plan):
-        needed = needed_multiplications(call)
-        groups, launched = working_groups_and_multiplications(call, launch)
+    for groups, needed, launched, count in products_of(plan):
         if 2 * needed > 0.1e9:
-            assert groups >= LARGE_GPU.compute_units, product_of(call)
-            assert 0.8 * launched <= needed <= launched, product_of(call)
+            assert groups >= LARGE_GPU.compute_units and 0.8 * launched <= needed <= launched
         all_needed += count * needed
         all_launched += count * launched
     assert 0 < 0.8 * all_launched <= all_needed

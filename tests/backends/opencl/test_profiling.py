@@ -39,6 +39,6 @@ def test_the_summary_and_the_timeline_show_kernels(style, monkeypatch, tmp_path,
     spans = [x for x in events if x["tid"] == device and x["ph"] == "X"]
     steps = [x for x in events if x["name"] == "step"]
     assert len(steps) == 18 and len(spans) == 2 * int(launches)
-    assert any(re.fullmatch("matmul .* in a loop", x["name"]) for x in spans)
+    assert any(re.fullmatch("(matmul|recurrent cell) .* in a loop", x["name"]) for x in spans)
     for span, step in ((spans[0], steps[1]), (spans[-1], steps[17])):
         assert step["ts"] <= span["ts"] <= span["ts"] + span["dur"] <= step["ts"] + step["dur"]
