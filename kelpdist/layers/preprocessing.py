@@ -1,7 +1,7 @@
 """Layers that scale a model's input by fixed numbers, so that a saved model takes raw data."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ class Rescaling(Layer):
         self.scale, self.offset = (dtypes.as_array(x, dtypes.FLOAT64) for x in (scale, offset))
 
     def call(self, x: Tensor) -> Tensor:
+        if axes := max(self.scale.ndim, self.offset.ndim):
+            self.check_axes(x, at_least=axes + 1)
         self.check_tensor(x)
         return self.floats(x) * self.scale + self.offset
 
@@ -131,7 +133,8 @@ def _batches(data: Any) -> Iterator[Array]:
     """In float64. An array comes a piece at a time, as it may be mapped from a large file."""
     if isinstance(data, (list, tuple)) or hasattr(data, "to_numpy"):
         data = np.asarray(data)
-    if isinstance(data, Tensor) or not (getattr(data, "shape", ()) or isinstance(data, Iterable)):
+    has_rows = getattr(data, "shape", ()) or isinstance(data, Iterable)
+    if not has_rows or isinstance(data, Tensor | Mapping):
         raise ArgumentError(f"At {user_site()}: adapt takes an array or batches, got {data!r}.")
     batches = data
     if shape := getattr(data, "shape", ()):

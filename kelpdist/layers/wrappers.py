@@ -48,7 +48,9 @@ class Lambda(Layer):
         if not isinstance(outputs, Tensor):
             raise self.error("takes an output_shape for one output only. Leave it out.")
         shape = shapes.as_shape(
-            declared(calls.shapes_of(inputs)) if callable(declared) else (None, *declared)
+            declared(calls.shapes_of(inputs))
+            if callable(declared)
+            else (None, *shapes.as_shape(declared))
         )
         if not shapes.compatible(outputs.shape, shape):
             raise self.error(f"was told of the output shape {shape}, but made {outputs.shape}.")

@@ -21,6 +21,7 @@ from kelpdist.ops.averages import in_call_order, is_learning_p, learning_now
 from kelpdist.ops.caching import CacheVariable
 from kelpdist.ops.control import with_controls
 from kelpdist.ops.effects import NO_ARRAY, report_p
+from kelpdist.ops.scanning import is_stand_in
 from kelpdist.ops.sources import placeholder_p
 from kelpdist.ops.variables import Variable, assign_p, initialize_p
 from kelpdist.runtime import feeds, remarks
@@ -53,6 +54,11 @@ class Request:
         self.static = [at for at, slot in enumerate(self.slots) if slot.static]
         inner = [node for node in self._nodes if node not in fed]
         _refuse_missing_feeds([node for node in inner if node.primitive is placeholder_p])
+        if any(map(is_stand_in, inner)):
+            raise GraphError(
+                f"{self.describe()} needs a tensor that was made within a step of a loop, and has "
+                "no value outside it. Return it from the step, and use the loop's result."
+            )
 
         self.variables = [node for node in inner if isinstance(node, Variable)]
         # Replaced by rank 0's where the ranks' constants differ.

@@ -57,11 +57,16 @@ def test_scripts_on_the_tuned_device(name):
         assert_close(results, oracle.recorded_arrays(f"script {name}"))
 
 
-@pytest.mark.parametrize("device", ["numpy", pytest.param("cpu", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", network_programs.NETWORKS)
-def test_networks_on_one_rank_and_three(name, device):
+def test_networks(name):
+    assert_close(network_programs.NETWORKS[name](tf), oracle.recorded_arrays(f"script {name}"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", network_programs.NETWORKS)
+def test_networks_have_the_same_bits_on_one_rank_and_three(name):
     def script():
-        return network_programs.NETWORKS[name](tf, device=device, strict=True)
+        return network_programs.NETWORKS[name](tf, device="cpu", strict=True)
 
     assert_close(assert_ranks_agree(script, [3]), oracle.recorded_arrays(f"script {name}"))
 

@@ -1,9 +1,10 @@
-"""Flags, ``app.run`` and logging."""
+"""Flags, ``app.run``, logging and folders."""
 
 import sys
 
 import pytest
 
+import kelpdist as kd
 import kelpdist.compat.v1 as tf
 from kelpdist.comm.threads import run_on_threads
 from kelpdist.errors import ArgumentError
@@ -70,6 +71,19 @@ def test_only_rank_zero_logs_and_only_from_the_verbosity_on(caplog):
     tf.logging.set_verbosity(tf.logging.INFO)
     run_on_threads(program, 3)
     assert caplog.messages == ["step 3"] and tf.logging.get_verbosity() == tf.logging.INFO
+
+
+def test_only_rank_zero_changes_folders(tmp_path):
+    (tmp_path / "old" / "run").mkdir(parents=True)
+
+    def program():
+        tf.gfile.DeleteRecursively(tmp_path / "old")
+        tf.gfile.MakeDirs(tmp_path / "new" / str(kd.rank()))
+
+    run_on_threads(program, 3)
+    assert not tf.gfile.Exists(tmp_path / "old") and tf.gfile.IsDirectory(tmp_path / "new")
+    assert tf.gfile.ListDirectory(tmp_path / "new") == ["0"]
+    assert tf.gfile.Glob(tmp_path / "n*") == [str(tmp_path / "new")]
 
 
 def test_text_and_bytes():

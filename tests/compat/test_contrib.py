@@ -91,6 +91,18 @@ def test_dynamic_rnn_is_a_loop_and_takes_time_first():
     assert "loop of 7 steps" in session.explain(looped, feeds)
 
 
+def test_a_subclass_may_build_by_dimensions_and_redefine_sizes():
+    class Gained(rnn.BasicRNNCell):
+        output_size = property(lambda self: 2)
+
+        def build(self, inputs_shape):
+            super().build(inputs_shape)
+            self.add_variable("gain", shape=[inputs_shape[1].value])
+
+    rnn.static_rnn(cell := Gained(2), [X], dtype=tf.float32)
+    assert [each.shape for each in cell.trainable_variables] == [(5, 2), (2,), (3,)]
+
+
 def test_sampled_losses_draw_by_zipfs_law_on_any_ranks():
     def run():
         labels, inputs = tf.placeholder(tf.int64, [None, 1]), tf.placeholder(tf.float32, [None, 3])

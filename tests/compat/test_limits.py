@@ -13,7 +13,7 @@ from tests.support import jobs
 
 MODULES = ["", ".contrib", ".contrib.layers", ".initializers", ".linalg", ".math", ".nn"]
 MODULES += [".random", ".summary", ".train", ".layers", ".losses", ".metrics", ".nn.rnn_cell"]
-MODULES += [".app", ".compat", ".flags", ".logging", ".contrib.opt", ".contrib.rnn"]
+MODULES += [".app", ".compat", ".flags", ".gfile", ".logging", ".contrib.opt", ".contrib.rnn"]
 
 
 @pytest.fixture(autouse=True)
@@ -108,6 +108,9 @@ MISTAKES = {
     "pass a dtype": lambda x: tf.nn.static_rnn(tf.nn.rnn_cell.GRUCell(1), [x]),
     "expected a recurrent cell": lambda x: tf.nn.static_rnn(tf.nn.rnn_cell.GRUCell, [x]),
     r"state is \(c, h\)": lambda x: tf.nn.rnn_cell.BasicLSTMCell(3)(x, x),
+    "a cell of its own": lambda x: tf.nn.static_rnn(
+        tf.nn.rnn_cell.MultiRNNCell([tf.nn.rnn_cell.GRUCell(2)] * 2), [x], dtype=tf.float32
+    ),
     "Write graph=": lambda x: tf.Session(x.graph),
 }
 
@@ -116,6 +119,13 @@ MISTAKES = {
 def test_a_mistake_is_named(message):
     with pytest.raises((ArgumentError, ShapeError), match=message):
         MISTAKES[message](tf.placeholder(tf.float32, [None, 3]))
+
+
+def test_a_tensor_from_within_a_loop_cannot_be_fetched():
+    x = tf.placeholder(tf.float32, [3, None, 2])
+    tf.map_fn(lambda step: tf.layers.batch_normalization(step, training=True), x)
+    with pytest.raises(GraphError, match="within a step of a loop"):
+        tf.Session().run(tf.get_collection(tf.GraphKeys.UPDATE_OPS), {x: np.ones((3, 2, 2))})
 
 
 def test_interactive_sessions_close_in_any_order():

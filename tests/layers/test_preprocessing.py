@@ -91,6 +91,7 @@ MISTAKES = {
     "both mean and variance": lambda: layers.Normalization(mean=0),
     "a variance is at least 0": lambda: layers.Normalization(mean=0, variance=-1),
     "does not broadcast": lambda: layers.Normalization(mean=[0, 1], variance=1)(ROWS),
+    "3 or more axes": lambda: layers.Rescaling([[1], [2]])(kd.Input([3])),
     "at least 3 × 3 pixels": lambda: layers.RandomCrop(3, 3)(kd.Input([2, 4, 1])),
     "Did you mean 'horizontal'": lambda: layers.RandomFlip("horizonal"),
     "label 3 is out of range": lambda: kd.utils.to_categorical([3], 3),

@@ -9,6 +9,7 @@ from kelpdist.compat.v1 import (
     compat,
     contrib,
     flags,
+    gfile,
     initializers,
     layers,
     linalg,
@@ -221,6 +222,7 @@ int32 = _as_dtype("int32")
 int64 = _as_dtype("int64")
 uint8 = _as_dtype("uint8")
 newaxis = None
+VERSION = __version__ = "1.15.0"  # The release whose names these are, for scripts that check it.
 
 initialize_all_variables = global_variables_initializer
 initialize_local_variables = local_variables_initializer
@@ -248,20 +250,20 @@ zeros_initializer = initializers.zeros
 
 # fmt: off
 __all__ = [
-    "AUTO_REUSE", "ConfigProto", "GPUOptions", "Graph", "GraphKeys", "InteractiveSession",
-    "RunMetadata", "RunOptions", "Session", "Tensor", "Variable", "abs", "acos", "acosh", "add",
-    "add_n", "add_to_collection", "add_to_collections", "all_variables", "app", "arg_max",
-    "arg_min", "argmax", "argmin", "argsort", "asin", "asinh", "assign", "assign_add", "assign_sub",
-    "atan", "atan2", "atanh", "bool", "broadcast_to", "cast", "ceil", "cholesky",
-    "clip_by_global_norm", "clip_by_norm", "clip_by_value", "compat", "concat", "constant",
-    "constant_initializer", "contrib", "control_dependencies", "convert_to_tensor", "cos", "cosh",
-    "count_nonzero", "cumsum", "custom_gradient", "device", "diag", "diag_part",
+    "AUTO_REUSE", "VERSION", "ConfigProto", "GPUOptions", "Graph", "GraphKeys",
+    "InteractiveSession", "RunMetadata", "RunOptions", "Session", "Tensor", "Variable", "abs",
+    "acos", "acosh", "add", "add_n", "add_to_collection", "add_to_collections", "all_variables",
+    "app", "arg_max", "arg_min", "argmax", "argmin", "argsort", "asin", "asinh", "assign",
+    "assign_add", "assign_sub", "atan", "atan2", "atanh", "bool", "broadcast_to", "cast", "ceil",
+    "cholesky", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "compat", "concat",
+    "constant", "constant_initializer", "contrib", "control_dependencies", "convert_to_tensor",
+    "cos", "cosh", "count_nonzero", "cumsum", "custom_gradient", "device", "diag", "diag_part",
     "disable_eager_execution", "disable_v2_behavior", "div", "divide", "double", "einsum",
     "ensure_shape", "equal", "erf", "executing_eagerly", "exp", "expand_dims", "expm1", "eye",
     "fill", "flags", "float32", "float64", "floor", "floordiv", "floormod", "foldl", "foldr",
     "gather", "gather_nd", "get_collection", "get_collection_ref", "get_default_graph",
-    "get_default_session", "get_logger", "get_variable", "get_variable_scope", "global_norm",
-    "global_variables", "global_variables_initializer", "glorot_normal_initializer",
+    "get_default_session", "get_logger", "get_variable", "get_variable_scope", "gfile",
+    "global_norm", "global_variables", "global_variables_initializer", "glorot_normal_initializer",
     "glorot_uniform_initializer", "gradients", "greater", "greater_equal", "group", "identity",
     "initialize_all_variables", "initialize_local_variables", "initialize_variables",
     "initializers", "int8", "int16", "int32", "int64", "is_finite", "is_inf", "is_nan", "layers",

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from kelpdist import checks, nesting, ops
 from kelpdist.compat.v1 import initializers
 from kelpdist.compat.v1._arguments import refuse
+from kelpdist.compat.v1._control import each_of
 from kelpdist.compat.v1._scopes import VariableScope, layer_scope, layer_variable, variable_scope
 from kelpdist.compat.v1._state import state_of
 from kelpdist.compat.v1.layers._shared import known_channels
@@ -15,8 +16,8 @@ from kelpdist.graph.dtypes import DType, DTypeLike
 from kelpdist.graph.graph import get_default_graph, name_scope
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
-from kelpdist.layers.calls import shapes_of
 from kelpdist.layers.layer import snake_case
+from kelpdist.layers.records import shadowable_property
 from kelpdist.nn import activations
 
 
@@ -69,7 +70,7 @@ class RNNCell:
             if self._dtype is None:
                 self._dtype = getattr(nesting.leaves(inputs)[0], "dtype", None)
             if not self.built:
-                self.build(shapes_of(inputs))
+                self.build(each_of(lambda x: ops.convert_to_tensor(x).get_shape(), inputs))
             result = self.call(inputs, state)
         self.built = True
         return result
@@ -131,8 +132,15 @@ class _Gated(RNNCell):
     ) -> None:
         RNNCell.__init__(self, name=name, dtype=dtype, _reuse=reuse, **kwargs)
         self._num_units = checks.whole_number("num_units", units)
-        self.state_size = self.output_size = self._num_units
         self._activation = activations.get(activation or "tanh")
+
+    @shadowable_property
+    def state_size(self) -> Any:
+        return self._num_units
+
+    @shadowable_property
+    def output_size(self) -> Any:
+        return self._num_units
 
     def _affine(
         self, prefix: str, inputs_shape: Any, gates: int, kernel: Any = None, bias: Any = None
@@ -149,7 +157,17 @@ class _Gated(RNNCell):
         offsets = self.add_weight(
             f"{prefix}bias", [columns], initializer=bias or initializers.zeros
         )
-        return lambda x, h: ops.matmul(ops.concat([x, h], 1), weights) + offsets
+
+        def apply(x: Any, h: Any) -> Tensor:
+            if (joined := ops.concat([x, h], 1)).sizes[1] not in (None, rows):
+                raise ShapeError(
+                    f"At {user_site()}: this {type(self).__name__} was built for {inputs_shape[1]} "
+                    f"inputs and a state of {self.output_size}, but got {joined.sizes[1]} in all. "
+                    "Give each layer of a stack a cell of its own, and a state of its state_size."
+                )
+            return ops.matmul(joined, weights) + offsets
+
+        return apply
 
 
 class BasicRNNCell(_Gated):
@@ -226,11 +244,17 @@ class LSTMCell(_Gated):
         self._set_up(num_units, activation, reuse, name, dtype, **kwargs)
         self._use_peepholes, self._cell_clip, self._proj_clip = use_peepholes, cell_clip, proj_clip
         self._initializer, self._forget_bias = initializer, forget_bias
-        self._is_projected, self._state_is_tuple = num_proj is not None, state_is_tuple
-        if num_proj is not None:
-            self.output_size = checks.whole_number("num_proj", num_proj)
-        sizes = LSTMStateTuple(self._num_units, self.output_size)
-        self.state_size = sizes if state_is_tuple else sum(sizes)
+        self._num_proj = None if num_proj is None else checks.whole_number("num_proj", num_proj)
+        self._state_is_tuple = state_is_tuple
+
+    @shadowable_property
+    def state_size(self) -> Any:
+        sizes = LSTMStateTuple(self._num_units, self._num_proj or self._num_units)
+        return sizes if self._state_is_tuple else sum(sizes)
+
+    @shadowable_property
+    def output_size(self) -> Any:
+        return self._num_proj or self._num_units
 
     def build(self, inputs_shape: Any) -> None:
         units, initializer = self._num_units, self._initializer
@@ -239,7 +263,7 @@ class LSTMCell(_Gated):
             gate: self.add_weight(f"w_{gate}_diag", [units], initializer=initializer)
             for gate in ("fio" if self._use_peepholes else "")
         }
-        if self._is_projected:
+        if self._num_proj:
             shape = [units, self.output_size]
             self._projection = self.add_weight("projection/kernel", shape, initializer=initializer)
 
@@ -257,7 +281,7 @@ class LSTMCell(_Gated):
         c = gate("f", f + self._forget_bias, c) * c + gate("i", i, c) * self._activation(candidate)
         c = _clipped(c, self._cell_clip)
         h = gate("o", o, c) * self._activation(c)
-        if self._is_projected:
+        if self._num_proj:
             h = _clipped(ops.matmul(h, self._projection), self._proj_clip)
         return h, LSTMStateTuple(c, h) if self._state_is_tuple else ops.concat([c, h], 1)
 

@@ -53,6 +53,20 @@ CHAINS = {
         chain([5, 5, 4], layers.Conv2D(4, 2, groups=2), norm(), layers.Conv2DTranspose(4, 4, 2)),
         [nn.Conv2d(4, 4, 2, groups=2), nn.BatchNorm2d(4), nn.ConvTranspose2d(4, 4, 4, 2)],
     ),
+    "group and rms norms": lambda: (
+        chain(
+            [3, 3, 4],
+            *(layers.Conv2D(4, 2), norm(layers.GroupNormalization, groups=2), layers.Flatten()),
+            *(layers.Dense(4), norm(layers.RMSNormalization)),
+        ),
+        [
+            nn.Conv2d(4, 4, 2),
+            nn.GroupNorm(2, 4),
+            nn.Flatten(),
+            nn.Linear(16, 4),
+            nn.RMSNorm(4, 1e-5),
+        ],
+    ),
     "volumes": lambda: (
         chain(
             [3, 3, 3, 2],
