@@ -179,8 +179,8 @@ def dot_product_attention(
     The axes are in the order of Keras and JAX. PyTorch's ``scaled_dot_product_attention`` has the
     heads before the steps. A batch of one row broadcasts. A query that may see no key gives zeros.
 
-    On ``cpu`` it is fused, as in FlashAttention: the ``T x S`` weights are never stored, and blocks
-    of them that the masks hide are skipped.
+    On ``cpu`` and GPUs it is fused, as in FlashAttention: the ``T x S`` weights are never stored.
+    Blocks of them that causality hides are skipped, and on ``cpu`` those that masks hide.
 
     Args:
         query: Floats of shape (batch, T, heads, features).

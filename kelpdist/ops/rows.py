@@ -5,7 +5,7 @@ But for ``put_rows``, by which a key-value cache grows, these exist only in one 
 A plan has fixed sizes, so a list of ids has room for the worst case, and ``NO_ROW`` fills the
 rest. The values that belong to ``NO_ROW`` are undefined.
 
-On ``cpu``, the rows of a repeated id are added by the batch's tree (see ``graph/sum_tree.py``),
+On ``cpu`` and GPUs, a repeated id's rows are added by the batch's tree (see ``graph/sum_tree.py``),
 less the branches in which the id does not occur. Each comes with its path in that tree, and those
 with equal paths are added one after another. A sum is never -0, so adding a branch of zeros, as a
 sum of whole tables does, changes no bit of it.

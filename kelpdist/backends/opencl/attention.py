@@ -1,6 +1,8 @@
 """Launches the kernels of fused attention. kernels/attention/tiles.h explains them."""
 
+import functools
 import math
+import re
 
 import numpy as np
 
@@ -79,7 +81,6 @@ def _launch(
         "MASKS_SHOW(i, j)": " ".join(masks),
         **{f"{name}_AT": at for at, name in enumerate(views)},
     }
-    text = kernel_file("attention/tiles.h") + kernel_file(f"attention/{kernel}.cl")
 
     scale = 1 / math.sqrt(sizes.width) if (given := step.node.attrs["scale"]) is None else given
     past_keys = views["past_key"].shape[1] if "past_key" in views else 0
@@ -88,8 +89,16 @@ def _launch(
         words += matrix_strides(name, view) if view.shape else [0] * 4
     groups = sizes.rows * heads * ceiling(steps, 4 * side) * panels
     room = _shared_elements(side) * dtype.itemsize
-    source = with_macros(text, macros)
+    source = with_macros(_text(kernel), macros)
     return Launch(source, [*views.values()], words, groups * side**2, side**2, room)
+
+
+@functools.cache
+def _text(kernel: str) -> str:
+    """All kernels of a step are one program, so the macros must not outlast this one."""
+    shared = kernel_file("attention/tiles.h")
+    names = re.findall(r"^#define (\w+)[ (]", shared, re.MULTILINE)
+    return shared + kernel_file(f"attention/{kernel}.cl") + "".join(f"#undef {x}\n" for x in names)
 
 
 def _shared_elements(side: int) -> int:

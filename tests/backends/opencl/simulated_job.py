@@ -49,6 +49,7 @@ def fused(patch):
     cases.tables(5, 3, 3)
     cases.sampled_classes(9, 12)
     cases.updates(3)
+    cases.convolution((1, 2, 2, 1), (1, 1, 1, 4))  # All kernels must get along in one program.
     cases.assert_as_on_numpy()
 
 

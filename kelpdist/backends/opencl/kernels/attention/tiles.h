@@ -4,8 +4,6 @@
  * An item has four of its own against four of the others, which are SIDE apart. The group adds up
  * QUADS x TILE features of its result; further groups take those of a wider head. So each result
  * has one owner, and no sum needs an atomic. attention.py defines NAME_AT for each operand. */
-#ifndef ATTENTION_TILES
-#define ATTENTION_TILES
 #define TILE (4 * SIDE)
 #define DEPTH (TILE < 16 ? TILE : 16)
 /* The spare elements keep a column of a tile from lying in one bank. */
@@ -17,9 +15,12 @@
 #define OTHER(first, c) ((first) + (c) * SIDE + MY_ACROSS)
 #define EACH(k) UNROLLED for (int k = 0; k < 4; k++)
 
+#ifndef ATTENTION_TILES
+#define ATTENTION_TILES
 typedef struct {
     word queries, keys, heads, key_heads, width, value_width, past_keys, panels, scale_bits;
 } Attention;
+#endif
 
 /* Each operand has four strides: for the row of the batch, the head, and down and across. */
 #define STRIDE(name, axis) args[sizeof(Attention) / sizeof(word) + 4 * name##_AT + axis]
@@ -29,7 +30,6 @@ typedef struct {
 #define MATRIX_OF(name, head, rows, width) \
     {&AT(name, head, 0, 0), STRIDE(name, 2), STRIDE(name, 3), rows, width}
 #define MASK_SHOWS(name, i, j) &&AT(name, head, i, j)
-#endif
 
 typedef struct {
     __global const T *at;
