@@ -14,6 +14,7 @@ from kelpdist.compiler.collectives.overlap import overlap_all_reduce
 from kelpdist.compiler.collectives.sharded_update import shard_update
 from kelpdist.compiler.collectives.shared_reduction import reduce_in_shared_memory
 from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.convolution.volumes import lower_unfolds
 from kelpdist.compiler.loops.joining import join_loops
 from kelpdist.compiler.loops.outlining import outline_loops
 from kelpdist.compiler.moving_averages import update_moving_averages
@@ -95,9 +96,14 @@ def compile_step(step: Computation, target: Target, observe: Observer = ignore) 
         observe("partition_among_owners", local := partition_among_owners(step, placements))
 
     fuses = target.fuses or target.tiling is not None
-    lower = functools.partial(lower_attention, fuses=fuses)
-    if (lowered := lower(local := join_loops(local, lower))) is not local:
-        observe("lower_attention", local := lowered)
+    attention = functools.partial(lower_attention, fuses=fuses)
+    unfolds = functools.partial(
+        lower_unfolds, in_kernels=bool(target.tiling and target.tiling.unfolds)
+    )
+    local = join_loops(local, lambda body: unfolds(attention(body)))
+    for name, lower in ("lower_attention", attention), ("lower_unfolds", unfolds):
+        if (lowered := lower(local)) is not local:
+            observe(name, local := lowered)
     if step.forward:
         observe("recompute_activations", local := recompute_activations(local, step.forward))
 

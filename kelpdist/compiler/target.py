@@ -17,6 +17,7 @@ class Tiling(NamedTuple):
 
     threads: int
     has_kernel: Callable[[SimpleStep], bool]  # Whether it can run this step on a block.
+    unfolds: bool = False  # Whether its fast convolutions can read volumes in place.
 
 
 @dataclass(frozen=True)

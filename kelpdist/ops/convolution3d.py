@@ -10,14 +10,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from kelpdist.graph.primitive import constant_p
 from kelpdist.graph.shapes import Dims, with_size
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import sliding, static
 from kelpdist.ops.arithmetic import add_n
-from kelpdist.ops.broadcasting import broadcast_p
 from kelpdist.ops.convolution import (
     attributes,
     conv2d_kernel_gradient_p,
@@ -30,6 +26,7 @@ from kelpdist.ops.reshaping import merge_axes, reshape_p, transpose
 from kelpdist.ops.sliding import PaddingLike, TripleLike
 from kelpdist.ops.sources import convert_together
 from kelpdist.ops.static import ShapeLike
+from kelpdist.ops.unfolding import Unfolding, unfold, zeros
 from kelpdist.ops.windows import narrow
 
 
@@ -65,25 +62,16 @@ class _Geometry(NamedTuple):
 
 
 def _side_by_side(x: Tensor, starts: Sequence[int], step: int, count: int) -> Tensor:
-    """Images whose channels come from several runs of slices. Beyond ``x``, those are zero."""
-
-    def run(start: int) -> Tensor:
-        first = min(max(-(start // step), 0), count)
-        end = max(min(-((start - x.dims[1]) // step), count), first)
-        inside = narrow(x, 1, start + first * step if end > first else 0, end - first, step)
-        before, after = (_zeros(x, with_size(x.dims, 1, n)) for n in (first, count - end))
-        return concat_p(*[y for y in (before, inside, after) if y.dims[1]] or [inside], axis=1)
-
-    return merge_axes(concat_p(*map(run, starts), axis=4), 0, 2)
+    return unfold(x, Unfolding(count, step, len(starts), starts[0], _spacing(starts)))
 
 
-def _zeros(like: Tensor, shape: Dims) -> Tensor:
-    return broadcast_p(constant_p(value=np.zeros((), like.dtype)), shape=shape)
+def _spacing(evenly_spaced: Sequence[int]) -> int:
+    return evenly_spaced[1] - evenly_spaced[0] if len(evenly_spaced) > 1 else 1
 
 
 def _planar_kernel(kernel: Tensor, taps: Sequence[int], axis: int) -> Tensor:
     """With evenly spaced taps as the outer factor of its channels (axis 2) or filters (axis 3)."""
-    chosen = narrow(kernel, 0, taps[0], len(taps), taps[1] - taps[0] if len(taps) > 1 else 1)
+    chosen = narrow(kernel, 0, taps[0], len(taps), _spacing(taps))
     order = [1, 2, 3, 4]
     order.insert(axis, 0)
     return merge_axes(transpose(chosen, order), axis, axis + 2)
@@ -121,7 +109,7 @@ def _lower_transpose(node: Tensor) -> Tensor:
             for taps in g.bundles(covering)
         ]
         shape = batch, count, 1, math.prod(image)
-        return reshape_p(add_n(terms), shape=shape) if terms else _zeros(node, shape)
+        return reshape_p(add_n(terms), shape=shape) if terms else zeros(node, shape)
 
     interleaved = merge_axes(concat_p(*map(slices, range(g.stride)), axis=2), 1, 3)
     return reshape_p(narrow(interleaved, 1, 0, depth), shape=node.dims)
@@ -130,9 +118,9 @@ def _lower_transpose(node: Tensor) -> Tensor:
 def _lower_kernel_gradient(node: Tensor) -> Tensor:
     volumes, features, _ = node.inputs
     g = _Geometry.of(node, volumes.dims, node.dims)
-    # Either operand can be laid side by side. The other gradient does that to the features anyway,
-    # and then the forward pass need not keep its wide copy of the volumes.
-    of_features = g.stride == 1 and features.dims[4] <= 2 * volumes.dims[4]
+    # Either operand can be laid side by side. Where that is a copy, the other gradient makes one of
+    # the features anyway, and then the forward pass need not keep its own.
+    of_features = g.stride == 1 and features.dims[4] <= volumes.dims[4]
     axis, plane = 3 if of_features else 2, node.dims[1:]
 
     def gradient(taps: Sequence[int]) -> Tensor:

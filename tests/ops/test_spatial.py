@@ -8,6 +8,7 @@ import pytest
 import kelpdist as kd
 from kelpdist import layers
 from kelpdist.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from kelpdist.graph.primitive import derived_from, evaluate
 from tests.support import plans, spatial
 from tests.support.ranks import assert_close, assert_ranks_agree
 
@@ -105,6 +106,15 @@ def test_convolutions_of_volumes():
             [rng.normal(size=shape) for shape in (volumes, kernel)],
             "float32",
         )
+
+
+def test_constant_volumes_are_convolved_without_a_plan():
+    """As when exporting folds constants."""
+    x, w = (np.random.default_rng(0).normal(size=s) for s in [(2, 5, 2, 2, 3), (3, 1, 2, 3, 2)])
+    y = kd.conv3d(x, w, (2, 1, 1), "SAME", dilations=(2, 1, 1))
+    with derived_from(y):
+        folded = evaluate(y.primitive(*y.inputs, **y.attrs))
+    assert_close(folded, kd.Session(device="numpy").run(y))
 
 
 @pytest.mark.parametrize("name", ["max_pool", "avg_pool"])

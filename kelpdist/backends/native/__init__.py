@@ -65,7 +65,9 @@ class NativeBackend(HostBackend):
         if precision == "bfloat16":
             rounding = Rounding(True, pairs_are_faster(toolchain), chosen_amx(toolchain))
         self._workspace = Workspace(self._pool, chosen_convolution() == "direct", rounding)
-        self.tiling = Tiling(self._pool.threads, runs_in_blocks)
+        # Otherwise a convolution may take the direct method where the compiler expects another.
+        unfolds = not self._workspace.direct_only and not rounding.bfloat16
+        self.tiling = Tiling(self._pool.threads, runs_in_blocks, unfolds)
         self.fuses = True
 
     def arithmetic(self) -> str:

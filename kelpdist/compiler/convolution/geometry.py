@@ -69,6 +69,10 @@ class Geometry(NamedTuple):
 
 def geometry_of(wanted: int, shapes: Sequence[Dims], attrs: Mapping[str, Any]) -> Geometry:
     """From the shapes of the images, the kernel and the features, and a node's attributes."""
+    shapes = list(shapes)
+    if "unfolds" in attrs:  # That operand is still volumes. See `volumes.py`.
+        role, how = attrs["unfolds"]
+        shapes[role] = how.shape(shapes[role])
     (batch, height, width, channels), kernel, features = shapes
     (top, _), (left, _) = attrs["padding"]
     sizes = batch, (height, width), channels, (features[1], features[2]), features[3]

@@ -49,7 +49,7 @@ MOST_TASKS = 256
 
 def tile(plan: Plan, tiling: Tiling) -> Plan:
     """No bit depends on where the blocks and tasks end, nor on which steps form a group."""
-    threads, has_kernel = tiling
+    threads, has_kernel = tiling.threads, tiling.has_kernel
     uses = Counter(view.buffer for view in outside_steps(plan))
     uses.update(v.buffer for step in plan.steps for v, _ in accesses(step))
 

@@ -11,10 +11,12 @@ import kelpdist as kd
 from kelpdist.backends.native import open_cpu
 from kelpdist.compiler.convolution.geometry import WEIGHTS, geometry_of
 from kelpdist.compiler.convolution.methods import best_method
+from kelpdist.compiler.plan import Call
 from kelpdist.graph.sum_tree import SumTree, halves
 from kelpdist.ops.convolution import convolve_to_kernel_p
 from tests.backends.native.test_convolution import METHODS, WAYS, convolved, draw, exactly
 from tests.support import spatial
+from tests.support.plans import last_plan_of
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
 from tests.support.same_bits import Layout, assert_same_bits
 
@@ -170,3 +172,48 @@ def test_a_few_volumes_are_shared_out_and_keep_their_bits():
             return {"losses": losses, "weights": session.run(kd.trainable_variables())}
 
     assert_same_bits(program, [Layout("00", threads=2), Layout("011")])
+
+
+# Volumes, kernel, strides and dilations along the depth, and how many convolutions read in place.
+UNFOLDED = {
+    "winograd": ((3, 4, 9, 8, 17), (3, 3, 3, 17, 16), 1, 1, 3),
+    "more filters, dilated": ((2, 5, 8, 8, 16), (3, 3, 3, 16, 40), 1, 2, 3),
+    "strided": ((2, 7, 8, 8, 24), (4, 3, 3, 24, 20), 2, 1, 4),
+    "fourier": ((2, 3, 20, 20, 16), (2, 7, 7, 16, 16), 1, 1, 3),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", UNFOLDED)
+def test_volumes_that_are_read_in_place_give_the_bits_of_copies(case, monkeypatch):
+    shape, kernel, stride, dilation, in_place = UNFOLDED[case]
+    rng = np.random.default_rng(0)
+    volumes = rng.normal(size=shape)
+    volumes[0, :3, :6], volumes[1, 1, 2:] = 0, 0  # Windows of zeros, in all slices or in one.
+    x, w = kd.placeholder("float32", [None, *shape[1:]]), kd.placeholder("float32", kernel)
+    y = kd.conv3d(x, w, (stride, 1, 1), "SAME", dilations=(dilation, 1, 1))
+    fetches, feeds = [y, *kd.gradients(y * y, [x, w])], {x: volumes, w: rng.normal(size=kernel)}
+
+    got = (session := kd.Session(device="cpu")).run(fetches, feeds)
+    calls = (step for step in last_plan_of(session).steps if isinstance(step, Call))
+    assert sum("unfolds" in step.node.attrs for step in calls) == in_place
+    assert_close(got, kd.Session(device="numpy").run(fetches, feeds))
+    monkeypatch.setattr("kelpdist.compiler.convolution.volumes._reading_in_place", lambda _: None)
+    assert_identical(kd.Session(device="cpu").run(fetches, feeds), got)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("convolution", ["auto", "direct"])
+def test_volumes_in_a_rollout_that_is_recomputed(convolution, monkeypatch):
+    monkeypatch.setenv("KELPDIST_CONVOLUTION", convolution)
+    rng = np.random.default_rng(0)
+    x = kd.placeholder("float32", [None, 3, 8, 8, 16])
+    w = kd.Variable(rng.normal(0, 0.05, (3, 3, 3, 16, 16)), dtype="float32")
+
+    def advance(state):
+        return kd.tanh(kd.conv3d(state, w, 1, "SAME"))
+
+    states = kd.scan(lambda state, _: advance(state), kd.range(3), kd.recompute(advance)(x))
+    fetches, feeds = kd.gradients(states, [x, w]), {x: rng.normal(size=(2, *x.shape[1:]))}
+    got, expected = (kd.Session(device=name).run(fetches, feeds) for name in ("cpu", "numpy"))
+    assert_close(got, expected)

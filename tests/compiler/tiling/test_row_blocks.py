@@ -117,8 +117,8 @@ def test_threads_sleep_when_idle_and_a_forked_child_has_its_own(tmp_path):
 
 @pytest.mark.slow
 def test_two_volumes_have_work_for_many_threads_and_keep_their_bits(threads):
-    x = kd.placeholder("float32", [None, 16, 32, 32, 16])
-    w = np.random.default_rng(0).normal(size=(3, 3, 3, 16, 16)).astype("float32")
+    x = kd.placeholder("float32", [None, 24, 32, 32, 8])
+    w = np.random.default_rng(0).normal(size=(3, 3, 3, 8, 16)).astype("float32")
     feeds = {x: np.random.default_rng(1).normal(size=(2, *x.shape[1:]))}
     y = kd.max_pool3d(kd.conv3d(x, w, 1, "SAME"), 2, 2, "VALID")
     threads(1)

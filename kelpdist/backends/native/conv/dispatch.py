@@ -52,7 +52,9 @@ def launch_convolution(step: Call, addresses: list[int], workspace: Workspace) -
         source = template(
             "conv/transformed", T=c_type(dtype), FOURIER=f"{method is FOURIER:d}", **macros
         )
-        rest = transformed.arguments(method, g, tree, step.block, arrays, size, threads, workspace)
+        rest = transformed.arguments(
+            method, g, tree, step.block, _unfolded(step, g), arrays, size, threads, workspace
+        )
         return Launch(source, pool + rest)
 
     if flipped := _is_better_flipped(g):
@@ -70,6 +72,14 @@ def launch_convolution(step: Call, addresses: list[int], workspace: Workspace) -
         source = template("conv/direct_to_images", **macros)
         rest = _col2im_arguments(g, size, threads, workspace)
     return Launch(source, [*pool, *arrays, *g.words(), *rest])
+
+
+def _unfolded(step: Call, g: Geometry) -> transformed.Unfolded | None:
+    if "unfolds" not in step.node.attrs:
+        return None
+    role, how = step.node.attrs["unfolds"]
+    side = int(g.wanted == WEIGHTS and role == FEATURES)
+    return transformed.Unfolded(side, step.inputs[side].shape[1], how)
 
 
 def _method(g: Geometry, dtype: DType, workspace: Workspace) -> Method | None:

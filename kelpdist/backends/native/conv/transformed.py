@@ -11,6 +11,7 @@ from kelpdist.compiler.convolution.geometry import IMAGES, WEIGHTS, Geometry, Pa
 from kelpdist.compiler.convolution.methods import LONGEST_SUM, WINOGRAD, Method
 from kelpdist.compiler.plan import KernelBlock
 from kelpdist.graph.sum_tree import SumTree
+from kelpdist.ops.unfolding import Unfolding
 
 # Neither the spectra of a block nor those of the kernel take more than this.
 _MOST_BYTES = 16 << 20
@@ -23,6 +24,17 @@ _STRIP = 6
 # As in transformed_kernel.h.
 _MOST_TILE_ROWS = 8
 _PIECE_ROWS, _PIECE_COLUMNS = 24, 96
+
+
+class Unfolded(NamedTuple):
+    """The source (side 0) or the target is volumes of this depth, which the kernel unfolds."""
+
+    side: int
+    depth: int
+    how: Unfolding
+
+
+_NOTHING_UNFOLDED = Unfolded(-1, 1, Unfolding(1, 1, 1, 0, 1))
 
 
 class _Sizes(NamedTuple):
@@ -87,7 +99,7 @@ def _blocks_for_target(s: _Sizes, threads: int) -> _CacheBlocking:
     return _CacheBlocking(block, (depth, width), pieces)
 
 
-def _axis(method: Method, g: Geometry, axis: int, channels: Pair) -> list[int]:
+def _axis(method: Method, g: Geometry, axis: int, channels: list[int]) -> list[int]:
     source, target, before = g.sides(axis)
     pixels = g.sides(1) if axis == 0 else (1, 1)
     tap = g.channels * g.filters * (g.window[1] if axis == 0 else 1)
@@ -160,6 +172,7 @@ def arguments(
     g: Geometry,
     tree: SumTree,
     block: KernelBlock | None,
+    unfolded: Unfolded | None,
     arrays: list[int],
     size: int,
     threads: int,
@@ -172,16 +185,18 @@ def arguments(
         source, target = target, source
         channels, kernel_strides = (g.filters, g.channels), (1, g.filters)
         kernel += (g.weights - g.channels) * g.filters * size
-    image_sizes = (g.sides(0)[side] * g.sides(1)[side] * channels[side] for side in (0, 1))
+    unfolded_side, depth, how = unfolded or _NOTHING_UNFOLDED
+    stored = [n // how.taps if side == unfolded_side else n for side, n in enumerate(channels)]
+    image_sizes = (g.sides(0)[side] * g.sides(1)[side] * stored[side] for side in (0, 1))
     own = channels
     if block:
         top, left = block.rows.start * size, block.columns.start * size
         source, target, kernel = source + top, target + left, kernel + top * g.filters + left
         own = len(block.rows), len(block.columns)
     words = [g.wanted == WEIGHTS, source, target, kernel, g.batch, *own, *image_sizes]
-    words += kernel_strides
+    words += *kernel_strides, unfolded_side, depth, *how
     for axis in (1, 0) if g.window[1] == 1 else (0, 1):  # A flat tile lies along the second.
-        words += _axis(method, g, axis, channels)
+        words += _axis(method, g, axis, stored)
 
     pitches = _pitch(own[0], size), _pitch(own[1], size)
     sizes = _Sizes(method.all_tiles(g), method.points(g), own, pitches, size)

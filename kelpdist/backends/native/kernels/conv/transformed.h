@@ -14,12 +14,20 @@ typedef struct {
     word start, pitch, step;
 } Layout;
 
+/* One side may be volumes, of which each image has `taps` slices side by side as its channels. See
+ * ops/unfolding.py. */
+typedef struct {
+    word side, depth;
+    word images, step, taps, first, apart;
+} Unfolding;
+
 typedef struct {
     ThreadPool pool;
     word wants_kernel;
     T *arrays[2], *kernel;
     word count, channels[2], image_sizes[2];
     word kernel_strides[2]; /* Between the source's channels, and between the target's. */
+    Unfolding unfolding;
     Axis axes[2];
     word block; /* The most tiles in one. */
     word tasks; /* Of each stage of a block, where the threads work on it together. */
@@ -41,9 +49,27 @@ INLINE Matrix spectra_at(const TransformJob *t, T *scratch, int side, word point
     return (Matrix){scratch + layout.start + point * layout.step, layout.pitch, 1};
 }
 
-OUTLINED void find_patch(Patch *patch, const TransformJob *t, int side, word tile, T *spare) {
+INLINE word taps_of(const TransformJob *t, int side) {
+    return side == t->unfolding.side ? t->unfolding.taps : 1;
+}
+
+/* The channels that lie together in memory. */
+INLINE word stored_channels(const TransformJob *t, int side) {
+    return side == t->unfolding.side ? t->channels[side] / t->unfolding.taps : t->channels[side];
+}
+
+/* Where a tap of an image is stored, counted in images. It is negative beyond a volume's ends. */
+INLINE word stored_image(const TransformJob *t, int side, word image, word tap) {
+    const Unfolding *u = &t->unfolding;
+    if (side != u->side) return image;
+    const word slice = u->first + image % u->images * u->step + tap * u->apart;
+    return slice >= 0 && slice < u->depth ? image / u->images * u->depth + slice : -1;
+}
+
+OUTLINED void find_patch(Patch *patch, const TransformJob *t, int side, word tile, word tap,
+                         T *spare) {
     const Axis *down = t->axes, *across = t->axes + 1;
-    const word row = tile / across->tiles, image = row / down->tiles;
+    const word row = tile / across->tiles, image = stored_image(t, side, row / down->tiles, tap);
     const word top = row % down->tiles * down->step - (side == SOURCE ? down->before : 0);
     const word left = tile % across->tiles * across->step - (side == SOURCE ? across->before : 0);
     patch->kind = side == SOURCE ? PIXELS : FACTORS, patch->flat = is_flat(t);
@@ -56,7 +82,8 @@ OUTLINED void find_patch(Patch *patch, const TransformJob *t, int side, word til
     patch->ahead = across->tiles > 1 ? across->step * across->strides[side] : t->image_sizes[side];
     for (int i = 0; i < patch->height; i++) {
         T *pixel = corner + (top + i) * down->strides[side];
-        const word real = i >= patch->first_row && i < patch->end_row ? patch->end_column : 0;
+        const int is_stored = image >= 0 && i >= patch->first_row && i < patch->end_row;
+        const word real = is_stored ? patch->end_column : 0;
         for (word j = 0; j < SIZE; j++, pixel += across->strides[side])
             patch->at[i][j] = (j >= -left) & (j < real) ? pixel : spare;
     }
@@ -85,9 +112,12 @@ OUTLINED void multiply_spectra(word m, word n, word depth, const Matrix abc[3], 
 #define EACH_LINE(channel, first, end) \
     for (word next = first, channel; channel = SMALLER(next, end - LINE), next < end; next += LINE)
 
-OUTLINED void expand_tile(const Patch *patch, const TransformJob *t, T *scratch, int side,
-                          word row) {
-    T *spectrum = from(spectra_at(t, scratch, side, 0), row, 0).at;
-    EACH_LINE(channel, 0, t->channels[side])
+/* Transforms one tap of a tile into a row of the spectra, and leaves its pixels in `patch`. */
+OUTLINED void expand_tile(Patch *patch, const TransformJob *t, int side, word tile, word tap,
+                          T *scratch, word row) {
+    const word channels = stored_channels(t, side);
+    T *spectrum = from(spectra_at(t, scratch, side, 0), row, tap * channels).at;
+    find_patch(patch, t, side, tile, tap, t->zeros);
+    EACH_LINE(channel, 0, channels)
         expand(patch, channel, (Spectrum){spectrum + channel, t->layouts[side].step});
 }

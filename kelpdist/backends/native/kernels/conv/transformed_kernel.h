@@ -29,10 +29,9 @@ static void expand_tiles(const void *job, word task, word thread) {
     const Range mine = part_of(tiles_of(r), task, t->tasks);
     Patch patch;
     for (int side = SOURCE; side <= TARGET; side++)
-        for (word i = mine.first; i < mine.end; i++) {
-            find_patch(&patch, t, side, r->block->units.first + i, t->zeros);
-            expand_tile(&patch, t, r->spectra, side, i);
-        }
+        for (word i = mine.first; i < mine.end; i++)
+            for (word tap = 0; tap < taps_of(t, side); tap++)
+                expand_tile(&patch, t, side, r->block->units.first + i, tap, r->spectra, i);
 }
 
 /* A piece holds one whole spectrum after another, each for a line of a row of the kernel. */

@@ -85,16 +85,18 @@ static void convolve_block(const void *job, word task, word thread) {
     int suspect[MOST_TILES];
     Patch patch;
     for (word i = 0; i < tiles; i++) {
-        find_patch(&patch, t, SOURCE, first + i, t->zeros);
-        expand_tile(&patch, t, scratch, SOURCE, i);
-        suspect[i] = may_have_zero_window(&patch, t);
+        suspect[i] = 1;
+        for (word tap = 0; tap < taps_of(t, SOURCE); tap++) {
+            expand_tile(&patch, t, SOURCE, first + i, tap, scratch, i);
+            suspect[i] = suspect[i] && may_have_zero_window(&patch, t);
+        }
     }
     for (word column = left; column < right; column += width)
         for (word row = 0; row < t->channels[SOURCE]; row += t->piece[SOURCE])
             multiply_piece(t, scratch, tiles, row, column, SMALLER(width, right - column));
     for (word i = 0; i < tiles; i++) {
         T *spectrum = from(spectra_at(t, scratch, TARGET, 0), i, 0).at;
-        find_patch(&patch, t, TARGET, first + i, scratch);
+        find_patch(&patch, t, TARGET, first + i, 0, scratch);
         EACH_LINE(channel, left, right)
             contract(&patch, channel, (Spectrum){spectrum + channel, t->layouts[TARGET].step});
         if (suspect[i]) clear_zero_windows(&patch, t, first + i, left, right);

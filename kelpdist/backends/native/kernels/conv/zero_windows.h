@@ -22,7 +22,7 @@ static int may_have_zero_window(const Patch *source, const TransformJob *t) {
         for (word left = 0; left < across->step; left += across->window) {
             const word i = SMALLER(top + down->window, source->end_row) - 1;
             const word j = SMALLER(left + across->window, source->end_column) - 1;
-            if (!is_nonzero(source->at[i][j], t->channels[SOURCE])) return 1;
+            if (!is_nonzero(source->at[i][j], stored_channels(t, SOURCE))) return 1;
         }
     return 0;
 }
@@ -32,10 +32,12 @@ static void clear_zero_windows(const Patch *target, const TransformJob *t, word 
                                word end) {
     unsigned nonzero[SIZE] = {0}; /* For each row, a bit for each pixel. */
     Patch source;
-    find_patch(&source, t, SOURCE, tile, t->zeros);
-    for (int i = source.first_row; i < source.end_row; i++)
-        for (int j = 0; j < source.end_column; j++)
-            nonzero[i] |= is_nonzero(source.at[i][j], t->channels[SOURCE]) << j;
+    for (word tap = 0; tap < taps_of(t, SOURCE); tap++) {
+        find_patch(&source, t, SOURCE, tile, tap, t->zeros);
+        for (int i = source.first_row; i < source.end_row; i++)
+            for (int j = 0; j < source.end_column; j++)
+                nonzero[i] |= is_nonzero(source.at[i][j], stored_channels(t, SOURCE)) << j;
+    }
     for (int i = 0; i < target->end_row; i++) {
         unsigned rows = 0, seen = 0;
         ROLLED for (int k = i; k < i + t->axes[0].window; k++) rows |= nonzero[k % SIZE];
