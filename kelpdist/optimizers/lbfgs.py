@@ -44,9 +44,9 @@ class LBFGS(Optimizer):
 
     An iteration evaluates the loss once or several times, so it is no op: with a session, call
     ``run``. In ``Model.fit``, all rows make one batch by default, a step takes up to
-    ``iterations_per_step`` iterations, and training on one batch of arrays ends once it has
-    converged. It keeps ``2 * history_size`` float64 copies of the variables on each rank, from one
-    call to the next.
+    ``iterations_per_step`` iterations and logs what they reach, and training on one batch of arrays
+    ends once it has converged. It keeps ``2 * history_size`` float64 copies of the variables on
+    each rank, from one call to the next.
 
     Args:
         learning_rate: The step length that each line search tries first.
@@ -150,7 +150,7 @@ class LBFGS(Optimizer):
         global_step: Variable | None = None,
         name: str | None = None,
     ) -> Tensor:
-        # In a model's step, the iterations follow the run of its ops.
+        # In a model's step, the iterations come before the run of its ops.
         if (program := program_order.current()) is None or global_step is not None:
             self._updates({})
         variables = None if var_list is None else list(var_list)
@@ -230,7 +230,7 @@ class _Descent:
         self._most_evaluations = math.inf if max_evaluations is None else max_evaluations
         self.point = self._trial(position, np.zeros_like(position), 0.0)
         if math.isinf(self.point.loss):
-            raise NonFiniteError("The loss or its gradient is not finite where L-BFGS starts.")
+            raise NonFiniteError("L-BFGS cannot start: the loss or its gradient is not finite")
         self._check_convergence(decrease=math.inf)
 
     def reason_to_end(self, max_iterations: int) -> str:

@@ -222,8 +222,8 @@ class Runner:
         return self._train(step, feeds, tally)
 
     def _train(self, step: Step, feeds: dict[Tensor, Any], tally: Tally) -> bool:
-        tally.add(step, self.session.run(step.training_fetches, feeds)[2:])
         converged = [descend(self.session, feeds) for descend in step.descents]
+        tally.add(step, self.session.run(step.training_fetches, feeds)[2:])
         return bool(converged) and all(converged)
 
     def origin_of_nonfinite(self, batch: Batch) -> str:

@@ -95,7 +95,7 @@ class Step:
         self.update: Tensor | None = None
         self.guard: Tensor | None = None
         self.checked: list[Tensor] = []  # What the guard reads.
-        # Each takes the session and the feeds after the run, and tells if it has converged.
+        # Each takes the session and the feeds before the run, and tells if it has converged.
         self.descents: list[Callable[[Any, Mapping[Tensor, Any]], bool]] = []
 
     @functools.cached_property

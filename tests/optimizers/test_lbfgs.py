@@ -170,7 +170,7 @@ def test_misuse_is_explained():
         LBFGS(clipnorm=1.0)
     with pytest.raises(errors.ArgumentError, match="session first"):
         LBFGS().run(loss, {})
-    with pytest.raises(errors.NonFiniteError, match="where L-BFGS starts"):
+    with pytest.raises(errors.NonFiniteError, match="L-BFGS cannot start"):
         LBFGS().run(numpy_session(), kd.log(w))
     with pytest.raises(errors.GraphError, match="no gradient"):
         LBFGS().run(numpy_session(), kd.stop_gradient(loss))
