@@ -1,7 +1,9 @@
 """Every example runs, offline, on two ranks, and is in the index."""
 
 import re
+import runpy
 
+import numpy as np
 import pytest
 
 from tests.support import jobs
@@ -16,6 +18,12 @@ EXAMPLES = {
     ),
     "batch_samplers.py": ([], r"test accuracy ([\d.]+)", lambda *scores: min(scores[:5]) > 0.85),
     "branching.py": ([], r"test accuracy ([\d.]+)", lambda score: score > 0.85),
+    "burgers_pinn.py": (
+        ["--points", "256", "--adam-steps", "10", "--epochs", "1"],
+        r"L2 error ([\d.]+)",
+        lambda adam, lbfgs: lbfgs < 0.8 * adam,
+    ),
+    "diffusion.py": (["--epochs", "4"], r"near a cluster: ([\d.]+)", lambda share: share > 0.25),
     "cnn.py": (["--epochs", "1", "--width", "4"], r"accuracy ([\d.]+)", lambda score: score > 0.75),
     # Its whole course, through the kelpdist command, is in cli/test_container_codes.py.
     "container_codes.py": (["render", "p", "--count", "3"], r"rendered (\d+)", lambda n: n == 3),
@@ -94,3 +102,23 @@ def test_example(name, tmp_path):
     figures = [float(figure) for figure in re.findall(pattern, done.stdout)]
     assert figures and check(*figures), done.stdout
     assert "Warning" not in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.very_slow
+@pytest.mark.timeout(1200)
+def test_the_pinn_is_accurate_and_has_the_same_bits_on_three_ranks(tmp_path):
+    one, three = (
+        jobs.run(
+            [FOLDER / "burgers_pinn.py"], ranks, tmp_path, {"KELPDIST_DEVICE": "cpu"}, 600
+        ).stdout
+        for ranks in (1, 3)
+    )
+    assert float(re.findall(r"L2 error ([\d.]+)", one)[-1]) <= 2e-3
+    assert "fingerprint" in one and three == one
+
+
+def test_the_pinn_s_reference_has_the_published_slope_at_the_shock():
+    exact = runpy.run_path(str(FOLDER / "burgers_pinn.py"))["exact"]
+    # Basdevant et al. 1986: the steepest slope, at π t = 1.6037.
+    assert exact(1e-7, np.array([[1.6037 / np.pi]])) / 1e-7 == pytest.approx(-152.00516, abs=1e-4)
