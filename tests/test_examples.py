@@ -80,7 +80,7 @@ EXAMPLES = {
         lambda share: share > 0.9,
     ),
 }
-SLOW = {"rigl.py", "synthetic_gradients.py"}
+SLOW = {"burgers_pinn.py", "diffusion.py", "rigl.py", "synthetic_gradients.py"}
 
 
 def test_every_example_is_tested_and_listed():
