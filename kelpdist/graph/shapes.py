@@ -18,6 +18,17 @@ class UnknownRank(ShapeError):
     """Not even the number of axes is known. In a shape rule, this leaves the result open too."""
 
 
+class ShapeList(tuple[int | None, ...]):
+    """A tensor's ``shape``, with the most used parts of TensorFlow's."""
+
+    def as_list(self) -> list[int | None]:
+        return list(self)
+
+    @property
+    def ndims(self) -> int:
+        return len(self)
+
+
 class Dimension(int):
     """A size that also has TensorFlow 1's ``value``."""
 
@@ -26,15 +37,17 @@ class Dimension(int):
         return int(self)
 
 
-class ShapeList(tuple[int | None, ...]):
-    """A shape as TensorFlow's ``get_shape()`` returns it."""
+class TensorShape(ShapeList):
+    """A shape as TensorFlow 1's ``get_shape()`` returns it."""
 
-    def as_list(self) -> list[int | None]:
-        return [size.value if type(size) is Dimension else size for size in self]
+    def __getitem__(self, key: Any) -> Any:
+        found: Any = super().__getitem__(key)
+        if isinstance(key, slice):
+            return TensorShape(found)
+        return None if found is None else Dimension(found)
 
-    @property
-    def ndims(self) -> int:
-        return len(self)
+    def num_elements(self) -> int | None:
+        return element_count(self)
 
 
 def as_shape(sizes: Iterable[int | None] | int) -> Shape:

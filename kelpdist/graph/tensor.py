@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from kelpdist.errors import ArgumentError, GraphError
 from kelpdist.graph.dtypes import DType
-from kelpdist.graph.shapes import Axes, Dimension, Dims, Shape, ShapeList, UnknownRank
+from kelpdist.graph.shapes import Axes, Dims, Shape, TensorShape, UnknownRank
 from kelpdist.graph.sites import Site
 
 if TYPE_CHECKING:
@@ -134,9 +134,9 @@ class Tensor:
         """Short for ``kd.reshape``. The sizes come one by one, or as one list."""
         return OPERATORS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
-    def get_shape(self) -> ShapeList:
-        """The shape, with TensorFlow's ``as_list()`` and ``ndims``, and each size's ``value``."""
-        return ShapeList(size if size is None else Dimension(size) for size in self.sizes)
+    def get_shape(self) -> TensorShape:
+        """The shape, with TensorFlow 1's methods, such as ``as_list()`` and ``num_elements()``."""
+        return TensorShape(self.sizes)
 
     def eval(
         self, feed_dict: Mapping[Any, Any] | None = None, session: Runner | None = None

@@ -3,13 +3,17 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from kelpdist import ops
+from kelpdist.errors import ArgumentError
 from kelpdist.graph import shapes
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers.layer import Layer
+
+_SHORTEST = 1e-7  # Shorter vectors are not stretched to length 1.
 
 
 class _Merge(Layer):
@@ -128,6 +132,58 @@ class Concatenate(_Merge):
 
         self._check_pairs(inputs, fit, f"they may differ in axis {self.axis} only.")
         return ops.concat(inputs, axis)
+
+
+class Dot(_Merge):
+    """The dot product of two tensors along one axis of each, example by example.
+
+    The result has the batch axis, then the first tensor's other axes, and then the second's. Two
+    batches of vectors give ``(batch, 1)``.
+
+    Args:
+        axes: The axis to sum over, or one for each tensor. It cannot be the batch axis 0.
+        normalize: Whether to scale both to length 1 along it first, which gives cosines.
+        **options: The arguments of ``Layer``, such as ``name``.
+    """
+
+    def __init__(self, axes: int | Sequence[int], normalize: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        given = shapes.as_axes(axes) or ()
+        if len(given) not in (1, 2):
+            raise ArgumentError(f"axes is one axis, or one for each of two tensors; got {axes!r}.")
+        self.axes, self.normalize = (given[0], given[-1]), normalize
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        if len(inputs := self._listed(inputs)) != 2:
+            raise self.error(f"takes two tensors, but got {len(inputs)}.")
+        a, b = map(self._with_axis_last, inputs, self.axes)
+        if not shapes.compatible((a.sizes[0], a.sizes[-1]), (b.sizes[0], b.sizes[-1])):
+            raise self.error(
+                f"cannot multiply {inputs[0].shape} by {inputs[1].shape} along {self.axes}."
+            )
+        first, second = ascii_lowercase[: a.ndim - 2], ascii_uppercase[: b.ndim - 2]
+        y = ops.einsum(f"y{first}z,y{second}z->y{first}{second}", a, b)
+        return y[:, None] if y.ndim == 1 else y
+
+    def _with_axis_last(self, x: Tensor, axis: int) -> Tensor:
+        if (axis := self.axes_of(x.shape, [axis])[0]) == 0:
+            raise self.error(f"cannot sum over the batch axis of {x.shape}.")
+        x = ops.transpose(x, [*(at for at in range(x.ndim) if at != axis), axis])
+        if not self.normalize:
+            return x
+        squares = ops.reduce_sum(ops.square(x), -1, keepdims=True)
+        return x * ops.rsqrt(ops.maximum(squares, _SHORTEST**2))
+
+
+def dot(inputs: Sequence[TensorLike], axes: int | Sequence[int] = -1, **options: Any) -> Tensor:
+    """Short for ``Dot(axes, **options)(inputs)``.
+
+    Args:
+        inputs: A list of two tensors.
+        axes: The axis to sum over, or one for each tensor.
+        **options: ``normalize``, and the arguments of ``Layer``.
+    """
+    return Dot(axes, **options)(inputs)
 
 
 def concatenate(inputs: Sequence[TensorLike], axis: int = -1, **options: Any) -> Tensor:

@@ -47,6 +47,16 @@ ROWS = [
     LayerRow("minimum", layers.Minimum, lambda _, w, a, b: a.minimum(b), batch(3), batch(3)),
     LayerRow("subtract", layers.Subtract, lambda _, w, a, b: a - b, batch(3), batch(1)),
     LayerRow("average", layers.Average, lambda _, w, a, b: (a + b) / 2, batch(3), batch(3)),
+    LayerRow(
+        "dot", lambda: layers.Dot((1, 2)), lambda _, w, a, b: (b @ a).mT, batch(3, 2), batch(4, 3)
+    ),
+    LayerRow(
+        "cosines",
+        lambda: layers.Dot(-1, normalize=True),
+        lambda torch, w, a, b: torch.cosine_similarity(a, b)[:, None],
+        batch(3),
+        batch(3),
+    ),
     LayerRow("permute", lambda: layers.Permute([2, 1]), lambda _, w, x: x.mT, batch(2, 3)),
     LayerRow(
         "repeat vector",

@@ -263,6 +263,8 @@ CASES = {
         tf.linspace(1.0, 2.0, 1),
         tf.linspace(x[0, :2], 1.0, 3, axis=-1),
         tf.reshape(x, [-1, 2 * x.get_shape()[1].value]),
+        tf.reshape(x, [-1, cube(tf, x).get_shape()[1:].num_elements()])[:1],
+        tf.pad(x[:1], [[0, 0], [tf.shape(x)[0] - 3, 0]]),
     ],
     "loops": lambda tf, x: [
         tf.scan(lambda total, row: tf.tanh(total) + row, x),

@@ -74,7 +74,6 @@ REFUSED = {
     "matrix norm ord=2": lambda x: tf.norm(x, 2, (0, 1)),
     "output_type": lambda x: tf.matmul(x, x, output_type=tf.float64),
     "NCHW": lambda x: tf.nn.max_pool(x, 2, 2, "SAME", "NCHW"),
-    "tensor as paddings": lambda x: tf.pad(x, tf.ones([2, 2], tf.int32) + tf.rank(x)),
     "shards": lambda x: tf.nn.embedding_lookup([x, x], [0]),
     "the target": lambda x: tf.Session("another machine"),
     "run_metadata": lambda x: tf.Session().run(x, run_metadata=object()),

@@ -122,6 +122,8 @@ MISTAKES = {
     "told of the output shape": lambda: layers.Lambda(kd.sin, lambda shape: (shape[0], 2))(X),
     "takes a layer": lambda: layers.TimeDistributed(kd.sin),
     "takes two tensors": lambda: layers.subtract([X, X, X]),
+    "cannot multiply": lambda: layers.dot([X, X[:, :1]]),
+    "over the batch axis": lambda: layers.dot([X, X], 0),
     "each of the axes": lambda: layers.Permute([0, 1]),
 }
 

@@ -194,7 +194,7 @@ def pad(
     name: str | None = None,
     constant_values: TensorLike = 0,
 ) -> Tensor:
-    return ops.pad(tensor, known("paddings", paddings), mode, name or "Pad", constant_values)
+    return ops.pad(tensor, paddings, mode, name or "Pad", constant_values)
 
 
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
