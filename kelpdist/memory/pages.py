@@ -105,6 +105,14 @@ class Pages:
                 self._mapping.madvise(advice, self._start + start, length)
 
 
+def prefer_huge_pages(array: Array) -> None:
+    """For a dense array that another library has allocated. Its contents and address stay."""
+    start = array.ctypes.data + -array.ctypes.data % _HUGE_PAGE
+    length = (array.ctypes.data + array.nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
+    if sys.platform == "linux" and length > 0:  # If the kernel declines, nothing is lost.
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_COLLAPSE)
+
+
 def _reserve(descriptor: int, start: int, length: int) -> None:
     """Give a part of a file huge pages, while there is nothing to move into them."""
     for at in [*range(start, start + length, _HUGE_PAGE), start + length - 1]:

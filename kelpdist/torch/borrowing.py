@@ -6,6 +6,7 @@ import torch
 from kelpdist import ops
 from kelpdist.graph.dtypes import Array
 from kelpdist.graph.tensor import Tensor
+from kelpdist.memory.pages import prefer_huge_pages
 from kelpdist.memory.storage import Storage
 from kelpdist.ops.variables import Recipe, Variable
 
@@ -56,6 +57,7 @@ class Loan:
         flags = self.array.flags
         self.is_copied = self._moves > _MOST_MOVES or not (flags.c_contiguous and flags.aligned)
         memory = np.empty(self.array.shape, self.array.dtype) if self.is_copied else self.array
+        prefer_huge_pages(memory)
         self.variable._storage = Storage(self.array.shape, self.array.dtype, memory)
         return self._moves > 0
 

@@ -32,7 +32,10 @@ class Openness(NamedTuple):
 
 
 class Call:
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], float_type: torch.dtype
+    ) -> None:
+        self._float_type = float_type
         self._leaves: list[Any] = []
         self.structure = nests.flatten_arguments((args, kwargs), self._leaves)
         arrays = [x for x in self._leaves if not isinstance(x, float)]
@@ -77,7 +80,9 @@ class Call:
         if not self._has_floats:
             return self._leaves
         kept = [x for x in self._leaves if openness.floats or not isinstance(x, float)]
-        return [torch.tensor(float(x)) if isinstance(x, float) else x for x in kept]
+        return [
+            torch.tensor(x, dtype=self._float_type) if isinstance(x, float) else x for x in kept
+        ]
 
 
 def _form(value: Any) -> tuple[torch.dtype, int, bool]:

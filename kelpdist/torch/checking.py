@@ -135,7 +135,8 @@ class Eager:
             tensor.requires_grad_(self._tensors[at].requires_grad)
         captured = {id(self._tensors[at]): x for at, x in copies.items() if at >= self._count}
         substitution = _Substitution(captured)
-        with torch.random.fork_rng([]), self._frugal(), _TypicalDraws(), substitution:
+        uncompiled = torch.compiler.set_stance("force_eager")
+        with uncompiled, torch.random.fork_rng([]), self._frugal(), _TypicalDraws(), substitution:
             results = self._function(*(copies[at] for at in range(self._count)))
         return [*map(substitution.of, results), *(copies[at] for at in self._changed)]
 

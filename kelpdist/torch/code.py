@@ -39,6 +39,15 @@ def calling_line(outermost: CodeType) -> str:
     return str(in_library or "")
 
 
+def is_within_dispatch(frame: FrameType | None) -> bool:
+    """Whether this is PyTorch's own work on an op."""
+    while frame is not None and is_library(frame.f_code.co_filename):
+        if frame.f_code.co_name == "__torch_dispatch__":
+            return True
+        frame = frame.f_back
+    return False
+
+
 def defining_line(function: Any) -> str:
     code = getattr(function, "__code__", None)
     return str(Site(code.co_filename, code.co_firstlineno)) if code else ""

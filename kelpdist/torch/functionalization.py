@@ -150,12 +150,14 @@ class _Rewriter:
 
     def _add_write(self, node: fx.Node) -> None:
         target = _out_of_place(node.target)
-        if target is None or not isinstance(node.args[0], fx.Node):
+        options = dict(node.kwargs)
+        written = options.pop("out") if "out" in options else node.args[0]
+        if target is None or not isinstance(written, fx.Node):
             self._refuse(f"{node.target}, which writes into an argument. Use the op's result")
             self._compute(node)
             return
-        args, kwargs = fx.map_arg((node.args, node.kwargs), self.read)
-        written = self._same[node] = self._tensor(node.args[0])
+        args, kwargs = fx.map_arg((node.args, options), self.read)
+        written = self._same[node] = self._tensor(written)
         value = self.graph.call_function(target, args, kwargs)
         value.meta.update(node.meta)
         self._write(written, value, tracked=node.meta.get("grad_enabled", True))
@@ -279,4 +281,4 @@ def _out_of_place(op: Any) -> Any:
 
 
 def _argument_types(op: Any) -> list[str]:
-    return [str(argument.type) for argument in op._schema.arguments]
+    return [str(argument.type) for argument in op._schema.arguments if argument.name != "out"]

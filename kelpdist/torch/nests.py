@@ -20,9 +20,9 @@ PLAIN = (
     *(type(None), bool, int, float, complex, str, bytes, range, enum.Enum, np.generic),
     *(torch.dtype, torch.device),
 )
-TRACED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_SIZES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _FED = (torch.Tensor, np.ndarray, LazyArray, float)
-_NOT_DATA = (torch.nn.Module, type, types.ModuleType, types.FunctionType, enum.Enum)
+_NOT_DATA = (torch.Tensor, torch.nn.Module, type, types.ModuleType, types.FunctionType, enum.Enum)
 
 Builder = Callable[[Sequence[Any]], Any]
 
@@ -66,24 +66,26 @@ def rebuild_arguments(description: Any, leaves: Iterator[Any]) -> Any:
     return kind(fields) if issubclass(kind, UserDict) else fields
 
 
-def builder(value: Any, leaves: list[Any], within: tuple[int, ...] = ()) -> Builder:
-    """Appends the tensors and sizes in ``value`` to ``leaves``.
+def builder(
+    value: Any, leaves: list[Any], tensors: type = torch.Tensor, within: tuple[int, ...] = ()
+) -> Builder:
+    """Appends the sizes in ``value`` to ``leaves``, and the tensors of this class.
 
     Returns:
         A function that makes such a value anew, from a list that stands for ``leaves``.
     """
     start = len(leaves)
-    if isinstance(value, TRACED):
+    if isinstance(value, (tensors, *_SIZES)):
         leaves.append(value)
         return lambda values: values[start]
     node = pytree.SUPPORTED_NODES.get(pytree._get_node_type(value))
     if node is not None:
         children, context = node.flatten_fn(value)
-        parts = [builder(child, leaves, within) for child in children]
+        parts = [builder(child, leaves, tensors, within) for child in children]
         return lambda values: node.unflatten_fn([part(values) for part in parts], context)
     if hasattr(value, "__dict__") and not isinstance(value, _NOT_DATA) and id(value) not in within:
         # Such as a distribution, or a cache of keys and values.
-        attributes = builder(vars(value), leaves, (*within, id(value)))
+        attributes = builder(vars(value), leaves, tensors, (*within, id(value)))
         if len(leaves) > start:
             return lambda values: _with_attributes(value, attributes(values))
     return lambda values: value

@@ -164,9 +164,11 @@ class Update:
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self.optimizer = optimizer
+        # There is room for each option of each group, and a number for each parameter.
+        self._room = sum(len(group) + len(group["params"]) for group in optimizer.param_groups)
         self.new_values: dict[Tensor, Tensor] = {}  # By variable.
         self.loans: list[Loan] = []  # Of the state.
-        self.settings = ops.placeholder("float64", name="hyperparameters")
+        self.settings = ops.placeholder("float64", [self._room], "hyperparameters")
         self._places: list[tuple[int, Loan, str]] = []  # Where each of the loans is in the state.
         self._fed: dict[tuple[int | Loan, str], Tensor] = {}
         self._created: set[tuple[Loan, str]] = set()
@@ -195,7 +197,7 @@ class Update:
 
     def fed(self, owner: int | Loan, name: str) -> Tensor:
         if (owner, name) not in self._fed:
-            self._fed[owner, name] = ops.ensure_shape(self.settings, [None])[len(self._fed)]
+            self._fed[owner, name] = self.settings[len(self._fed)]
         return self._fed[owner, name]
 
     def state(self, group: int, parameter: Loan, name: str) -> Tensor:
@@ -231,16 +233,14 @@ class Update:
 
     def values(self) -> Array:
         """The feed for ``settings``."""
-        groups = self.optimizer.param_groups
-        return np.array(
-            [
-                _setting(groups[owner], name)
-                if isinstance(owner, int)
-                else (owner, name) in self._created
-                for owner, name in self._fed
-            ],
-            np.float64,
-        )
+        groups, values = self.optimizer.param_groups, np.zeros(self._room)
+        values[: len(self._fed)] = [
+            _setting(groups[owner], name)
+            if isinstance(owner, int)
+            else (owner, name) in self._created
+            for owner, name in self._fed
+        ]
+        return values
 
     def finish(self, succeeded: bool) -> None:
         if succeeded:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import fx
+from torch._subclasses import FakeTensor
 
 from kelpdist import autodiff, ops
 from kelpdist.errors import ArgumentError, UnsupportedError
@@ -127,7 +128,14 @@ class Program:
             leaves: list[Any] = []
             self._build_returned = nests.builder(returned, leaves)
             self._count_returned = len(leaves)
-            self._build_written = [nests.builder(write.new, leaves) for write in self._writes]
+            self._build_written = [nests.builder(x.new, leaves, FakeTensor) for x in self._writes]
+            self._stored_with_gradient = [
+                at
+                for at, leaf in enumerate(leaves)
+                if at >= self._count_returned
+                and isinstance(leaf, FakeTensor)
+                and leaf.requires_grad
+            ]
             return leaves
 
         generators = _python_generators()
@@ -147,14 +155,14 @@ class Program:
         return trace
 
     def _tensor_problems(self, trace: tracing.Trace) -> Iterator[Problem]:
-        for tensor in trace.captured:
+        for tensor, is_reached in zip(trace.captured, trace.reached, strict=True):
             if array_type(tensor.dtype) is None:
                 yield Problem(f"a tensor of {tensor.dtype}. Call model.float(), and see precision=")
             if self._task.optimizer is None:
                 continue
             for hook in _gradient_hooks(tensor):
                 yield Problem("a hook on a parameter's gradient", defining_line(hook))
-            if tensor.requires_grad and not tensor.is_leaf:
+            if is_reached and not tensor.is_leaf:
                 yield Problem(
                     "a tensor that was computed from parameters before the step. Compute it "
                     "within the loss function, or detach it"
@@ -247,6 +255,10 @@ class Program:
             constant if fetch is None else _in_torch(arrays[fetch], dtype)
             for fetch, constant, dtype in self._results
         ]
+        for at in self._stored_with_gradient if self.update else ():
+            # No leaf, as in eager PyTorch, so a later step that would need its history is refused.
+            with torch.enable_grad():
+                values[at] = values[at].requires_grad_().view_as(values[at])
         for write, rebuild in zip(self._writes, self._build_written, strict=True):
             python_state.store(write.container, write.key, rebuild(values))
         return self._build_returned(values)

@@ -45,6 +45,8 @@ class Runner:
         device: str,
     ) -> None:
         self._task = Task(model, function, optimizer, clip_norm)
+        is_double = any(x.dtype in (torch.float64, torch.complex128) for x in model.parameters())
+        self._float_type = torch.float64 if is_double else torch.float32
         self._comm = world()
         self._session = Session(Graph(), device=device, precision=precision)
         self._is_on_host = not self._session.device.startswith("opencl")
@@ -63,7 +65,7 @@ class Runner:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            call = Call(args, kwargs)
+            call = Call(args, kwargs, self._float_type)
             program = self._program_for(call)
             if program.borrow():
                 self._session._forget_addresses()

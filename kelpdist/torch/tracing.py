@@ -6,6 +6,7 @@ parameter, a buffer or a global, is *captured*: it becomes an input, and is left
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import CodeType
@@ -20,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from kelpdist.torch import whole_ops
-from kelpdist.torch.code import calling_line, defining_line, noting_calls
+from kelpdist.torch.code import calling_line, defining_line, is_within_dispatch, noting_calls
 from kelpdist.torch.functionalization import functionalize
 from kelpdist.torch.problems import Problem
 
@@ -98,7 +99,7 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[Input]) -> Tr
         reached.extend(whole_ops.reached(first, [fake for _, fake in recorder.captured.values()]))
         return results
 
-    with fake_mode, _announced():
+    with torch.compiler.set_stance("force_eager"), fake_mode, _announced():
         fakes = [_fake_input(given, shape_env, at) for at, given in enumerate(inputs)]
         sizes = [size for fake in fakes for size in fake.shape]
         try:
@@ -130,19 +131,22 @@ def _fake_input(given: Input, shape_env: symbolic_shapes.ShapeEnv, position: int
 
 @contextlib.contextmanager
 def _announced() -> Iterator[None]:
-    """Libraries ask ``torch.compiler.is_compiling()`` before they take a shortcut based on data.
+    """Turns off what reads data only to take a shortcut or to validate it, as compilers do.
 
     PyTorch's choice among its own convolution kernels would tie the graph to a range of sizes.
     """
-    before, torch.compiler._is_compiling_flag = torch.compiler._is_compiling_flag, True
-    try:
-        with (
-            torch.backends.nnpack.flags(False),
-            torch.backends.mkldnn.flags(False, None, None, None),
-        ):
-            yield
-    finally:
-        torch.compiler._is_compiling_flag = before
+    settings = [
+        (torch.compiler, "_is_compiling_flag", True),
+        (torch.distributions.Distribution, "_validate_args", False),
+        (torch.nn.modules.transformer, "_detect_is_causal_mask", lambda _, told, __: bool(told)),
+    ]
+    with contextlib.ExitStack() as stack:
+        for owner, name, value in settings:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        stack.enter_context(torch.backends.nnpack.flags(False))
+        stack.enter_context(torch.backends.mkldnn.flags(False, None, None, None))
+        yield
 
 
 class _Recorder(TorchFunctionMode):
@@ -153,6 +157,7 @@ class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.captured: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._real_of: dict[int, torch.Tensor] = {}
         self.problems: list[Problem] = []
 
     def fake_of(self, value: Any) -> Any:
@@ -165,13 +170,22 @@ class _Recorder(TorchFunctionMode):
                     self.problems.append(Problem(what, _site()))
                 fake = torch.empty(value.shape, dtype=value.dtype)
                 self.captured[id(value)] = value, fake.requires_grad_(value.requires_grad)
+                self._real_of[id(fake)] = value
         return self.captured[id(value)][1]
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        # `torch.from_numpy` passes this mode by, so it sees how the fake constant is made.
+        if func is aten.lift_fresh.default or is_within_dispatch(sys._getframe(1)):
+            return func(*args, **(kwargs or {}))
+        if torch._C._are_functorch_transforms_active():
+            what = "a transform of torch.func. Use torch.autograd.grad on the batch"
+            self.problems.append(Problem(what, _site()))
+            raise NotImplementedError(what)
         with noting_calls(None):
-            return self._record(func, *pytree.tree_map(self.fake_of, (args, kwargs or {})))
+            result = self._record(func, *pytree.tree_map(self.fake_of, (args, kwargs or {})))
+        return self._real_of.get(id(result), result)  # As from `p.add_(1)` or `p.float()`.
 
     def _record(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         name = getattr(func, "__name__", "")

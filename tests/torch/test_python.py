@@ -107,6 +107,52 @@ def test_tensors_that_the_code_stores_are_stored():
     assert len(twins.ours._programs) == 2
 
 
+def test_a_stored_parameter_stays_the_parameter():
+    def loss(model, x, y):
+        model.seen += 1
+        return classify(lambda x: model(x)[0], x, y)
+
+    model = nn.LSTM(4, 3)
+    model.register_buffer("seen", torch.zeros(()))
+    twins = Twins(model, sgd, loss)
+    for each, optimizer in zip(twins.models, twins.optimizers, strict=True):
+        # The next call notices this, and stores a new list of the weights.
+        each.weight_ih_l0 = nn.Parameter(torch.ones(12, 4))
+        optimizer.add_param_group({"params": [each.weight_ih_l0]})
+    seen = model.seen
+    for _ in range(3):
+        twins.step(*batch(6))
+    assert model.seen is seen
+
+
+def test_a_stored_result_cannot_pass_gradients_on_later():
+    def loss(model, x, y):
+        if model.cache is None:
+            model.cache = model[0].bias * 2
+        return classify(model, x, y) + model.cache.sum()
+
+    model = mlp()
+    model.cache = None
+    step = kd.torch.train_step(model, sgd(model), loss)
+    step(*batch(6))
+    with pytest.raises(UnsupportedError, match="before the step"):
+        step(*batch(6))
+
+
+def test_what_pytorchs_own_layers_do_in_python():
+    def loss(model, x, y):
+        causal = nn.Transformer.generate_square_subsequent_mask(x.shape[0])
+        mean = model["encoder"](model["linear"](x), causal) + torch.from_numpy(np.ones(4, "f4"))
+        return -torch.distributions.Normal(mean, 2.0).log_prob(x).mean()
+
+    layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0)
+    encoder = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
+    linear = nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4))
+    twins = Twins(nn.ModuleDict({"encoder": encoder, "linear": linear}), sgd, loss)
+    for _ in range(2):
+        twins.step(*batch(6))
+
+
 def test_a_second_model_is_read_in_every_step():
     teacher = mlp().requires_grad_(False)
     twins = Twins(mlp(), sgd, lambda model, x: (model(x) - teacher(x)).square().mean())

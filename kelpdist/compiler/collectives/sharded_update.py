@@ -11,7 +11,19 @@ from dataclasses import replace
 from kelpdist.compiler.collectives import shared_products
 from kelpdist.compiler.collectives.shared_reduction import join_phases
 from kelpdist.compiler.collectives.shared_tables import divide_by_id
-from kelpdist.compiler.plan import Barrier, BlockLoop, Buffer, Call, Phase, Plan, RowMap, Step, View
+from kelpdist.compiler.plan import (
+    Barrier,
+    BlockLoop,
+    Buffer,
+    Call,
+    Map,
+    Phase,
+    Plan,
+    RowMap,
+    Step,
+    View,
+    on_views,
+)
 from kelpdist.compiler.scheduling.arena import pack
 from kelpdist.compiler.scheduling.read_write_sets import (
     ReadWriteSet,
@@ -21,6 +33,7 @@ from kelpdist.compiler.scheduling.read_write_sets import (
     outside_steps,
 )
 from kelpdist.compiler.target import Target
+from kelpdist.compiler.transposition import transposition_in
 from kelpdist.graph.dtypes import INT64
 from kelpdist.graph.placement import chunk_of
 from kelpdist.memory.storage import has_pages, padded
@@ -31,7 +44,7 @@ def shard_update(plan: Plan, target: Target) -> Plan | None:
     """Divide the last phase's work among the ranks. ``None`` if sharing is no gain."""
     rank, ranks = target.local_rank, target.local_size
     *earlier, last = plan.phases
-    divided = _divisible(plan)
+    divided = _divisible(plan, ranks)
     written = dict.fromkeys(view.buffer for step in divided.values() for view in step.outputs)
     others = (step for at, step in enumerate(last.steps) if at not in divided)
     shares_variables = any(buffer.owner is not None for buffer in written)
@@ -84,7 +97,15 @@ def _allocate_shared(plan: Plan, steps: list[Step], counter: Buffer) -> int:
     return pack({x: range(first[x], last[x] + 1) for x in first if x.shared and x.owner is None})
 
 
-def _own_part(step: BlockLoop | Call, rank: int, ranks: int) -> Step | None:
+def _transposes_a_gradient(step: Map, ranks: int) -> bool:
+    target = step.outputs[0]
+    return bool(transposition_in(step)) and has_pages(target.shape) and target.shape[0] >= ranks
+
+
+def _own_part(step: BlockLoop | Call | Map, rank: int, ranks: int) -> Step | None:
+    if isinstance(step, Map):
+        rows = chunk_of(step.outputs[0].shape[0], rank, ranks)
+        return on_views(step, [x[rows.start : rows.stop,] for x in (*step.inputs, *step.outputs)])
     if isinstance(step, Call):
         return shared_products.own_part(step, rank, ranks)
     # Consecutive tasks stream best. But a list of ids ends in padding, so it goes cyclically.
@@ -93,14 +114,15 @@ def _own_part(step: BlockLoop | Call, rank: int, ranks: int) -> Step | None:
     return replace(step, own_tasks=chunk_of(step.tasks, rank, ranks))
 
 
-def _divisible(plan: Plan) -> dict[int, BlockLoop | Call]:
+def _divisible(plan: Plan, ranks: int) -> dict[int, BlockLoop | Call | Map]:
     """By position, the steps that cannot fail and write only where no rank writes by itself."""
     *earlier, last = plan.phases
-    divided: dict[int, BlockLoop | Call] = {
+    divided: dict[int, BlockLoop | Call | Map] = {
         at: step
         for at, step in enumerate(last.steps)
         if (isinstance(step, BlockLoop) and not any(may_fail(each.step) for each in step.body))
         or (isinstance(step, Call) and shared_products.is_divisible(step))
+        or (isinstance(step, Map) and _transposes_a_gradient(step, ranks))
     }
     filled = {view.buffer for view in outside_steps(replace(plan, results=[]))}
     filled.update(x.buffer for phase in earlier for step in phase.steps for x in step.outputs)

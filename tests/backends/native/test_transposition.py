@@ -5,6 +5,7 @@ import pytest
 
 import kelpdist as kd
 from kelpdist.backends.native import steps
+from tests.support.ranks import assert_ranks_agree
 
 CASES = [
     ((70, 131), (1, 0), "float32"),
@@ -35,3 +36,18 @@ def test_the_gradient_of_a_transposed_weight_is_one_product():
         line for line in session.explain(gradient, {x: rows}).splitlines() if "matmul(" in line
     ]
     assert "float64[3, 5]" in products[-1]
+
+
+def test_ranks_divide_the_transposition_of_a_gradient():
+    def program():
+        rng = np.random.default_rng(0)
+        kernel = kd.Variable(rng.normal(size=(70, 32, 3, 3)).astype("float32"))
+        x = kd.placeholder("float32", [None, 3, 3, 32])
+        loss = kd.reduce_mean(kd.tanh(kd.conv2d(x, kd.transpose(kernel, [2, 3, 1, 0]), 1, "valid")))
+        train, session = kd.optimizers.SGD(0.1).minimize(loss), kd.Session(device="cpu")
+        feeds = {x: rng.normal(size=(6, 3, 3, 32)) / 10}
+        assert "float32[35, 32, 3, 3]" in session.explain(train, feeds, ranks=2)
+        session.run(train, feeds)
+        return kernel.numpy()
+
+    assert_ranks_agree(program, sizes=[3])
