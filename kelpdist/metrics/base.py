@@ -13,6 +13,7 @@ from kelpdist import nesting, ops
 from kelpdist.errors import ArgumentError
 from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import DTypeLike
+from kelpdist.graph.graph import get_default_graph
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.metrics.standalone import Standalone
 from kelpdist.nn import initializers
@@ -54,10 +55,10 @@ def _staged(method: Callable[..., Any], name: str | None = None) -> Callable[...
     def staged(metric: Metric, *args: Any, **kwargs: Any) -> Any:
         if "_made" not in vars(metric):
             raise ArgumentError(f"{type(metric).__name__}.__init__ must call super().__init__().")
-        if (program := program_order.current()) is None:
-            return getattr(metric._standalone, name or method.__name__)(method, *args, **kwargs)
-        if metric not in program.metrics:
-            program.metrics.append(metric)
+        if program_order.current() is None:
+            standalone = metric._standalone_for([*args, *kwargs.values()])
+            return getattr(standalone, name or method.__name__)(method, *args, **kwargs)
+        metric._join_program()
         return method(metric, *args, **kwargs)
 
     return staged
@@ -79,6 +80,7 @@ class Metric:
     """
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # For making another of its kind.
+    _standalone: Standalone | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         metric = super().__new__(cls)
@@ -118,9 +120,22 @@ class Metric:
         kind = type(self)
         return kind.update_state is not Metric.update_state or kind.result is not Metric.result
 
-    @functools.cached_property
-    def _standalone(self) -> Standalone:
-        return Standalone(self)
+    def _join_program(self) -> None:
+        if (program := program_order.current()) is not None and self not in program.metrics:
+            program.metrics.append(self)
+            for variable in self.variables:  # A metric may outlive a graph, as a loss does.
+                variable.graph = program.graph
+
+    def _standalone_for(self, arguments: list[Any]) -> Standalone:
+        graphs = (each.graph for each in arguments if isinstance(each, Tensor))
+        graph = next(graphs, get_default_graph())
+        if self._standalone is None or self._standalone.graph is not graph:
+            self._standalone = Standalone(self, graph)
+        return self._standalone
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy leaves the session behind."""
+        return vars(self) | {"_standalone": None}
 
     def _clone(self) -> Metric:
         args, kwargs = self._arguments
@@ -210,6 +225,7 @@ class Metric:
 
     def reset_state(self) -> None:
         """Forget all batches. ``fit`` does so before each epoch and each validation."""
+        self._join_program()
         for variable in self.variables:
             if program_order.current() is None:
                 variable.reset()

@@ -16,7 +16,7 @@ from kelpdist import checks, nesting, ops
 from kelpdist.errors import DataError
 from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import Array
-from kelpdist.graph.graph import Graph, get_default_graph
+from kelpdist.graph.graph import Graph
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable, program_order
 from kelpdist.ops.sources import holds_tensor
@@ -42,15 +42,14 @@ def trace(graph: Graph, call: Callable[[], Any], returns: bool = False) -> Trace
 
 
 class Standalone:
-    def __init__(self, metric: Metric) -> None:
-        self._metric = metric
-        self._graph = next((each.graph for each in metric.variables), get_default_graph())
+    def __init__(self, metric: Metric, graph: Graph) -> None:
+        self._metric, self.graph = metric, graph
         self._updates: dict[Hashable, tuple[dict[Any, Tensor], Traced]] = {}
         self._results: dict[Hashable, Traced] = {}
 
     @functools.cached_property
     def _session(self) -> Session:
-        return Session(self._graph)
+        return Session(self.graph)
 
     def update_state(self, method: Method, *args: Any, **kwargs: Any) -> Tensor | None:
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
@@ -58,15 +57,15 @@ class Standalone:
         def traced(arguments: Mapping[Any, Any]) -> Traced:
             positional = [arguments[at] for at in range(len(args))]
             named = {name: arguments[name] for name in kwargs}
-            return trace(self._graph, lambda: method(self._metric, *positional, **named))
+            return self._trace(functools.partial(method, **named), *positional)
 
         if holds_tensor(list(given.values())):
-            with self._graph.as_default():
+            with self.graph.as_default():
                 return ops.group([ops.assign(*pair) for pair in traced(given).updates.items()])
         arrays = {key: self._as_array(x) for key, x in given.items() if x is not None}
         forms = ((key, x.dtype, x.ndim, x.shape[1:]) for key, x in arrays.items())
         if (form := (method, *given, *forms)) not in self._updates:
-            with self._graph.as_default():
+            with self.graph.as_default():
                 slots = {key: _placeholder_for(x) for key, x in arrays.items()}
             self._updates[form] = slots, traced(given | slots)
         slots, program = self._updates[form]
@@ -76,11 +75,18 @@ class Standalone:
     def result(self, method: Method) -> Any:
         # Some variables are made only by the first update.
         if (key := (method, len(self._metric.variables))) not in self._results:
-            self._results[key] = trace(self._graph, lambda: method(self._metric), returns=True)
+            self._results[key] = self._trace(method, returns=True)
         return self._run(self._results[key], {})
 
     def reset_state(self, method: Method) -> None:
-        self._run(trace(self._graph, lambda: method(self._metric)), {})
+        self._run(self._trace(method), {})
+
+    def _trace(self, method: Method, *args: Any, returns: bool = False) -> Traced:
+        def call() -> Any:
+            self._metric._join_program()
+            return method(self._metric, *args)
+
+        return trace(self.graph, call, returns)
 
     def _run(self, program: Traced, feeds: Mapping[Tensor, Array]) -> Any:
         state = {variable: variable.numpy() for variable in self._metric.variables}

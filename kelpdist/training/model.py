@@ -100,7 +100,10 @@ class Model(StepsMixin, FilesMixin):
 
     def call(self, inputs: Any, training: phase.Flag) -> Any:
         if self._network is None:
-            raise GraphError(f"{type(self).__name__} needs inputs and outputs, or a call method.")
+            hint = " To evaluate or validate without, write test_step." * self._has_own_step(True)
+            raise GraphError(
+                f"{type(self).__name__} needs inputs and outputs, or a call method.{hint}"
+            )
         given, expected = nesting.leaves(inputs), self._network.input_list
         if isinstance(inputs, Mapping) and len(inputs) == len(given):
             given = in_order("the inputs", inputs, self._network.input_names)

@@ -36,6 +36,11 @@ class OwnStep(Step):
         super().__init__(ops.shape(self._placeholders[0][0])[0], self._placeholders)
         self._method = f"{type(model).__name__}.{'train' if training else 'test'}_step"
         graph = self.rows.graph
+        for weight in (each for each in model.weights if each.graph is not graph):
+            raise GraphError(
+                f"{weight.label} is of another graph than '{model.name}', so {self._method} would "
+                "not train it. Make a model and its layers in one graph."
+            )
         with program_order.recording(graph) as program, phase.within(training):
             logs = self._call(model, training, _data(batch, self._placeholders))
             values, updates = program.resolve([*logs.values(), *program.gradients])

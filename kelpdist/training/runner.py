@@ -128,6 +128,11 @@ class Runner:
             with self.graph.as_default():
                 fed = (ops.placeholder(x.dtype, x.shape, "x") for x in nesting.leaves(inputs))
                 self._trace(nesting.rebuild(inputs, fed))
+        if self.network is None and self._own_steps:
+            raise GraphError(
+                f"'{self._model.name}' is never called, not even by its own steps, so it has no "
+                "graph from inputs to outputs. Use save_weights, or use one of its inner models."
+            )
         if self.network is None:
             raise GraphError(
                 f"The inputs of '{self._model.name}' are not known yet. Start it with kd.Input, "

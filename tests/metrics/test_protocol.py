@@ -1,5 +1,7 @@
 """Metrics on their own, in ``compile``, and in files."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -104,6 +106,19 @@ def test_an_epoch_s_state_survives_a_resume_and_an_evaluation(tmp_path):
     with pytest.raises(RuntimeError, match="crash"):
         history(kd.callbacks.Checkpoint(tmp_path, every=1), Crash(5))
     assert history(kd.callbacks.Checkpoint(tmp_path, every=1)) == expected
+
+
+def test_a_metric_outlives_its_graph():
+    def logs(*chosen):
+        kd.reset_default_graph()
+        return compiled(*chosen).fit(X, Y, 8, verbose=0).history
+
+    kept = metrics.AUC(from_logits=True), WorstError()
+    expected = logs("auc", WorstError())
+    assert logs(*kept) == logs(*kept) == expected
+    assert kd.sweep(lambda _: logs(*kept), [0, 1]) == [expected] * 2
+    kd.reset_default_graph()
+    assert kept[1](Y, Y)["rows"] == copy.deepcopy(kept[1]).result()["rows"] == 60
 
 
 def test_watchers_know_that_higher_is_better():

@@ -78,7 +78,7 @@ def all_at_once(chosen, device):
 
 @table_jobs(quick=[Layout("010")])
 def test_ranks_have_the_bits_of_one_process(jobs):
-    chosen = WITH_STATE if len(jobs) == 1 else table.TABLE
+    chosen = table.TABLE if len(jobs) > 4 else WITH_STATE
     assert_same_bits(lambda: all_at_once(chosen, "cpu"), jobs)
 
 

@@ -212,6 +212,10 @@ def test_a_model_that_is_never_called_saves_its_weights(tmp_path):
     model.compile()
     model.fit(X, verbose=1)
     model.save_weights(tmp_path / "weights")
+    with pytest.raises(errors.GraphError, match="Use save_weights"):
+        model.save(tmp_path / "model")
+    with pytest.raises(errors.GraphError, match="write test_step"):
+        model.evaluate(X)
     other.load_weights(tmp_path / "weights")
     assert_identical(other.get_weights(), model.get_weights())
 
