@@ -46,7 +46,8 @@ PEERS = {
     "kelpdist-local": "kelpdist on the processor",
 }
 # Oclgrind and the described GPU do not use this machine's.
-TESTS = ["tests", "-k", "opencl and not oclgrind and not described_gpu and not gpu_check"]
+TESTS = ["tests/backends", "tests/ops", "-m", "not very_slow"]
+TESTS += ["-k", "opencl and not oclgrind and not described_gpu"]
 _OURS = "kelpdist-opencl"
 _SHARE_OF_TESTS = 0.4
 _GRACE_SECONDS = 10

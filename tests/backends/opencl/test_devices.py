@@ -156,6 +156,18 @@ def test_the_first_to_tune_decides_for_all(opencl, monkeypatch, tmp_path):
     assert tune(Device(opencl)).tile in tiles_for(opencl) and len(runs) == 2
 
 
+@pytest.mark.very_slow
+def test_a_card_times_its_tiles_and_keeps_the_smaller_ones(opencl, monkeypatch, tmp_path):
+    monkeypatch.setattr(tuning, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(tuning, "_LAYER_OF_A_CARD", (64, 64, 64))
+    (card,) = pretend(monkeypatch, CARD)
+    best = tuning.tuning_for(Device(card))
+    assert best.tile in tiles_for(card) and best.smaller
+    assert all(x.height * x.width < best.tile.height * best.tile.width for x in best.smaller)
+    monkeypatch.setattr(tuning, "_fastest", None)
+    assert tuning.tuning_for(Device(card)) == best
+
+
 def test_arithmetic_tells_devices_apart_but_not_tiles(monkeypatch):
     def arithmetic(changes, tile=(4, 4), **options):
         pretend(monkeypatch, {}, changes, tile=Tile(*tile), **options)

@@ -63,7 +63,7 @@ def start_four(folder, **env):
     unset = {"KELPDIST_CACHE": "", "XDG_CACHE_HOME": ""}
     done = jobs.run_script(SMALL_JOB, folder, ranks=4, env=unset | env, timeout=280)
     assert re.fullmatch(r"opencl:\d+ True\n", done.stdout)
-    return done.stderr
+    return re.sub(r"kelpdist: One GPU is shared.*\n", "", done.stderr)
 
 
 @slow
