@@ -9,7 +9,7 @@ from kelpdist.backends.opencl.merging import Together
 from kelpdist.comm.threads import run_on_threads
 from kelpdist.errors import OutOfRangeError
 from kelpdist.ops.rows import distinct
-from tests.support.described_gpu import launch_count, planned
+from tests.support.described_gpu import host_steps, launch_count, planned
 from tests.support.opencl import SMALL_TILE, STYLES, Cases, pretend
 from tests.support.ranks import assert_close, assert_identical
 
@@ -39,13 +39,13 @@ def test_normalizations_and_their_gradients(gpu):
     cases.assert_as_on_numpy()
 
 
-@slow
+@very_slow
 @pytest.mark.parametrize(
     ("dtype", "widths", "options"),
     [
         ("float32", (20, 9), {"is_causal": True, "query_offset": [-70, 5], "dropout": 0.25}),
-        pytest.param("float32", (131, 70), {"bias_rows": 131, "past": 70}, marks=very_slow),
-        pytest.param("float64", (5, 67), {"bias_rows": 1, "is_causal": True}, marks=very_slow),
+        ("float32", (131, 70), {"bias_rows": 131, "past": 70}),
+        ("float64", (5, 67), {"bias_rows": 1, "is_causal": True}),
     ],
 )
 def test_attention_and_its_gradients(dtype, widths, options, gpu):
@@ -86,6 +86,14 @@ def test_classes_are_drawn_without_float64(gpu):
     cases = Cases()
     cases.sampled_classes(700, 1_000_000)
     cases.assert_as_on_numpy()
+
+
+def test_a_sampled_softmax_trains_without_the_host():
+    x, labels = kd.placeholder("float32", [None, 8]), kd.placeholder("int64", [None])
+    table = kd.Variable(np.zeros((5000, 8), "float32"))
+    loss = kd.reduce_mean(kd.losses.sampled_softmax_cross_entropy(labels, x, table, num_sampled=20))
+    step = kd.optimizers.SGD(0.1, global_clipnorm=1).minimize(loss)
+    assert not host_steps(planned([step], {x: np.zeros((32, 8)), labels: np.zeros(32)}))
 
 
 def _sums(device):

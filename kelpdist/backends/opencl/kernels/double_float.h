@@ -56,7 +56,9 @@ INLINE dfloat df_float_mod(dfloat a, dfloat b) {
 }
 
 INLINE dfloat df_from_long(long n) {
-    return df_add(df_from_float((float)(n & ~0xFFFFFFL)), df_from_float((float)(n & 0xFFFFFF)));
+    /* A float holds each of these three parts exactly. */
+    const float high = n & -(1L << 48), middle = n & 0xFFFFFF000000L, low = n & 0xFFFFFF;
+    return df_add(df_normalize(high, middle), df_from_float(low));
 }
 
 INLINE long df_to_long(dfloat a) {

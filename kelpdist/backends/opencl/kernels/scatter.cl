@@ -2,7 +2,8 @@
  * that begins as START. The `pitch` is that of gather.cl.
  *
  * The table's rows are assigned cyclically to `shards` owners, a power of two. Each goes through
- * all indices and takes its own, so there is no atomic, and the order of every sum is numpy's. */
+ * all indices and takes its own, so there is no atomic, and the order of every sum is numpy's.
+ * Adding 0 turns -0 into 0, so that it does not matter which of two zeros came first. */
 INLINE void KERNEL(Words args, __global const T *rows, __global const long *indices,
                    __global T *table) {
     const word outer = args[0], length = args[1], inner = args[2], count = args[3], pitch = args[4];
@@ -18,7 +19,7 @@ INLINE void KERNEL(Words args, __global const T *rows, __global const long *indi
             if ((index & (shards - 1)) != shard) continue;
             __global T *target = table + (o * length + index) * inner;
             __global const T *row = rows + (o * count + i) * inner;
-            EACH_COLUMN(share) target[column] = COMBINE(target[column], row[column]);
+            EACH_COLUMN(share) target[column] = COMBINE(target[column], row[column]) + 0;
         }
     }
 }

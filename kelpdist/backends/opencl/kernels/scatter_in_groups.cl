@@ -41,6 +41,6 @@ INLINE void KERNEL(Words args, __global const T *rows, __global const long *keys
     }
     value = KERNEL_close(value, UINT_MAX, lefts, forks, &height);
     JOIN_LANES(T, COMBINE, value, lane, lanes, columns)
-    if (is_real && !lane) table[line * inner + column] = value;
+    if (is_real && !lane) table[line * inner + column] = value + 0;
 }
 

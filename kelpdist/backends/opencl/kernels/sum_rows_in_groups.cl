@@ -15,7 +15,8 @@ INLINE void KERNEL(Words args, __global const T *rows, __global const long *firs
             value = KERNEL_add(value, term, previous ^ path, lefts, forks, &height);
             previous = path, i = next;
         }
-        sums[line * width + share.first] = KERNEL_close(value, UINT_MAX, lefts, forks, &height);
+        value = KERNEL_close(value, UINT_MAX, lefts, forks, &height);
+        sums[line * width + share.first] = value + 0; /* Never -0. */
     }
 }
 
