@@ -7,13 +7,8 @@ from typing import TYPE_CHECKING
 from kelpdist import checks, ops
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable
-from kelpdist.optimizers.optimizer import (
-    LearningRate,
-    Optimizer,
-    OptimizerOptions,
-    OptionsWithoutDecay,
-    Updates,
-)
+from kelpdist.optimizers.optimizer import LearningRate, Optimizer, Updates
+from kelpdist.optimizers.options import OptimizerOptions, OptionsWithoutDecay
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from kelpdist import checks, ops
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable
-from kelpdist.optimizers.optimizer import LearningRate, Optimizer, OptimizerOptions, Updates
+from kelpdist.optimizers.optimizer import LearningRate, Optimizer, Updates
+from kelpdist.optimizers.options import OptimizerOptions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

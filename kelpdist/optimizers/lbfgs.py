@@ -22,7 +22,8 @@ from kelpdist.optimizers.accumulation import Weights
 from kelpdist.optimizers.curvature import Curvature, dot
 from kelpdist.optimizers.flat_loss import FlatLoss
 from kelpdist.optimizers.line_search import Trial, search
-from kelpdist.optimizers.optimizer import Optimizer, OptimizerOptions
+from kelpdist.optimizers.optimizer import Optimizer
+from kelpdist.optimizers.options import OptimizerOptions
 from kelpdist.optimizers.pairs import checked_pairs
 
 _ADVICE = dict.fromkeys(
@@ -85,7 +86,7 @@ class LBFGS(Optimizer):
     def reset(self) -> None:
         """Forget the curvature, as is best when the loss has become quite another."""
         self._curvature: Curvature | None = None
-        self._trained: list[Variable] | None = None
+        self._trained: list[int] | None = None  # The serial numbers of its variables.
 
     def run(
         self,
@@ -179,13 +180,14 @@ class LBFGS(Optimizer):
         return self._losses[key]
 
     def _curvature_for(self, flat: FlatLoss) -> Curvature:
-        if self._curvature is None or self._trained not in (None, flat.variables):
+        trained = [variable.serial for variable in flat.variables]
+        if self._curvature is None or self._trained not in (None, trained):
             self._curvature = Curvature(self.history_size)
         if any(pair.step.size != flat.size for pair in self._curvature.pairs):
             raise CheckpointError(
                 f"The state that {self.name} has loaded is for other variables. Call its reset()."
             )
-        self._trained = flat.variables
+        self._trained = trained
         return self._curvature
 
     def state_dict(self) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from kelpdist import checks, ops
 from kelpdist.graph.tensor import Tensor
 from kelpdist.ops import Variable
 from kelpdist.optimizers.adam import Adam
-from kelpdist.optimizers.optimizer import LearningRate, OptionsWithoutDecay, Updates
+from kelpdist.optimizers.optimizer import LearningRate, Updates
+from kelpdist.optimizers.options import OptionsWithoutDecay
 from kelpdist.optimizers.weight_decay import patterns
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from kelpdist.graph.graph import Graph, lend_to_trials, name_scope
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.graph.traversal import topological
-from kelpdist.nn.unsupported import Advice, Unless, refuse_arguments
+from kelpdist.nn.unsupported import refuse_arguments
 from kelpdist.ops import Variable, program_order
 from kelpdist.ops.partitioned import PartitionedVariable, filled
 from kelpdist.ops.variables import Recipe
@@ -22,37 +22,13 @@ from kelpdist.optimizers.accumulation import Accumulation, Weights
 from kelpdist.optimizers.clipping import Clipping
 from kelpdist.optimizers.ema import WeightAverages
 from kelpdist.optimizers.lazy import rows_with_gradient, tables_behind
+from kelpdist.optimizers.options import ADVICE
 from kelpdist.optimizers.pairs import checked_pairs
 from kelpdist.optimizers.weight_decay import Spared
 
 # A number, a scalar tensor, or a schedule: a function of the number of steps taken so far.
 LearningRate: TypeAlias = float | Tensor | Callable[[Tensor], TensorLike]
 Updates: TypeAlias = Mapping[Variable, Tensor]
-
-_ADVICE: Advice = {
-    "loss_scale_factor": "Leave it out: bfloat16 has the range of float32, and needs no scaling.",
-    "jit_compile": Unless((True, False), "Leave it out: every step is compiled."),
-    "lr": "Call it learning_rate.",
-    "decay": Unless((0,), "Pass a schedule as the learning_rate, or did you mean weight_decay?"),
-}
-
-
-class OptionsWithoutDecay(TypedDict, total=False):
-    clipnorm: float | None
-    clipvalue: float | None
-    global_clipnorm: float | None
-    use_ema: bool
-    ema_momentum: float
-    ema_overwrite_frequency: int | None
-    gradient_accumulation_steps: int | None
-    lazy: bool
-    name: str | None
-
-
-class OptimizerOptions(OptionsWithoutDecay, total=False):
-    """The keyword arguments that subclasses pass on to ``Optimizer``."""
-
-    weight_decay: float | None
 
 
 class Optimizer:
@@ -99,7 +75,7 @@ class Optimizer:
         name: str | None = None,
         **unsupported: Any,
     ) -> None:
-        refuse_arguments(type(self), unsupported, _ADVICE)
+        refuse_arguments(type(self), unsupported, ADVICE)
         self.name, self._lazy = name or type(self).__name__, bool(lazy)
         self._clipping = Clipping(clipnorm, clipvalue, global_clipnorm)
         self._rate: LearningRate = _checked_rate(learning_rate)

@@ -130,8 +130,8 @@ class Runner:
                 self._trace(nesting.rebuild(inputs, fed))
         if self.network is None and self._own_steps:
             raise GraphError(
-                f"'{self._model.name}' is never called, not even by its own steps, so it has no "
-                "graph from inputs to outputs. Use save_weights, or use one of its inner models."
+                f"The steps of '{self._model.name}' never call it, so it has no graph from inputs "
+                "to outputs. Use save_weights, or an inner model; if it has a call, predict first."
             )
         if self.network is None:
             raise GraphError(

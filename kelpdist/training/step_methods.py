@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
 from kelpdist import nesting, ops
@@ -51,7 +52,7 @@ class StepsMixin(Layer):
             What to log, by name. A metric's result is logged as it stands after the latest step,
             and any other value as its mean over the epoch's rows.
         """
-        batch, y_pred, loss, rows = self._forward(data, training=True)
+        batch, y_pred, loss, rows = _forward(self, data, training=True)
         assert self.optimizer is not None
         weights = [weight for weight in self.trainable_weights if weight.dtype.kind == "f"]
         self.optimizer.minimize(loss, weights, weight=rows)
@@ -63,16 +64,8 @@ class StepsMixin(Layer):
         Args:
             data: ``x``, ``(x, y)`` or ``(x, y, sample_weight)``.
         """
-        batch, y_pred, *_ = self._forward(data, training=False)
+        batch, y_pred, *_ = _forward(self, data, training=False)
         return self.compute_metrics(batch.x, batch.y, y_pred, batch.sample_weight)
-
-    def _forward(self, data: Any, training: bool) -> tuple[Batch, Any, Tensor, Tensor]:
-        batch = Batch(*data) if isinstance(data, tuple) else Batch(data)
-        y_pred = self(batch.x, training=training)
-        loss = self.compute_loss(batch.x, batch.y, y_pred, batch.sample_weight)
-        rows = ops.shape(nesting.leaves(batch.x)[0])[0]
-        self._runner.objective.tracker("loss").update_state(loss, rows)
-        return batch, y_pred, loss, rows
 
     def compute_loss(
         self,
@@ -89,9 +82,9 @@ class StepsMixin(Layer):
             y: The targets.
             y_pred: What the model made of ``x``.
             sample_weight: Each row's weight.
-            training: Keras's argument, which changes nothing here.
+            training: Whether this is a step of training, for an override to use.
         """
-        outputs = [each._replace(metrics=[]) for each in self._matched(y_pred)]
+        outputs = [each._replace(metrics=[]) for each in _matched(self, y_pred)]
         rows = ops.shape(outputs[0].prediction)[0]
         loss, terms, _ = build_loss(
             outputs, *_targets(outputs, y, sample_weight), self.losses, rows
@@ -109,7 +102,7 @@ class StepsMixin(Layer):
         Args:
             x, y, y_pred, sample_weight: As for ``compute_loss``.
         """
-        outputs, names = self._matched(y_pred), {}
+        outputs, names = _matched(self, y_pred), {}
         for output, *given in zip(outputs, *_targets(outputs, y, sample_weight), strict=True):
             for metric in output.metrics:
                 update_metric(metric, output, *given)
@@ -125,12 +118,24 @@ class StepsMixin(Layer):
         held = (each for each in nesting.leaves(self._attributes()) if isinstance(each, Metric))
         return list(dict.fromkeys([*self._runner.compiled_metrics(), *held]))
 
-    def _matched(self, y_pred: Any) -> list[Output]:
-        predictions, network = nesting.leaves(y_pred), self._runner.network
-        if network is not None and len(network.output_names) == len(predictions):
-            return self._runner.objective.outputs(network.output_names, predictions)
-        names = leaf_names(y_pred, [self.name] * len(predictions))
-        return self._runner.objective.outputs(names, predictions)
+
+def _forward(model: StepsMixin, data: Any, training: bool) -> tuple[Batch, Any, Tensor, Tensor]:
+    batch = Batch(*data) if isinstance(data, tuple) else Batch(data)
+    y_pred = model(batch.x, training=training)
+    takes_flag = "training" in inspect.signature(model.compute_loss).parameters
+    flag = {"training": training} if takes_flag else {}
+    loss = model.compute_loss(batch.x, batch.y, y_pred, batch.sample_weight, **flag)
+    rows = ops.shape(nesting.leaves(batch.x)[0])[0]
+    model._runner.objective.tracker("loss").update_state(loss, rows)
+    return batch, y_pred, loss, rows
+
+
+def _matched(model: StepsMixin, y_pred: Any) -> list[Output]:
+    predictions, network = nesting.leaves(y_pred), model._runner.network
+    if network is not None and len(network.output_names) == len(predictions):
+        return model._runner.objective.outputs(network.output_names, predictions)
+    names = leaf_names(y_pred, [model.name] * len(predictions))
+    return model._runner.objective.outputs(names, predictions)
 
 
 def _targets(outputs: list[Output], y: Any, sample_weight: Any) -> tuple[list[Any], list[Any]]:

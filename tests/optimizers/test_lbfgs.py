@@ -128,6 +128,14 @@ def test_a_run_goes_on_where_a_saved_one_ended(tmp_path):
     assert_identical(w.numpy(), expected)
 
 
+def test_other_variables_start_without_a_curvature():
+    used, found = LBFGS(), []
+    used.run(numpy_session(), rosenbrock(4)[1], max_iterations=5)
+    for optimizer in used, LBFGS():
+        found.append(optimizer.run(numpy_session(), rosenbrock(7)[1], max_iterations=5))
+    assert found[0] == found[1]
+
+
 def test_random_ops_draw_once_for_a_run():
     w, session = kd.Variable(np.zeros(3)), numpy_session()
     loss, optimizer, found = kd.square(w - kd.random_normal([3], dtype="float64")), LBFGS(), []

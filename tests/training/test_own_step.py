@@ -165,8 +165,8 @@ def test_it_can_do_what_the_built_in_step_does(kind, optimizer, tmp_path):
 
 def test_compute_loss_alone_may_be_overridden():
     class Doubled(kd.Model):
-        def compute_loss(self, x, y, y_pred, sample_weight=None):
-            return 2 * super().compute_loss(x, y, y_pred, sample_weight)
+        def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+            return (3 if training else 2) * super().compute_loss(x, y, y_pred, sample_weight)
 
     x = kd.Input([3], "float64")
     outputs = {"a": layers.Dense(2)(x), "b": layers.Dense(3, "softmax")(x)}
@@ -175,6 +175,15 @@ def test_compute_loss_alone_may_be_overridden():
         model.compile(loss=["mse", "sparse_categorical_crossentropy"], metrics={"b": "accuracy"})
         found.append(model.evaluate(X, {"a": Y, "b": np.arange(24.0) % 3}, 5, return_dict=True))
     assert found[0] == pytest.approx(found[1] | {"loss": 2 * found[1]["loss"]})
+
+
+def test_weights_of_another_graph_are_refused():
+    model = Inherited()
+    with kd.Graph().as_default():
+        model.body = network(3, 2)
+    model.compile(loss="mse")
+    with pytest.raises(errors.GraphError, match="in one graph"):
+        model.fit(X, Y)
 
 
 def test_sizes_that_vary_are_opened_once():
