@@ -14,6 +14,7 @@ from kelpdist.graph import shapes
 from kelpdist.graph.dtypes import INT64, Array
 from kelpdist.graph.primitive import constant_p, derived_from, evaluate, is_constant
 from kelpdist.graph.tensor import Tensor
+from kelpdist.ops import static
 
 Size: TypeAlias = int | Tensor
 
@@ -113,12 +114,11 @@ def axis_of(x: Tensor, axis: int) -> int:
 
 
 def size(x: Tensor, axis: int) -> Size:
-    known = x.sizes[axis_of(x, axis)]
-    return ops.shape(x, out_type=INT64)[axis] if known is None else known
+    return static.size_of(x, axis_of(x, axis))
 
 
 def sizes(x: Tensor) -> list[Size]:
-    return [size(x, axis) for axis in range(x.ndim)]
+    return static.sizes_of(x)
 
 
 def fixed_sizes(listed: shapes.Shape, why: str) -> list[int]:

@@ -4,7 +4,6 @@ from kelpdist import ops
 from kelpdist.graph.dtypes import FLOAT64
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import known
-from kelpdist.ops.standardizing import standardize
 
 
 def channel_moments(images: Tensor) -> tuple[Tensor, Tensor]:
@@ -18,7 +17,14 @@ def channel_moments(images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def standardized_groups(images: Tensor, count: int, epsilon: float) -> Tensor:
-    *others, depth = known.sizes(images)
-    groups = ops.reshape(images, [*others, count, depth // count])
-    y, _, _ = standardize(groups, [*range(1, images.ndim - 1), images.ndim], epsilon)
-    return ops.reshape(y, [*others, depth])
+    """Sums go over the pixels first, so that every pass over the images has whole rows."""
+    depth = known.size(images, -1)
+
+    def group_means(x: Tensor) -> Tensor:
+        means = ops.reduce_mean(x, range(1, x.ndim - 1), keepdims=True)
+        groups = ops.reshape(means, [known.size(x, 0), count, depth // count])
+        shared = ops.broadcast_like(ops.reduce_mean(groups, -1, keepdims=True), groups)
+        return ops.reshape_like(shared, means)
+
+    centered = images - group_means(images)
+    return centered * ops.rsqrt(group_means(ops.square(centered)) + epsilon)

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 import kelpdist.torch.operators  # noqa: F401 (It fills the tables of rules.)
 from kelpdist import ops
-from kelpdist.errors import KelpError, UnsupportedError
+from kelpdist.errors import DTypeError, KelpError, UnsupportedError
 from kelpdist.graph.dtypes import BOOL
 from kelpdist.graph.graph import name_scope
 from kelpdist.graph.primitive import derived_from
@@ -132,7 +132,7 @@ class _Translation:
         if formula is None or op in self._decomposing:
             is_complex = any(x.is_complex() for x in tensors_in(fakes))
             raise _Missing(op, " for complex numbers" * is_complex)
-        inputs, steps, result = decomposition.decompose(formula, *fakes, fake_mode)
+        inputs, steps, result = decomposition.decompose(formula, fakes[0], fakes[1], fake_mode)
         given = [value for fake, value in _pairs(fakes, values) if isinstance(fake, torch.Tensor)]
         found = dict(zip(map(id, inputs), given, strict=True))
 
@@ -244,6 +244,10 @@ def _at_site_of(node: fx.Node) -> AbstractContextManager[None]:
 
 def _reason(op: Any, error: KelpError) -> str:
     name = _name_of(op)
+    if isinstance(error, DTypeError):
+        return f"{name} with operands of these types"
+    if not isinstance(error, UnsupportedError):
+        return f"{name} with these arguments ({str(error).rstrip('.')})"
     if not isinstance(error, _Missing):
         return f"{name} with {str(error).rstrip('.')}"
     missing, condition = error.args

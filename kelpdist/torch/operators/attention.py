@@ -37,17 +37,25 @@ def attention(
 
     if isinstance(scale, Tensor):
         query, scale = layout.pointwise(ops.multiply, query, call.cast(scale)), 1
-    masks = {}
+    options: dict[str, Any] = {"scale": scale, "is_causal": is_causal, "dropout": dropout}
     if mask is not None:
         mask = with_four_axes(layout.unexpanded(mask))
-        masks = {"mask": mask} if mask.dtype == BOOL else {"bias": call.cast(mask)}
+        options |= {"mask": mask} if mask.dtype == BOOL else {"bias": call.cast(mask)}
     query, key, value = (moved(with_four_axes(x), 1, 2) for x in (query, key, value))
-    options: dict[str, Any] = {"scale": scale, "is_causal": is_causal, "dropout": dropout}
-    y = moved(ops.dot_product_attention(query, key, value, **masks, **options), 1, 2)
+    y = moved(ops.dot_product_attention(query, key, value, **options), 1, 2)
     return y if rank == 4 else ops.reshape(y, call.shape)
 
 
-def spelled_attention(weights: Tensor, value: Tensor) -> Tensor | None:
+def spelled_attention(call: Call, weights: Tensor, value: Tensor) -> Tensor | None:
     """``weights @ value``, or ``None`` if that is no attention."""
     weights, rate = before_dropout(weights)
+    if rate and not _alone_reads_dropout(call.node):
+        return None  # The fused op makes its own draws, which no other reader would see.
     return fused_attention(weights, value, {"dropout": rate})
+
+
+def _alone_reads_dropout(node: Any) -> bool:
+    while node is not None and str(node.target) != "aten.dropout.default":
+        source = next(iter(node.all_input_nodes), None)
+        node = source if source is not None and len(source.users) == 1 else None
+    return node is not None

@@ -23,17 +23,16 @@ _SAME_ELEMENTS = ("cast", "ensure_shape", "expand_dims", "reshape_to", "transpos
 
 
 def _counts_up(index: Tensor) -> bool:
-    """Whether its elements are those of an ``arange`` from 0, in whatever arrangement."""
-    while True:
+    """Whether it is an ``arange`` from 0, with at most some axes of size 1 added."""
+    while sum(size != 1 for size in index.sizes) <= 1:
         kind = index.primitive.name
         if kind == "range":
             return [known.value_of(x) for x in index.inputs[::2]] == [0, 1]
-        adds_nothing = (
-            kind == "add" and index.inputs[1].shape == () and known.value_of(index.inputs[1]) == 0
-        )
-        if kind not in _SAME_ELEMENTS and not adds_nothing:
+        is_shifted = kind == "add" and index.inputs[1].shape == ()
+        if not (known.value_of(index.inputs[1]) == 0 if is_shifted else kind in _SAME_ELEMENTS):
             return False
         index = index.inputs[0]
+    return False
 
 
 class Positions(NamedTuple):
@@ -44,7 +43,7 @@ class Positions(NamedTuple):
     """
 
     axes: list[int]  # For each axis of the table before merging, the original one.
-    count: int  # How many of them are indexed.
+    depth: int  # How many of them are indexed.
     shape: list[Size]  # Of the indices, broadcast together.
     batch: int
     table: Tensor
@@ -53,8 +52,8 @@ class Positions(NamedTuple):
     @property
     def place(self) -> int:
         """Where the indices' axes go among the others: neighbours keep their place."""
-        indexed = self.axes[: self.count]
-        return indexed[0] if indexed[-1] - indexed[0] < self.count else 0
+        indexed = self.axes[: self.depth]
+        return indexed[0] if indexed[-1] - indexed[0] < self.depth else 0
 
 
 def _counting_axis(index: Tensor, fake: Any, rank: int) -> int | None:
@@ -96,20 +95,20 @@ def positions_of(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Pos
 @translates("index.Tensor _unsafe_index.Tensor", linear=(0,))
 def index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     at = positions_of(call, x, indices)
-    rank, given = len(at.shape), at.axes[: at.count]
+    rank, given = len(at.shape), at.axes[: at.depth]
     fakes = [call.arguments[1][axis] for axis in given]
-    counted = [
-        _counting_axis(indices[axis], fake, rank) for axis, fake in zip(given, fakes, strict=True)
-    ]  # type: ignore[arg-type]
-    if None not in counted and counted == sorted(set(counted)):  # type: ignore[type-var]
+    pairs = zip((index for index in indices if index is not None), fakes, strict=True)
+    found_axes = (_counting_axis(*pair, rank) for pair in pairs)
+    counted = [axis for axis in found_axes if axis is not None]
+    if len(counted) == at.depth and counted == sorted(set(counted)):
         # This only slices. Transformers look up their masks so, by `arange(batch)`.
         found = transposed(x, at.axes)
         for axis, fake in enumerate(fakes):
             found = sliced(found, axis, None, call.symbols.value(fake.numel()))
-        found = ops.reshape(found, [*at.shape, *known.sizes(found)[at.count :]])
-    elif at.count == 1 and rank == 1:
+        found = ops.reshape(found, [*at.shape, *known.sizes(found)[at.depth :]])
+    elif at.depth == 1 and rank == 1:
         return layout.along_axis(lambda x, axis: ops.gather(x, at.flat, axis=axis), x, given[0])
-    elif at.count == 1:
+    elif at.depth == 1:
         return ops.gather(x, at.flat, axis=given[0])
     else:
         found = ops.gather(at.table, at.flat, batch_dims=at.batch)
@@ -191,5 +190,5 @@ def search_sorted(
 
 
 @translates("bucketize.Tensor bucketize.Scalar")
-def bucketize(call: Call, x: Any, edges: Tensor, **options: bool) -> Tensor:
+def bucketize(call: Call, x: Any, edges: Tensor, **options: Any) -> Tensor:
     return search_sorted(call, edges, x, **options)

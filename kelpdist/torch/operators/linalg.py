@@ -17,7 +17,7 @@ from kelpdist.torch.rules import Call, translates
 
 @translates("matmul mm bmm mv dot")
 def product(call: Call, x: Tensor, y: Tensor) -> Tensor:
-    if (attention := spelled_attention(x, y)) is not None:
+    if (attention := spelled_attention(call, x, y)) is not None:
         return attention
     inner, order = beneath(x)
     if x.ndim > 2 and y.ndim == 2 and order[-1] == x.ndim - 1:  # The rows may lie in any order.

@@ -45,8 +45,9 @@ def batch_norm(
     cudnn: bool = False,
 ) -> Tensor:
     images = channels.last(x)
-    statistics = channel_moments(images) if training else (mean, variance)
-    return _normalized(images, scale, bias, *statistics, epsilon)
+    if training:
+        mean, variance = channel_moments(images)
+    return _normalized(images, scale, bias, mean, variance, epsilon)
 
 
 @translates("_native_batch_norm_legit_functional")

@@ -1,0 +1,79 @@
+"""On PyTorch's own samples, an op gives PyTorch's values and gradients, or else is refused."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("expecttest")
+
+from tests.torch.comparison import Refused  # noqa: E402
+
+# PyTorch's table of ops takes seconds to load, so each test imports it for itself.
+pytestmark = pytest.mark.slow
+
+# One or two for each file of rules, and some that are decomposed.
+SOME = [
+    *("add", "div.floor_rounding", "where", "pow", "maximum", "reshape", "expand", "cat"),
+    *("slice_scatter", "diagonal", "full_like", "__getitem__", "gather", "index_put"),
+    *("scatter_reduce.amax", "var", "max.reduction_with_dim", "topk", "matmul", "einsum"),
+    *("fft.irfft2", "lgamma", "lerp", "renorm"),
+]
+SOME += [
+    f"nn.functional.{name}"
+    for name in (
+        *("gelu", "softmin", "embedding_bag", "conv2d", "conv_transpose1d", "max_pool2d"),
+        *("adaptive_avg_pool2d", "interpolate.bilinear", "pad.reflect", "batch_norm"),
+        *(
+            "group_norm",
+            "cross_entropy",
+            "scaled_dot_product_attention",
+            "huber_loss",
+            "grid_sample",
+        ),
+    )
+]
+# Among equal elements, PyTorch leaves open whose position these give. Integers have many.
+ANY_OF_EQUALS = {"argsort", "kthvalue", "median", "sort", "topk"}
+
+
+@pytest.mark.parametrize("name", SOME)
+def test_op(name):
+    from tests.torch import opinfo
+
+    for sample in opinfo.samples_of(opinfo.OPS[name], torch.float64, most=3):
+        opinfo.check_sample(opinfo.OPS[name], sample)
+
+
+@pytest.mark.very_slow
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize(
+    ("dtype", "most", "is_open", "fewest"),
+    [
+        ("float64", 30, False, 480),
+        ("float32", 2, True, 480),
+        ("int64", 3, False, 360),
+        ("bool", 3, False, 250),
+        ("complex128", 3, False, 230),
+    ],
+)
+def test_no_op_is_wrong_and_most_pass(dtype, most, is_open, fewest):
+    """An op passes if none of its samples is refused, and its values could be compared."""
+    from tests.torch import opinfo
+
+    dtype, passed, wrong = getattr(torch, dtype), [], {}
+    for name, op in opinfo.OPS.items():
+        is_ambiguous = name in ANY_OF_EQUALS and not dtype.is_floating_point
+        if is_ambiguous or dtype not in op.supported_dtypes("cpu"):
+            continue
+        compared, is_refused = [], False
+        for sample in opinfo.samples_of(op, dtype, most):
+            try:
+                compared.append(opinfo.check_sample(op, sample, is_open))
+            except Refused:
+                is_refused = True
+            except AssertionError as error:
+                wrong[name] = f"{sample.summary()}: {' '.join(str(error).split())[:300]}"
+        if any(compared) and not is_refused:
+            passed.append(name)
+    print(f"{len(passed)} ops pass in {dtype}.")
+    assert not wrong
+    assert len(passed) >= fewest
