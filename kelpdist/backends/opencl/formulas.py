@@ -1,6 +1,7 @@
 """OpenCL's dialect of formulas: double-floats where float64 is missing, and reductions' totals."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from kelpdist.backends import formulas
@@ -19,6 +20,8 @@ COMBINE = {
     "reduce_max": ("LARGER", "df_maximum"),
     "reduce_min": ("SMALLER", "df_minimum"),
 }
+# So many totals are joined at a time. Each takes eight bytes of local memory for each work-item.
+MOST_TOTALS = 4
 
 
 def type_of(dtype: DType, float64: bool) -> str:
@@ -103,5 +106,22 @@ class Total(NamedTuple):
         is_narrowed = self.type == "dfloat" != result_type
         return f"df_to_float({total})" if is_narrowed else total
 
-    def join(self, total: str, apart: str) -> str:
-        return f"JOIN_LANES({self.type}, {self.combine}, {total}, lane, lanes, {apart})"
+
+def joined(totals: Mapping[str, Total], apart: str) -> str:
+    """Joins the variables of these names among lanes that are so far apart. See lanes.h."""
+    give, take = [], []
+    for n, (name, total) in enumerate(totals.items()):
+        give.append(f"SLOT({total.type}, {n}, 0) = {name};")
+        take.append(total.add(name, f"SLOT({total.type}, {n}, reach * {apart})", total.type))
+    return f"JOIN_LANES({' '.join(give)}, {' '.join(take)})"
+
+
+def joined_for_all(totals: Mapping[str, Total]) -> list[str]:
+    """The lanes are neighbours, and each of them gets the results."""
+    slots = {name: f"SLOT({x.type}, {n}, -lane)" for n, (name, x) in enumerate(totals.items())}
+    return [
+        joined(totals, apart="1"),
+        *(f"if (!lane) {slot} = {name};" for name, slot in slots.items()),
+        "barrier(CLK_LOCAL_MEM_FENCE);",
+        *(f"{name} = {slot};" for name, slot in slots.items()),
+    ]

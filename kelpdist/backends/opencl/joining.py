@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TypeAlias, TypeGuard
 
 from kelpdist.backends.opencl import reductions
+from kelpdist.backends.opencl.formulas import MOST_TOTALS
 from kelpdist.backends.opencl.reductions import Reduction
 from kelpdist.compiler.plan import Buffer, Call, Formula, Loop, Map, Plan, Step, View
 from kelpdist.compiler.scheduling.concat_elision import same_elements
@@ -21,7 +22,7 @@ from kelpdist.ops.reshaping import reshaped_strides
 
 Joined: TypeAlias = Step | Reduction
 
-_MOST_OPERANDS, _MOST_LINKS = 32, 4
+_MOST_OPERANDS = 32
 
 
 def joined_steps(plan: Plan) -> list[list[Joined]]:
@@ -133,7 +134,7 @@ def _join(first: Map | Reduction, second: Map | Reduction) -> Map | Reduction | 
     assert isinstance(second, Reduction)
     links = [*first.links, *second.links]
     forms = {(each.shape, each.rows, each.is_of_batch) for each in (first, second)}
-    if len(forms) > 1 or len(links) > _MOST_LINKS:
+    if len(forms) > 1 or len(links) > MOST_TOTALS:
         return None
     before, after = chained(first.before, second.before), chained(first.after, second.after)
     if not before or not after:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from kelpdist.backends.codegen import ceiling, column_indices
 from kelpdist.backends.formulas import RowPasses, block, filled
-from kelpdist.backends.opencl.formulas import Statements, Total
+from kelpdist.backends.opencl.formulas import MOST_TOTALS, Statements, Total, joined_for_all
 from kelpdist.backends.opencl.launch import Launch, Style, kernel_file
 from kelpdist.backends.opencl.reductions import chains_for
 from kelpdist.compiler.plan import Formula, Map, RowMap, View, loops
@@ -20,7 +20,8 @@ def launch_map(step: Map, style: Style) -> Launch:
     if step.formula.by_rows:
         sizes, indices = _geometry(views, by_rows=True)
         source = _by_rows(step.formula, indices, style.float64)
-        lanes, room = min(chains_for(sizes[1], style), style.group), style.group * FLOAT64.itemsize
+        lanes = min(chains_for(sizes[1], style), style.group)
+        room = MOST_TOTALS * style.group * FLOAT64.itemsize
         return Launch(source, views, [lanes, *sizes], sizes[0] * lanes, shared_bytes=room)
     if style.in_loops:
         sizes, indices = _geometry(views)
@@ -123,14 +124,17 @@ def _by_rows(formula: Formula, indices: tuple[str, ...], float64: bool) -> str:
     for depth, reduced in enumerate(rows.reduced):
         lines += map(define, rows.once_a_row(depth))
         terms = [rows.terms[x] for x in reduced]
-        adds, joins = [], []
+        totals, adds, results = [], [], []
         for x, term in zip(reduced, terms, strict=True):
             total = Total.of(text.instructions[x].primitive.name, text.dtypes[x], float64)
-            lines.append(f"{total.type} total{x} = {total.start};")
-            adds.append(total.add(f"total{x}", f"v{term}", text.types[term]))
-            joins.append(total.join(f"total{x}", apart="1"))
-            joins.append(text.define(x, total.result(f"total{x}", text.types[x])))
-        lines += [*one_pass(terms, adds), *joins]
+            totals.append((name := f"total{x}", total))
+            lines.append(f"{total.type} {name} = {total.start};")
+            adds.append(total.add(name, f"v{term}", text.types[term]))
+            results.append(text.define(x, total.result(name, text.types[x])))
+        lines += one_pass(terms, adds)
+        for first in range(0, len(totals), MOST_TOTALS):
+            lines += joined_for_all(dict(totals[first : first + MOST_TOTALS]))
+        lines += results
     whole = {k: x for k, x in text.outputs.items() if indices[k] != "0"}
     lines += one_pass([*whole.values()], [text.store(x, places[k]) for k, x in whole.items()])
     per_line = [text.store(x, places[k]) for k, x in text.outputs.items() if k not in whole]

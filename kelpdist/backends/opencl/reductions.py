@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from kelpdist.backends.codegen import around, c_type, ceiling
 from kelpdist.backends.formulas import filled
-from kelpdist.backends.opencl.formulas import COMBINE, Statements, Total
+from kelpdist.backends.opencl.formulas import COMBINE, Statements, Total, joined
 from kelpdist.backends.opencl.launch import (
     COALESCED,
     SCRATCH,
@@ -183,7 +183,7 @@ def launch_stage(step: Reduction, style: Style) -> Launch:
     sizes = [step.shape[0], step.shape[2], layout.terms, step.rows, layout.leaves, layout.chains]
     sizes += [layout.per_lane // step.parts, step.parts, layout.columns, layout.lanes]
     sizes += [stride for view in views for stride in view.strides]
-    room = style.group * FLOAT64.itemsize
+    room = len(names) * style.group * FLOAT64.itemsize
     return Launch(source, views, sizes, layout.items(step, step.parts), shared_bytes=room)
 
 
@@ -215,21 +215,21 @@ def _source(
         places[k], words = f"y{k}[at * strides[{words}]]", words + 1
     per_result = [second.load(k, places[k]) for k in second.inputs if k in places]
 
-    starts, pops, pushes, joins = [], [], [], []
+    starts, pops, pushes, running = [], [], [], {}
     for n, (name, term, k) in enumerate(zip(names, terms, totals, strict=True)):
         value, own = before.outputs[term], f"total{n}"
-        total = Total.of(name, first.dtypes[value], float64)
+        total = running[own] = Total.of(name, first.dtypes[value], float64)
         per_item.append(f"{total.type} {own}, earlier{n}[{_LEVELS}];")
         starts.append(f"{own} = {total.start};")
         per_term.append(total.add(own, f"v{value}", first.types[value]))
         pops.append(f"{own} = {total.combine}(earlier{n}[level], {own});")
         pushes.append(f"earlier{n}[level] = {own};")
-        joins.append(total.join(own, apart="columns"))
         per_result.append(second.define(k, total.result(own, second.types[k])))
     per_result += second.computed()
     per_result += [second.store(x, places[k], x not in totals) for k, x in second.outputs.items()]
     lines = {"OPERANDS": [", ".join(operands)], "PER_ITEM": per_item, "PER_CHAIN": starts}
-    lines |= {"POP": pops, "PUSH": pushes, "JOINS": joins, "LOADS": [x for x, _ in reads]}
+    lines |= {"POP": pops, "PUSH": pushes, "JOINS": [joined(running, apart="columns")]}
+    lines |= {"LOADS": [reading for reading, _ in reads]}
     lines |= {"PER_TERM": per_term, "PER_RESULT": per_result}
     return kernel_file("lanes.h") + filled(kernel_file("reduce_in_groups.cl"), lines)
 

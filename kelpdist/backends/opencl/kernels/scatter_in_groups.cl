@@ -40,7 +40,7 @@ INLINE void KERNEL(Words args, __global const T *rows, __global const long *keys
         previous = path;
     }
     value = KERNEL_close(value, UINT_MAX, lefts, forks, &height);
-    JOIN_LANES(T, COMBINE, value, lane, lanes, columns)
+    JOIN_LANES(SLOT(T, 0, 0) = value;, value = COMBINE(value, SLOT(T, 0, reach * columns));)
     if (is_real && !lane) table[line * inner + column] = value + 0;
 }
 
