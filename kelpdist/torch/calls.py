@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from kelpdist.data.batches import LazyArray
-from kelpdist.errors import DTypeError
+from kelpdist.errors import ArgumentError, DTypeError
 from kelpdist.graph import dtypes
 from kelpdist.graph.dtypes import DType
 from kelpdist.torch import nests
+from kelpdist.torch.backward import stems_from_parameter
 from kelpdist.torch.borrowing import as_array
 from kelpdist.torch.tracing import Input
 
@@ -43,6 +44,14 @@ class Call:
         forms = [None if isinstance(x, float) else _form(x) for x in self._leaves]
         self.key: Hashable = self.structure, *forms  # A program serves calls with one key.
         self._has_floats = len(arrays) < len(self._leaves)
+
+    def refuse_parameters(self) -> None:
+        for x in self._leaves:
+            if isinstance(x, torch.Tensor) and x.requires_grad and stems_from_parameter(x):
+                raise ArgumentError(
+                    "An argument is a parameter, or was computed from one, but no gradient can "
+                    "leave the step. Compute it within the loss function, or detach it."
+                )
 
     def openings(self) -> list[Openness]:
         """From the most general to the least."""

@@ -122,8 +122,8 @@ class Eager:
         self._function, self._tensors, self._count = function, tensors, count
         self._changed, self._differentiates = changed, differentiates
 
-    def run(self, nudge: float = 0.0, seed: int = 0) -> list[Any]:
-        """The graph's results, with every float that goes in off by up to ``nudge`` of itself."""
+    def run(self, nudge: float = 0.0, seed: int = 0) -> tuple[list[Any], list[Any]]:
+        """The results and the changed tensors, if each float is off by up to ``nudge`` of it."""
         generator, copies = np.random.default_rng(seed), {}
         for at, tensor in enumerate(self._tensors):
             if nudge and (tensor.is_floating_point() or tensor.is_complex()):
@@ -138,7 +138,7 @@ class Eager:
         uncompiled = torch.compiler.set_stance("force_eager")
         with uncompiled, torch.random.fork_rng([]), self._frugal(), _TypicalDraws(), substitution:
             results = self._function(*(copies[at] for at in range(self._count)))
-        return [*map(substitution.of, results), *(copies[at] for at in self._changed)]
+        return list(map(substitution.of, results)), [copies[at] for at in self._changed]
 
     @contextlib.contextmanager
     def _frugal(self) -> Iterator[None]:
@@ -149,7 +149,7 @@ class Eager:
 
 
 def first_difference(
-    ours: dict[int, Array], run: Callable[..., list[Any]], precision: str
+    ours: dict[int, Array], run: Callable[..., dict[int, Any]], precision: str
 ) -> tuple[int, float, float] | None:
     """The position of a result that rounding cannot explain, and its element on each side."""
 

@@ -240,7 +240,7 @@ class _Rewriter:
     def _add_tracking_norm(self, node: fx.Node) -> None:
         """These ops update their running statistics, though their schemas do not say so."""
         if node.target is aten.instance_norm.default:
-            self._refuse("training an InstanceNorm with track_running_stats=True")
+            self._refuse("torch.instance_norm with running statistics. Use F.instance_norm")
             self._compute(node)
             return
         mean, variance = map(self._tensor, node.args[3:5])

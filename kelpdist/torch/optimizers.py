@@ -219,7 +219,6 @@ class Update:
     def tensors(self) -> list[torch.Tensor]:
         """The state for each of the loans. As in PyTorch, a parameter's first step creates it."""
         states, found = self.optimizer.state, []
-        self._created = set()
         for (group, parameter, name), loan in zip(self._places, self.loans, strict=True):
             state = states[parameter.tensor]
             if (tensor := state.get(name)) is None:
@@ -243,11 +242,12 @@ class Update:
         return values
 
     def finish(self, succeeded: bool) -> None:
+        created, self._created = self._created, set()
         if succeeded:
             self.optimizer._opt_called = True  # Or a scheduler would warn of a missing step.
             return
         states = self.optimizer.state
-        for parameter, name in self._created:
+        for parameter, name in created:
             del states[parameter.tensor][name]
             if not states[parameter.tensor]:
                 del states[parameter.tensor]

@@ -1,15 +1,12 @@
 """One trace of a user's function as kelpdist's ops, with the conditions under which it holds."""
 
 import itertools
-import random
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import fx
-from torch._subclasses import FakeTensor
 
 from kelpdist import autodiff, ops
 from kelpdist.errors import ArgumentError, UnsupportedError
@@ -18,23 +15,14 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops.random import random_key_p
 from kelpdist.runtime.session import Session
-from kelpdist.torch import checking, nests, optimizers, python_state, tracing
+from kelpdist.torch import backward, checking, optimizers, tracing
 from kelpdist.torch.borrowing import Loan, as_array
 from kelpdist.torch.calls import Call, Openness, array_type
-from kelpdist.torch.code import defining_line, mentioned_names
+from kelpdist.torch.conditions import Conditions
+from kelpdist.torch.function import Function, Task
 from kelpdist.torch.problems import Problem, refusal
-from kelpdist.torch.python_state import Snapshot, Write
+from kelpdist.torch.python_state import Snapshot
 from kelpdist.torch.translation import translate
-
-
-@dataclass(frozen=True)
-class Task:
-    """What the user asked for. Without an optimizer, the function is only evaluated."""
-
-    model: torch.nn.Module
-    function: Callable[..., Any]
-    optimizer: torch.optim.Optimizer | None
-    clip_norm: float | None
 
 
 class Refused(Exception):
@@ -52,13 +40,16 @@ class _Result(NamedTuple):
 
 def build(task: Task, call: Call) -> "Program":
     """The most general program that can be had. Which one that is depends on this call alone."""
-    before = Snapshot([task.model, task.function])
+    before = task.snapshot()
     if lazy := [x for x in before.tensors if torch.nn.parameter.is_lazy(x)]:
         what = f"{len(lazy)} parameters of lazy modules. Call the model once to create them"
         raise refusal([Problem(what)])
-    # These stay whatever is traced.
-    standing = [*_module_problems(before)]
-    standing += optimizers.problems_of(task.optimizer) if task.optimizer else []
+    standing: list[Problem] = []
+    if task.optimizer is not None:
+        standing += [
+            *backward.module_hooks(before.modules),
+            *optimizers.problems_of(task.optimizer),
+        ]
     *general, exact = dict.fromkeys(call.openings())
     for openness in general:
         try:
@@ -76,97 +67,32 @@ class Program:
         self, task: Task, call: Call, openness: Openness, before: Snapshot, standing: list[Problem]
     ) -> None:
         self._task, self._openness = task, openness
-        self._structure, self._floats = call.structure, call.floats(openness)
-        self._inputs = call.inputs(openness)
-        trace = self._trace(before)
-        problems = [*standing, *trace.problems, *self._tensor_problems(trace)]
-        if trace.module is None or any(array_type(x.dtype) is None for x in trace.captured):
+        self._function = Function(task, call, openness)
+        trace = self._function.trace(before)
+        problems = [*standing, *trace.problems]
+        for pair in zip(trace.captured, trace.reached, strict=True):
+            problems += backward.problems_of(*pair) if task.optimizer is not None else ()
+        foreign = [x.dtype for x in trace.captured if array_type(x.dtype) is None]
+        problems += [Problem(f"a tensor of {x}. Call model.float()") for x in foreign]
+        if trace.module is None or foreign or not all(x.is_cpu for x in trace.captured):
             raise Refused(problems)
 
         self.is_checked = False
         self._module, self._changed = trace.module, trace.changed
+        grad = torch.ops.kelpdist.grad.default
+        self._differentiates = any(node.target is grad for node in trace.module.graph.nodes)
         self._graph = Graph()
         with self._graph.as_default():
             named = itertools.chain(task.model.named_parameters(), task.model.named_buffers())
             names = {id(tensor): name for name, tensor in named}
             self.loans = [Loan(x, names.get(id(x), "tensor")) for x in trace.captured]
-            self._placeholders = [_placeholder(*x) for x in enumerate(self._inputs)]
+            self._placeholders = [_placeholder(*x) for x in enumerate(self._function.inputs)]
             outputs, refusals = self._translate(trace.module)
             problems += [Problem(x.reason, x.node.meta.get("site", "")) for x in refusals]
             if problems:
                 raise Refused(problems)
             self._assemble(trace, outputs)
-
-        self._allows = trace.guard()  # Only now, as translating may pin a size.
-        self._optimizer_form = task.optimizer and optimizers.form_of(task.optimizer)
-        self._forms = _forms(trace.captured)
-        self._first = self._state = Snapshot(
-            [task.model, task.function], mentioned_names(trace.codes)
-        )
-        found = {id(tensor): at for at, tensor in enumerate(self._state.tensors)}
-        self._found_at = [found.get(id(tensor)) for tensor in trace.captured]
-        self._captured = trace.captured
-
-    def _call_function(self, tensors: Sequence[Any]) -> Any:
-        leaves = self._openness.leaves(tensors, self._floats)
-        args, kwargs = nests.rebuild_arguments(self._structure, leaves)
-        with torch.inference_mode(False), torch.enable_grad():
-            returned = self._task.function(self._task.model, *args, **kwargs)
-        if self._task.optimizer is not None:
-            _check_loss(returned)
-        return returned
-
-    def _trace(self, before: Snapshot) -> tracing.Trace:
-        """What the function writes to Python's objects is taken back, and joins its results."""
-        self._writes: list[Write] = []
-
-        def function(*tensors: torch.Tensor) -> list[Any]:
-            try:
-                returned = self._call_function(tensors)
-            finally:
-                self._writes = before.undo()
-            leaves: list[Any] = []
-            self._build_returned = nests.builder(returned, leaves)
-            self._count_returned = len(leaves)
-            self._build_written = [nests.builder(x.new, leaves, FakeTensor) for x in self._writes]
-            self._stored_with_gradient = [
-                at
-                for at, leaf in enumerate(leaves)
-                if at >= self._count_returned
-                and isinstance(leaf, FakeTensor)
-                and leaf.requires_grad
-            ]
-            return leaves
-
-        generators = _python_generators()
-        with torch.inference_mode(False):
-            trace = tracing.trace(function, self._inputs)
-        site = defining_line(self._task.function)
-        if _python_generators() != generators:
-            what = "random numbers from Python or numpy. Draw them with torch, or pass them in"
-            trace.problems.append(Problem(what, site))
-        for _, key, old, new in self._writes:
-            if isinstance(new, (torch.nn.Module, torch.nn.Parameter)):
-                what = f"'{key}', which it creates as it runs. Call the model once before"
-                trace.problems.append(Problem(what, site))
-            elif type(old) in (int, float) and type(new) in (int, float):
-                what = f"the Python number '{key}', which it changes. Keep that in a buffer"
-                trace.problems.append(Problem(what, site))
-        return trace
-
-    def _tensor_problems(self, trace: tracing.Trace) -> Iterator[Problem]:
-        for tensor, is_reached in zip(trace.captured, trace.reached, strict=True):
-            if array_type(tensor.dtype) is None:
-                yield Problem(f"a tensor of {tensor.dtype}. Call model.float(), and see precision=")
-            if self._task.optimizer is None:
-                continue
-            for hook in _gradient_hooks(tensor):
-                yield Problem("a hook on a parameter's gradient", defining_line(hook))
-            if is_reached and not tensor.is_leaf:
-                yield Problem(
-                    "a tensor that was computed from parameters before the step. Compute it "
-                    "within the loss function, or detach it"
-                )
+        self.conditions = Conditions(task, trace)  # Only now, as translating may pin a size.
 
     def _translate(self, module: fx.GraphModule) -> tuple[list[Any], list[Any]]:
         captured = [loan.in_torch_order(loan.variable) for loan in self.loans]
@@ -174,7 +100,7 @@ class Program:
 
     def _assemble(self, trace: tracing.Trace, outputs: list[Any]) -> None:
         """An argument that is changed in place is not written back, as the caller's batch stays."""
-        count, first = len(outputs) - len(trace.changed), len(self._inputs)
+        count, first = len(outputs) - len(trace.changed), len(self._placeholders)
         new_values: dict[Tensor, Tensor] = {}
         for at, value in zip(trace.changed, outputs[count:], strict=True):
             if at >= first:
@@ -213,39 +139,29 @@ class Program:
             for parameter in group["params"]
             if (loan := reached.pop(id(parameter), None)) is not None
         ]
-        if not trained:
+        gradients = autodiff.gradients(loss, [x.variable for _, x, _ in trained]) if trained else []
+        # PyTorch gives zeros behind an op such as `round`, and no gradient to a last bias if the
+        # loss has only derivatives of the result.
+        found = [
+            (parameter, ops.zeros_like(parameter[2]) if gradient is None else gradient)
+            for parameter, gradient in zip(trained, gradients, strict=True)
+            if gradient is not None or not self._differentiates
+        ]
+        if not found:
             raise ArgumentError(
                 "The loss has no gradient for any of the optimizer's parameters. Was the optimizer "
                 "made for another model, are they all frozen, or is the loss detached?"
             )
-        variables = [loan.variable for _, loan, _ in trained]
-        gradients = zip(autodiff.gradients(loss, variables), variables, strict=True)
         update = optimizers.Update(optimizer)
-        dense = [ops.zeros_like(x) if gradient is None else gradient for gradient, x in gradients]
-        update.apply(trained, dense, self._task.clip_norm)
+        update.apply([x for x, _ in found], [x for _, x in found], self._task.clip_norm)
         return update
 
-    def fits(self, call: Call) -> bool:
-        return call.floats(self._openness) == self._floats and self._allows(call.sizes)
-
-    def is_current(self) -> bool:
-        """Whether the trace still holds for Python's values. If so, it follows their tensors."""
-        if not self._state.is_current():
-            state = self._state.taken_again()
-            if state.signature != self._first.signature:
-                return False
-            self._state = state
-            self._captured = [
-                old if at is None else state.tensors[at]
-                for old, at in zip(self._captured, self._found_at, strict=True)
-            ]
-        optimizer = self._task.optimizer
-        is_same = optimizer is None or optimizers.form_of(optimizer) == self._optimizer_form
-        return is_same and _forms(self._captured) == self._forms
+    def takes(self, call: Call) -> bool:
+        return self._function.takes(call) and self.conditions.allow_sizes(call.sizes)
 
     def borrow(self) -> bool:
         """Points the model's variables at its tensors. True if any has moved."""
-        return any([*map(Loan.take, self.loans, self._captured)])
+        return any([*map(Loan.take, self.loans, self.conditions.captured)])
 
     def feeds(self, call: Call) -> dict[Tensor, Any]:
         return dict(zip(self._placeholders, call.values(self._openness), strict=True))
@@ -255,13 +171,7 @@ class Program:
             constant if fetch is None else _in_torch(arrays[fetch], dtype)
             for fetch, constant, dtype in self._results
         ]
-        for at in self._stored_with_gradient if self.update else ():
-            # No leaf, as in eager PyTorch, so a later step that would need its history is refused.
-            with torch.enable_grad():
-                values[at] = values[at].requires_grad_().view_as(values[at])
-        for write, rebuild in zip(self._writes, self._build_written, strict=True):
-            python_state.store(write.container, write.key, rebuild(values))
-        return self._build_returned(values)
+        return self._function.finish(values)
 
     def check(self, call: Call, session: Session) -> None:
         """Compares the loss, or else every result, and the new buffers with eager PyTorch's.
@@ -272,7 +182,7 @@ class Program:
             steady = checking.without_randomness(self._module) or self._module
             outputs, _ = self._translate(steady)
         count = len(outputs) - len(self._changed)
-        returned = range(1 if self.update else self._count_returned)
+        returned = range(1 if self.update else self._function.count_returned)
         compared = {
             at: outputs[at]
             for at in (*returned, *range(count, len(outputs)))
@@ -284,27 +194,18 @@ class Program:
             loan.copy_in()
         ours = session._run_alone([*compared.values()], feeds)
 
-        before = Snapshot([self._task.model, self._task.function])
+        before, tensors = self._task.snapshot(), [*batch, *self.conditions.captured]
+        function = self._function.returned_tensors
+        eager = checking.Eager(function, tensors, len(batch), self._changed, self._differentiates)
 
-        def function(*tensors: torch.Tensor) -> list[Any]:
-            leaves: list[Any] = []
-            nests.builder(self._call_function(tensors), leaves)
-            return [*leaves, *[None] * count][:count]
-
-        differentiates = any(
-            node.target is torch.ops.kelpdist.grad.default for node in self._module.graph.nodes
-        )
-        tensors = [*batch, *self._captured]
-        eager = checking.Eager(function, tensors, len(batch), self._changed, differentiates)
-
-        def run(*nudge: Any) -> list[Any]:
+        def run(*nudge: Any) -> dict[int, Any]:
             try:
-                return eager.run(*nudge)
+                results, new_values = eager.run(*nudge)
+                return dict(enumerate(results)) | dict(enumerate(new_values, count))
             finally:
                 before.undo()
 
-        if any(write.key is python_state.WHOLE for write in self._writes):
-            self._refuse_growing_lists(eager, before)
+        self._function.refuse_growing_lists(eager.run, before)
         found = checking.first_difference(
             {at: np.asarray(x) for at, x in zip(compared, ours, strict=True)},
             run,
@@ -322,59 +223,6 @@ class Program:
                 "value as an argument. Otherwise this is a bug in kelpdist."
             )
         self.is_checked = True
-
-    def _refuse_growing_lists(self, eager: checking.Eager, before: Snapshot) -> None:
-        lists = [write.container for write in self._writes if write.key is python_state.WHOLE]
-        try:
-            lengths = [(eager.run(), list(map(len, lists)))[1] for _ in range(2)]
-        finally:
-            before.undo()
-        if lengths[0] != lengths[1]:
-            what = "a Python list that grows with each call. Return the values, and append outside"
-            raise refusal([Problem(what, defining_line(self._task.function))])
-
-
-def _check_loss(returned: Any) -> None:
-    loss = returned[0] if isinstance(returned, (tuple, list)) and returned else returned
-    if not isinstance(loss, torch.Tensor):
-        what = f"a {type(loss).__name__}"
-    elif not loss.is_floating_point() or loss.numel() != 1:
-        what = f"a tensor of {loss.dtype} and shape {tuple(loss.shape)}"
-    else:
-        return
-    raise ArgumentError(
-        f"loss_fn must return a tensor of one float, or a tuple that starts with it; got {what}."
-    )
-
-
-def _module_problems(state: Snapshot) -> Iterator[Problem]:
-    everywhere = torch.nn.modules.module
-    hooks = [everywhere._global_backward_hooks, everywhere._global_backward_pre_hooks]
-    hooks += [x for m in state.modules for x in (m._backward_hooks, m._backward_pre_hooks)]
-    for hook in itertools.chain.from_iterable(each.values() for each in hooks):
-        yield Problem("a module's backward hook", defining_line(getattr(hook, "hook", hook)))
-
-
-def _gradient_hooks(tensor: torch.Tensor) -> list[Any]:
-    kinds = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
-    return [hook for hooks in kinds if hooks for hook in hooks.values()]
-
-
-def _forms(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
-    return [
-        (
-            x.shape,
-            x.dtype,
-            x.requires_grad,
-            not (x._backward_hooks or x._post_accumulate_grad_hooks),
-        )
-        for x in tensors
-    ]
-
-
-def _python_generators() -> Hashable:
-    _, words, *position = np.random.get_state()
-    return random.getstate(), np.asarray(words).tobytes(), *position
 
 
 def _placeholder(position: int, given: tracing.Input) -> Tensor:

@@ -27,7 +27,8 @@ from kelpdist.runtime.faults.common_errors import common_error
 from kelpdist.runtime.session import Session
 from kelpdist.torch.borrowing import Loan
 from kelpdist.torch.calls import Call
-from kelpdist.torch.program import Program, Task, build
+from kelpdist.torch.function import Task
+from kelpdist.torch.program import Program, build
 
 _MOST_PROGRAMS = 32
 # Traces for new modes and sizes soon end. So many that served one call each do not.
@@ -66,6 +67,8 @@ class Runner:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
             call = Call(args, kwargs, self._float_type)
+            if self._task.optimizer is not None:
+                call.refuse_parameters()
             program = self._program_for(call)
             if program.borrow():
                 self._session._forget_addresses()
@@ -87,8 +90,8 @@ class Runner:
     def _program_for(self, call: Call) -> Program:
         programs, is_checked = self._programs, False
         for at, (key, program) in enumerate(programs):
-            if key == call.key and program.is_current():
-                if program.fits(call):
+            if key == call.key and program.conditions.hold():
+                if program.takes(call):
                     programs.insert(0, programs.pop(at))
                     self._traces_in_a_row = 0
                     return program

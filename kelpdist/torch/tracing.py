@@ -20,8 +20,8 @@ from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from kelpdist.torch import whole_ops
-from kelpdist.torch.code import calling_line, defining_line, is_within_dispatch, noting_calls
+from kelpdist.torch import backward, whole_ops
+from kelpdist.torch.code import calling_line, is_within_dispatch, noting_calls
 from kelpdist.torch.functionalization import functionalize
 from kelpdist.torch.problems import Problem
 
@@ -94,9 +94,9 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[Input]) -> Tr
         recorder.graph = proxy_tensor.get_proxy_mode().tracer.graph
         with recorder, noting_calls(codes):
             results = [recorder.fake_of(result) for result in function(*tensors)]
-        recorder.problems += _custom_functions(results)
+        recorder.problems += backward.custom_functions(results)
         first = [x for x in results[:1] if isinstance(x, torch.Tensor) and x.requires_grad]
-        reached.extend(whole_ops.reached(first, [fake for _, fake in recorder.captured.values()]))
+        reached.extend(backward.reached(first, [fake for _, fake in recorder.captured.values()]))
         return results
 
     with torch.compiler.set_stance("force_eager"), fake_mode, _announced():
@@ -262,19 +262,3 @@ def _never_drawn(condition: torch.Tensor) -> bool:
 
 def _site() -> str:
     return calling_line(outermost=trace.__code__)
-
-
-def _custom_functions(results: Sequence[Any]) -> list[Problem]:
-    """Their forward pass is in the graph, but their own backward pass would be lost."""
-    pending = [x.grad_fn for x in results if isinstance(x, torch.Tensor)]
-    seen, problems = {None}, []
-    while pending:
-        if (node := pending.pop()) in seen:
-            continue
-        seen.add(node)
-        pending += [following for following, _ in node.next_functions]
-        kind = getattr(node, "_forward_cls", None)
-        if kind is not None and kind.__name__ != "BackwardHookFunction":
-            what = f"the autograd Function {kind.__name__}. Write it with ops and detach()"
-            problems.append(Problem(what, defining_line(kind.forward)))
-    return problems

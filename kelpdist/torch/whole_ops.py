@@ -1,4 +1,4 @@
-"""Calls that are recorded as one opaque op, where tracing into them would lose something.
+"""Calls that are recorded in another form, since tracing into them would lose something.
 
 ``torch.autograd.grad`` becomes ``kd.gradients``, so no backward op needs a translation. A recurrent
 layer would run step by step on the fake tensors, which fixes the sequence's length.
@@ -9,6 +9,9 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.nn import functional
+
+from kelpdist.torch.backward import reached
 
 _RECURRENT_OPTIONS = (
     "Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, "
@@ -82,19 +85,6 @@ def _grad(
     )
 
 
-def reached(outputs: Sequence[torch.Tensor], inputs: Sequence[torch.Tensor]) -> list[bool]:
-    """For each of the inputs, whether autograd has a path to it from the outputs."""
-    pending = [x.grad_fn for x in outputs]
-    seen: set[Any] = {None}
-    leaves = {id(x) for x in outputs}
-    while pending:
-        if (node := pending.pop()) not in seen:
-            seen.add(node)
-            leaves.add(id(getattr(node, "variable", None)))
-            pending += [following for following, _ in node.next_functions]
-    return [id(x) in leaves if x.is_leaf else x.grad_fn in seen for x in inputs]
-
-
 def _recurrent(name: str) -> Callable[..., Any]:
     def call(x: torch.Tensor, second: Any, *rest: Any) -> Any:
         is_packed = isinstance(second, torch.Tensor) and not second.is_floating_point()
@@ -103,8 +93,34 @@ def _recurrent(name: str) -> Callable[..., Any]:
     return call
 
 
+def _max_pool1d(
+    input: torch.Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> torch.Tensor:
+    """PyTorch's own fixes the length. A call that wants the indices does not come here."""
+    options = (1, kernel_size), (1, stride or kernel_size), (0, padding), (1, dilation)
+    in_2d = [(first, *_listed(second)) for first, second in options]
+    return functional.max_pool2d(input.unsqueeze(-2), *in_2d, ceil_mode).squeeze(-2)
+
+
+def _instance_norm(input: torch.Tensor, **options: Any) -> torch.Tensor:
+    """It updates its running statistics, though its schema does not say so."""
+    if options["use_input_stats"] and options["running_mean"] is not None:
+        variance, mean = torch.var_mean(input.detach().flatten(2), 2)
+        for name, value in ("running_mean", mean), ("running_var", variance):
+            options.pop(name).lerp_(value.mean(0), options["momentum"])
+    return functional.instance_norm(input, **options)
+
+
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.autograd.grad: _grad,
+    functional.max_pool1d: _max_pool1d,
+    functional.instance_norm: _instance_norm,
     **{getattr(torch, name): _recurrent(name) for name in _RECURRENT},
 }
 

@@ -53,7 +53,6 @@ def test_optimizers_with_groups_and_a_scheduler(kind, options):
                 scheduler.step()
 
 
-@pytest.mark.on_opencl
 def test_edits_and_loaded_states_count(device):
     twins = Twins(
         mlp(nn.BatchNorm1d(8)),
@@ -141,6 +140,25 @@ def test_channels_last_and_strided_parameters():
     for _ in range(2):
         twins.step(torch.randn(4, 2, 3, 3), torch.randint(12, (4,)))
     assert twins.models[0][0].weight.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_pooling_any_length_and_tracking_instance_norm():
+    norm = nn.InstanceNorm1d(3, affine=True, track_running_stats=True)
+    model = nn.Sequential(norm, nn.MaxPool1d(3, 2, padding=1))
+    twins = Twins(model, lambda m: optim.SGD(m.parameters(), 0.1), lambda m, x: m(x).sin().mean())
+    for length in (8, 11):
+        twins.step(torch.randn(4, 3, length))
+    assert len(twins.ours._programs) == 1
+
+
+def test_a_loss_of_derivatives_alone_skips_the_last_bias():
+    points = torch.randn(6, 4, requires_grad=True) * 2
+
+    def loss(model):
+        x = points.clone()
+        return torch.autograd.grad(model(x).sum(), x, create_graph=True)[0].square().mean()
+
+    Twins(mlp(), lambda m: optim.AdamW(m.parameters(), eps=1e-3), loss).step()
 
 
 def test_sizes_vary_with_few_traces():
@@ -239,6 +257,8 @@ def test_bad_arguments():
         step(lambda model, x: model(x))(x)
     with pytest.raises(ArgumentError, match="another model"):
         step(optimizer=optim.SGD(mlp().parameters(), 0.1))(x, y)
+    with pytest.raises(ArgumentError, match="no gradient can leave"):
+        step()(x * model[0].bias[0], y)
     with pytest.raises(ArgumentError, match="cannot take a set"):
         step()(x, {1})
     with pytest.raises(DTypeError, match="float16"):
