@@ -17,6 +17,7 @@ from kelpdist.ops import scanning
 from kelpdist.ops.linalg import matmul_p
 from kelpdist.ops.program_order import differentiating
 from kelpdist.ops.scanning import all_steps_p, final_state_p, scan_p
+from kelpdist.ops.static import shape_p
 
 
 def gradients(
@@ -127,9 +128,10 @@ def _through_loop(
         found = {x: g for x, g in zip(sources, slopes, strict=True) if g is not None}
         next_carries = [found.get(values[at], ops.zeros_like(values[at])) for at in carried]
 
-        # The forward pass's values come in as sequences, so none is computed again. Only a loop
-        # within the cell is, as it has no value to keep.
+        # The forward pass's values come in as sequences. Only a loop within the cell is computed
+        # again, as it has no value to keep, and so are sizes, which a plan must know beforehand.
         kept = {value for value in values if value.primitive is not scan_p}
+        kept -= _following_from_shapes(values[len(loop.inputs) :], leaves)
         needed = kept.intersection(topological([*found.values(), *next_carries], leaves=kept))
         for at, value in enumerate(values):
             if at == 0 or (value in needed and not first_fixed <= at < len(loop.inputs)):
@@ -150,6 +152,15 @@ def _through_loop(
                 g = of_all_steps[values[at]]
                 terms.append((at, g if at < first_state else ops.reduce_sum(g, 0)))
     return [(loop.inputs[at], g) for at, g in terms]
+
+
+def _following_from_shapes(body: list[Tensor], fixed: list[Tensor]) -> set[Tensor]:
+    """The values of a cell that use no more of its elements and states than their shapes."""
+    steady = set(fixed)
+    for value in body:
+        if value.primitive is shape_p or steady.issuperset(value.inputs):
+            steady.add(value)
+    return steady.difference(fixed)
 
 
 def _stand_ins_for_gradients(

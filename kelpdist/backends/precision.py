@@ -15,7 +15,8 @@ PRODUCTS = ("matmul", *CONVOLUTION_ROLES)
 
 def rounds_operands(step: Call, precision: Precision) -> bool:
     node = step.node
-    return precision == "bfloat16" and node.primitive.name in PRODUCTS and node.dtype == FLOAT32
+    is_product = node.primitive.name in PRODUCTS and "unrounded" not in node.attrs
+    return precision == "bfloat16" and is_product and node.dtype == FLOAT32
 
 
 def rounded_to_bfloat16(values: Array) -> Array:

@@ -134,7 +134,7 @@ def _transpose(node: Tensor, x: Tensor) -> Tensor | None:
     if x.primitive is not matmul_p or x.ndim != 2 or not _swaps_matrix(node):
         return None
     a, b = x.inputs
-    return matmul_p(ops.matrix_transpose(b), a.inputs[0]) if _swaps_matrix(a) else None
+    return matmul_p(ops.matrix_transpose(b), a.inputs[0], **x.attrs) if _swaps_matrix(a) else None
 
 
 def _swaps_matrix(node: Tensor) -> bool:

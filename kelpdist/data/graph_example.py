@@ -20,7 +20,8 @@ class GraphExample:
         nodes: One or more features by name, each an array with a row for each node.
         senders: For each edge, the number of the node that it leaves, from 0.
         receivers: For each edge, the number of the node that it reaches.
-        edges: Features by name, each an array with a row for each edge.
+        edges: Features by name, each an array with a row for each edge. If no graph of a batch
+            has an edge, the empty arrays need their shape, as ``np.zeros((0, 3))`` has.
         globals: Numbers or arrays by name, which belong to the whole graph.
     """
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
 
 from numpy.typing import ArrayLike
 
-from kelpdist.errors import ArgumentError, GraphError
+from kelpdist.errors import ArgumentError, DTypeError, GraphError
 from kelpdist.graph.dtypes import DType
 from kelpdist.graph.shapes import Axes, Dims, Shape, TensorShape, UnknownRank
 from kelpdist.graph.sites import Site
@@ -120,7 +120,12 @@ class Tensor:
         return self._reduced("sum", axis, keepdims, others)
 
     def mean(self, axis: Axes = None, keepdims: bool = False, **others: Any) -> Tensor:
-        """Short for ``kd.reduce_mean(self, axis, keepdims)``."""
+        """Short for ``kd.reduce_mean(self, axis, keepdims)``, of floats."""
+        if self.dtype.kind in "iu":  # numpy's mean would be a float, and reduce_mean's is not.
+            raise DTypeError(
+                f"mean takes floats, but {self.label} is {self.dtype}. Convert it with kd.cast, or "
+                "use kd.reduce_mean for a mean that is rounded to an integer."
+            )
         return self._reduced("mean", axis, keepdims, others)
 
     def _reduced(self, how: str, axis: Axes, keepdims: bool, others: Mapping[str, Any]) -> Tensor:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from kelpdist.errors import DTypeError
+from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.arithmetic import sign
 from kelpdist.ops.logic import equal, where
@@ -20,6 +22,8 @@ def atan2(y: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:
         name: The result's name.
     """
     y, x = convert_together(y, x)
+    if y.dtype.kind != "f":
+        raise DTypeError(f"At {user_site()}: atan2 takes floats, not {y.dtype}. Use kd.cast.")
     is_steep = abs(y) > abs(x)
     small, large = where(is_steep, x, y), where(is_steep, y, x)
     has_no_ratio = equal(large, 0) | equal(abs(small), math.inf)

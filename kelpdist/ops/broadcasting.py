@@ -193,8 +193,9 @@ def eye(
         dtype: The result's type.
         name: The result's name.
     """
-    if isinstance(num_rows, Tensor) or isinstance(num_columns, Tensor):
-        sizes = num_rows, num_rows if num_columns is None else num_columns
-        rows, columns = (range(size, dtype=dtypes.INT64) for size in sizes)
+    height = static.as_size("num_rows", num_rows)
+    width = height if num_columns is None else static.as_size("num_columns", num_columns)
+    if isinstance(height, Tensor) or isinstance(width, Tensor):
+        rows, columns = (range(size, dtype=dtypes.INT64) for size in (height, width))
         return cast(equal(rows[:, None], columns), dtype, name or "eye")
-    return constant(np.eye(num_rows, num_columns), dtype, name or "eye")
+    return constant(np.eye(height, width), dtype, name or "eye")

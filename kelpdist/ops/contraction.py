@@ -16,6 +16,7 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.identity import ensure_same_shape, named
+from kelpdist.ops.indexing import with_length
 from kelpdist.ops.linalg import matmul
 from kelpdist.ops.logic import equal, where
 from kelpdist.ops.masks import diagonal_offsets
@@ -105,7 +106,7 @@ def tensordot(
     given: Any = axes
     if isinstance(axes, (int, np.integer)):
         given = [range(-axes, 0), range(axes)] if axes >= 0 else []
-    sides = [shapes.as_axes(side) or () for side in given]
+    sides = [shapes.as_axes(side) or () for side in given] if static.is_several(given) else []
     if len(sides) != 2 or len(sides[0]) != len(sides[1]):
         raise ArgumentError(
             f"At {user_site()}: axes must be a count, or two lists of equal length, got {axes!r}."
@@ -113,10 +114,22 @@ def tensordot(
     first, second = list[Hashable](range(a.ndim)), list[Hashable](range(a.ndim, a.ndim + b.ndim))
     for mine, theirs in zip(*sides, strict=True):
         second[shapes.as_axis(theirs, b.sizes)] = first[shapes.as_axis(mine, a.sizes)]
+        if not shapes.compatible((a.sizes[mine],), (b.sizes[theirs],)):
+            raise ShapeError(
+                f"At {user_site()}: cannot sum over axis {mine} of {a.shape} and axis {theirs} of "
+                f"{b.shape}, which differ in size."
+            )
+        b = _as_long(b, theirs, a, mine)  # Unlike in einsum, a size of 1 does not broadcast.
     if len(set(first) & set(second)) < len(sides[0]):
         raise ShapeError(f"At {user_site()}: axes={axes!r} names one axis twice.")
     kept = [label for label in first + second if (label in first) != (label in second)]
     return named(_contract([_Term(a, first), _Term(b, second)], kept), name)
+
+
+def _as_long(x: Tensor, axis: int, like: Tensor, its_axis: int) -> Tensor:
+    """``x``, in a run that fails if the feeds give the two axes different sizes."""
+    is_open = None in (x.sizes[axis], like.sizes[its_axis])
+    return with_length(x, axis, static.size_of(like, its_axis)) if is_open else x
 
 
 def _contract(terms: list[_Term], result: list[Hashable]) -> Tensor:
@@ -193,6 +206,9 @@ def _product(a: _Term, b: _Term, needed: set[Hashable]) -> _Term:
         x = expand_dims(x, range(x.ndim, x.ndim + len(columns)))
         product = x * expand_dims(y, range(at, after_rows))
         return _Term(product, batch + rows + inner + columns)
+    # The product checks only the size of all inner axes as one, for which 2 by 3 equals 3 by 2.
+    for position in range(1, len(inner)):
+        y = _as_long(y, at + position, x, after_rows + position)
     outer = static.sizes_of(x)[at:after_rows] + static.sizes_of(y)[after_inner:]
     x = merge_axes(merge_axes(x, after_rows), at, after_rows)
     y = merge_axes(merge_axes(y, after_inner), at, after_inner)

@@ -158,8 +158,7 @@ def _transforms(
 
 
 def _for_each_axis(name: str, value: Any, count: int) -> list[Any]:
-    is_one = getattr(value, "shape", ()) == () and not isinstance(value, Sequence)
-    values = [value] * count if is_one else list(value)
+    values = list(value) if static.is_several(value) else [value] * count
     if len(values) != count:
         raise ArgumentError(
             f"At {user_site()}: {name} must be one number, or one for each of the {count} axes; "

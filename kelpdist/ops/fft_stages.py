@@ -35,10 +35,10 @@ def dft_blocks(frequencies: Array, length: int, sign: int) -> Array:
 
 
 def product(matrix: Array, x: Tensor) -> Tensor:
-    """``matrix @ x``, for an ``x`` of (outer, length, inner)."""
+    """``matrix @ x``, for an ``x`` of (outer, length, inner). No precision rounds the operands."""
     if x.dims[2] >= _FEWEST_COLUMNS:
-        return matmul_p(_constant(matrix, x), x)
-    return matrix_transpose(matmul_p(matrix_transpose(x), _constant(matrix.T, x)))
+        return matmul_p(_constant(matrix, x), x, unrounded=True)
+    return matrix_transpose(matmul_p(matrix_transpose(x), _constant(matrix.T, x), unrounded=True))
 
 
 def fft(z: Tensor, sign: int, length: int, count: int, parts: int = 2) -> Tensor:

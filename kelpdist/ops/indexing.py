@@ -201,7 +201,7 @@ def slice(input_: TensorLike, begin: IntsLike, size: IntsLike, name: str | None 
         name: The result's name.
     """
     x = convert_to_tensor(input_)
-    begin, size = list(begin), list(size)
+    begin, size = static.as_entries("begin", begin), static.as_entries("size", size)
     if len(begin) != len(size) or (x.shape is not None and len(begin) != x.ndim):
         raise ShapeError(f"At {user_site()}: begin and size need one entry an axis of {x.shape}.")
     if any(not isinstance(start, Tensor) and start < 0 for start in begin):

@@ -115,6 +115,15 @@ def stack(values: Sequence[TensorLike], axis: int = 0, name: str | None = None) 
     return concat([expand_dims(part, axis) for part in parts], axis, name or "stack")
 
 
+def _count_of_results(name: str, count: Any) -> Any:
+    if isinstance(count, Tensor):
+        raise ArgumentError(
+            f"At {user_site()}: {name} says how many tensors to return, so it must be a number, "
+            f"and not the tensor '{count.name}'. To get one tensor, use kd.reshape."
+        )
+    return static.as_size(name, count)
+
+
 def unstack(
     value: TensorLike, num: int | None = None, axis: int = 0, name: str | None = None
 ) -> list[Tensor]:
@@ -130,7 +139,7 @@ def unstack(
     axis = shapes.as_axis(axis, x.sizes)
     if num is None and isinstance(num := static.size_of(x, axis), Tensor):
         raise ShapeError(f"At {user_site()}: axis {axis} of {x.shape} is unknown. Pass num=.")
-    x = with_length(x, axis, num)
+    x = with_length(x, axis, num := _count_of_results("num", num))
     return [named(x[along(axis, at)], name) for at in range(num)]
 
 
@@ -151,8 +160,8 @@ def split(
     """
     x = convert_to_tensor(value)
     axis = shapes.as_axis(axis, x.sizes)
-    if isinstance(num_or_size_splits, (int, np.integer)):
-        parts = int(num_or_size_splits)
+    if not static.is_several(num_or_size_splits):
+        parts = _count_of_results("num_or_size_splits", num_or_size_splits)
         if parts < 1:
             raise ArgumentError(f"At {user_site()}: cannot split into {parts} parts.")
         at = shapes.normalize_axis(axis, x.ndim)
@@ -163,7 +172,8 @@ def split(
             )
         sizes[at : at + 1] = parts, sizes[at] // parts
         return unstack(reshape(x, sizes), parts, at, name)
-    lengths = [static.as_int64(n) if isinstance(n, Tensor) else int(n) for n in num_or_size_splits]
+    given = static.as_entries("num_or_size_splits", num_or_size_splits)
+    lengths = [static.as_int64(n) if isinstance(n, Tensor) else int(n) for n in given]
     numbers = [length for length in lengths if not isinstance(length, Tensor)]
     if not lengths or numbers.count(-1) > 1 or min(numbers, default=0) < -1:
         raise ArgumentError(f"At {user_site()}: {lengths} are not sizes; only one may be -1.")
@@ -189,7 +199,7 @@ def tile(input: TensorLike, multiples: IntsLike, name: str | None = None) -> Ten
         multiples: The number of copies along each axis, one entry an axis.
         name: The result's name.
     """
-    x, counts = convert_to_tensor(input), list(multiples)
+    x, counts = convert_to_tensor(input), static.as_entries("multiples", multiples)
     if len(counts) != x.ndim:
         raise ShapeError(f"At {user_site()}: tiling {x.shape} takes {x.ndim} multiples.")
     sizes = [size for axis in range(x.ndim) for size in (counts[axis], static.size_of(x, axis))]
@@ -215,7 +225,7 @@ def roll(
         name: The result's name.
     """
     x, axes = convert_to_tensor(input), shapes.as_axes(axis) or ()
-    shifts: list[Any] = list(shift) if np.ndim(shift) else [shift] * len(axes)  # type: ignore[arg-type]
+    shifts = static.as_entries("shift", shift) if static.is_several(shift) else [shift] * len(axes)
     whole = all(isinstance(each, (int, np.integer, Tensor)) for each in shifts)
     if not axes or len(shifts) != len(axes) or not whole:
         raise ArgumentError(

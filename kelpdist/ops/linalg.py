@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from kelpdist.graph.placement import Labels, by_labels
 from kelpdist.graph.primitive import Primitive
 from kelpdist.graph.shapes import Axes, Shape
 from kelpdist.graph.sites import user_site
-from kelpdist.graph.sum_tree import SumTree
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import arithmetic
 from kelpdist.ops.broadcasting import broadcast_p
@@ -24,7 +24,7 @@ from kelpdist.ops.reshaping import expand_dims, matrix_transpose, merge_axes, re
 from kelpdist.ops.sources import common_dtype, convert_to_tensor, convert_together
 
 
-def _product_shape(a: Tensor, b: Tensor, tree: SumTree | None = None) -> Shape:
+def _product_shape(a: Tensor, b: Tensor, **_: Any) -> Shape:
     if a.ndim < 2 or b.ndim < 2:
         raise ShapeError(f"cannot multiply {a.shape} by {b.shape}: both must be matrices.")
     if not shapes.compatible(a.sizes[-1:], b.sizes[-2:-1]):
@@ -41,8 +41,9 @@ def _lower_matmul(node: Tensor) -> Tensor | None:
     if a.dims[:-2] == b.dims[:-2]:
         return None
     if b.ndim == 2:
-        return reshape_p(matmul_p(merge_axes(a, 0, -1), b), shape=node.dims)
-    return matmul_p(*(broadcast_p(x, shape=node.dims[:-2] + x.dims[-2:]) for x in (a, b)))
+        return reshape_p(matmul_p(merge_axes(a, 0, -1), b, **node.attrs), shape=node.dims)
+    stacks = (broadcast_p(x, shape=node.dims[:-2] + x.dims[-2:]) for x in (a, b))
+    return matmul_p(*stacks, **node.attrs)
 
 
 def _matmul_gradient(g: Tensor, node: Tensor, position: int) -> Tensor:
@@ -61,12 +62,14 @@ def _matmul_labels(node: Tensor) -> tuple[Sequence[Labels], Labels]:
     return [[*batch, "i", "k"], [*batch, "k", "j"]], [*batch, "i", "j"]
 
 
+# Only in a plan does it have attributes: the `tree` of a sum over the batch, and `unrounded` if
+# its operands must stay float32 in any precision.
 matmul_p = Primitive(
     "matmul",
     shape=_product_shape,
-    dtype=lambda a, b, tree=None: common_dtype([a, b], dtypes.NUMBERS),
+    dtype=lambda a, b, **_: common_dtype([a, b], dtypes.NUMBERS),
     gradient=_matmul_gradient,
-    compute=lambda a, b, tree=None: np.matmul(a, b),
+    compute=lambda a, b, **_: np.matmul(a, b),
     lower=_lower_matmul,
     sharding=by_labels(_matmul_labels),
 )

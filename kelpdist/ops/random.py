@@ -237,7 +237,8 @@ def random_categorical(
     """
     x = convert_to_tensor(logits)
     totals = cumsum(exp(x - reduce_max(x, -1, keepdims=True)), -1)
-    draws = _uniform([*static.sizes_of(x)[:-1], num_samples], x.dtype, seed)
+    count = static.as_size("num_samples", num_samples)
+    draws = _uniform([*static.sizes_of(x)[:-1], count], x.dtype, seed)
     marks = (1 - draws) * totals[..., -1:]  # Above 0, and at most the last total.
     is_passed = ~(totals[..., None, :] >= marks[..., None])
     return cast(reduce_sum(cast(is_passed, dtypes.INT32), -1), dtype, name or "random_categorical")

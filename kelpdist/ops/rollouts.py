@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from kelpdist.errors import ArgumentError, DTypeError, ShapeError
 from kelpdist.graph import shapes
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
-from kelpdist.ops import scanning
+from kelpdist.ops import scanning, static
+from kelpdist.ops.arithmetic import minimum
 from kelpdist.ops.identity import named
 from kelpdist.ops.joining import concat
 from kelpdist.ops.sources import convert_to_tensor, holds_tensor
@@ -51,21 +52,44 @@ def scan(
     def step(elements: list[Tensor], states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         state = nesting.rebuild(structure, iter(states), _is_array)
         given = fn(state, nesting.rebuild(elems, iter(elements), _is_array))
+        if _layout(given) != _layout(state):
+            raise ArgumentError(
+                f"At {user_site()}: scan's function must return a state like the one that it "
+                f"gets, {state!r}, but it returned {given!r}."
+            )
         following = _like(states, nesting.leaves(given, _is_array))
         return following, following
 
     if initializer is not None:
         states = [convert_to_tensor(x) for x in nesting.leaves(initializer, _is_array)]
         stacked, _ = scanning.scan(step, sequences, states, reverse, redraw=True)
-    elif sequences[0].sizes[0] == 1:
-        stacked = sequences
     else:
-        rest = [x[:-1] if reverse else x[1:] for x in sequences]
-        firsts = [x[-1 if reverse else 0] for x in sequences]
-        stacked, _ = scanning.scan(step, rest, firsts, reverse, redraw=True)
-        pairs = zip(firsts, stacked, strict=True)
-        stacked = [concat([y, x[None]] if reverse else [x[None], y], 0) for x, y in pairs]
+        stacked = _from_first_elements(step, sequences, reverse)
     return nesting.rebuild(structure, (named(y, name) for y in stacked), _is_array)
+
+
+def _from_first_elements(
+    step: scanning.Step, sequences: list[Tensor], reverse: bool
+) -> list[Tensor]:
+    count = static.size_of(sequences[0], 0)
+    if not isinstance(count, Tensor) and count == 1:
+        return sequences
+    # A loop needs a step. If the feed has just one element, that takes one, which is dropped.
+    skipped = minimum(count - 1, 1) if isinstance(count, Tensor) else 1
+    rest = [x[: static.size_of(x, 0) - skipped] if reverse else x[skipped:] for x in sequences]
+    firsts = [x[-1 if reverse else 0] for x in sequences]
+    stacked, _ = scanning.scan(step, rest, firsts, reverse, redraw=True)
+    pairs = ((x[None], y[: count - 1]) for x, y in zip(firsts, stacked, strict=True))
+    return [concat(pair[::-1] if reverse else pair, 0) for pair in pairs]
+
+
+def _layout(state: Any) -> Any:
+    """Equal for states with the same keys and lengths, be they lists or tuples."""
+    if isinstance(state, Mapping):
+        return {key: _layout(part) for key, part in state.items()}
+    if isinstance(state, (list, tuple)) and not _is_array(state):
+        return list(map(_layout, state))
+    return state is not None
 
 
 def _is_array(part: Any) -> bool:
@@ -75,11 +99,6 @@ def _is_array(part: Any) -> bool:
 
 
 def _like(states: list[Tensor], following: list[Any]) -> list[Tensor]:
-    if len(following) != len(states) or any(x is None for x in following):
-        raise ArgumentError(
-            f"At {user_site()}: scan's function must return a state like the one that it gets, "
-            f"which has {len(states)} tensors, but it returned {following!r}."
-        )
     pairs = zip(following, states, strict=True)
     following = [y if isinstance(y, Tensor) else convert_to_tensor(y, x.dtype) for y, x in pairs]
     for x, y in zip(states, following, strict=True):

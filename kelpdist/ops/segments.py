@@ -203,12 +203,8 @@ def _segment_op(
     reduction: str, data: TensorLike, segment_ids: TensorLike, count: Any, batch: Any, name: str
 ) -> Tensor:
     ids = as_positions(segment_ids, "segment ids")
-    if not isinstance(count, (Tensor, int, np.integer)) or getattr(count, "shape", None):
-        raise ShapeError(
-            f"At {user_site()}: num_segments must be a whole number or a scalar tensor, such as "
-            f"kd.shape(nodes)[0], got {count!r}."
-        )
-    operands = convert_to_tensor(data), ids, static.as_shape_tensor([count])  # type: ignore[list-item]
+    length = static.as_shape_tensor([static.as_size("num_segments", count)])
+    operands = convert_to_tensor(data), ids, length
     batch_dims = as_batch_dims(batch, ids)
     return segment_reduce_p(*operands, reduction=reduction, batch_dims=batch_dims, name=name)
 
@@ -255,12 +251,13 @@ def unsorted_segment_mean(
         batch_dims: So many leading axes are a batch, in which each row has segments of its own.
     """
     label, ids = name or "unsorted_segment_mean", as_positions(segment_ids, "segment ids")
-    sums = _segment_op("sum", data, ids, num_segments, batch_dims, f"{label}/sum")
+    x = convert_to_tensor(data)
+    if x.dtype.kind in dtypes.INTEGERS:
+        x = cast(x, dtypes.INT64)  # A narrower sum could overflow.
+    sums = _segment_op("sum", x, ids, num_segments, batch_dims, f"{label}/sum")
     ones = broadcasting.ones_like(ids)
     counts = _segment_op("sum", ones, ids, num_segments, batch_dims, f"{label}/count")
     counts = expand_dims(maximum(counts, 1), range(counts.ndim, sums.ndim))
-    if sums.dtype.kind != "f":
-        return divide(cast(sums, counts.dtype), counts, label)
     return divide(sums, cast(counts, sums.dtype), label)
 
 

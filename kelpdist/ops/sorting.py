@@ -94,7 +94,7 @@ def top_k(
     Returns:
         A named tuple of the ``values`` and their ``indices``.
     """
-    count = k if isinstance(k, Tensor) else checks.whole_number("k", k, minimum=0)
+    count = static.as_size("k", k)
     values, positions = first_sorted(convert_to_tensor(input), count, descending=True)
     return TopK(named(values, name), cast(positions, index_type))
 

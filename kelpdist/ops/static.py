@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import numbers
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from kelpdist.errors import ShapeError
+from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import dtypes, shapes, symbolic
 from kelpdist.graph.dtypes import Array, DTypeLike
 from kelpdist.graph.primitive import Primitive, constant_p, is_constant
@@ -57,7 +58,7 @@ def as_shape_tensor(sizes: ShapeLike) -> Tensor:
     """A shape given as a tensor, or as a list of whole numbers and scalar tensors."""
     if isinstance(sizes, Tensor):
         return OPERATORS["stack"]([sizes]) if sizes.shape == () else sizes
-    listed: list[Any] = [sizes] if isinstance(sizes, (int, np.integer)) else list(sizes)
+    listed: list[Any] = list(sizes) if is_several(sizes) else [sizes]  # type: ignore[arg-type]
     if any(size is None for size in listed):
         raise ShapeError(
             f"At {user_site()}: the shape {tuple(listed)} has an unknown size. "
@@ -68,6 +69,34 @@ def as_shape_tensor(sizes: ShapeLike) -> Tensor:
     if any(map(symbolic.is_symbolic, listed)):
         return constant_p(value=symbolic.array(listed, dtypes.INT64))
     return convert_to_tensor(listed, dtypes.INT64)
+
+
+def is_several(value: Any) -> bool:
+    return isinstance(value, Iterable) and getattr(value, "shape", None) != ()
+
+
+def as_size(name: str, size: Any) -> Any:
+    """A user's argument that is one size: a whole number, or a scalar tensor as int64."""
+    if isinstance(size, Tensor) and not size.shape:
+        return as_int64(size)
+    number = size[()] if isinstance(size, np.ndarray) else size
+    if isinstance(number, bool) or not isinstance(number, numbers.Integral) or int(number) < 0:
+        raise ArgumentError(
+            f"At {user_site()}: {name} must be a whole number of at least 0, or a scalar tensor "
+            f"such as kd.shape(x)[0]; got {size!r}."
+        )
+    return int(number)
+
+
+def as_entries(name: str, given: Any) -> list[Any]:
+    """A user's argument that is a list of whole numbers and scalar tensors, or a vector."""
+    entries = list(given) if is_several(given) else [None]
+    if any(entry is None for entry in entries):
+        raise ArgumentError(
+            f"At {user_site()}: {name} must be a list of whole numbers, or of scalar tensors such "
+            f"as kd.shape(x)[0]; got {given!r}."
+        )
+    return entries
 
 
 def as_int64(size: Any) -> Any:

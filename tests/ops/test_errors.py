@@ -37,6 +37,21 @@ MISTAKES = [
     (lambda x, w: kd.pad(x, [[0, 0], [4, 0]], "circular"), ShapeError, "(None, 3)", "by 4"),
     (lambda x, w: kd.scan(lambda s, e: s[:2], w, w[0]), ShapeError, "(5,)", "(2,)"),
     (lambda x, w: kd.scan(lambda s, e: kd.assign(w, s + 1), x, w), KelpError, "within a loop"),
+    (lambda x, w: kd.scan(lambda s, e: {"b": e}, w, {"a": w[0]}), KelpError, "{'a'", "{'b'"),
+    (lambda x, w: kd.tensordot(w, w[:1], 2), ShapeError, "(4, 5)", "(1, 5)"),
+    (lambda x, w: kd.tensordot(w, w, None), KelpError, "axes", "None"),
+    (lambda x, w: kd.eye(x.shape[0]), KelpError, "num_rows", "None", "kd.shape(x)[0]"),
+    (lambda x, w: kd.eye(2, -1), KelpError, "num_columns", "-1"),
+    (lambda x, w: kd.top_k(x, kd.shape(x)), KelpError, "k must", "scalar"),
+    (lambda x, w: kd.random_categorical(x, -1), KelpError, "num_samples", "-1"),
+    (lambda x, w: kd.zeros(x.shape[0]), ShapeError, "(None,)", "kd.shape(x)[0]"),
+    (lambda x, w: kd.tile(x, 2), KelpError, "multiples", "list"),
+    (lambda x, w: kd.slice(x, 0, 1), KelpError, "begin", "list"),
+    (lambda x, w: kd.split(x, [None, 1]), KelpError, "num_or_size_splits", "[None, 1]"),
+    (lambda x, w: kd.split(w, kd.shape(x)[0]), KelpError, "num_or_size_splits", "how many"),
+    (lambda x, w: kd.unstack(x, kd.shape(x)[0]), KelpError, "num", "how many"),
+    (lambda x, w: kd.atan2(1, 2), DTypeError, "floats", "int32"),
+    (lambda x, w: kd.shape(x).mean(), DTypeError, "floats", "int32"),
     (lambda x, w: kd.batch_jacobian(w[:2], w), ShapeError, "(2, 5)", "(4, 5)"),
     (lambda x, w: kd.reduce_sum(w, 2), ShapeError, "reduce_sum", "no axis 2"),
     (lambda x, w: kd.reduce_sum(w, 0.5), ShapeError, "axis", "0.5"),
@@ -78,6 +93,19 @@ def test_a_mismatch_that_only_the_feeds_show_names_them():
     total = x + y
     with pytest.raises(ShapeError, match=rf"'add' \({total.site}\).*\(3, 2\) and \(4, 2\).*'y'"):
         kd.Session(device="numpy").run(total, {x: np.ones((3, 2)), y: np.ones((4, 2))})
+
+
+@pytest.mark.parametrize(
+    ("product", "other"),
+    [
+        (lambda a, b: kd.einsum("aij,bij->ab", a, b), (4, 3, 2)),
+        (lambda a, b: kd.tensordot(a, b, 3), (1, 2, 3)),
+    ],
+)
+def test_summed_axes_that_only_the_feeds_show_to_differ(product, other):
+    a, b = (kd.placeholder("float32", [None] * 3) for _ in range(2))
+    with pytest.raises(ShapeError, match="must be the same"):
+        kd.Session(device="numpy").run(product(a, b), {a: np.ones((4, 2, 3)), b: np.ones(other)})
 
 
 @pytest.mark.parametrize("bad", [-1, 3, 2**40])

@@ -9,7 +9,7 @@ import kelpdist as kd
 from kelpdist.errors import ArgumentError, DTypeError, ShapeError
 from kelpdist.graph.portable_math import roots_of_unity
 from tests.support import plans
-from tests.support.ranks import assert_close
+from tests.support.ranks import assert_close, assert_identical
 from tests.support.same_bits import Layout, assert_same_bits
 
 # One product; powers of two; a large radix; primes, alone, doubled and squared.
@@ -120,3 +120,13 @@ MISTAKES = [
 def test_a_mistake_is_named(mistake, message):
     with pytest.raises((ArgumentError, DTypeError, ShapeError), match=message):
         mistake(kd.placeholder("float32", [None, 6, 8]))
+
+
+@pytest.mark.on_opencl
+def test_bfloat16_rounds_no_transform(device):
+    x = kd.placeholder("float32", [None, 12, 131])
+    spectrum = kd.fft.rfftn(x, [1, 2])
+    fetches = [*spectrum, *kd.gradients(spectrum[0] * spectrum[1], x)]
+    feeds = {x: np.random.default_rng(0).normal(size=(2, 12, 131))}
+    sessions = (kd.Session(device=device, precision=each) for each in ("bfloat16", "float32"))
+    assert_identical(*(session.run(fetches, feeds) for session in sessions))

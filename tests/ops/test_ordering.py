@@ -23,3 +23,10 @@ def test_a_long_running_sum_does_not_drift(device):
     x = kd.placeholder("float32", terms.shape)
     got = kd.Session(device=device).run(kd.cumsum(x), {x: terms})
     np.testing.assert_allclose(got, np.cumsum(terms, 0, "float64"), rtol=1e-7)
+
+
+def test_a_roll_takes_a_list_that_holds_tensors():
+    x, values = kd.placeholder("int32", [None, 3]), np.arange(12).reshape(4, 3)
+    rolled = kd.roll(x, [kd.shape(x)[0] // 2, 1], [0, -1])
+    got = kd.Session(device="numpy").run(rolled, {x: values})
+    assert got.tolist() == np.roll(values, (2, 1), (0, 1)).tolist()

@@ -24,6 +24,41 @@ def test_the_first_element_is_the_default_state(values):
     assert run(kd.scan(kd.add, values)).tolist() == np.cumsum(values).tolist()
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_feed_may_have_only_that_first_element(step):
+    x = kd.placeholder("float32", [None])
+    products = kd.scan(kd.multiply, x, reverse=step < 0)
+    fetches = [products, *kd.gradients(products, x)]
+    assert [y.tolist() for y in run(fetches, {x: [4]})] == [[4], [1]]
+    assert [y[::step].tolist() for y in run(fetches, {x: [4, 5][::step]})] == [[4, 20], [6, 4]]
+
+
+# Each has a gradient that takes a size from the state's shape.
+STEPS = {
+    "fft": lambda u: kd.fft.irfftn(*kd.fft.rfftn(u, 1, modes=2), 1, kd.shape(u)[1], modes=2),
+    "roll": lambda u: kd.roll(u, 1, 1),
+    "circular": lambda u: kd.pad(u, [[0, 0], [1, 1]], "circular")[:, 2:],
+    "einsum": lambda u: kd.einsum("bi,ci,cj->bj", u, u, u),
+    "segments": lambda u: kd.unsorted_segment_max(u, [2, 0, 1], kd.shape(u)[0]),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_gradients_pass_through_steps_that_use_open_sizes(name):
+    x = kd.placeholder("float64", [None, None])
+
+    def step(u, _=None):
+        return kd.tanh(STEPS[name](u))
+
+    def two_derivatives(y):
+        (slope,) = kd.gradients(y * y, x)
+        fetches = [slope, *kd.gradients(slope * slope, x)]
+        return run(fetches, {x: np.random.default_rng(0).normal(size=(3, 5)) / 2})
+
+    looped, written_out = kd.scan(step, kd.range(2), x)[-1], step(step(x))
+    np.testing.assert_allclose(two_derivatives(looped), two_derivatives(written_out), 1e-10)
+
+
 def test_the_number_of_steps_may_be_fed():
     steps = kd.placeholder("int32", [])
     powers = kd.scan(lambda x, _: 2 * x, kd.range(steps), 1.0)

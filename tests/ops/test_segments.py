@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kelpdist as kd
-from kelpdist.errors import DTypeError, OutOfRangeError, ShapeError
+from kelpdist.errors import ArgumentError, DTypeError, OutOfRangeError, ShapeError
 from tests.support.ranks import assert_close, assert_ranks_agree
 
 RANDOM = np.random.default_rng(0)
@@ -73,8 +73,8 @@ def test_ids_out_of_range(device):
         (lambda: SUM(DATA, IDS.T, 5), ShapeError, r"\(3, 9, 4\).*\(9, 3\)"),
         (lambda: SUM(DATA, DATA, 5), DTypeError, "segment ids must be integers"),
         (lambda: SUM(DATA > 0, IDS, 5), DTypeError, "bool"),
-        (lambda: SUM(DATA, IDS, None), ShapeError, "num_segments.*None"),
-        (lambda: MAX(DATA, IDS, -1), ShapeError, "negative"),
+        (lambda: SUM(DATA, IDS, None), ArgumentError, "num_segments.*None"),
+        (lambda: MAX(DATA, IDS, -1), ArgumentError, "at least 0.*-1"),
         (lambda: MEAN(DATA, IDS, 5, batch_dims=3), ShapeError, "batch_dims.*0 to 2"),
         (lambda: kd.gather(DATA, IDS.T, batch_dims=1), ShapeError, r"\(3, 9, 4\).*\(9, 3\)"),
         (lambda: kd.gather(DATA, IDS, axis=0, batch_dims=1), ShapeError, "axis 0.*batch_dims=1"),
@@ -128,3 +128,8 @@ def test_message_passing_in_a_loop_is_split():
         return kd.Session(device="numpy", strict=True).run(fetches, {x: DATA, ids: IDS})
 
     assert_close(*assert_ranks_agree(program, [3]))
+
+
+def test_the_mean_of_narrow_integers_does_not_overflow():
+    mean = kd.unsorted_segment_mean(np.array([200, 201, 7], "uint8"), [0, 0, 1], 3)
+    assert kd.Session(device="numpy").run(mean).tolist() == [200.5, 7, 0]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from kelpdist.backends.codegen import c_type
 from kelpdist.backends.native.launch import Launch, template
+from kelpdist.backends.native.rounding import Rounding
 from kelpdist.backends.native.workspace import Workspace
 from kelpdist.compiler.plan import Buffer, Call, Step
 from kelpdist.graph.sum_tree import SumTree
@@ -42,5 +43,6 @@ def launch(step: Call, addresses: list[int], workspace: Workspace) -> Launch | N
         assert matrix is not None
         transposed, pitch = matrix
         arguments += [start, *((1, pitch) if transposed else (pitch, 1)), *view.strides[:-2]]
-    macros = workspace.rounding.product_macros(result.dtype)
+    rounding = Rounding() if "unrounded" in step.node.attrs else workspace.rounding
+    macros = rounding.product_macros(result.dtype)
     return Launch(template("matmul", T=c_type(result.dtype), **macros), arguments)
