@@ -225,7 +225,8 @@ def roll(
         name: The result's name.
     """
     x, axes = convert_to_tensor(input), shapes.as_axes(axis) or ()
-    shifts = static.as_entries("shift", shift) if static.is_several(shift) else [shift] * len(axes)
+    given = shift if static.is_several(shift) else [shift] * len(axes)
+    shifts = static.as_entries("shift", given) if axes else []
     whole = all(isinstance(each, (int, np.integer, Tensor)) for each in shifts)
     if not axes or len(shifts) != len(axes) or not whole:
         raise ArgumentError(
