@@ -9,8 +9,8 @@ import kelpdist as kd
 from kelpdist import layers
 from kelpdist.compiler.plan import BlockLoop, Call, Loop, Map
 from kelpdist.errors import OutOfRangeError
-from kelpdist.ops.linalg import inverse_p
 from kelpdist.ops.scanning import scan
+from kelpdist.ops.solving import inverse_p
 from kelpdist.runtime.request import Request
 from tests.support.plans import calls_of, collectives_of, last_plan_of, plan_of
 from tests.support.ranks import assert_close, assert_identical, assert_ranks_agree
