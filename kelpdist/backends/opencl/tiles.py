@@ -20,7 +20,7 @@ _LARGE = 2**18
 _LEAST_USEFUL = 0.8
 
 # A rough model of a GPU's compute unit, in the time of one multiplication, of which it does about
-# 128 a cycle. The figures come from vendors' documentation, not from measurements.
+# 128 a cycle. The figures are estimates: none has been measured.
 _LOCAL_READ, _GLOBAL_READ, _LAUNCH, _ROUND_TRIP = 2, 16, 1_000_000, 80_000
 _BUSY_ITEMS = 256  # With fewer work-items, it mostly waits.
 _SET_UP_TERMS = 24  # A tile's first loads and its stores take about as long as these would.
