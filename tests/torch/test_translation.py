@@ -45,6 +45,11 @@ def test_one_graph_serves_all_sizes_and_stays_split(name):
     assert explained(graph, second).partition("What cannot be split:")[2].strip() == "nothing"
 
 
+def test_tensordot_broadcasts_a_summed_axis():
+    batch = floats(5, 3, 2), floats(1, 2, 4)
+    Translated(lambda x, y: torch.tensordot(x, y, 2), batch, [[0], []]).check(batch)
+
+
 def test_channels_stay_last_between_convolutions():
     graph, _, _ = translated("convolutional")
     computed = [x for x in topological(graph.outputs) if x.primitive.name != "shape"]

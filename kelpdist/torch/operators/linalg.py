@@ -52,6 +52,9 @@ def einsum(call: Call, equation: str, operands: Sequence[Tensor], path: Any = No
 def tensordot(
     call: Call, x: Tensor, y: Tensor, mine: Sequence[int], theirs: Sequence[int]
 ) -> Tensor:
+    for ours, its in zip(mine, theirs, strict=True):
+        if 1 in (x.sizes[ours], y.sizes[its]):  # PyTorch broadcasts it, and numpy does not.
+            x, y = ops.reduce_sum(x, ours, keepdims=True), ops.reduce_sum(y, its, keepdims=True)
     return ops.tensordot(x, y, [mine, theirs])
 
 
