@@ -110,11 +110,10 @@ def _merged(steps: Iterable[Joined | ProductStage], phase: Phase, style: Style) 
         needed = [k for k, x in waiting.items() if x.accesses.conflicts_with(cast(Step, step))]
         yield from (waiting.pop(source).as_step(style) for source in needed)
         may_wait = is_second_stage or changes_variables(cast(Step, step))
+        is_due = any(x.size > _MOST_RESULTS or x.buffer in urgent for x in step.outputs)
         if not isinstance(step, _Member):
             yield step
-        elif not may_wait or any(
-            x.size > _MOST_RESULTS or x.buffer in urgent for x in step.outputs
-        ):
+        elif not may_wait or is_due:
             yield _alone(step, style)
         else:
             others = waiting.get((launch := _launch_of(step, style)).source)

@@ -1,6 +1,6 @@
 /* For GPUs: what scatter.cl does, from the sorted keys of the indices. Each element of the table
- * finds its own among them. If they are those of a `batch` of rows, it adds by the batch's tree, and
- * `lanes` work-items take a subtree each. Neighbouring work-items take `columns` columns. */
+ * finds its own among them. If they are those of a `batch` of rows, it adds by the batch's tree,
+ * and `lanes` work-items take a subtree each. Neighbouring work-items take `columns` columns. */
 INLINE void KERNEL(Words args, __global const T *rows, __global const long *keys,
                    __global T *table, __local void *shared) {
     const word outer = args[0], length = args[1], inner = args[2], count = args[3], pitch = args[4];
