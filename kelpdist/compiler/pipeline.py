@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
+from kelpdist.compiler.arena import allocate_arena
 from kelpdist.compiler.attention import lower_attention
 from kelpdist.compiler.collectives.overlap import overlap_all_reduce
 from kelpdist.compiler.collectives.sharded_update import shard_update
@@ -20,7 +21,6 @@ from kelpdist.compiler.loops.outlining import outline_loops
 from kelpdist.compiler.moving_averages import update_moving_averages
 from kelpdist.compiler.plan import Plan
 from kelpdist.compiler.recomputation import recompute_activations
-from kelpdist.compiler.scheduling.arena import allocate_arena
 from kelpdist.compiler.scheduling.fusion import fuse, widen_late
 from kelpdist.compiler.scheduling.scheduler import schedule
 from kelpdist.compiler.simplify import simplify

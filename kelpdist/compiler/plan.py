@@ -150,6 +150,9 @@ class Instruction(NamedTuple):
     attrs: tuple[tuple[str, Any], ...] = ()
 
 
+# Beyond this a loop runs out of registers, and the C compiler out of patience.
+MAX_FUSED_NODES = 96
+
 # Each takes one machine instruction, so repeating it costs less than storing its result.
 CHEAP_OPS = {"add", "subtract", "multiply", "negative", "square", "relu"}
 

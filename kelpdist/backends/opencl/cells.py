@@ -15,11 +15,10 @@ from kelpdist.backends.opencl.formulas import Statements
 from kelpdist.backends.opencl.joining import chained, is_plain_map
 from kelpdist.backends.opencl.launch import Launch, Style, kernel_file, power_of_two
 from kelpdist.backends.opencl.product_shapes import CHAIN
+from kelpdist.compiler.arena import allocate_arena
 from kelpdist.compiler.iterations import iteration
 from kelpdist.compiler.plan import Call, Formula, Loop, Map, Plan, Step, View
-from kelpdist.compiler.scheduling.arena import allocate_arena
-from kelpdist.compiler.scheduling.concat_elision import same_elements
-from kelpdist.compiler.scheduling.read_write_sets import any_touches, with_views
+from kelpdist.compiler.read_write_sets import any_touches, same_elements, with_views
 from kelpdist.graph.dtypes import FLOAT32
 from kelpdist.ops.linalg import matmul_p
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from kelpdist.backends.formulas import Statements
 from kelpdist.backends.opencl.launch import Style, kernel_file
 from kelpdist.compiler.plan import Call, Formula, Map, View, loops
-from kelpdist.compiler.scheduling.read_write_sets import any_touches, changes_variables
+from kelpdist.compiler.read_write_sets import any_touches, changes_variables
 from kelpdist.graph.dtypes import FLOAT64
 
 # What an input of the formula is: the product itself; or an array that is indexed like the product,

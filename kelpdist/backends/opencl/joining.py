@@ -13,10 +13,23 @@ from typing import TypeAlias, TypeGuard
 from kelpdist.backends.opencl import reductions
 from kelpdist.backends.opencl.formulas import MOST_TOTALS
 from kelpdist.backends.opencl.reductions import Reduction
-from kelpdist.compiler.plan import Buffer, Call, Formula, Loop, Map, Plan, Step, View
-from kelpdist.compiler.scheduling.concat_elision import same_elements
-from kelpdist.compiler.scheduling.fusion import MAX_FUSED_NODES
-from kelpdist.compiler.scheduling.read_write_sets import changes_variables, outside_steps, overlap
+from kelpdist.compiler.plan import (
+    MAX_FUSED_NODES,
+    Buffer,
+    Call,
+    Formula,
+    Loop,
+    Map,
+    Plan,
+    Step,
+    View,
+)
+from kelpdist.compiler.read_write_sets import (
+    changes_variables,
+    outside_steps,
+    overlap,
+    same_elements,
+)
 from kelpdist.graph.shapes import Dims
 from kelpdist.ops.reshaping import reshaped_strides
 

@@ -19,9 +19,9 @@ from kelpdist.backends.opencl.product_stages import ProductStage, with_product_s
 from kelpdist.backends.opencl.reductions import Reduction, launch_stage, stages
 from kelpdist.backends.opencl.tiles import MOST_SCRATCH_BYTES, Tuning
 from kelpdist.backends.precision import Precision
+from kelpdist.compiler.arena import allocate_arena
 from kelpdist.compiler.plan import Buffer, Loop, Map, Phase, Plan, Step, View, simple
-from kelpdist.compiler.scheduling.arena import allocate_arena
-from kelpdist.compiler.scheduling.read_write_sets import (
+from kelpdist.compiler.read_write_sets import (
     ReadWriteSet,
     changes_variables,
     outside_steps,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kelpdist.compiler.plan import BlockLoop, Call, Collective, Loop, Phase, Plan
-from kelpdist.compiler.scheduling.read_write_sets import any_touches
+from kelpdist.compiler.read_write_sets import any_touches
 
 
 def overlap_all_reduce(plan: Plan) -> Plan:

@@ -8,6 +8,7 @@ of the all-gather.
 
 from dataclasses import replace
 
+from kelpdist.compiler.arena import pack
 from kelpdist.compiler.collectives import shared_products
 from kelpdist.compiler.collectives.shared_reduction import join_phases
 from kelpdist.compiler.collectives.shared_tables import divide_by_id
@@ -24,8 +25,7 @@ from kelpdist.compiler.plan import (
     View,
     on_views,
 )
-from kelpdist.compiler.scheduling.arena import pack
-from kelpdist.compiler.scheduling.read_write_sets import (
+from kelpdist.compiler.read_write_sets import (
     ReadWriteSet,
     accesses,
     first_commit,

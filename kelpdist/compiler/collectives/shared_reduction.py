@@ -25,7 +25,7 @@ from kelpdist.compiler.plan import (
     View,
     simple,
 )
-from kelpdist.compiler.scheduling.read_write_sets import with_views
+from kelpdist.compiler.read_write_sets import with_views
 from kelpdist.compiler.target import Target
 from kelpdist.graph.primitive import PRIMITIVES
 from kelpdist.graph.sum_tree import Holders, combine, holder_list

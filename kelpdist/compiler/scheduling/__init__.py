@@ -1,1 +1,1 @@
-"""From one rank's computation to a plan: fused loops, their order, and their memory."""
+"""From one rank's computation to a plan: fused loops, their order, and their buffers."""

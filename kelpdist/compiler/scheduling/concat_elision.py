@@ -37,13 +37,6 @@ def parts_in_place(node: Tensor) -> Sequence[Part]:
     return parts
 
 
-def same_elements(first: View, second: View) -> bool:
-    """For views of one shape. The stride of an axis of size 1 says nothing."""
-    pairs = zip(first.shape, first.strides, second.strides, strict=True)
-    starts_alike = first.buffer is second.buffer and first.offset == second.offset
-    return starts_alike and all(n == 1 or a == b for n, a, b in pairs)
-
-
 def _only_adds_ones(node: Tensor) -> bool:
     if node.primitive is not reshape_p:
         return False

@@ -15,6 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from kelpdist.compiler.computation import Computation
+from kelpdist.compiler.plan import MAX_FUSED_NODES
 from kelpdist.compiler.recomputation import finish_regions_early, latest_region
 from kelpdist.compiler.scheduling.rematerialization import rematerialize
 from kelpdist.compiler.scheduling.row_reductions import keep_reduced_axes, loop_shapes
@@ -31,9 +32,6 @@ from kelpdist.ops.rows import put_rows_p
 # Either one node, or the nodes of one loop in an order that they can be computed in.
 Group: TypeAlias = list[Tensor]
 Consumers: TypeAlias = Mapping[Tensor, Sequence[Tensor]]
-
-# Beyond this a loop runs out of registers, and the C compiler out of patience.
-MAX_FUSED_NODES = 96
 
 # Writes a variable's new value into the variable. It fuses with the loop that computes the value.
 commit_p = elementwise("commit", np.copy, "{0}", dtype=lambda x: x.dtype)

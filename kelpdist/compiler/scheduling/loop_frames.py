@@ -12,10 +12,19 @@ from typing import NamedTuple
 from kelpdist.compiler.computation import Computation
 from kelpdist.compiler.loops.joining import Joined
 from kelpdist.compiler.outlined_loops import is_element
-from kelpdist.compiler.plan import Buffer, Formula, Loop, Map, Plan, SimpleStep, View, simple
-from kelpdist.compiler.scheduling.concat_elision import same_elements
-from kelpdist.compiler.scheduling.fusion import MAX_FUSED_NODES, Fused, Group
-from kelpdist.compiler.scheduling.read_write_sets import with_views
+from kelpdist.compiler.plan import (
+    MAX_FUSED_NODES,
+    Buffer,
+    Formula,
+    Loop,
+    Map,
+    Plan,
+    SimpleStep,
+    View,
+    simple,
+)
+from kelpdist.compiler.read_write_sets import same_elements, with_views
+from kelpdist.compiler.scheduling.fusion import Fused, Group
 from kelpdist.graph.tensor import Tensor
 from kelpdist.graph.traversal import topological
 from kelpdist.ops.linalg import matmul_p

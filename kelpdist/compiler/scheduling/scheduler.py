@@ -23,7 +23,8 @@ from kelpdist.compiler.plan import (
     Step,
     View,
 )
-from kelpdist.compiler.scheduling.concat_elision import parts_in_place, same_elements
+from kelpdist.compiler.read_write_sets import same_elements
+from kelpdist.compiler.scheduling.concat_elision import parts_in_place
 from kelpdist.compiler.scheduling.fusion import Fused, Group, Round, fuse, widen_late
 from kelpdist.compiler.scheduling.loop_frames import LoopFrame, fuse_early
 from kelpdist.compiler.scheduling.messages import Messages, failure_check

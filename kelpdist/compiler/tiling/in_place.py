@@ -6,7 +6,7 @@ Writing anywhere else would first fetch the old contents from memory.
 from collections import Counter
 
 from kelpdist.compiler.plan import Buffer, Map, SimpleStep, View
-from kelpdist.compiler.scheduling.read_write_sets import accesses, may_fail
+from kelpdist.compiler.read_write_sets import accesses, may_fail
 from kelpdist.compiler.tiling.tile_groups import TileGroup, keep_to_their_rows
 from kelpdist.graph import symbolic
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from kelpdist.compiler.arena import allocate_arena
 from kelpdist.compiler.plan import (
     BlockLoop,
     Buffer,
@@ -22,15 +23,14 @@ from kelpdist.compiler.plan import (
     View,
     simple,
 )
-from kelpdist.compiler.recomputation import region_by_region
-from kelpdist.compiler.scheduling.arena import allocate_arena
-from kelpdist.compiler.scheduling.read_write_sets import (
+from kelpdist.compiler.read_write_sets import (
     accesses,
     first_commit,
     hull,
     outside_steps,
     with_views,
 )
+from kelpdist.compiler.recomputation import region_by_region
 from kelpdist.compiler.target import Tiling
 from kelpdist.compiler.tiling import step_rows
 from kelpdist.compiler.tiling.in_place import InPlace

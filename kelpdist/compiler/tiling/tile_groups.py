@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from kelpdist.compiler.plan import Buffer, Call, RowMap, SimpleStep, View
-from kelpdist.compiler.scheduling.read_write_sets import ReadWriteSet, accesses, hull, overlap
+from kelpdist.compiler.read_write_sets import ReadWriteSet, accesses, hull, overlap
 from kelpdist.compiler.tiling.step_rows import StepRows, rows_of
 from kelpdist.graph import symbolic
 

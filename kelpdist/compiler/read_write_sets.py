@@ -22,6 +22,13 @@ def any_touches(views: Iterable[View], part: View) -> bool:
     return any(x.buffer is part.buffer and overlap(x.extent, part.extent) for x in views)
 
 
+def same_elements(first: View, second: View) -> bool:
+    """For views of one shape. The stride of an axis of size 1 says nothing."""
+    pairs = zip(first.shape, first.strides, second.strides, strict=True)
+    starts_alike = first.buffer is second.buffer and first.offset == second.offset
+    return starts_alike and all(n == 1 or a == b for n, a, b in pairs)
+
+
 def hull(extents: Iterable[range]) -> range:
     starts, stops = zip(*((each.start, each.stop) for each in extents), strict=True)
     return symbolic.span(min(starts), max(stops))
