@@ -57,13 +57,20 @@ class GraphExample:
         return f"<GraphExample of {self._node_count} nodes and {len(self.senders)} edges: {names}>"
 
 
+def _as_array(name: str, given: ArrayLike) -> Array:
+    try:
+        return np.asarray(checks.unmasked(given))
+    except ValueError:
+        raise DataError(f"The rows of a graph's '{name}' differ in length. Pad them.") from None
+
+
 def _features(part: str, given: Mapping[str, ArrayLike] | None) -> dict[str, Array]:
     if given is not None and not isinstance(given, Mapping):
         raise DataError(
             f"A graph's {part} are a dict of features by name, such as {{'x': array}}, but got a "
             f"{type(given).__name__}."
         )
-    arrays = {name: np.asarray(checks.unmasked(each)) for name, each in (given or {}).items()}
+    arrays = {name: _as_array(name, each) for name, each in (given or {}).items()}
     for name, array in arrays.items():
         if array.dtype.kind not in dtypes.ANYTHING:
             raise DataError(
@@ -84,7 +91,7 @@ def _length(arrays: Mapping[str, Array], item: str) -> int:
 
 def _ends(name: str, given: ArrayLike, nodes: int) -> Array:
     """Once graphs share a row, the ops could not tell a wrong node from one of the next graph."""
-    ends = np.asarray(checks.unmasked(given))
+    ends = _as_array(name, given)
     if ends.ndim != 1 or (ends.size and ends.dtype.kind not in dtypes.INTEGERS):
         raise DataError(
             f"A graph's {name} are a list of integers, but got {ends.dtype} of shape {ends.shape}."

@@ -39,7 +39,7 @@ class GraphPacker:
     """
 
     def __init__(self, targets: str | Sequence[str] = (), *, rows: int | None = None) -> None:
-        self.targets = (targets,) if isinstance(targets, str) else tuple(targets)
+        self.targets = (targets,) if isinstance(targets, str) else tuple(targets or ())
         self.rows = None if rows is None else checks.whole_number("rows", rows)
 
     def __call__(self, graphs: Sequence[GraphExample]) -> Arrays | tuple[Arrays, Arrays, Arrays]:

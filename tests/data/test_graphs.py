@@ -163,6 +163,7 @@ def pair(**changes):
         ({"nodes": {"x": np.ones((0, 3))}}, "one or more nodes"),
         ({"nodes": {"x": ["C", "H"]}}, "'x' must hold numbers"),
         ({"nodes": np.ones((2, 3))}, "nodes are a dict"),
+        ({"nodes": {"x": [[1], [2, 3]]}}, "'x' differ in length"),
         ({"nodes": {"x": np.ones((2, 4))}}, r"Graph 1.*'x' as 2 of shape \(4,\).*\(3,\)"),
         ({"edges": {"e": [1, 2]}}, r"edges of graph 1.*\['e'\]"),
     ],
