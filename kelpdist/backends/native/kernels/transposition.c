@@ -41,20 +41,25 @@ static void strip(const void *given, word task, word thread) {
     const word across = length_of(job->read), down = length_of(job->written);
     const word strips = CEILING(down, SIDE), top = task % strips * SIDE;
     const word rows = SMALLER(SIDE, down - top);
-    word plane[2], from[SIDE], to[SIDE];
+    word plane[2], from[SIDE], to[SIDE + LANES];
     for (int side = 0; side < 2; side++) find_offsets(job->others, side, task / strips, 1, plane + side);
     find_offsets(job->written, 0, top, rows, from);
     for (word left = 0; left < across; left += SIDE) {
         const word columns = SMALLER(SIDE, across - left);
         const T *source = job->source + plane[0] + left;
         T *target = job->target + plane[1] + top;
-        find_offsets(job->read, 1, left, columns, to);
+        find_offsets(job->read, 1, left, columns + LANES, to);
         for (word column = 0; column < columns; column += LANES)
             for (word row = 0; row < rows; row += LANES) {
                 if (row + LANES <= rows && column + LANES <= columns) {
                     vector square[LANES];
                     UNROLLED for (int i = 0; i < LANES; i++)
                         square[i] = VECTOR_AT(source + from[row + i] + column);
+                    /* The processor's own prefetching cannot follow so many short runs. */
+                    UNROLLED for (int i = 0; i < LANES; i++) {
+                        __builtin_prefetch(source + from[row + i] + column + 2 * LANES, 0, 2);
+                        __builtin_prefetch(target + to[column + LANES + i] + row, 1, 2);
+                    }
                     transpose_square(square);
                     UNROLLED for (int i = 0; i < LANES; i++)
                         VECTOR_AT(target + to[column + i] + row) = square[i];
