@@ -12,7 +12,7 @@ from kelpdist.backends.interface import Backend
 from kelpdist.backends.native.command_buffer import CommandBuffer, Encoded, encode
 from kelpdist.backends.native.conv.dispatch import chosen_convolution
 from kelpdist.backends.native.launch import Addresses, ThreadPool, address, template
-from kelpdist.backends.native.phases import phase_of
+from kelpdist.backends.native.phases import NativePhase
 from kelpdist.backends.native.products import streamed_weights
 from kelpdist.backends.native.rounding import (
     AMX_INSTRUCTIONS,
@@ -58,9 +58,9 @@ class NativeBackend(HostBackend):
         self._toolchain = toolchain
         self._has_fma = toolchain.check_arithmetic()
         # The block loop and the barrier are built up front, so a larger batch compiles nothing.
-        names = "replay", "thread_pool", "block_loop", "barrier"
-        self._replay, pool, *_ = map(_Kernel, toolchain.addresses([*map(template, names)]))
-        self._pool = ThreadPool(pool(None), thread_count())
+        names = "replay", "thread_pool", "barrier", "block_loop"
+        replay, pool, self._barrier, _ = toolchain.addresses([*map(template, names)])
+        self._replay, self._pool = _Kernel(replay), ThreadPool(_Kernel(pool)(None), thread_count())
         rounding = Rounding()
         if precision == "bfloat16":
             rounding = Rounding(True, pairs_are_faster(toolchain), chosen_amx(toolchain))
@@ -104,7 +104,8 @@ class NativeBackend(HostBackend):
         phases, encodings = [], plan.derive(self._encode, *words, *memory.starts(plan))
         for at, (encoded, unrolled) in enumerate(encodings):
             steps = functools.partial(_steps_as_run, plan, at, unrolled)
-            phases.append(phase_of(CommandBuffer(encoded), steps, memory, self._replay))
+            phase = NativePhase(CommandBuffer(encoded), steps, memory, self._replay, self._barrier)
+            phases.append(phase.function())
         return phases
 
     def _encode(self, plan: Plan, *starts: int) -> list[tuple[Encoded, list[int]]]:

@@ -129,6 +129,9 @@ class CommandBuffer:
     def has_kernel(self, step: int) -> bool:
         return self._starts[step] < self._starts[step + 1]
 
+    def kernel_of(self, step: int) -> int:
+        return int(self._words[self._starts[step]])
+
     def commands(self, steps: range) -> Array:
         """A list of these steps, which all have kernels. It points into this buffer."""
         words = self._words[self._starts[steps.start] : self._starts[steps.stop]]

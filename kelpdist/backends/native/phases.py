@@ -18,21 +18,21 @@ from kelpdist.errors import DeviceError
 Replay: TypeAlias = Callable[[Any], int]
 
 
-def phase_of(
-    commands: CommandBuffer, steps: Callable[[], Sequence[Step]], memory: HostMemory, replay: Replay
-) -> Callable[[], None]:
-    """The ``steps`` are asked for only if numpy runs one of them, or if one stops."""
-    return _Phase(commands, steps, memory, replay).function()
+class NativePhase:
+    """The ``steps`` may take long to make, so they are asked for only if numpy must run one.
 
+    ``barrier`` is the address of that kernel.
+    """
 
-class _Phase:
     def __init__(
         self,
         commands: CommandBuffer,
         steps: Callable[[], Sequence[Step]],
         memory: HostMemory,
         replay: Replay,
+        barrier: int,
     ) -> None:
+        self._barrier = barrier
         self._buffer, self._find_steps, self._memory, self._replay = commands, steps, memory, replay
 
     @functools.cached_property
@@ -76,7 +76,7 @@ class _Phase:
             return done > before or bool(neighbours and neighbours.failures[1])
 
         while done < len(positions):
-            if not isinstance(self._steps[at := positions[done]], Barrier):
+            if self._buffer.kernel_of(at := positions[done]) != self._barrier:
                 self._guarded(at, functools.partial(self._explain_failure, at))
             assert neighbours is not None
             if neighbours.failures[1]:

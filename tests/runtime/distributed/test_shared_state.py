@@ -331,6 +331,8 @@ def test_a_late_rank_is_waited_for(monkeypatch):
 
     monkeypatch.setattr(Executable, "run", late)
     monkeypatch.setattr(ThreadCommunicator, "wait_until", waiting)
+    # Making a bound plan's steps would take so long that this rank became the late one.
+    monkeypatch.setattr("kelpdist.backends.native._steps_as_run", lambda *_: 1 / 0)
     assert_ranks_agree(program, [2])
     assert waited[0] is False
 
