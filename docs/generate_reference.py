@@ -149,6 +149,8 @@ def call_text(name: str, parameters: Iterable[str], result: str = "") -> str:
 
 def parameters_of(thing: Any, is_method: bool = False) -> list[inspect.Parameter]:
     if inspect.isclass(thing):
+        if "__signature__" in vars(thing):  # It was made from a function.
+            return list(thing.__signature__.parameters.values())
         thing, is_method = thing.__init__, True
     if not isinstance(thing, FunctionType):
         return []

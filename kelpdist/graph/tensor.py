@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, cast
 
@@ -142,6 +142,10 @@ class Tensor:
     def get_shape(self) -> TensorShape:
         """The shape, with TensorFlow 1's methods, such as ``as_list()`` and ``num_elements()``."""
         return TensorShape(self.sizes)
+
+    def set_shape(self, shape: Iterable[int | None]) -> None:
+        """Declare sizes that are unknown so far: ``kd.ensure_shape`` for this tensor itself."""
+        OPERATORS["set_shape"](self, shape)
 
     def eval(
         self, feed_dict: Mapping[Any, Any] | None = None, session: Runner | None = None

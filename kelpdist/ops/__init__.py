@@ -51,7 +51,14 @@ from kelpdist.ops.cumulative import cumsum
 from kelpdist.ops.effects import group, no_op, report
 from kelpdist.ops.equality import compare
 from kelpdist.ops.gathering import one_hot, pick
-from kelpdist.ops.identity import ensure_same_shape, ensure_shape, identity, named, stop_gradient
+from kelpdist.ops.identity import (
+    ensure_same_shape,
+    ensure_shape,
+    identity,
+    named,
+    set_shape,
+    stop_gradient,
+)
 from kelpdist.ops.indexing import index, reverse, slice
 from kelpdist.ops.joining import concat, roll, split, stack, tile, unstack
 from kelpdist.ops.linalg import matmul, norm
@@ -168,6 +175,7 @@ OPERATORS.update(
     reduce_mean=reduce_mean,
     reduce_sum=reduce_sum,
     reshape=reshape,
+    set_shape=set_shape,
     stack=stack,
     subtract=subtract,
     sum_like=sum_like,

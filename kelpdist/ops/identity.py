@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from kelpdist.errors import ShapeError
 from kelpdist.graph import shapes
-from kelpdist.graph.primitive import Primitive
+from kelpdist.graph.primitive import Primitive, derived_from
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops.sources import convert_to_tensor
@@ -15,7 +16,10 @@ def _operand(node: Tensor) -> Tensor:
     return node.inputs[0]
 
 
-def _ensured_shape(x: Tensor, shape: Shape) -> Shape:
+def _ensured_shape(x: Tensor, shape: Shape, problem: str = "") -> Shape:
+    """``problem`` is for a check within another op, whose caller has never seen these shapes."""
+    if problem and not shapes.compatible(x.shape, shape):
+        raise ShapeError(problem)
     return shape if x.shape is None else shapes.merge(x.shape, shape)
 
 
@@ -26,7 +30,9 @@ stop_gradient_p = Primitive(
 ensure_shape_p = Primitive("ensure_shape", _ensured_shape, gradient=lambda g, *_: g, lower=_operand)
 same_shape_p = Primitive(
     "ensure_same_shape",
-    shape=lambda x, like: x.shape if like.shape is None else _ensured_shape(x, like.shape),
+    shape=lambda x, like, problem="": (
+        x.shape if like.shape is None else _ensured_shape(x, like.shape, problem)
+    ),
     gradient=lambda g, node, position: None if position else g,
     lower=_operand,
 )
@@ -66,6 +72,18 @@ def ensure_shape(x: TensorLike, shape: Iterable[int | None], name: str | None = 
         name: The result's name.
     """
     return ensure_shape_p(convert_to_tensor(x), shape=shapes.as_shape(shape), name=name)
+
+
+def set_shape(x: Tensor, shape: Iterable[int | None]) -> Tensor:
+    """``x`` becomes the check of a copy of itself, so that runs and saved files keep the shape."""
+    if (declared := ensure_shape(x, shape).shape) == x.shape:
+        return x
+    if x.inputs:  # Otherwise it is a placeholder, which takes the shape as it is.
+        with derived_from(x, specialized=False):
+            x.inputs = (x.primitive(*x.inputs, **x.attrs),)
+        x.primitive, x.attrs = ensure_shape_p, {}
+    x.shape, x.attrs = declared, x.attrs | {"shape": tuple(declared or ())}
+    return x
 
 
 def ensure_same_shape(x: Tensor, like: Tensor) -> Tensor:

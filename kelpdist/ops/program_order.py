@@ -17,6 +17,7 @@ from kelpdist.graph.graph import Graph
 from kelpdist.graph.primitive import derived_from
 from kelpdist.graph.regions import copy_regions, note_differentiated, regions_among
 from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import topological
 from kelpdist.ops.averages import is_learning_p, track_average_p
 from kelpdist.ops.effects import group_p
 from kelpdist.ops.identity import ensure_shape
@@ -47,7 +48,9 @@ class Program:
             earlier = (value for when, value in reversed(history.get(x, ())) if when < time)
             return next(earlier, assigned.get(x, copies.get(x, x)))
 
-        for time, node in enumerate(_made_since(self.graph, self._first_node)):
+        made = dict.fromkeys(_made_since(self.graph, self._first_node))
+        # That is the order of their making, except where an op was later given new operands.
+        for time, node in enumerate(filter(made.__contains__, topological(made))):
             forward = self._forward_of.get(node)
             times[node] = time if forward is None else times.get(forward, 0)
             operands = [read(x, times[node]) for x in node.inputs]
@@ -107,6 +110,5 @@ def _differ(new: Sequence[Tensor], old: Sequence[Tensor]) -> bool:
 
 
 def _made_since(graph: Graph, known: int) -> list[Tensor]:
-    return list(itertools.islice(reversed(graph.tensors.values()), len(graph.tensors) - known))[
-        ::-1
-    ]
+    newest_first = itertools.islice(reversed(graph.tensors.values()), len(graph.tensors) - known)
+    return list(newest_first)[::-1]

@@ -249,10 +249,66 @@ def streaming_metrics(tf, **session_options):
         return [np.array([*results, sess.run(values)])]
 
 
+def conditional_normalization(tf, **session_options):
+    """Batch normalization as it was written before ``tf.layers``, and layers as objects."""
+    images, labels = data(7, 16, 3)
+    x, y, training = map(tf.placeholder, (tf.float32, tf.int32, tf.bool))
+    x.set_shape([None, 16]), y.set_shape([None])
+    h = tf.reshape(x, [-1, tf.shape(x)[1] // 4, 4, 1])
+    h.set_shape([None, 4, 4, 1])
+    h = tf.layers.Conv2D(2, 2, use_bias=False)(h)
+    moments, averages = tf.nn.moments(h, [0, 1, 2]), tf.train.ExponentialMovingAverage(0.5)
+
+    def with_update():
+        with tf.control_dependencies([averages.apply(list(moments))]):
+            return [tf.identity(each) for each in moments]
+
+    mean, variance = tf.cond(training, with_update, lambda: list(map(averages.average, moments)))
+    h = tf.nn.batch_normalization(h, mean, variance, None, None, 0.1)
+    h = tf.layers.Flatten()(tf.layers.MaxPooling2D(2, 1).apply(h))
+    shared, normalize = tf.layers.Dense(8, tf.tanh), tf.layers.BatchNormalization(momentum=0.5)
+    h = tf.layers.Dropout(0.5)(normalize(shared(shared(h)), training=training))
+    loss = tf.losses.sparse_softmax_cross_entropy(y, tf.layers.dense(h, 3))
+    with tf.control_dependencies(tf.get_collection(tf.GraphKeys.UPDATE_OPS)):
+        train = tf.train.GradientDescentOptimizer(0.1).minimize(loss)
+    with tf.Session(**session_options) as sess:
+        begin(tf, sess)
+        runs = [([train, loss], True), ([loss], False)] * 3
+        losses = [sess.run(run, {x: images, y: labels, training: flag})[-1] for run, flag in runs]
+        state = [*map(averages.average, moments), shared.kernel, *normalize.variables]
+        return [np.array(losses), *sess.run(state)]
+
+
+def loops_and_branches(tf, **session_options):
+    """Euler steps that a counter bounds, and a branch with a NaN derivative when not taken."""
+    inputs, _ = data(7, 3, 2)
+    x, steps = tf.placeholder(tf.float32, [None, 3]), tf.placeholder(tf.int32, [])
+    w, taken = tf.get_variable("w", [3, 3]), tf.Variable(0, False)
+    _, u = tf.while_loop(
+        lambda i, u: i < steps, lambda i, u: (i + 2, u + 0.3 * tf.tanh(tf.matmul(u, w))), [1, x]
+    )
+    halved = tf.while_loop(
+        lambda v: tf.reduce_sum(v * v) > 0.1, lambda v: v / 2, [w], maximum_iterations=9
+    )
+    offset = tf.reduce_mean(u * u) - tf.cast(steps, tf.float32) / 2
+
+    def root():
+        with tf.control_dependencies([tf.assign_add(taken, 1)]):
+            return tf.sqrt(offset)
+
+    loss = tf.cond(offset > 0, root, lambda: -offset) + tf.reduce_sum(halved)
+    train = tf.train.GradientDescentOptimizer(0.1).minimize(loss)
+    with tf.Session(**session_options) as sess:
+        begin(tf, sess)
+        losses = [sess.run([train, loss], {x: inputs, steps: n})[1] for n in (0, 6, 1, 5, 2)]
+        return [np.array(losses), *sess.run([w, taken])]
+
+
 NETWORKS = {
     program.__name__: program
     for program in (
         *(layers_cnn, dcgan, static_rnn, static_bidirectional_rnn, bidirectional_dynamic_rnn),
         *(character_model, word2vec, pinn, averaged_weights, streaming_metrics),
+        *(conditional_normalization, loops_and_branches),
     )
 }

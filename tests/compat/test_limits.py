@@ -25,8 +25,8 @@ def reference_device(monkeypatch):
 def test_an_unsupported_name_says_so(path):
     module = importlib.import_module(tf.__name__ + path)
     assert all(hasattr(module, name) for name in module.__all__)
-    with pytest.raises(AttributeError, match=re.escape(f"tf{path}.while_loop is not supported")):
-        _ = module.while_loop
+    with pytest.raises(AttributeError, match=re.escape(f"tf{path}.FIFOQueue is not supported")):
+        _ = module.FIFOQueue
 
 
 def test_a_misspelt_name_gets_a_suggestion():
@@ -68,6 +68,10 @@ REFUSED = {
     "unique": lambda x: tf.nn.log_uniform_candidate_sampler([[0]], 1, 2, False, 5),
     "after a control input has assigned": read_after_assignment,
     "within a loop": lambda x: tf.map_fn(counted, x),
+    "only the data decides": lambda x: tf.while_loop(lambda v: v[0, 0] < 9, lambda v: v + 1, [x]),
+    "while_loop whose length": lambda x: tf.while_loop(lambda i: i < 9, lambda i: i * 2, [1]),
+    "within a branch": lambda x: tf.cond(True, lambda: tf.Variable(0).initializer, tf.no_op),
+    "argument input_shape": lambda x: tf.layers.Dense(1, input_shape=[3]),
     "depends on the data": lambda x: tf.where(x > 0),
     "tensor as axis": lambda x: tf.reduce_sum(x, tf.rank(x) - 1),
     "tensor as beta1": lambda x: tf.train.AdamOptimizer(beta1=tf.placeholder(tf.float32)),
@@ -110,6 +114,14 @@ MISTAKES = {
     "a cell of its own": lambda x: tf.nn.static_rnn(
         tf.nn.rnn_cell.MultiRNNCell([tf.nn.rnn_cell.GRUCell(2)] * 2), [x], dtype=tf.float32
     ),
+    "cond takes two functions": lambda x: tf.cond(True, x, x),
+    "equally many tensors": lambda x: tf.cond(True, lambda: [x, x], lambda: x),
+    "branches of cond differ in shape": lambda x: tf.cond(True, lambda: x, lambda: x[:, :1]),
+    "after its body differ in shape": lambda x: tf.while_loop(
+        lambda i, v: i < 2, lambda i, v: (i + 1, tf.concat([v, v], 1)), [0, x]
+    ),
+    "Dense: missing a required argument": lambda x: tf.layers.Dense(),
+    r"\(None, 4\) must be the same": lambda x: x.set_shape([None, 4]),
     "Write graph=": lambda x: tf.Session(x.graph),
 }
 
@@ -125,6 +137,29 @@ def test_a_tensor_from_within_a_loop_cannot_be_fetched():
     tf.map_fn(lambda step: tf.layers.batch_normalization(step, training=True), x)
     with pytest.raises(GraphError, match="within a step of a loop"):
         tf.Session().run(tf.get_collection(tf.GraphKeys.UPDATE_OPS), {x: np.ones((3, 2, 2))})
+
+
+def test_a_shape_that_was_set_is_checked_and_saved(tmp_path):
+    x = tf.placeholder(tf.float32, [None, None])
+    (doubled := 2 * x).set_shape([None, 3])
+    kd.Model(x, tf.unstack(doubled, axis=1)[2]).save(tmp_path / "model")
+    loaded = kd.load_model(tmp_path / "model")
+    assert loaded.predict(np.eye(3)).tolist() == [0, 0, 2]
+    with pytest.raises(ShapeError, match=r"\(2, 2\) and \(None, 3\)"):
+        tf.Session().run(doubled, {x: np.eye(2)})
+
+
+def test_ops_that_were_rewired_read_what_a_train_step_has_assigned():
+    class Counting(kd.Model):
+        def train_step(self, x):
+            self.count.assign_add(1.0)
+            (tiled := self.count * tf.ones_like(x[:, 0])).set_shape([2])
+            return {"set": tiled, "chosen": tf.cond(x[0, 0] > 0, lambda: 3 * self.count, lambda: 0)}
+
+    model = Counting()
+    model.count = kd.Variable(0.0)
+    model.compile()
+    assert model.fit(np.ones((2, 1)), verbose=0).history == {"set": [1], "chosen": [3]}
 
 
 def test_interactive_sessions_close_in_any_order():

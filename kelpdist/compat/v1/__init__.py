@@ -58,6 +58,7 @@ from kelpdist.compat.v1._arrays import (
     zeros,
     zeros_like,
 )
+from kelpdist.compat.v1._branching import cond, while_loop
 from kelpdist.compat.v1._control import control_dependencies, foldl, foldr, map_fn, scan
 from kelpdist.compat.v1._gradients import clip_by_global_norm, clip_by_norm, gradients
 from kelpdist.compat.v1._scopes import (
@@ -255,7 +256,7 @@ __all__ = [
     "acos", "acosh", "add", "add_n", "add_to_collection", "add_to_collections", "all_variables",
     "app", "arg_max", "arg_min", "argmax", "argmin", "argsort", "asin", "asinh", "assign",
     "assign_add", "assign_sub", "atan", "atan2", "atanh", "bool", "broadcast_to", "cast", "ceil",
-    "cholesky", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "compat", "concat",
+    "cholesky", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "compat", "concat", "cond",
     "constant", "constant_initializer", "contrib", "control_dependencies", "convert_to_tensor",
     "cos", "cosh", "count_nonzero", "cumsum", "custom_gradient", "device", "diag", "diag_part",
     "disable_eager_execution", "disable_v2_behavior", "div", "divide", "double", "einsum",
@@ -285,7 +286,7 @@ __all__ = [
     "transpose", "truediv", "truncated_normal", "truncated_normal_initializer", "uint8",
     "unsorted_segment_max", "unsorted_segment_mean", "unsorted_segment_sum", "unstack",
     "variable_scope", "variables_initializer", "variance_scaling_initializer", "where", "where_v2",
-    "zeros", "zeros_initializer", "zeros_like",
+    "while_loop", "zeros", "zeros_initializer", "zeros_like",
 ]
 # fmt: on
 __getattr__ = _missing_names(__name__)

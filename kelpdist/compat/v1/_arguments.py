@@ -19,10 +19,10 @@ _INSTEAD = {
     ),
     "tf.GradientTape": f"{_NO_EAGER_MODE} Differentiate with tf.gradients.",
     **dict.fromkeys(["tf.estimator", "tf.feature_column", "tf.contrib.learn"], _NO_ESTIMATORS),
-    "tf.cond": "Choose with tf.where, which computes only the branch that a fed flag takes.",
+    "tf.case": "Nest calls of tf.cond.",
     "tf.data": "Feed arrays, or the batches of a kelpdist.data.DataLoader.",
     "tf.keras": "Keras's layers and models are kelpdist.layers and kelpdist.Model.",
-    "tf.while_loop": "For a known number of steps, use tf.scan.",
+    "tf.TensorArray": "To collect a value from each step of a loop, use tf.scan or tf.map_fn.",
 }
 
 

@@ -7,13 +7,18 @@ from kelpdist import checks, nesting, ops
 from kelpdist.compat.v1 import initializers
 from kelpdist.compat.v1._arguments import refuse
 from kelpdist.compat.v1._control import each_of
-from kelpdist.compat.v1._scopes import VariableScope, layer_scope, layer_variable, variable_scope
-from kelpdist.compat.v1._state import state_of
+from kelpdist.compat.v1._scopes import (
+    VariableScope,
+    layer_scope,
+    layer_variable,
+    variable_scope,
+    variables_within,
+)
 from kelpdist.compat.v1.layers._shared import known_channels
 from kelpdist.errors import ArgumentError, ShapeError
 from kelpdist.graph import shapes
 from kelpdist.graph.dtypes import DType, DTypeLike
-from kelpdist.graph.graph import get_default_graph, name_scope
+from kelpdist.graph.graph import name_scope
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import snake_case
@@ -104,10 +109,7 @@ class RNNCell:
 
     @property
     def variables(self) -> list[ops.Variable]:
-        """Those within the cell's scope."""
-        named = state_of(get_default_graph()).variables if self._scope else {}
-        prefix = self._scope.inside("") if self._scope else ""
-        return [variable for name, variable in named.items() if name.startswith(prefix)]
+        return variables_within(self._scope)
 
     @property
     def trainable_variables(self) -> list[ops.Variable]:

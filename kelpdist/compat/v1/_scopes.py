@@ -212,6 +212,14 @@ def layer_variable(
     return variable
 
 
+def variables_within(scope: VariableScope | None) -> list[ops.Variable]:
+    """Those that ``get_variable`` has made there. A layer has no scope until it is called."""
+    if scope is None:
+        return []
+    named = state_of(graph.get_default_graph()).variables
+    return [variable for name, variable in named.items() if name.startswith(scope.inside(""))]
+
+
 def _shared(variable: ops.Variable, scope: VariableScope, shape: Any, dtype: DType) -> ops.Variable:
     if not scope.reuse:
         raise GraphError(

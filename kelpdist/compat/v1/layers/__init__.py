@@ -1,4 +1,4 @@
-"""``tf.layers``, as functions. Each keeps its variables in a variable scope of its own."""
+"""``tf.layers``. Each keeps its variables in a variable scope of its own."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from kelpdist.compat.v1._arguments import as_seed, known, missing_names, refuse
 from kelpdist.compat.v1._batch_norm import as_flag, batch_norm
 from kelpdist.compat.v1._scopes import layer_scope, layer_variable
 from kelpdist.compat.v1._state import GraphKeys
+from kelpdist.compat.v1.layers._classes import as_class
 from kelpdist.compat.v1.layers._shared import (
     ONES,
     ZEROS,
@@ -38,8 +39,11 @@ from kelpdist.nn import noise
 
 # fmt: off
 __all__ = [
-    "average_pooling1d", "average_pooling2d", "average_pooling3d", "batch_normalization", "conv1d",
-    "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose", "dense", "dropout", "flatten",
+    "AveragePooling1D", "AveragePooling2D", "AveragePooling3D", "BatchNormalization", "Conv1D",
+    "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Dense", "Dropout", "Flatten",
+    "MaxPooling1D", "MaxPooling2D", "MaxPooling3D", "SeparableConv2D", "average_pooling1d",
+    "average_pooling2d", "average_pooling3d", "batch_normalization", "conv1d", "conv2d",
+    "conv2d_transpose", "conv3d", "conv3d_transpose", "dense", "dropout", "flatten",
     "max_pooling1d", "max_pooling2d", "max_pooling3d", "separable_conv2d",
 ]
 # fmt: on
@@ -150,3 +154,30 @@ def batch_normalization(
             updates_collections=GraphKeys.UPDATE_OPS,
             updates=trainable,
         )
+
+
+AveragePooling1D = as_class("AveragePooling1D", average_pooling1d)
+AveragePooling2D = as_class("AveragePooling2D", average_pooling2d)
+AveragePooling3D = as_class("AveragePooling3D", average_pooling3d)
+BatchNormalization = as_class(
+    "BatchNormalization",
+    batch_normalization,
+    last=("trainable", "virtual_batch_size", "adjustment", "name"),
+)
+Conv1D = as_class("Conv1D", conv1d)
+Conv2D = as_class("Conv2D", conv2d)
+Conv2DTranspose = as_class("Conv2DTranspose", conv2d_transpose)
+Conv3D = as_class("Conv3D", conv3d)
+Conv3DTranspose = as_class("Conv3DTranspose", conv3d_transpose)
+Dense = as_class("Dense", dense)
+Dropout = as_class("Dropout", dropout)
+Flatten = as_class(
+    "Flatten",
+    lambda inputs, data_format=None, *, name=None: flatten(
+        inputs, name, data_format or "channels_last"
+    ),
+)
+MaxPooling1D = as_class("MaxPooling1D", max_pooling1d)
+MaxPooling2D = as_class("MaxPooling2D", max_pooling2d)
+MaxPooling3D = as_class("MaxPooling3D", max_pooling3d)
+SeparableConv2D = as_class("SeparableConv2D", separable_conv2d)
