@@ -59,6 +59,13 @@ class Optimizer:
             Each raises an ``UnsupportedError`` that names an alternative.
     """
 
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # For a saved model to make another.
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        optimizer = super().__new__(cls)
+        optimizer._arguments = args, kwargs
+        return optimizer
+
     def __init__(
         self,
         learning_rate: LearningRate,

@@ -17,6 +17,9 @@ class Spared:
                 raise ArgumentError(f"var_list holds variables, got {each!r}. Use var_names.")
         self._variables, self._patterns = set(variables), patterns("var_names", var_names)
 
+    def __bool__(self) -> bool:
+        return bool(self._variables or self._patterns)
+
     def __contains__(self, variable: Variable) -> bool:
         own_name = variable.name.rpartition("/")[2]
         return variable in self._variables or any(x.search(own_name) for x in self._patterns)

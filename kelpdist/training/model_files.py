@@ -24,7 +24,7 @@ class FilesMixin(Layer):
     _runner: Runner
 
     def save(self, path: PathLike, **unsupported: Any) -> None:
-        """Write the weights, graph, loss and metrics to one file, for ``kd.load_model``.
+        """Write the weights, the graph and what ``compile`` was told, for ``kd.load_model``.
 
         Rank 0 alone writes. The other ranks do not wait for it, so look at the file on rank 0
         only. If a table is partitioned, all ranks must call this.

@@ -60,13 +60,14 @@ class Runner:
         self._shortcut: _Shortcut | None = None
         self._compiled = CompiledState()
         self._optimizer: Optimizer | None = None  # The one that the steps so far were built with.
+        self.has_loaded_optimizer = False
 
     def configure(
         self, objective: Objective, precision: Precision | None, **session_options: Any
     ) -> None:
         if precision is not None:
             checks.among("precision", precision, PRECISIONS)
-        self._precision = precision
+        self._precision, self.has_loaded_optimizer = precision, False
         self._objective, self._steps, self._shortcut = objective, [], None
         self._options, self._optimizer, self._own_steps = session_options, None, []
         self.__dict__.pop("session", None)
@@ -74,6 +75,12 @@ class Runner:
 
     def warn_of_changes_since_compile(self) -> None:
         self._compiled.warn_of_changes(self._model.name)
+        if self.has_loaded_optimizer:
+            self.has_loaded_optimizer = False
+            console.notice(
+                f"The optimizer of '{self._model.name}' starts afresh, as a saved model holds only "
+                "its settings. To resume a training exactly, use kd.callbacks.Checkpoint."
+            )
         if self._optimizer not in (None, self._model.optimizer):
             self._optimizer = None
             console.warn(

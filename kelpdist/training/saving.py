@@ -17,7 +17,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.layers import Layer
 from kelpdist.nn.unsupported import refuse_arguments
 from kelpdist.runtime.distributed import partitions
-from kelpdist.training import saved_objective
+from kelpdist.training import saved_objective, saved_optimizer
 from kelpdist.training import unsupported as keras_only
 from kelpdist.training.network import Network
 
@@ -64,9 +64,12 @@ def _write(
     if recomputed := [each.nodes for each in network.regions if each.switch.is_on]:
         described["recomputed"] = writer.encode(recomputed)
     if compiled:
+        # Without its own train_step, a loaded model would be trained in another way.
+        optimizer = None if model._has_own_step(training=True) else model.optimizer
         described["compiled"] = {
             "version": saved_objective.VERSION,
             "outputs": writer.encode(compiled),
+            "optimizer": writer.encode(saved_optimizer.describe(optimizer)),
         }
     if extras:
         described["extras"] = {name: writer.encode(value) for name, value in extras.items()}
@@ -80,15 +83,17 @@ def load_model(path: PathLike, *, compile: bool = True, **unsupported: Any) -> M
 
     Args:
         path: The file.
-        compile: Whether to take the loss and the metrics that the model was compiled with. The
-            file lacks them if the model has its own ``test_step``, ``compute_loss`` or
-            ``compute_metrics``, or if they use variables that are not the model's.
+        compile: Whether to take the loss, the metrics and the optimizer that the model was compiled
+            with. The file lacks them if the model has its own ``test_step``, ``compute_loss`` or
+            ``compute_metrics``, or if they use variables that are not the model's. It lacks the
+            optimizer if that is your own, follows a schedule or spares weights from decay, or if
+            the model has its own ``train_step``.
         **unsupported: Keras's other arguments, such as ``custom_objects``, which is not needed.
 
     Returns:
-        A model that can predict and evaluate, and after ``compile`` train on, in the precision that
-        it had. Its layers have become plain ops; to get the weights back into layers, build the
-        model and call ``load_weights``.
+        A model that can predict, evaluate and train on, in the precision that it had. Its optimizer
+        has the latest learning rate, but none of the other state. Its layers have become plain ops;
+        to get the weights back into layers, build the model and call ``load_weights``.
     """
     refuse_arguments(load_model, unsupported, keras_only.LOAD_MODEL)
     return load_with_extras(path, compile)[0]
@@ -124,10 +129,12 @@ def load_with_extras(path: PathLike, compile: bool = True) -> tuple[Model, dict[
         # A newer version's is left out: the model then evaluates after ``compile``.
         if compiled is not None and compiled["version"] <= saved_objective.VERSION:
             objective = saved_objective.rebuild(reader.decode(compiled["outputs"]), network)
+            model.optimizer = saved_optimizer.rebuild(reader.decode(compiled.get("optimizer")))
     except (KelpError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise CheckpointError(f"Cannot build the model in {path}: {error}.") from None
     model._wrap(network)
     model._runner.default_precision = precision
     if objective is not None:
         model._runner.configure(objective, precision=None)
+        model._runner.has_loaded_optimizer = True
     return model, extras

@@ -1,4 +1,4 @@
-"""A loaded model evaluates at once."""
+"""A loaded model evaluates and trains on at once."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import kelpdist as kd
 from kelpdist import errors, layers, metrics
 from kelpdist.checkpoint import archive
 from tests.metrics.own import WorstError
+from tests.support.ranks import assert_identical
 
 STORED = Path(__file__).with_name("stored") / "compiled-1.safetensors"
 X = np.sin(np.arange(36.0)).reshape(12, 3)
@@ -63,7 +64,49 @@ def test_a_stored_file_still_evaluates():
         assert got == pytest.approx(expected, rel=1e-12)
 
 
-def test_training_on_takes_a_compile(tmp_path):
+OPTIMIZERS = {
+    "positional": lambda rate: kd.optimizers.SGD(rate, 0.5, True, clipnorm=np.float32(0.25)),
+    "with a list": lambda rate: kd.optimizers.Muon(rate, exclude_layers=["dense_1"], use_ema=True),
+    "without an op": lambda rate: kd.optimizers.LBFGS(rate, iterations_per_step=2),
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_it_trains_on_with_a_new_optimizer_of_the_same_settings(name, tmp_path, capsys):
+    model = new_model()
+    model.optimizer = OPTIMIZERS[name](0.5)
+    model.optimizer.learning_rate = 0.125
+    model.save(tmp_path / "model")
+    with kd.Graph().as_default():
+        loaded = kd.load_model(tmp_path / "model")
+    model.optimizer = OPTIMIZERS[name](0.125)
+    for each in model, loaded, model, loaded:
+        each.fit(X, Y, 6, verbose=0, shuffle=False)
+    assert_identical(loaded.get_weights(), model.get_weights())
+    assert capsys.readouterr().err.count("starts afresh") == 1
+
+
+def test_an_optimizer_that_its_arguments_do_not_describe_is_left_out(tmp_path):
+    class Own(kd.Sequential):
+        def train_step(self, data):
+            return super().train_step(data)
+
+    sparing = kd.optimizers.AdamW()
+    sparing.exclude_from_weight_decay(var_names=["bias"])
+    for kind, optimizer in (
+        (kd.Sequential, kd.optimizers.Adam(kd.optimizers.schedules.CosineDecay(0.1, 9))),
+        (kd.Sequential, type("Adam", (kd.optimizers.Adam,), {})()),
+        (kd.Sequential, sparing),
+        (Own, "adam"),
+    ):
+        model = kind([kd.Input([3]), layers.Dense(3)])
+        model.compile(optimizer, "mse")
+        model.save(tmp_path / "model")
+        loaded = kd.load_model(tmp_path / "model")
+        assert loaded.optimizer is None and loaded.evaluate(X, X) == model.evaluate(X, X)
+
+
+def test_what_the_file_lacks_takes_a_compile(tmp_path):
     with pytest.raises(errors.GraphError, match="Call compile"):
         kd.load_model(STORED).fit(X, Y, callbacks=kd.callbacks.Checkpoint(tmp_path))
     with pytest.raises(errors.GraphError, match="Call compile"):
