@@ -18,7 +18,12 @@ from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.ops import static
 from kelpdist.ops.broadcasting import zeros
 from kelpdist.ops.gathering import as_positions
-from kelpdist.ops.identity import ensure_same_shape, ensure_shape, named
+from kelpdist.ops.identity import (
+    ensure_shape,
+    ensure_shape_p,
+    named,
+    same_shape_p,
+)
 from kelpdist.ops.logic import cast, equal, where
 from kelpdist.ops.lookups import gather
 from kelpdist.ops.reshaping import reshape_p
@@ -180,15 +185,18 @@ def along(axis: int, entry: Any) -> Key:
     return (*[everything] * axis, entry)
 
 
-def with_length(x: Tensor, axis: int, length: int | Tensor) -> Tensor:
-    """``x``, in a run that fails if the axis has another length. A slice stops quietly instead."""
+def with_length(x: Tensor, axis: int, length: int | Tensor, **problem: str) -> Tensor:
+    """``x``, in a run that fails if the axis has another length. A slice stops quietly instead.
+
+    ``problem=`` replaces the message, which otherwise names the two shapes.
+    """
     if isinstance(length, Tensor):
         sizes = static.sizes_of(x)
         sizes[axis] = length
-        return ensure_same_shape(x, zeros(sizes))
+        return same_shape_p(x, zeros(sizes), **problem)
     expected: list[int | None] = [None] * x.ndim
     expected[shapes.normalize_axis(axis, x.ndim)] = length
-    return ensure_shape(x, expected)
+    return ensure_shape_p(x, shape=shapes.as_shape(expected), **problem)
 
 
 def slice(input_: TensorLike, begin: IntsLike, size: IntsLike, name: str | None = None) -> Tensor:

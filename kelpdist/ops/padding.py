@@ -49,13 +49,15 @@ pad_p = Primitive("pad", _padded_shape, gradient=_crop, lower=_lower_pad)
 def _border(x: Tensor, axis: int, length: Any, mode: str, is_before: bool) -> Tensor:
     """What a mode other than ``CONSTANT`` puts on one side of an axis."""
     size, skipped = static.size_of(x, axis), int(mode == "REFLECT")
+    width = "so much" if isinstance(length, Tensor) else length
+    problem = (
+        f"cannot pad axis {axis} of {x.shape} by {width} in the mode {mode}. The most is its "
+        f"size{' less 1' * skipped}."
+    )
     if not isinstance(room := size - skipped - length, Tensor) and room < 0:
-        raise ShapeError(
-            f"At {user_site()}: cannot pad axis {axis} of {x.shape} by {length} in the mode "
-            f"{mode}. The most is its size{' less 1' * skipped}."
-        )
+        raise ShapeError(f"At {user_site()}: {problem}")
     start = skipped if is_before != (mode == "CIRCULAR") else room
-    piece = with_length(x[along(axis, slice(start, start + length))], axis, length)
+    piece = with_length(x[along(axis, slice(start, start + length))], axis, length, problem=problem)
     return piece if mode == "CIRCULAR" else reverse(piece, axis)
 
 
