@@ -22,11 +22,12 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
 from kelpdist.layers import calls, phase, records
 from kelpdist.layers.input_checks import InputChecksMixin
-from kelpdist.layers.unsupported import call_options, refuse_options, warn_of_masking
+from kelpdist.layers.unsupported import WEIGHT_ADVICE, call_options, refuse_options, warn_of_masking
 from kelpdist.nn import initializers, regularizers
 from kelpdist.nn.initializers import InitializerLike
 from kelpdist.nn.regularizers import RegularizerLike
 from kelpdist.nn.row_blocks import row_recipe
+from kelpdist.nn.unsupported import refuse_arguments
 from kelpdist.ops import Variable
 from kelpdist.ops.debugging import loose_prints, with_prints
 from kelpdist.ops.partitioned import PartitionedVariable
@@ -246,6 +247,7 @@ class Layer(InputChecksMixin):
         name: str | None = None,
         *,
         partitioned: bool = False,
+        **unsupported: Any,
     ) -> Variable:
         """Make a variable that belongs to this layer.
 
@@ -257,7 +259,9 @@ class Layer(InputChecksMixin):
             regularizer: A penalty on it, which counts among ``losses`` while it is trainable.
             name: Its name within the layer; by default ``"weight"``.
             partitioned: Whether to spread its rows over the ranks, as ``Embedding`` can.
+            **unsupported: Keras's other arguments, which raise an ``UnsupportedError``.
         """
+        refuse_arguments(Layer.add_weight, unsupported, WEIGHT_ADVICE)
         sizes = shapes.as_shape(shape)
         if None in sizes:
             raise self.error(f"cannot make a weight of shape {sizes}: all sizes must be known.")

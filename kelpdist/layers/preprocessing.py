@@ -16,6 +16,8 @@ from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
 from kelpdist.layers.layer import Layer
 from kelpdist.layers.normalization import own_and_other_axes, sizes_along
+from kelpdist.layers.unsupported import ADAPT_ADVICE
+from kelpdist.nn.unsupported import refuse_arguments
 
 _SMALLEST_DEVIATION = 1e-7
 _ELEMENTS_AT_A_TIME = 2**20
@@ -89,7 +91,7 @@ class Normalization(Layer):
             self.variance = self.add_weight(dims, "ones", trainable=False, name="variance")
             self.count = self.add_weight((), "zeros", "int64", trainable=False, name="count")
 
-    def adapt(self, data: ArrayLike | Iterable[Any]) -> None:
+    def adapt(self, data: ArrayLike | Iterable[Any], **unsupported: Any) -> None:
         """Set the mean and the biased variance to those of the data, also in existing models.
 
         Under mpirun, pass the whole data on every rank.
@@ -97,7 +99,9 @@ class Normalization(Layer):
         Args:
             data: An array of examples, or a loader or other iterator of batches. Of a batch that
                 is a tuple, such as ``(x, y)``, the first part counts.
+            **unsupported: Keras 2's other arguments, which raise an ``UnsupportedError``.
         """
+        refuse_arguments(Normalization.adapt, unsupported, ADAPT_ADVICE)
         if self._given:
             raise ArgumentError(f"The layer '{self.name}' was given its mean and variance.")
         count, mean, squares = 0, np.zeros(()), np.zeros(())

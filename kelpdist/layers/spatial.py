@@ -68,3 +68,5 @@ class Spatial(Layer):
     def unlifted(self, x: Tensor) -> Tensor:
         """The inverse of ``lifted``."""
         return ops.squeeze(x, 1) if self.rank == 1 else x
+
+    to_2d, from_2d = lifted, unlifted  # Their earlier names, which a subclass may still use.

@@ -22,6 +22,7 @@ _CONSTRAINED = (
 )
 _ANY_BATCH = "Give the shape of one example. A model takes batches of any size."
 _NO_RENORM = "Use plain batch normalization, whose statistics cover the rows of all ranks."
+_NO_CONSTRAINTS = "In a train_step, assign to the weight after the optimizer's step."
 _LORA = "Freeze the layer, and add the output of two narrow layers to it."
 _ADVICE: Advice = {
     "stateful": "Fetch the state with return_state=True, and feed it back through initial_state=.",
@@ -48,7 +49,7 @@ _ADVICE: Advice = {
     "sliding_window": "Pass a band as attention_mask.",
     "use_gate": "Write a layer of your own.",
     "flash_attention": "Leave it out: the result is the same.",
-    **{f"{x}_constraint": "Run a kd.assign of the weight after each step." for x in _CONSTRAINED},
+    **{f"{x}_constraint": _NO_CONSTRAINTS for x in _CONSTRAINED},
 }
 _INPUT_ADVICE: Advice = {
     "batch_size": _ANY_BATCH,
@@ -57,6 +58,15 @@ _INPUT_ADVICE: Advice = {
     "ragged": "Pad the sequences, as kd.utils.pad_sequences does, and pass mask= to the layers.",
     "tensor": "Any tensor can be a model's input as it is.",
     "optional": "Use kd.placeholder_with_default.",
+}
+WEIGHT_ADVICE: Advice = {
+    "constraint": _NO_CONSTRAINTS,
+    "autocast": Unless((True, False), "Leave it out: a weight keeps its type."),
+    "aggregation": "Leave it out: all ranks compute the same update.",
+}
+ADAPT_ADVICE: Advice = {
+    "batch_size": "Leave it out: a large array is read a piece at a time.",
+    "steps": "Pass itertools.islice(batches, steps).",
 }
 
 

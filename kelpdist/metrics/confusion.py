@@ -54,6 +54,12 @@ class _ShareOfHits(Metric):
         has_classes = self.top_k is not None or self.class_id is not None
         given = columns(y_true, y_pred, sample_weight, self.dtype, has_classes)
         is_true, scores = ops.not_equal(given.targets, 0), given.predictions
+        classes = scores.sizes[-1]
+        if classes is not None and max(self.top_k or 0, (self.class_id or 0) + 1) > classes:
+            raise ArgumentError(
+                f"'{self.name}' has top_k={self.top_k} and class_id={self.class_id}, but the "
+                f"predictions have scores for only {classes} classes."
+            )
         predicted = [scores > threshold for threshold in self.thresholds]
         if self.top_k is not None:
             best = _among_best(scores, self.top_k)

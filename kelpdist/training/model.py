@@ -133,13 +133,22 @@ class Model(StepsMixin, FilesMixin):
         """The model's own layers, without the layers inside those."""
         return [part for part in self._children() if isinstance(part, Layer)]
 
-    def get_layer(self, name: str) -> Layer:
-        """Find one of ``layers`` by its name.
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """Find one of ``layers``, by its name or by its place.
 
         Args:
             name: The layer's name.
+            index: Its place. Unlike in Keras, an ``Input`` is no layer, and has none.
         """
-        return checks.one_of("layer", name, {layer.name: layer for layer in self.layers})
+        layers = self.layers
+        if name is not None and index is None:
+            return checks.one_of("layer", name, {layer.name: layer for layer in layers})
+        if name is not None or index is None or not -len(layers) <= index < len(layers):
+            raise ArgumentError(
+                f"get_layer takes either a name, or an index of one of the {len(layers)} layers of "
+                f"'{self.name}'; got name={name!r} and index={index!r}."
+            )
+        return layers[index]
 
     def summary(self, **unsupported: Any) -> None:
         """Print a table of the layers, their output shapes and their numbers of weights.

@@ -27,8 +27,11 @@ PREDICT: Advice = {**EVALUATE, "steps": "Pass itertools.islice(batches, steps)."
 
 SAVE: Advice = {
     "overwrite": Unless((True,), "A file is always replaced. Test whether it exists first."),
-    "include_optimizer": "To train on later, use kd.callbacks.Checkpoint.",
-    "save_format": "The file is a safetensors file. For other programs, use kd.onnx.export.",
+    "include_optimizer": "To keep the optimizer's state, use kd.callbacks.Checkpoint.",
+    **dict.fromkeys(
+        ("save_format", "zipped", "max_shard_size"),
+        "It is one safetensors file. For other programs, use kd.onnx.export.",
+    ),
 }
 LOAD_WEIGHTS: Advice = {
     "by_name": "Pass layout='keras', which matches by name.",
@@ -41,7 +44,8 @@ LOAD_MODEL: Advice = {
 SUMMARY: Advice = {
     "expand_nested": "Call summary on the inner model.",
     "show_trainable": "The last line counts the trainable weights; layer.trainable tells each.",
-    "line_length": "The table is as wide as it needs to be.",
+    **dict.fromkeys(("line_length", "positions"), "The table is as wide as it needs to be."),
+    "layer_range": "Call summary on a model of those layers.",
     "print_fn": "Capture the table with contextlib.redirect_stdout.",
 }
 

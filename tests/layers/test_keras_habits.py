@@ -52,7 +52,7 @@ def test_a_model_within_another_keeps_its_own_terminals():
     before = base.input, base.layers[0].output
     outer = layer_by_layer([base, layers.Dense(1)])
     assert (base.input, base.layers[0].output) == before
-    assert outer.layers[1].output is outer.output
+    assert outer.get_layer(index=1).output is outer.output
 
 
 def test_a_subclass_may_use_the_names_input_and_output():
@@ -67,6 +67,14 @@ def test_a_subclass_may_use_the_names_input_and_output():
     assert (layer := Own())(X).shape == (6, 1) and len(layer.weights) == 4
     with pytest.raises(AttributeError, match="never been called"):
         _ = layers.Dense(1).output
+
+
+def test_a_subclass_may_use_the_earlier_names_of_helpers():
+    class Smoothing(layers.Conv1D):
+        def call(self, x):
+            return self.from_2d(kd.avg_pool(self.to_2d(x), (1, 3), 1, "VALID"))
+
+    assert_close(kd.Session().run(Smoothing(1, 1)(X[..., None]))[:, 0, 0], X.mean(1))
 
 
 def test_variables_are_another_name_for_weights():
@@ -108,6 +116,12 @@ MISTAKES = {
     "Input has no argument 'dtpye'": lambda: kd.Input([3], dtpye="int64"),
     r"Write input_shape=\[n\]": lambda: layers.Dense(1, input_dim=3),
     "write negative_slope=": lambda: layers.LeakyReLU(alpha=0.2),
+    "constraint is not supported": lambda: layers.Layer().add_weight([1], constraint=kd.abs),
+    "read a piece at a time": lambda: layers.Normalization().adapt(X, batch_size=2),
+    "one of the 1 layers": lambda: kd.Sequential([layers.Dense(1)]).get_layer(index=1),
+    r"axis 1 of \(None, None, 1\) by 4 in the mode CIRCULAR": lambda: kd.Sequential(
+        [kd.Input([None, 1]), layers.Conv1D(1, 9, padding="circular")]
+    ).predict(X[..., None]),
     "renorm is not supported": lambda: layers.BatchNormalization(renorm=True),
     "a call of Dense takes no argument 'mask'": lambda: layers.Dense(1)(X, mask=X > 0),
     "Did you mean 'use_causal_mask'": lambda: attend(causal_mask=True),

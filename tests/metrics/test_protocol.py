@@ -146,3 +146,5 @@ def test_bad_input():
         metrics.Mean()(kd.ones([3]))
     with pytest.raises(errors.ArgumentError, match="takes a function"):
         metrics.Metric("name")
+    with pytest.raises(errors.ArgumentError, match="for only 3 classes"):
+        metrics.Precision(class_id=3)(np.eye(3), np.eye(3))
