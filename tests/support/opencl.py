@@ -95,6 +95,18 @@ class Cases:
         self.add("cross-entropy", loss, found)
         self.add("guard", require_finite(loss, [found]))
 
+    def segments(self, rows, count, width):
+        """Some segments are empty. The gather has other indices for each row of its batch."""
+        x, ids = self.floats(count, width), self.whole_numbers(rows, count)
+        self.add("segment_max", kd.unsorted_segment_max(x, ids, 2 * rows), x)
+        table, ids = self.floats(2, rows, width), self.whole_numbers(rows, 2, count)
+        self.add("batched gather", kd.gather(table, ids, axis=1, batch_dims=1), table)
+
+    def orderings(self, rows, length):
+        x = self.floats(rows, length)
+        self.add("cumsum", kd.cumsum(x, 1), x)  # Its gradient runs the other way.
+        self.add("argsort", kd.argsort(kd.floor(x)))  # With ties.
+
     def elementwise(self, *shape):
         x = self.floats(*shape)
         self.add("dropout", kd.dropout(kd.tanh(kd.transpose(x)[::-1]) + x[0, 0], 0.4), x)

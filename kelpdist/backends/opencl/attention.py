@@ -22,6 +22,8 @@ from kelpdist.graph.dtypes import FLOAT32
 
 # As in tiles.h. With more quads, a work-item's sums would not fit its registers.
 _DEPTH, _MOST_QUADS = 16, 2
+# So few steps fill only a quarter of the usual tile.
+_SHORT = 32
 # All that OpenCL 1.2 promises.
 _LOCAL_BYTES = 2**15
 
@@ -64,7 +66,9 @@ def _launch(
 ) -> Launch:
     """The work-groups share out the ``owned`` heads and steps of each row, and their features."""
     dtype, (heads, steps) = step.node.dtype, owned
-    fitting = (n for n in (16, 8, 4, 2) if n * n <= style.group)
+    # The tile decides the order of the sums, so the number of rows must have no say in it.
+    is_short = max(sizes.queries, sizes.keys) <= _SHORT
+    fitting = (n for n in (8 if is_short else 16, 8, 4, 2) if n * n <= style.group)
     side = next((n for n in fitting if _shared_elements(n) * dtype.itemsize <= _LOCAL_BYTES), 1)
     quads = min(ceiling(features, 4 * side), _MOST_QUADS)
     panels = ceiling(features, quads * 4 * side)

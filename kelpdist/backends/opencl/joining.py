@@ -6,9 +6,9 @@ does its gradient. A value that only such a step reads is never stored. No bit c
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeAlias, TypeGuard
+from typing import TypeAlias, TypeGuard, cast
 
 from kelpdist.backends.opencl import reductions
 from kelpdist.backends.opencl.formulas import MOST_TOTALS
@@ -25,6 +25,7 @@ from kelpdist.compiler.plan import (
     View,
 )
 from kelpdist.compiler.read_write_sets import (
+    accesses,
     changes_variables,
     outside_steps,
     overlap,
@@ -78,13 +79,13 @@ class _Joiner:
             self._numbers[found[0]] |= self._numbers[at]
             at = found[0]
             step = self.steps[at] = self._without_dead_stores(found[1], self._numbers[at])
-        for view, writes in _accesses(step):
+        for view, writes in accesses(cast(Step, step)):
             self._uses[view.buffer].append((at, view.extent, writes))
 
     def _partner(self, step: Map | Reduction, at: int) -> tuple[int, Map | Reduction] | None:
         """Where an earlier step is that it can join, and what they make together."""
         latest, neighbours = -1, set()
-        for view, writes in _accesses(step):
+        for view, writes in accesses(cast(Step, step)):
             for other, extent, was_written in self._uses[view.buffer]:
                 if other < at and self.steps[other] is not None and overlap(extent, view.extent):
                     if writes or was_written:
@@ -113,11 +114,6 @@ class _Joiner:
         if isinstance(step, Map):
             return pruned(step)
         return replace(step, before=pruned(step.before), after=pruned(step.after))
-
-
-def _accesses(step: Joined) -> Iterator[tuple[View, bool]]:
-    yield from ((view, False) for view in step.inputs)
-    yield from ((view, True) for view in step.outputs)
 
 
 def _long_strides(view: View) -> list[int]:

@@ -177,7 +177,8 @@ def launch_stage(step: Reduction, style: Style) -> Launch:
     terms = tuple(before.outputs.index(each.term) for each in step.links)
     totals = tuple(after.inputs.index(each.total) for each in step.links)
     names = tuple(each.name for each in step.links)
-    source = _source(before.formula, after.formula, names, terms, totals, style.float64)
+    fixed = tuple(k for k, view in enumerate(before.inputs) if not view.strides[1])
+    source = _source(before.formula, after.formula, names, terms, totals, fixed, style.float64)
     views = [*before.inputs, *(x for k, x in enumerate(before.outputs) if k not in terms)]
     views += [*(x for k, x in enumerate(after.inputs) if k not in totals), *after.outputs]
     sizes = [step.shape[0], step.shape[2], layout.terms, step.rows, layout.leaves, layout.chains]
@@ -194,9 +195,13 @@ def _source(
     names: tuple[str, ...],
     terms: tuple[int, ...],
     totals: tuple[int, ...],
+    fixed: tuple[int, ...],
     float64: bool,
 ) -> str:
-    """``terms`` are the links' places among the outputs ``before``, and ``totals`` ``after``."""
+    """``terms`` are the links' places among the outputs ``before``, and ``totals`` ``after``.
+
+    The ``fixed`` inputs, such as a channel's mean, are the same for all terms and are read once.
+    """
     first, second = Statements(before, float64), Statements(after, float64)
     operands, per_item, words = [], [], 0
     places: dict[int, str] = {}
@@ -205,7 +210,9 @@ def _source(
         per_item.append(f"const word down{k} = strides[{words + 1}];")
         per_item.append(f"const word at{k} = o * strides[{words}] + column * strides[{words + 2}];")
         places[k], words = f"x{k}[at{k} + i * down{k}]", words + 3
-    reads = [first.read_ahead(k, places[k], f"chains * down{k}") for k in first.inputs]
+    per_item += [first.load(k, f"x{k}[is_real ? at{k} : 0]") for k in fixed]
+    moving = (k for k in first.inputs if k not in fixed)
+    reads = [first.read_ahead(k, places[k], f"chains * down{k}") for k in moving]
     per_term = [*(taking for _, taking in reads), *first.computed()]
     per_term += [first.store(x, places[k]) for k, x in first.outputs.items() if k in places]
 

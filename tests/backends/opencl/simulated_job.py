@@ -48,6 +48,8 @@ def fused(patch):
     cases.repeated_ids(37, 9, ranks=2, padded=True, cuts=(11,))
     cases.tables(5, 3, 3)
     cases.sampled_classes(9, 12)
+    cases.segments(3, 7, 3)
+    cases.orderings(2, 7)
     cases.updates(3)
     cases.convolution((1, 2, 2, 1), (1, 1, 1, 4))  # All kernels must get along in one program.
     cases.assert_as_on_numpy()
@@ -73,6 +75,8 @@ def epilogues(patch):
 def in_loops(patch):
     pretend(patch, STYLES["loops"], tile=tiles_for(*pretend(patch, STYLES["loops"]))[0])
     all_kernels(cases := Cases())
+    cases.repeated_ids(7, 4)
+    cases.segments(3, 7, 3)
     cases.assert_as_on_numpy()
 
 

@@ -10,6 +10,8 @@ from kelpdist.backends.codegen import CONVOLUTION_ROLES
 from kelpdist.backends.opencl.cells import Cell
 from kelpdist.backends.opencl.product_shapes import CHAIN, product_of
 from kelpdist.backends.opencl.product_stages import ProductStage
+from kelpdist.backends.opencl.tiles import Tile, tiles_for
+from kelpdist.compiler.attention import Sizes, operand_names
 from kelpdist.compiler.plan import Loop
 from tests.support.described_gpu import LARGE_GPU, host_steps, launch_count, planned_workload
 
@@ -31,6 +33,30 @@ def products_of(plan):
                 yield groups, needed_multiplications(call), launched, launch.iterations
 
 
+def attention_of(plan):
+    """For each product within a causal attention: work-groups, and multiplications as above.
+
+    The gradients' kernels compute the weights and their slopes again, and that is not needed.
+    """
+    for step, work in plan.steps:
+        kernels = [each for each in work if "#define QUADS" in each.source]
+        counts = [(2, 2)] if len(kernels) == 1 else [(2, 3), (2, 4)]
+        for launch, (needed, launched) in zip(kernels, counts, strict=bool(kernels)):
+            shapes = dict(zip(operand_names(step.node), (x.shape for x in step.inputs), strict=True))
+            s, macros = Sizes.of(shapes), macros_of(launch)
+            tile = 4 * macros["SIDE"]
+            assert "offset" in shapes and s.queries == s.keys
+            assert s.width == s.value_width == macros["QUADS"] * tile
+            of_a_pair, tiles = s.rows * s.heads * s.width, math.ceil(s.keys / tile)
+            seen, met = math.comb(s.keys + 1, 2), math.comb(tiles + 1, 2) * tile**2
+            for n in range(launched):
+                yield launch.items // launch.group, of_a_pair * seen * (n < needed), of_a_pair * met
+
+
+def macros_of(launch):
+    return {name: int(n) for name, n in re.findall(r"#define (\w+) (\d+)\n", launch.source)}
+
+
 def needed_multiplications(call):
     """From the shapes alone. As is usual, they include those by a convolution's padding."""
     shapes = [view.shape for view in (*call.inputs, *call.outputs)]
@@ -43,8 +69,8 @@ def needed_multiplications(call):
 
 def working_groups_and_multiplications(call, launch):
     """Every sum of a tile counts, and every lane of a warp. A group without terms does not."""
-    product, macros = product_of(call), dict(re.findall(r"#define (\w+) (\d+)\n", launch.source))
-    rows, columns, down, across = (int(macros[x]) for x in ("ROWS", "COLUMNS", "DOWN", "ACROSS"))
+    product, macros = product_of(call), macros_of(launch)
+    rows, columns, down, across = (macros[x] for x in ("ROWS", "COLUMNS", "DOWN", "ACROSS"))
     assert launch.group == down * across and launch.group % 32 == 0
     in_a_line = product.planes * math.ceil(product.n / (columns * across))
     tiles = [in_a_line * math.ceil(phase.m / (rows * down)) for phase in product.phases]
@@ -68,6 +94,9 @@ def assert_products_fill_it_with_useful_work(plan):
             assert groups >= LARGE_GPU.compute_units and 0.8 * launched <= needed <= launched
         all_needed += count * needed
         all_launched += count * launched
+    for groups, needed, launched in attention_of(plan):
+        assert 2 * needed <= 0.1e9 or groups >= LARGE_GPU.compute_units
+        all_needed, all_launched = all_needed + needed, all_launched + launched
     assert 0 < 0.8 * all_launched <= all_needed
 
 
@@ -79,3 +108,8 @@ def test_a_workload_suits_a_large_gpu(name):
             assert launch_count(plan) <= _MOST_LAUNCHES[name], factor
         if name != "tiny":  # Its products have nine multiplications, and no tiles.
             assert_products_fill_it_with_useful_work(plan)
+
+
+def test_the_tuner_can_fall_back_on_the_tiles_that_have_run_on_a_gpu():
+    measured = {Tile(4, 4, 16, 16), Tile(8, 4, 16, 16), Tile(8, 8, 8, 8), Tile(4, 4, 8, 8)}
+    assert measured <= set(tiles_for(LARGE_GPU))

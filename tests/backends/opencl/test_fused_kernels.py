@@ -54,6 +54,15 @@ def test_attention_and_its_gradients(dtype, widths, options, gpu):
     cases.assert_as_on_numpy()
 
 
+def test_attention_over_few_steps_takes_smaller_work_groups():
+    def groups(rows, steps):
+        x = kd.placeholder("float32", [rows, steps, 2, 16])
+        plan = planned([kd.dot_product_attention(x, x, x)], {x: np.zeros(x.shape)})
+        return [launch.group for _, work in plan.steps for launch in work]
+
+    assert groups(1, 32) == groups(500, 32) == [64] and groups(1, 33) == [256]
+
+
 def test_attention_takes_memory_in_proportion_to_the_length():
     def arena_bytes(steps):
         x = kd.placeholder("float32", [1, steps, 2, 16])
@@ -78,6 +87,14 @@ def test_distinct_ids_and_sampled_classes_are_those_of_numpy(style, opencl, monk
     for bad, padded in [(-1, False), (-2, True), (5, True)]:
         with pytest.raises(OutOfRangeError, match=f"index {bad} "):
             kd.Session(device="opencl").run(distinct(ids, 5, padded=padded).ids, {ids: [0, bad, 4]})
+
+
+@very_slow
+def test_segments_running_sums_and_sorting(gpu):
+    cases = Cases()
+    cases.segments(13, 301, 37)
+    cases.orderings(3, 301)
+    cases.assert_as_on_numpy()
 
 
 @very_slow
