@@ -171,7 +171,7 @@ def test_summary(capsys):
         (lambda: kd.Model(kd.Input([1]), kd.Input([1], name="z") + 1), "placeholder 'z'"),
         (lambda: kd.losses.get("categorical_crossentropy")(kd.constant(Y), X), "use sparse_cat"),
         (lambda: kd.losses.get("categorical_crossentropy")([[1]], [[1.0]]), "always 0"),
-        (lambda: layers.Dense(1, kernel_constraint="non_neg"), "not supported. Run a kd.assign"),
+        (lambda: layers.Dense(1, kernel_constraint="non_neg"), "not supported. In a train_step"),
         (lambda: layers.Dense(1, activaton="relu"), "Dense has no argument 'activaton'"),
         (lambda: compiled(optimizer="adamm"), "Did you mean 'adam'"),
     ],

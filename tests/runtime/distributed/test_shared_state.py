@@ -356,7 +356,7 @@ def test_variables_that_a_stuck_rank_left_half_changed_cannot_be_saved(monkeypat
     monkeypatch.setattr(
         native_steps, "_BARRIER_TIMEOUT_MICROSECONDS", {False: 30_000_000, True: 1000}
     )
-    monkeypatch.setattr("kelpdist.backends.native.phases._Phase._after_a_stop", interrupt)
+    monkeypatch.setattr("kelpdist.backends.native.phases.NativePhase._after_a_stop", interrupt)
     with pytest.raises(KeyboardInterrupt):
         run_on_threads(program, 2)
     assert any(isinstance(step, Barrier) for step in last_plan_of(kept[0].session).steps)
