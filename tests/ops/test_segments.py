@@ -48,6 +48,14 @@ def test_values_and_two_derivatives_are_pytorchs():
         assert_close(got, [each.detach().numpy() for each in (y, first, second)])
 
 
+def test_ranks_count_a_few_ids_in_a_long_table():
+    def program():
+        ids = kd.placeholder("int64", [None])
+        return kd.Session().run(SUM(kd.ones_like(ids), ids, 500), {ids: IDS[0]})
+
+    assert_close(assert_ranks_agree(program, [3]), np.bincount(IDS[0], minlength=500))
+
+
 @pytest.mark.on_opencl
 def test_ids_out_of_range(device):
     x, ids = kd.placeholder("float32", [None, 2]), kd.placeholder("int32", [None, 2])

@@ -88,7 +88,7 @@ def _propagate(computation: Computation, target: Target | None, shards_draws: bo
     for node in computation.nodes:
         if shards_draws and ("batch" in node.attrs or not drawn.isdisjoint(node.inputs)):
             drawn.add(node)
-        if is_scatter(node):
+        if is_scatter(node) and node.dtype.kind == "f":  # Only floats have a tree to route by.
             scatters[node] = [node]
         elif is_sum(node) and all(x in scatters for x in node.inputs):
             scatters[node] = [each for x in node.inputs for each in scatters[x]]
