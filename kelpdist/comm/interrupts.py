@@ -41,6 +41,20 @@ held = _Hold()
 
 
 @contextmanager
+def held_even_alone() -> Iterator[None]:
+    """A single process keeps Python's own handler, except within this."""
+    is_lent = _is_main_thread() and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if is_lent:
+        signal.signal(signal.SIGINT, _on_ctrl_c)
+    try:
+        with held:
+            yield
+    finally:
+        if is_lent:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextmanager
 def not_held() -> Iterator[None]:
     """For long work within a call, during which this rank exchanges nothing."""
     depth, held.depth = held.depth, 0

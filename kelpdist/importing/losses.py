@@ -15,7 +15,7 @@ def class_loss(
     labels: Tensor,
     dtype: DType,
     class_weights: Tensor | None,
-    ignore_index: int | None,
+    ignore_index: int | Tensor | None,
     reduction: Reduction,
 ) -> tuple[Tensor, Tensor]:
     """The weighted and reduced loss, and the sum of the weights.

@@ -24,7 +24,11 @@ def _rounded_up(x: Tensor, windows: list[Window], ceil_mode: bool) -> list[Windo
     ):
         room = size + w.before + w.after - w.span
         start = room + -room % w.stride
-        rounded.append(w._replace(after=w.after + start - room) if start < size + w.before else w)
+        if start == 0 and w.dilation == 1:  # The only window may be far larger than the image.
+            w = w._replace(length=w.length + room, stride=1)
+        elif start < size + w.before:
+            w = w._replace(after=w.after + start - room)
+        rounded.append(w)
     return rounded
 
 

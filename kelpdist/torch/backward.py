@@ -32,15 +32,6 @@ def stems_from_parameter(tensor: torch.Tensor) -> bool:
     return tensor.requires_grad and any(isinstance(x, torch.nn.Parameter) for x in leaves)
 
 
-def custom_functions(results: Sequence[Any]) -> Iterator[Problem]:
-    nodes = history(x for x in results if isinstance(x, torch.Tensor))
-    kinds = {node._forward_cls for node in nodes if hasattr(node, "_forward_cls")}
-    for kind in sorted(kinds, key=str):
-        if kind.__name__ != "BackwardHookFunction":  # That is listed as a hook.
-            what = f"the autograd Function {kind.__name__}. Write it with ops and detach()"
-            yield Problem(what, defining_line(kind.forward))
-
-
 def module_hooks(modules: Iterable[torch.nn.Module]) -> Iterator[Problem]:
     everywhere = torch.nn.modules.module
     hooks = [everywhere._global_backward_hooks, everywhere._global_backward_pre_hooks]

@@ -136,8 +136,19 @@ class Eager:
         captured = {id(self._tensors[at]): x for at, x in copies.items() if at >= self._count}
         substitution = _Substitution(captured)
         uncompiled = torch.compiler.set_stance("force_eager")
-        with uncompiled, torch.random.fork_rng([]), self._frugal(), _TypicalDraws(), substitution:
-            results = self._function(*(copies[at] for at in range(self._count)))
+        flags = [(x, x.requires_grad) for x in self._tensors if x.is_leaf]
+        try:
+            with (
+                uncompiled,
+                torch.random.fork_rng([]),
+                self._frugal(),
+                _TypicalDraws(),
+                substitution,
+            ):
+                results = self._function(*(copies[at] for at in range(self._count)))
+        finally:
+            for tensor, requires_grad in flags:
+                tensor.requires_grad = requires_grad
         return list(map(substitution.of, results)), [copies[at] for at in self._changed]
 
     @contextlib.contextmanager

@@ -1,12 +1,13 @@
 """Whose Python code is running, on which line, and what names it mentions."""
 
-import contextlib
 import dis
 import functools
+import itertools
 import os
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+import traceback
+from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 
 from kelpdist.graph.sites import Site
 
+ANY_NAME = "<any>"  # The user's code reads all attributes of an object, as in `**vars(options)`.
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 
@@ -25,17 +27,28 @@ def is_library(file: str) -> bool:
     return is_installed or is_ours or file.startswith((_STANDARD, _TORCH, "<frozen"))
 
 
+def is_pytorchs(function: Any) -> bool:
+    return hasattr(function, "__code__") and function.__code__.co_filename.startswith(_TORCH)
+
+
 def calling_line(outermost: CodeType) -> str:
     """The line that called PyTorch. If that is a library's, also the user's line that led there."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return _line_among(itertools.takewhile(lambda each: each[0].f_code is not outermost, frames))
+
+
+def raising_line(error: Exception) -> str:
+    return _line_among(reversed([*traceback.walk_tb(error.__traceback__)]))
+
+
+def _line_among(innermost_first: Iterable[tuple[FrameType, int]]) -> str:
     in_library = None
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code is not outermost:
-        site = Site(frame.f_code.co_filename, frame.f_lineno)
+    for frame, line in innermost_first:
+        site = Site(frame.f_code.co_filename, line)
         if not is_library(site.file):
             return f"{in_library}, called from {site}" if in_library else str(site)
         if not (in_library or site.is_in_kelpdist or site.file.startswith((_TORCH, "<frozen"))):
             in_library = site
-        frame = frame.f_back
     return str(in_library or "")
 
 
@@ -54,11 +67,11 @@ def defining_line(function: Any) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def global_names(code: CodeType) -> list[str]:
-    uses = ("LOAD_GLOBAL", "STORE_GLOBAL")
-    names = [each.argval for each in dis.get_instructions(code) if each.opname in uses]
-    inner = (global_names(each) for each in code.co_consts if isinstance(each, CodeType))
-    return list(dict.fromkeys([*names, *(name for each in inner for name in each)]))
+def names_in(code: CodeType, *instructions: str) -> list[str]:
+    """What these instructions name, also in the functions that the code defines."""
+    names = [each.argval for each in dis.get_instructions(code) if each.opname in instructions]
+    inner = (names_in(x, *instructions) for x in code.co_consts if isinstance(x, CodeType))
+    return list(dict.fromkeys(itertools.chain(names, *inner)))
 
 
 def mentioned_names(codes: Iterable[CodeType]) -> set[str]:
@@ -66,22 +79,11 @@ def mentioned_names(codes: Iterable[CodeType]) -> set[str]:
     names: set[str] = set()
     for code in codes:
         file = code.co_filename
+        if not is_library(file) and not {"vars", "__dict__"}.isdisjoint(code.co_names):
+            names.add(ANY_NAME)
         is_layer = file.startswith((f"{_TORCH}nn{os.sep}", f"{_TORCH}distributions{os.sep}"))
-        if is_layer or not (file.startswith(_TORCH) or f"{os.sep}sympy{os.sep}" in file):
+        is_tracings_own = file.startswith(_TORCH) or f"{os.sep}sympy{os.sep}" in file
+        if is_layer or not is_tracings_own:
             strings = (each for each in code.co_consts if isinstance(each, str))
             names.update(code.co_names, strings, [code.co_name])
     return names
-
-
-@contextlib.contextmanager
-def noting_calls(codes: set[CodeType] | None) -> Iterator[None]:
-    """Adds the code of each Python function that runs. ``None`` pauses that, which saves time."""
-    before: Any = sys.getprofile()
-    sys.setprofile(None if codes is None else lambda frame, *_: codes.add(frame.f_code))
-    try:
-        yield
-    finally:
-        if hasattr(before, "enable"):  # cProfile
-            before.enable()
-        else:
-            sys.setprofile(before)

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Sequence
 import torch
 
 from kelpdist.torch import optimizers
-from kelpdist.torch.code import mentioned_names
 from kelpdist.torch.function import Task
 from kelpdist.torch.tracing import Trace
 
@@ -16,7 +15,7 @@ class Conditions:
         self.captured = trace.captured  # The tensors that are in those places now.
         self._optimizer = task.optimizer
         self._forms = self._present_forms()
-        self._first = self._latest = task.snapshot(mentioned_names(trace.codes))
+        self._first = self._latest = task.snapshot(trace.names)
         found = {id(tensor): at for at, tensor in enumerate(self._first.tensors)}
         self._found_at = [found.get(id(tensor)) for tensor in trace.captured]
 
@@ -34,7 +33,8 @@ class Conditions:
         return self._present_forms() == self._forms
 
     def _present_forms(self) -> Sequence[Hashable]:
-        forms = list(map(_form, self.captured))
+        forms: list[Hashable] = [torch.get_default_dtype(), torch.is_autocast_enabled("cpu")]
+        forms += map(_form, self.captured)
         return forms if self._optimizer is None else [*forms, optimizers.form_of(self._optimizer)]
 
 

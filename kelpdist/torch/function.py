@@ -13,8 +13,14 @@ from kelpdist.errors import ArgumentError
 from kelpdist.torch import nests, python_state, tracing
 from kelpdist.torch.calls import Call, Openness
 from kelpdist.torch.code import defining_line
-from kelpdist.torch.problems import Problem, refusal
+from kelpdist.torch.problems import Problem
 from kelpdist.torch.python_state import Snapshot, Write
+
+_NUMBERS = {int, float, torch.SymInt, torch.SymFloat}
+_GLOBAL_HOOKS = [
+    getattr(torch.nn.modules.module, f"_global_{kind}_hooks")
+    for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Task:
     clip_norm: float | None
 
     def snapshot(self, names: set[str] | None = None) -> Snapshot:
-        return Snapshot([self.model, self.function], names)
+        return Snapshot([self.model, self.function, *_GLOBAL_HOOKS], names)
 
 
 class Function:
@@ -48,6 +54,7 @@ class Function:
         return call.floats(self._openness) == self._floats
 
     def returned_tensors(self, *tensors: torch.Tensor) -> list[Any]:
+        """On real tensors, sizes are plain integers, and so are not among these."""
         leaves: list[Any] = []
         nests.builder(self._call(tensors), leaves)
         return leaves
@@ -75,36 +82,39 @@ class Function:
             self._with_history = [at for at, x in stored if getattr(x, "requires_grad", False)]
             return leaves
 
-        generators = _python_generators()
+        states = _random_states(before)
         with torch.inference_mode(False):
             trace = tracing.trace(results, self.inputs)
-        if _python_generators() != generators:
-            what = "random numbers from Python or numpy. Draw them with torch, or pass them in"
-            trace.problems.append(Problem(what, self._site))
-        trace.problems += [Problem(what, self._site) for what in self._refused_writes()]
+            refused = [*self._created_parts(), *self._endless_writes(before)]
+        if _random_states(before) != states:
+            refused.append(
+                "random numbers from Python or numpy. Draw them with torch, or pass them in"
+            )
+        trace.problems += [Problem(what, self._site) for what in refused]
         return trace
 
-    def _refused_writes(self) -> Iterator[str]:
-        for _, key, old, new in self._writes:
-            if isinstance(new, (torch.nn.Module, torch.nn.Parameter)):
-                yield f"'{key}', which it creates as it runs. Call the model once before"
-            elif type(old) in (int, float) and type(new) in (int, float):
-                yield f"the Python number '{key}', which it changes. Keep that in a buffer"
+    def _created_parts(self) -> Iterator[str]:
+        for write in self._writes:
+            if isinstance(write.new, (torch.nn.Module, torch.nn.Parameter)):
+                yield f"'{write.key}', which it creates as it runs. Call the model once before"
 
-    def refuse_growing_lists(self, run_eagerly: Callable[[], object], before: Snapshot) -> None:
-        """Only a second call tells them from lists that the function clears and fills again."""
-        lists = [write.container for write in self._writes if write.key is python_state.WHOLE]
-        if not lists:
-            return
-        try:
-            run_eagerly()
-            lengths = list(map(len, lists))
-            run_eagerly()
-            if lengths != list(map(len, lists)):
-                what = "a Python list that grows with each call. Return the values instead"
-                raise refusal([Problem(what, self._site)])
-        finally:
-            before.undo()
+    def _endless_writes(self, before: Snapshot) -> list[str]:
+        """Counters and growing lists. Only a second call tells them from what is set anew."""
+        found: list[str] = []
+
+        def twice(*tensors: torch.Tensor) -> list[Any]:
+            try:
+                self._call(tensors)
+                between = self._task.snapshot()
+                self._call(tensors)
+                found.extend(filter(None, map(_as_endless, between.undo())))
+            finally:
+                before.undo()
+            return []
+
+        if any(map(_as_endless, self._writes)):
+            tracing.trace(twice, self.inputs)
+        return found
 
     def finish(self, values: list[Any]) -> Any:
         """Makes the function's writes with these results, and returns what it would."""
@@ -130,6 +140,20 @@ def _check_loss(returned: Any) -> None:
     )
 
 
-def _python_generators() -> Hashable:
-    _, words, *position = np.random.get_state()
-    return random.getstate(), np.asarray(words).tobytes(), *position
+def _as_endless(write: Write) -> str | None:
+    """What is wrong with this write, if every call makes one like it."""
+    if write.key is python_state.WHOLE and len(write.new) > len(write.old):
+        return "a Python list that grows with each call. Return the values instead"
+    if {type(write.old), type(write.new)} <= _NUMBERS and str(write.old) != str(write.new):
+        return f"the Python number '{write.key}', which it changes. Keep that in a buffer"
+    return None
+
+
+def _random_states(snapshot: Snapshot) -> list[Hashable]:
+    def state(source: Any) -> Hashable:
+        if isinstance(source, np.random.Generator):
+            return repr(source.bit_generator.state)
+        return repr(source.getstate() if hasattr(source, "getstate") else source.get_state())
+
+    seeded = [x for x in snapshot.generators if not isinstance(x, random.SystemRandom)]
+    return list(map(state, [random, np.random, *seeded]))

@@ -104,7 +104,8 @@ class _Rewriter:
                 self._add_write(node)
                 return
             node.target = _out_of_place(node.target) or node.target
-        if _is_view(node):
+        # One of several results, as of `topk`, is a view only if its op makes views.
+        if node.args[0] in self._viewed if node.target is operator.getitem else _is_view(node):
             self._viewed[node] = self._tensor(node.args[0])
         self._compute(node)
 
@@ -142,6 +143,7 @@ class _Rewriter:
     def _emit(self, target: Any, *args: Any, like: Any, **kwargs: Any) -> fx.Node:
         node = self.graph.call_function(target, args, kwargs)
         node.meta["site"] = self._meta.get("site", "")
+        node.meta["checkpoint"] = self._meta.get("checkpoint")
         node.meta["val"] = like.meta["val"] if isinstance(like, fx.Node) else like
         return node
 
@@ -184,6 +186,8 @@ class _Rewriter:
             return new
         fixed = self._emit(aten.detach.default, old, like=old)
         zero = self._emit(aten.sub.Tensor, old, fixed, like=old)
+        if not old.meta["val"].is_complex():  # The old value may have been infinite.
+            zero = self._emit(aten.nan_to_num.default, zero, like=old)
         return self._emit(aten.add.Tensor, new, zero, like=old)
 
     @staticmethod
@@ -191,8 +195,10 @@ class _Rewriter:
         pending, seen = [value], {value}
         while pending:
             node = pending.pop()
+            # The value of an argument is a detached copy, and only its description has the flag.
+            described = node.meta.get("tensor_meta", node.meta.get("val"))
             if node.target is aten.alias.default or (
-                node.op == "placeholder" and node.meta["val"].requires_grad
+                node.op == "placeholder" and described.requires_grad
             ):
                 return True
             if node.target is not aten.detach.default:

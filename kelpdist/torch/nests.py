@@ -1,10 +1,11 @@
 """Takes the tensors out of nested arguments and results, and puts others in their place."""
 
+import contextlib
 import copy
 import dataclasses
 import enum
 import types
-from collections import UserDict
+from collections import UserDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from torch.utils import _pytree as pytree
 
 from kelpdist.data.batches import LazyArray
 from kelpdist.errors import ArgumentError
+from kelpdist.torch import attributes
+from kelpdist.torch.problems import Problem, refusal
+from kelpdist.torch.selections import Selection
 
 # Values that are equal whenever they act alike.
 PLAIN = (
@@ -29,6 +33,8 @@ Builder = Callable[[Sequence[Any]], Any]
 
 def flatten_arguments(value: Any, leaves: list[Any]) -> Any:
     """Appends the tensors, arrays and floats to ``leaves``, and describes all the rest."""
+    if isinstance(value, np.floating):
+        value = float(value)
     if isinstance(value, _FED):
         leaves.append(value)
         return None
@@ -38,6 +44,8 @@ def flatten_arguments(value: Any, leaves: list[Any]) -> Any:
         return type(value), None, tuple([flatten_arguments(part, leaves) for part in value])
     if isinstance(value, Mapping):
         fields = value
+    elif isinstance(value, types.SimpleNamespace):
+        fields = vars(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     else:
@@ -59,11 +67,14 @@ def rebuild_arguments(description: Any, leaves: Iterator[Any]) -> Any:
         return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
     fields = dict(zip(keys, parts, strict=True))
     if not issubclass(kind, Mapping):
-        rebuilt = object.__new__(kind)
+        rebuilt = kind.__new__(kind)
         for name, part in fields.items():
             object.__setattr__(rebuilt, name, part)
         return rebuilt
-    return kind(fields) if issubclass(kind, UserDict) else fields
+    if issubclass(kind, (dict, UserDict)) and not issubclass(kind, defaultdict):
+        with contextlib.suppress(TypeError):  # Its constructor may want something else.
+            return kind(fields)
+    return fields
 
 
 def builder(
@@ -78,20 +89,25 @@ def builder(
     if isinstance(value, (tensors, *_SIZES)):
         leaves.append(value)
         return lambda values: values[start]
+    if isinstance(value, Selection):
+        what = "x[mask] as a result, whose shape depends on the data. Return x and the mask"
+        raise refusal([Problem(what)])
     node = pytree.SUPPORTED_NODES.get(pytree._get_node_type(value))
     if node is not None:
         children, context = node.flatten_fn(value)
         parts = [builder(child, leaves, tensors, within) for child in children]
         return lambda values: node.unflatten_fn([part(values) for part in parts], context)
-    if hasattr(value, "__dict__") and not isinstance(value, _NOT_DATA) and id(value) not in within:
+    if not isinstance(value, _NOT_DATA) and id(value) not in within:
         # Such as a distribution, or a cache of keys and values.
-        attributes = builder(vars(value), leaves, tensors, (*within, id(value)))
+        named = [dict(each) for each in attributes.of_object(value)]
+        parts = [builder(each, leaves, tensors, (*within, id(value))) for each in named]
         if len(leaves) > start:
-            return lambda values: _with_attributes(value, attributes(values))
+            return lambda values: _with_attributes(value, [part(values) for part in parts])
     return lambda values: value
 
 
-def _with_attributes(value: Any, attributes: dict[str, Any]) -> Any:
+def _with_attributes(value: Any, named: list[dict[str, Any]]) -> Any:
     other = copy.copy(value)
-    vars(other).update(attributes)
+    for old, new in zip(attributes.of_object(other), named, strict=True):
+        old.update(new)
     return other

@@ -4,11 +4,14 @@ Hyperparameters are fed, so a scheduler changes no plan. Scalars are worked out 
 Python does it for PyTorch.
 """
 
+import inspect
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from kelpdist import ops
 from kelpdist.errors import ShapeError
@@ -16,7 +19,7 @@ from kelpdist.graph.dtypes import Array
 from kelpdist.graph.tensor import Tensor
 from kelpdist.optimizers.clipping import global_norm
 from kelpdist.torch.borrowing import Loan
-from kelpdist.torch.code import defining_line
+from kelpdist.torch.code import defining_line, is_pytorchs
 from kelpdist.torch.problems import Problem
 
 _FLAGS = ("maximize", "nesterov", "amsgrad", "centered", "decoupled_weight_decay", "differentiable")
@@ -136,8 +139,15 @@ def _formula_of(optimizer: torch.optim.Optimizer) -> _Formula | None:
 
 
 def _hooks(optimizer: torch.optim.Optimizer) -> list[Any]:
-    before, after = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
-    return [*before.values(), *after.values()]
+    """With a function that was put in place of its ``step``, unless a scheduler did that."""
+    tables = [optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks]
+    tables += [_global_optimizer_pre_hooks, _global_optimizer_post_hooks]
+    hooks = [hook for table in tables for hook in table.values()]
+    step = vars(optimizer).get("step")
+    while is_pytorchs(step):
+        step = getattr(step, "__wrapped__", None)
+    is_replaced = step is not None and step is not inspect.unwrap(type(optimizer).step)
+    return [*hooks, step] if is_replaced else hooks
 
 
 def problems_of(optimizer: torch.optim.Optimizer) -> Iterator[Problem]:
@@ -171,8 +181,8 @@ class Update:
         self.settings = ops.placeholder("float64", [self._room], "hyperparameters")
         self._places: list[tuple[int, Loan, str]] = []  # Where each of the loans is in the state.
         self._fed: dict[tuple[int | Loan, str], Tensor] = {}
-        self._created: set[tuple[Loan, str]] = set()
-        self._made_early: dict[tuple[Loan, str], torch.Tensor] = {}
+        # State that the optimizer lacks. As in PyTorch, it gets it with a parameter's first step.
+        self._new: dict[tuple[Loan, str], torch.Tensor] = {}
 
     def apply(
         self,
@@ -201,56 +211,47 @@ class Update:
         return self._fed[owner, name]
 
     def state(self, group: int, parameter: Loan, name: str) -> Tensor:
-        tensor = self.optimizer.state.get(parameter.tensor, {}).get(name)
-        if tensor is None:
-            tensor = self._made_early[parameter, name] = self._initial(group, parameter, name)
+        tensor = self._tensor(group, parameter, name)
         order = None if name == "step" else parameter.order
         self.loans.append(Loan(torch.as_tensor(tensor), f"{parameter.variable.name}/{name}", order))
         self._places.append((group, parameter, name))
         return self.loans[-1].variable
 
-    def _initial(self, group: int, parameter: Loan, name: str) -> torch.Tensor:
-        if name == "step":
-            return torch.zeros(())
-        start = self.optimizer.param_groups[group].get("initial_accumulator_value", 0)
-        tensor = parameter.tensor
-        return torch.full_like(tensor, complex(start, start) if tensor.is_complex() else start)
+    def _tensor(self, group: int, parameter: Loan, name: str) -> Any:
+        if (found := self.optimizer.state.get(parameter.tensor, {}).get(name)) is not None:
+            if self._new:
+                self._new.pop((parameter, name), None)
+            return found
+        if (parameter, name) not in self._new:
+            start = self.optimizer.param_groups[group].get("initial_accumulator_value", 0)
+            like = torch.zeros(()) if name == "step" else parameter.tensor
+            value = 0 if name == "step" else complex(start, start) if like.is_complex() else start
+            self._new[parameter, name] = torch.full_like(like, value)
+        return self._new[parameter, name]
 
     def tensors(self) -> list[torch.Tensor]:
-        """The state for each of the loans. As in PyTorch, a parameter's first step creates it."""
-        states, found = self.optimizer.state, []
-        for (group, parameter, name), loan in zip(self._places, self.loans, strict=True):
-            state = states[parameter.tensor]
-            if (tensor := state.get(name)) is None:
-                tensor = self._made_early.pop((parameter, name), None)
-                state[name] = self._initial(group, parameter, name) if tensor is None else tensor
-                self._created.add((parameter, name))
-            elif tensor is not loan.tensor:
-                state[name] = _like(loan, tensor)
-            found.append(state[name])
+        """The state for each of the loans."""
+        found = [*itertools.starmap(self._tensor, self._places)]
+        for at, (tensor, loan) in enumerate(zip(found, self.loans, strict=True)):
+            if tensor is not loan.tensor and (fitted := _like(loan, tensor)) is not tensor:
+                _, parameter, name = self._places[at]
+                found[at] = self.optimizer.state[parameter.tensor][name] = fitted
         return found
 
     def values(self) -> Array:
         """The feed for ``settings``."""
         groups, values = self.optimizer.param_groups, np.zeros(self._room)
         values[: len(self._fed)] = [
-            _setting(groups[owner], name)
-            if isinstance(owner, int)
-            else (owner, name) in self._created
+            _setting(groups[owner], name) if isinstance(owner, int) else (owner, name) in self._new
             for owner, name in self._fed
         ]
         return values
 
-    def finish(self, succeeded: bool) -> None:
-        created, self._created = self._created, set()
-        if succeeded:
-            self.optimizer._opt_called = True  # Or a scheduler would warn of a missing step.
-            return
-        states = self.optimizer.state
-        for parameter, name in created:
-            del states[parameter.tensor][name]
-            if not states[parameter.tensor]:
-                del states[parameter.tensor]
+    def finish(self) -> None:
+        for (parameter, name), tensor in self._new.items():
+            self.optimizer.state[parameter.tensor][name] = tensor
+        self._new = {}
+        self.optimizer._opt_called = True  # Or a scheduler would warn of a missing step.
 
 
 def _setting(group: dict[str, Any], name: str) -> float:

@@ -44,6 +44,10 @@ def build(task: Task, call: Call) -> "Program":
     if lazy := [x for x in before.tensors if torch.nn.parameter.is_lazy(x)]:
         what = f"{len(lazy)} parameters of lazy modules. Call the model once to create them"
         raise refusal([Problem(what)])
+    if torch.is_autocast_enabled("cpu"):
+        raise refusal(
+            [Problem("torch.autocast around the call. Pass precision='bfloat16' instead")]
+        )
     standing: list[Problem] = []
     if task.optimizer is not None:
         standing += [
@@ -79,10 +83,11 @@ class Program:
 
         self.is_checked = False
         self._module, self._changed = trace.module, trace.changed
+        self._requires_grad = trace.requires_grad
         grad = torch.ops.kelpdist.grad.default
         self._differentiates = any(node.target is grad for node in trace.module.graph.nodes)
-        self._graph = Graph()
-        with self._graph.as_default():
+        self.graph = Graph()
+        with self.graph.as_default():
             named = itertools.chain(task.model.named_parameters(), task.model.named_buffers())
             names = {id(tensor): name for name, tensor in named}
             self.loans = [Loan(x, names.get(id(x), "tensor")) for x in trace.captured]
@@ -120,8 +125,8 @@ class Program:
                 self.fetches.append(value)
             else:
                 self._results.append(_Result(None, value, dtype))
-        loans = [*self.loans, *(self.update.loans if self.update else ())]
-        self.written = [loan for loan in loans if loan.variable in new_values]
+        self.all_loans = [*self.loans, *(self.update.loans if self.update else ())]
+        self.written = [loan for loan in self.all_loans if loan.variable in new_values]
         _refuse_overlaps(self.written)
         assignments = [ops.assign(x.variable, new_values[x.variable]) for x in self.written]
         self.fetches.append(ops.group(*assignments))
@@ -160,17 +165,29 @@ class Program:
         return self._function.takes(call) and self.conditions.allow_sizes(call.sizes)
 
     def borrow(self) -> bool:
-        """Points the model's variables at its tensors. True if any has moved."""
-        return any([*map(Loan.take, self.loans, self.conditions.captured)])
+        """Points the variables at PyTorch's tensors. True if any has moved."""
+        moves = [*map(Loan.take, self.loans, self.conditions.captured)]
+        if self.update is not None:
+            moves += map(Loan.take, self.update.loans, self.update.tensors())
+        return any(moves)
 
     def feeds(self, call: Call) -> dict[Tensor, Any]:
-        return dict(zip(self._placeholders, call.values(self._openness), strict=True))
+        feeds = dict(zip(self._placeholders, call.values(self._openness), strict=True))
+        if self.update is not None:
+            feeds[self.update.settings] = self.update.values()
+        return feeds
 
-    def deliver(self, arrays: Sequence[Any]) -> Any:
+    def finish(self, arrays: Sequence[Any]) -> Any:
+        """Does what is left to Python after a run, and returns the function's results."""
+        if self.update is not None:
+            self.update.finish()
+        torch.autograd.graph.increment_version([loan.tensor for loan in self.written])
         values = [
             constant if fetch is None else _in_torch(arrays[fetch], dtype)
             for fetch, constant, dtype in self._results
         ]
+        for at, requires_grad in self._requires_grad.items():
+            self.loans[at].tensor.requires_grad_(requires_grad)
         return self._function.finish(values)
 
     def check(self, call: Call, session: Session) -> None:
@@ -178,11 +195,12 @@ class Program:
 
         It needs no other rank, and changes nothing.
         """
-        with self._graph.as_default():
+        with self.graph.as_default():
             steady = checking.without_randomness(self._module) or self._module
             outputs, _ = self._translate(steady)
         count = len(outputs) - len(self._changed)
-        returned = range(1 if self.update else self._function.count_returned)
+        results = enumerate(self._results[: 1 if self.update else self._function.count_returned])
+        returned = [at for at, result in results if result.dtype is not None]
         compared = {
             at: outputs[at]
             for at in (*returned, *range(count, len(outputs)))
@@ -201,11 +219,10 @@ class Program:
         def run(*nudge: Any) -> dict[int, Any]:
             try:
                 results, new_values = eager.run(*nudge)
-                return dict(enumerate(results)) | dict(enumerate(new_values, count))
+                return dict([*zip(returned, results, strict=False), *enumerate(new_values, count)])
             finally:
                 before.undo()
 
-        self._function.refuse_growing_lists(eager.run, before)
         found = checking.first_difference(
             {at: np.asarray(x) for at, x in zip(compared, ours, strict=True)},
             run,
@@ -219,8 +236,8 @@ class Program:
             raise UnsupportedError(
                 f"With randomness off, {what} has {mine:.7g} where eager PyTorch has {theirs:.7g}, "
                 "so nothing was changed. The code is traced once, which freezes Python's values. "
-                "If it reads a clock, an iterator or a generator of random numbers, pass that "
-                "value as an argument. Otherwise this is a bug in kelpdist."
+                "If it reads a clock, an iterator or a file, pass that value as an argument. "
+                "Otherwise this is a bug in kelpdist."
             )
         self.is_checked = True
 

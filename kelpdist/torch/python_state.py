@@ -7,46 +7,29 @@ new temperature, and what the function itself has written.
 
 import functools
 import operator
+import random
 import sys
 import types
+import weakref
 from argparse import Namespace
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from kelpdist.torch.code import global_names, is_library
+from kelpdist.torch import attributes
+from kelpdist.torch.code import ANY_NAME, is_library, names_in
 from kelpdist.torch.nests import PLAIN
 
 # Anything longer or further from a module or a function is data, and counts by its identity alone.
-_MOST_ITEMS, _MOST_ELEMENTS, _MOST_DEPTH = 4096, 2**16, 6
+_MOST_ITEMS, _MOST_DEPTH = 4096, 10
+_MOST_ELEMENTS = 2**16  # Of a larger array, only a sample is compared.
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 ABSENT = object()
 WHOLE = slice(None)
-
-
-class _Cell:
-    """A closure's variable, in the form of a dict with one key."""
-
-    def __init__(self, name: str, cell: types.CellType) -> None:
-        self._name, self._cell = name, cell
-
-    def __getitem__(self, name: str) -> Any:
-        try:
-            return self._cell.cell_contents
-        except ValueError:
-            return ABSENT
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._cell.cell_contents = value
-
-    def __delitem__(self, name: str) -> None:
-        del self._cell.cell_contents
-
-    def keys(self) -> list[str]:
-        return [self._name]
 
 
 class Write(NamedTuple):
@@ -64,8 +47,8 @@ def store(container: Any, key: Any, value: Any) -> None:
         container.extend(value)
     elif value is not ABSENT:
         container[key] = value
-    elif key in container.keys():  # noqa: SIM118 (a cell has no `in`)
-        del container[key]
+    else:
+        container.pop(key, None)
 
 
 class Snapshot:
@@ -77,12 +60,14 @@ class Snapshot:
         self.signature: list[Any] = []
         self.tensors: list[torch.Tensor] = []
         self.modules: list[torch.nn.Module] = []
+        self.generators: list[Any] = []  # Of random numbers.
         self._containers: list[Any] = []
         self._keys: list[Any] = []
         self._values: list[Any] = []
         self._sized: list[Any] = []
-        self._arrays: list[tuple[Any, bytes]] = []
+        self._contents: list[tuple[Callable[[Any], Hashable], Any, Hashable]] = []
         self._copies: dict[int, tuple[Any, Any]] = {}
+        self._caches: list[tuple[Any, int]] = []
         self._seen: dict[int, int] = {}
         for root in roots:
             self._visit(root, 0)
@@ -97,7 +82,7 @@ class Snapshot:
             is_same = all(map(operator.is_, now, self._values))
         except KeyError:
             return False
-        return is_same and all(array.tobytes() == old for array, old in self._arrays)
+        return is_same and all(read(value) == old for read, value, old in self._contents)
 
     def taken_again(self) -> "Snapshot":
         return Snapshot(self._roots, self._names)
@@ -107,6 +92,9 @@ class Snapshot:
         writes = [*self._writes()]
         for write in writes:
             store(write.container, write.key, write.old)
+        for cache, misses in self._caches:
+            if cache.cache_info().misses != misses:  # It may now hold a tensor without data.
+                cache.cache_clear()
         return writes
 
     def _writes(self) -> Iterator[Write]:
@@ -136,6 +124,8 @@ class Snapshot:
                 self.tensors.append(value)
                 # Any other tensor of the same form can take the place of one that is not trained.
                 note(id(value) if value.requires_grad and value.is_leaf else None)
+                if named := self._named(vars(value)):
+                    self._watch(vars(value), named, depth + 1)
             elif depth > _MOST_DEPTH or not self._enter(value, depth + 1):
                 note(id(value))
 
@@ -144,15 +134,26 @@ class Snapshot:
         if isinstance(value, (tuple, list, deque, dict)) and len(value) <= _MOST_ITEMS:
             keys = list(value) if isinstance(value, dict) else range(len(value))
             self._watch(value, keys, depth, has_length=True)
+            if _is_users(type(value)):
+                self._enter_object(value, depth)
         elif isinstance(value, (set, frozenset)) and len(value) <= _MOST_ITEMS:
-            self._sized.append(value)
-            self.signature.append(frozenset(value))
-        elif isinstance(value, np.ndarray) and value.size <= _MOST_ELEMENTS:
-            self._arrays.append((value, value.tobytes()))
-            self.signature.append((value.shape, self._arrays[-1][1]))
+            self._watch_contents(frozenset, value)
+        elif isinstance(value, np.ndarray):
+            self._watch_contents(_elements, value)
+        elif isinstance(value, _GENERATORS):
+            self.generators.append(value)
         elif isinstance(value, types.MethodType):
             self._visit(value.__self__, 0)
             self._visit(value.__func__, 0)
+        elif isinstance(value, types.BuiltinMethodType):
+            self._visit(value.__self__, depth)
+            self.signature.append(value.__name__)
+        elif isinstance(value, weakref.ref):
+            self._visit(value(), depth)
+        elif isinstance(value, functools._lru_cache_wrapper):
+            if _is_users(value):
+                self._caches.append((value, value.cache_info().misses))
+                self._visit(value.__wrapped__, 0)
         elif isinstance(value, functools.partial):
             for part in (value.func, value.args, value.keywords):
                 self._visit(part, 0)
@@ -162,7 +163,8 @@ class Snapshot:
             self._enter_function(value)
         elif isinstance(value, (type, types.ModuleType)):
             if _is_users(value):
-                self._watch(vars(value), self._named(vars(value)), depth)
+                own = attributes.ClassAttributes(value) if isinstance(value, type) else vars(value)
+                self._watch(own, self._named(own), depth)
                 for base in getattr(value, "__bases__", ()):
                     self._visit(base, depth)
             return False
@@ -174,35 +176,43 @@ class Snapshot:
         code = function.__code__
         self.signature.append(code)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._watch(_Cell(name, cell), [name], 1)
-        if not is_library(code.co_filename):
-            self._visit(function.__defaults__, 1)
-            self._visit(function.__kwdefaults__, 1)
-            used = [name for name in global_names(code) if name in function.__globals__]
-            self._watch(function.__globals__, used, 1)
+            variable = attributes.of_cell(name, cell)
+            self._watch(variable, variable, 1)
+        if is_library(code.co_filename):
+            return
+        self._visit(function.__defaults__, 1)
+        self._visit(function.__kwdefaults__, 1)
+        self._watch(vars(function), self._named(vars(function)), 1)
+        used = [
+            x for x in names_in(code, "LOAD_GLOBAL", "STORE_GLOBAL") if x in function.__globals__
+        ]
+        self._watch(function.__globals__, used, 1)
+        for name in names_in(code, "IMPORT_NAME"):
+            self._visit(sys.modules.get(name), 1)
 
     def _enter_object(self, value: Any, depth: int) -> bool:
-        kind, attributes = type(value), getattr(value, "__dict__", None)
-        if not isinstance(attributes, dict) or kind.__module__.startswith("kelpdist."):
+        kind, places = type(value), attributes.of_object(value)
+        if not places or kind.__module__.startswith("kelpdist."):
             return False
+        is_record = is_dataclass(value) or isinstance(value, (Namespace, types.SimpleNamespace))
         if isinstance(value, torch.nn.Module):
             self.modules.append(value)
             depth = 1
-        elif self._names is None and not (
-            _is_users(kind)
-            or is_dataclass(value)
-            or isinstance(value, (Namespace, types.SimpleNamespace))
-        ):
+        elif self._names is None and not (is_record or _is_users(kind)):
             return False  # What a logger, say, writes is none of the step's results.
-        self._watch(attributes, self._named(attributes), depth, has_length=True)
+        is_read_whole = ANY_NAME in (self._names or ()) and (is_record or _is_users(kind))
+        for place in places:
+            self._watch(
+                place, place if is_read_whole else self._named(place), depth, has_length=True
+            )
         self._visit(kind, depth)
         return True
 
-    def _named(self, attributes: Iterable[str]) -> list[str]:
+    def _named(self, present: Iterable[str]) -> list[str]:
         names = self._names
         return [
             name
-            for name in attributes
+            for name in present
             if (not name.startswith("__") or name == "__call__")
             and (names is None or name in names)
         ]
@@ -210,7 +220,7 @@ class Snapshot:
     def _watch(
         self, container: Any, keys: Iterable[Any], depth: int, has_length: bool = False
     ) -> None:
-        is_mutable = not isinstance(container, (tuple, types.MappingProxyType))
+        is_mutable = not isinstance(container, tuple)
         if is_mutable and has_length:
             self._sized.append(container)
         if is_mutable and self._names is None and id(container) not in self._copies:
@@ -225,9 +235,20 @@ class Snapshot:
             self._visit(value, depth)
         self.signature.append("end")
 
+    def _watch_contents(self, read: Callable[[Any], Hashable], value: Any) -> None:
+        self.signature.append(contents := read(value))
+        self._contents.append((read, value, contents))
 
-def _is_users(owner: type | types.ModuleType) -> bool:
-    name = owner.__module__ if isinstance(owner, type) else owner.__name__
+
+def _elements(array: np.ndarray[Any, Any]) -> Hashable:
+    if array.size <= _MOST_ELEMENTS:
+        return array.shape, array.tobytes()
+    return id(array), array.flat[:: array.size // _MOST_ITEMS | 1].tobytes()
+
+
+def _is_users(owner: Any) -> bool:
+    """Of a Python module, or of what one defines."""
+    name = owner.__name__ if isinstance(owner, types.ModuleType) else owner.__module__
     if name == "__main__" or name not in sys.modules:
         return True
     file = getattr(sys.modules[name], "__file__", None)

@@ -14,13 +14,14 @@ import xxhash
 
 from kelpdist import console
 from kelpdist.backends.precision import Precision
-from kelpdist.comm import world
+from kelpdist.comm import interrupts, world
 from kelpdist.comm.communicator import Communicator
 from kelpdist.comm.cores import thread_count
 from kelpdist.errors import RankError
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.randomness import derive_key
 from kelpdist.graph.sites import user_site
+from kelpdist.graph.tensor import Tensor
 from kelpdist.runtime.distributed import rendezvous
 from kelpdist.runtime.distributed.rendezvous import Alone, Header, Kind
 from kelpdist.runtime.faults.common_errors import common_error
@@ -70,22 +71,19 @@ class Runner:
             if self._task.optimizer is not None:
                 call.refuse_parameters()
             program = self._program_for(call)
+            self._session.graph = program.graph
             if program.borrow():
                 self._session._forget_addresses()
             if not program.is_checked and self._comm.rank == 0:
                 program.check(call, self._session)
+            feeds = program.feeds(call)
         except Exception as error:
             raise self._on_all_ranks(error)  # noqa: B904 (on the first rank it is the same error)
-        update = program.update
-        try:
-            arrays = self._run(program, call)
-        except BaseException:
-            if update is not None:
-                update.finish(succeeded=False)
-            raise
-        if update is not None:
-            update.finish(succeeded=True)
-        return program.deliver(arrays)
+        with interrupts.held_even_alone():  # Or Ctrl-C could leave half a step behind.
+            returned = program.finish(self._run(program, call, feeds))
+            if self._comm.size > 1:
+                self._marks = _marks(_seldom_hashed(program))
+        return returned
 
     def _program_for(self, call: Call) -> Program:
         programs, is_checked = self._programs, False
@@ -104,56 +102,56 @@ class Runner:
             console.warn_once(
                 f"The last {_MOST_TRACES_IN_A_ROW} calls were each traced anew, which is slow. "
                 "If the code reads a Python value that keeps changing, pass it as a float or keep "
-                "it in a tensor. If it turns a size into an int, as len(x) does, use x.shape.",
+                "it in a tensor. Leave strings and integers out of the batch. Do not loop over a "
+                "size that varies, or turn it into an int.",
                 user_site(),
                 about=self,
             )
         return program
 
-    def _run(self, program: Program, call: Call) -> list[Any]:
-        loans, feeds = program.loans, program.feeds(call)
-        if (update := program.update) is not None:
-            if any([*map(Loan.take, update.loans, update.tensors())]):
-                self._session._forget_addresses()
-            loans = loans + update.loans
-            feeds[update.settings] = update.values()
+    def _run(self, program: Program, call: Call, feeds: dict[Tensor, Any]) -> list[Any]:
         # Drawn from PyTorch's generator, so that its seed and its saved state decide dropout.
         key = int(torch.randint(2**62, ())) if program.is_random else 0
         if self._comm.size > 1:
-            key = self._agree(program, call, loans, key)
+            structure = self._session._request(program.fetches, feeds).structure
+            key = self._agree(program, call, structure, key)
         if program.is_random:
-            self._session.graph.random.reseed(key)
+            program.graph.random.reseed(key)
 
-        for loan in loans:
+        for loan in program.all_loans:
             if loan.is_copied or not self._is_on_host:
                 loan.copy_in()
         arrays = self._session.run(program.fetches, feeds)
         for loan in program.written:
             if loan.is_copied or not self._is_on_host:
                 loan.copy_out()
-        torch.autograd.graph.increment_version([loan.tensor for loan in program.written])
-        if self._comm.size > 1:
-            self._marks = _marks(_seldom_hashed(program))
         return arrays
 
-    def _agree(self, program: Program, call: Call, loans: Sequence[Loan], key: int) -> int:
+    def _agree(self, program: Program, call: Call, structure: int, key: int) -> int:
         """Gives all ranks rank 0's tensors, where they differ, and returns its ``key``."""
-        seldom, hashed = _seldom_hashed(program), loans
-        if _marks(seldom) == self._marks:
+        hashed = program.all_loans
+        if _marks(_seldom_hashed(program)) == self._marks:
             hashed = [loan for loan in program.loans if loan not in program.sparse_tables]
         hasher = xxhash.xxh3_64()
         for loan in hashed:
             hasher.update(np.ascontiguousarray(loan.array).data)
         kind = Kind.UPDATE if program.written else Kind.READ
-        headers = self._join(kind, variables=hasher.intdigest(), key=key)
+        headers = self._join(kind, constants=structure, variables=hasher.intdigest(), key=key)
         if headers is None:
             if not program.is_checked:
                 program.check(call, self._session)
             return key
         if any(header.kind == Kind.RAISE for header in headers):
             raise common_error(self._comm, None)
+        if len({header.constants for header in headers}) > 1:
+            raise RankError(
+                f"The ranks traced different code for {self._purpose} at {user_site()}. They must "
+                "agree in train() and eval(), in requires_grad, in the Python values that the code "
+                "reads, and in the batch's sizes. Seed the loader alike on all ranks, and undo "
+                "what one rank alone has changed, such as model.eval()."
+            )
         if len({header.variables for header in headers}) > 1:
-            _take_rank_zeros(self._comm, [loan.tensor for loan in loans])
+            _take_rank_zeros(self._comm, [loan.tensor for loan in program.all_loans])
         return headers[0].key
 
     def _on_all_ranks(self, error: Exception) -> Exception:
@@ -202,7 +200,8 @@ def _take_rank_zeros(comm: Communicator, tensors: Sequence[torch.Tensor]) -> Non
     """A collective call."""
 
     def contents(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.detach().contiguous().reshape(-1).view(torch.uint8)
+        dense = tensor.detach().contiguous()  # An axis of size 1 may still have any stride.
+        return dense.as_strided([dense.numel()], [1]).view(torch.uint8)
 
     forms = derive_key(repr([(tuple(x.shape), x.dtype) for x in tensors]))
     digests = [xxhash.xxh3_64_intdigest(contents(x).numpy()) for x in tensors]

@@ -6,10 +6,11 @@ parameter, a buffer or a global, is *captured*: it becomes an input, and is left
 """
 
 import contextlib
+import itertools
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from types import CodeType
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -20,9 +21,10 @@ from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from kelpdist.torch import backward, whole_ops
-from kelpdist.torch.code import calling_line, is_within_dispatch, noting_calls
+from kelpdist.torch import backward, custom_functions, patches, selections, whole_ops
+from kelpdist.torch.code import calling_line, is_within_dispatch, raising_line
 from kelpdist.torch.functionalization import functionalize
+from kelpdist.torch.observing import Observer
 from kelpdist.torch.problems import Problem
 
 aten = torch.ops.aten
@@ -33,6 +35,10 @@ _ON_DATA = (
 )
 _BRANCH = "control flow that depends on a tensor's value. Use torch.where"
 _READ = "reading a tensor's value into Python. Return the tensor, and read it after the step"
+_UNSEEN = (
+    "a stored tensor in code that cannot be traced, such as TorchScript or autograd.Variable. "
+    "Use plain PyTorch"
+)
 # What each way of reading a tensor returns in its place, so that tracing can find further problems.
 _STAND_INS: dict[str, Callable[[Any], Any]] = {
     "__bool__": lambda x: False,
@@ -63,14 +69,17 @@ class Trace:
     and then a new value for each tensor that was changed in place.
     """
 
-    module: fx.GraphModule | None  # None if a problem ended the function.
-    captured: list[torch.Tensor]
-    reached: list[bool]  # For each of those, whether the first result has a gradient for it.
-    changed: list[int]  # Positions among the graph's inputs.
     problems: list[Problem]
-    codes: set[CodeType]  # The Python functions that ran.
     sizes: list[Any]  # All sizes of all inputs, as symbols or integers.
     shape_env: symbolic_shapes.ShapeEnv
+    module: fx.GraphModule | None = None  # None if a problem ended the function.
+    captured: list[torch.Tensor] = field(default_factory=list)
+    # For each of those, whether the first result has a gradient for it.
+    reached: list[bool] = field(default_factory=list)
+    # By their positions, those that the function leaves with another `requires_grad`.
+    requires_grad: dict[int, bool] = field(default_factory=dict)
+    changed: list[int] = field(default_factory=list)  # Positions among the graph's inputs.
+    names: set[str] = field(default_factory=set)  # The attributes that it may have read.
 
     def guard(self) -> Callable[[Sequence[int]], bool]:
         """A test of whether the graph also holds for other ``sizes``."""
@@ -88,36 +97,56 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[Input]) -> Tr
         allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False
     )
     fake_mode = fake_tensor.FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True)
-    recorder, codes, reached = _Recorder(), set[CodeType](), list[bool]()
+    recorder = _Recorder()
+    found = Trace(recorder.problems, [], shape_env)
 
     def recorded(*tensors: torch.Tensor) -> list[Any]:
         recorder.graph = proxy_tensor.get_proxy_mode().tracer.graph
-        with recorder, noting_calls(codes):
+        with recorder, recorder.observer.watching():
             results = [recorder.fake_of(result) for result in function(*tensors)]
-        recorder.problems += backward.custom_functions(results)
         first = [x for x in results[:1] if isinstance(x, torch.Tensor) and x.requires_grad]
-        reached.extend(backward.reached(first, [fake for _, fake in recorder.captured.values()]))
+        fakes = [fake for _, fake in recorder.captured.values()]
+        reached = zip(fakes, backward.reached(first, fakes), strict=True)
+        found.reached = [is_reached and fake.requires_grad for fake, is_reached in reached]
         return results
 
-    with torch.compiler.set_stance("force_eager"), fake_mode, _announced():
+    patched = patches.for_tracing(recorder.fake_of, recorder.checkpoint)
+    with torch.compiler.set_stance("force_eager"), fake_mode, patched:
         fakes = [_fake_input(given, shape_env, at) for at, given in enumerate(inputs)]
-        sizes = [size for fake in fakes for size in fake.shape]
+        found.sizes = [size for fake in fakes for size in fake.shape]
         try:
             module = proxy_tensor.make_fx(
                 recorded, pre_dispatch=True, _allow_fake_constant=True,
                 _disable_torch_fn_metadata_mode=True,
             )(*fakes)  # fmt: skip
-        except Exception:
-            if not recorder.problems:  # After one, the function ran on made-up values.
+        except Exception as error:
+            if "its data is not allocated" in str(error):
+                what = "making a tensor from a list of tensors. Use torch.stack"
+                found.problems.append(Problem(what, raising_line(error)))
+            if not found.problems:  # After one, the function ran on made-up values.
                 raise
-            return Trace(None, [], [], [], recorder.problems, codes, sizes, shape_env)
-    captured = list(recorder.captured.values())
+            return found
+    found.problems += _unseen_tensors(module)
+    found.problems += custom_functions.problems_of(module.graph)
+    for at, (real, fake) in enumerate(recorder.captured.values()):
+        found.captured.append(real)
+        if fake.is_leaf and fake.requires_grad != real.requires_grad:
+            found.requires_grad[at] = fake.requires_grad
     whole_ops.restore_targets(module.graph)
-    module, changed, problems = functionalize(module, [fake for _, fake in captured])
-    reals = [real for real, _ in captured]
-    return Trace(
-        module, reals, reached, changed, recorder.problems + problems, codes, sizes, shape_env
-    )
+    fakes = [fake for _, fake in recorder.captured.values()]
+    found.module, found.changed, problems = functionalize(module, fakes)
+    found.problems += problems
+    found.names = recorder.observer.names()
+    return found
+
+
+def _unseen_tensors(module: fx.GraphModule) -> Iterator[Problem]:
+    """A real tensor that reaches an op without being captured would stay as it is now."""
+    for node in module.graph.find_nodes(op="get_attr"):
+        value = operator.attrgetter(node.target)(module)
+        if isinstance(value, torch.Tensor) and not isinstance(value, fake_tensor.FakeTensor):
+            uses = [x for x in node.users if "lift_fresh" not in str(x.target)]
+            yield from (Problem(_UNSEEN, use.meta.get("site", "")) for use in uses)
 
 
 def _fake_input(given: Input, shape_env: symbolic_shapes.ShapeEnv, position: int) -> torch.Tensor:
@@ -127,26 +156,6 @@ def _fake_input(given: Input, shape_env: symbolic_shapes.ShapeEnv, position: int
         symbol = shape_env.create_symbol(sizes[axis], source, symbolic_shapes.DimDynamic.DYNAMIC)
         sizes[axis] = shape_env.create_symintnode(symbol, hint=sizes[axis], source=source)
     return torch.empty(sizes, dtype=given.dtype, requires_grad=given.requires_grad)
-
-
-@contextlib.contextmanager
-def _announced() -> Iterator[None]:
-    """Turns off what reads data only to take a shortcut or to validate it, as compilers do.
-
-    PyTorch's choice among its own convolution kernels would tie the graph to a range of sizes.
-    """
-    settings = [
-        (torch.compiler, "_is_compiling_flag", True),
-        (torch.distributions.Distribution, "_validate_args", False),
-        (torch.nn.modules.transformer, "_detect_is_causal_mask", lambda _, told, __: bool(told)),
-    ]
-    with contextlib.ExitStack() as stack:
-        for owner, name, value in settings:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        stack.enter_context(torch.backends.nnpack.flags(False))
-        stack.enter_context(torch.backends.mkldnn.flags(False, None, None, None))
-        yield
 
 
 class _Recorder(TorchFunctionMode):
@@ -159,8 +168,19 @@ class _Recorder(TorchFunctionMode):
         self.captured: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._real_of: dict[int, torch.Tensor] = {}
         self.problems: list[Problem] = []
+        self.observer = Observer(self.problems, _site)
+
+    @contextlib.contextmanager
+    def checkpoint(self) -> Iterator[None]:
+        """Marks the new nodes as recomputed together. Of nested calls, the outermost counts."""
+        known = len(self.graph.nodes)
+        yield
+        for node in itertools.islice(reversed(self.graph.nodes), len(self.graph.nodes) - known):
+            node.meta["checkpoint"] = known
 
     def fake_of(self, value: Any) -> Any:
+        if isinstance(value, slice):
+            return slice(*map(self.fake_of, (value.start, value.stop, value.step)))
         if not isinstance(value, torch.Tensor) or isinstance(value, fake_tensor.FakeTensor):
             return value
         if id(value) not in self.captured:
@@ -183,7 +203,7 @@ class _Recorder(TorchFunctionMode):
             what = "a transform of torch.func. Use torch.autograd.grad on the batch"
             self.problems.append(Problem(what, _site()))
             raise NotImplementedError(what)
-        with noting_calls(None):
+        with self.observer.paused():
             result = self._record(func, *pytree.tree_map(self.fake_of, (args, kwargs or {})))
         return self._real_of.get(id(result), result)  # As from `p.add_(1)` or `p.float()`.
 
@@ -194,6 +214,9 @@ class _Recorder(TorchFunctionMode):
         except fake_tensor.DynamicOutputShapeException as error:
             what = f"{error.func}, whose result's shape depends on the data. Use torch.where"
             self.problems.append(Problem(what, _site()))
+            raise
+        except selections.UnknownSize as error:
+            self.problems.append(Problem(str(error), _site()))
             raise
         except _ON_DATA:
             if name == "__bool__" and _never_drawn(args[0]):
@@ -208,6 +231,8 @@ class _Recorder(TorchFunctionMode):
             self._label_new_nodes()
 
     def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if selections.are_involved(func, args, kwargs):
+            return selections.apply(func, args, kwargs)
         if func in whole_ops.REPLACEMENTS:
             return whole_ops.REPLACEMENTS[func](*args, **kwargs)
         if getattr(func, "__self__", None) is torch.Tensor.data:
@@ -219,7 +244,9 @@ class _Recorder(TorchFunctionMode):
             func, name = torch.Tensor.requires_grad_, "requires_grad_"
         if name == "requires_grad_":
             return self._set_requires_grad(*args, **kwargs)
-        if name in ("numpy", "__array__") or (name == "tolist" and args[0].constant is None):
+        if name in ("numpy", "__array__", "__dlpack__") or (
+            name == "tolist" and args[0].constant is None
+        ):
             raise fake_tensor.DataDependentOutputException(aten._local_scalar_dense.default)
         if name in ("register_hook", "register_post_accumulate_grad_hook"):
             self.problems.append(Problem("a hook on a tensor's gradient", _site()))

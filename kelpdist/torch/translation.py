@@ -4,6 +4,7 @@ An op goes to its rule in ``operators/``. One without a rule is decomposed by Py
 No backward op is translated, so each rule's gradient must be PyTorch's too.
 """
 
+import itertools
 import operator
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -18,10 +19,12 @@ import kelpdist.torch.operators  # noqa: F401 (It fills the tables of rules.)
 from kelpdist import ops
 from kelpdist.errors import DTypeError, KelpError, UnsupportedError
 from kelpdist.graph.dtypes import BOOL
-from kelpdist.graph.graph import name_scope
+from kelpdist.graph.graph import get_default_graph, name_scope
 from kelpdist.graph.primitive import derived_from
+from kelpdist.graph.regions import Switch, region
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor
+from kelpdist.graph.traversal import topological
 from kelpdist.torch import decomposition, layout
 from kelpdist.torch.decomposition import tensors_in
 from kelpdist.torch.operators.complex import as_complex, by_parts
@@ -48,12 +51,15 @@ def translate(module: fx.GraphModule, inputs: Sequence[Tensor]) -> tuple[list[An
     """
     translation = _Translation(module, inputs)
     *body, output = module.graph.nodes
-    for node in body:
-        translation.add(node)
-    results = map(translation.value_of, pytree.tree_leaves(output.args[0]))
-    return [
-        ops.stack(y, -1) if isinstance(y, Complex) else y for y in results
-    ], translation.refusals
+    for checkpoint, nodes in itertools.groupby(body, lambda node: node.meta.get("checkpoint")):
+        recomputed = region(get_default_graph(), Switch(is_on=True))
+        with nullcontext() if checkpoint is None else recomputed:
+            for node in nodes:
+                translation.add(node)
+    values = map(translation.value_of, pytree.tree_leaves(output.args[0]))
+    results = [ops.stack(y, -1) if isinstance(y, Complex) else y for y in values]
+    translation.refuse_kept_gradients(results)
+    return results, translation.refusals
 
 
 class _Missing(UnsupportedError):
@@ -85,6 +91,13 @@ class _Translation:
                 # A node of its own, which no rule looks beneath: every use must flow through it.
                 value = pytree.tree_map(ops.identity, value)
         self._values[node] = value
+
+    def refuse_kept_gradients(self, results: Sequence[Any]) -> None:
+        """Within an autograd Function's ``backward``, a gradient is only a stand-in."""
+        seeds = [node for node in self._values if str(node.target) == "kelpdist.upstream.default"]
+        needed = set(topological([y for y in results if isinstance(y, Tensor)])) if seeds else ()
+        what = "an autograd Function whose backward stores what it computes"
+        self.refusals += [Refusal(node, what) for node in seeds if self._values[node] in needed]
 
     def _translated(self, node: fx.Node) -> Any:
         fake = node.meta.get("val")

@@ -1,17 +1,21 @@
 """Calls that are recorded in another form, since tracing into them would lose something.
 
 ``torch.autograd.grad`` becomes ``kd.gradients``, so no backward op needs a translation. A recurrent
-layer would run step by step on the fake tensors, which fixes the sequence's length.
+layer would run step by step on the fake tensors, which fixes the sequence's length. Others read
+their operands' values, or write where PyTorch's schemas do not say so.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch.nn import functional
+from torch.utils import _pytree as pytree
 
 from kelpdist.torch.backward import reached
+from kelpdist.torch.values import same_sizes
 
 _RECURRENT_OPTIONS = (
     "Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, "
@@ -37,9 +41,19 @@ _define(
     "grad(Tensor[] outputs, Tensor[] inputs, Tensor?[] grad_outputs) -> Tensor[]",
     lambda outputs, inputs, grad_outputs: [x.new_empty(x.shape) for x in inputs],
 )
+_define("upstream(Tensor output) -> Tensor", lambda output: output.new_empty(output.shape))
+_define(
+    "with_gradient(Tensor[] outputs, Tensor[] inputs, Tensor[] upstream, Tensor[] gradients) "
+    "-> Tensor[]",
+    lambda outputs, *_: [y.new_empty(y.shape) for y in outputs],
+)
 _define(
     f"lstm(Tensor input, Tensor[] hx, {_RECURRENT_OPTIONS}) -> (Tensor, Tensor, Tensor)",
     _recurrent_shapes,
+)
+_define(
+    "ctc_loss(Tensor scores, Tensor labels, Tensor steps, Tensor lengths, int blank) -> Tensor",
+    lambda scores, *_: scores.new_empty(scores.shape[1]),
 )
 for _name in _RECURRENT[1:]:
     _define(
@@ -103,6 +117,9 @@ def _max_pool1d(
     return_indices: bool = False,
 ) -> torch.Tensor:
     """PyTorch's own fixes the length. A call that wants the indices does not come here."""
+    is_plain = _listed(padding) == [0] and _listed(dilation) == [1]
+    if is_plain and same_sizes(_listed(kernel_size), input.shape[-1:]):
+        return input.max(-1, keepdim=True).values
     options = (1, kernel_size), (1, stride or kernel_size), (0, padding), (1, dilation)
     in_2d = [(first, *_listed(second)) for first, second in options]
     return functional.max_pool2d(input.unsqueeze(-2), *in_2d, ceil_mode).squeeze(-2)
@@ -117,9 +134,65 @@ def _instance_norm(input: torch.Tensor, **options: Any) -> torch.Tensor:
     return functional.instance_norm(input, **options)
 
 
+def _ctc_loss(
+    scores: torch.Tensor,
+    labels: torch.Tensor,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int,
+    reduction: str,
+    zero_infinity: bool,
+) -> torch.Tensor:
+    steps, lengths = (
+        x.reshape(-1) if isinstance(x, torch.Tensor) else torch.tensor(_listed(x))
+        for x in (input_lengths, target_lengths)
+    )
+    batch = scores if scores.ndim == 3 else scores.unsqueeze(1)
+    losses: torch.Tensor = torch.ops.kelpdist.ctc_loss(batch, labels, steps, lengths, blank)
+    if zero_infinity:
+        losses = losses.masked_fill(losses.isinf(), 0)
+    if reduction == "none":
+        return losses if scores.ndim == 3 else losses[0]
+    return losses.sum() if reduction == "sum" else (losses / lengths.clamp(min=1)).mean()
+
+
+def _fill_diagonal(x: torch.Tensor, fill_value: Any, wrap: bool = False) -> torch.Tensor:
+    if wrap or x.ndim != 2:
+        return x.fill_diagonal_(fill_value, wrap)
+    rows, columns = map(torch.arange, x.shape)
+    return x.masked_fill_(rows[:, None] == columns, fill_value)
+
+
+def unrolled_scan(
+    combine_fn: Callable[[Any, Any], Any], xs: Any, dim: int, reverse: bool = False, **_: Any
+) -> Any:
+    """For ``associative_scan``, which uses ``vmap``. Mamba takes it when it is being traced."""
+    leaves, structure = pytree.tree_flatten(xs)
+    steps = [*map(structure.unflatten, zip(*(x.unbind(dim) for x in leaves), strict=True))]
+    order = slice(None, None, -1 if reverse else 1)
+    states = [*itertools.accumulate(steps[order], combine_fn)][order]
+    return pytree.tree_map(lambda *parts: torch.stack(parts, dim), *states)
+
+
+def _batch_norm(
+    input: torch.Tensor, running_mean: Any, running_var: Any, momentum: Any, **options: Any
+) -> torch.Tensor:
+    """The momentum of a cumulative average is a tensor, which the op does not take."""
+    if not isinstance(momentum, torch.Tensor):
+        return functional.batch_norm(input, running_mean, running_var, momentum=momentum, **options)
+    latest = torch.zeros_like(running_mean), torch.zeros_like(running_var)
+    result = functional.batch_norm(input, *latest, momentum=1.0, **options)
+    for running, value in zip((running_mean, running_var), latest, strict=True):
+        running.lerp_(value, momentum.to(value.dtype))
+    return result
+
+
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.autograd.grad: _grad,
+    torch.Tensor.fill_diagonal_: _fill_diagonal,
+    functional.ctc_loss: _ctc_loss,
     functional.max_pool1d: _max_pool1d,
+    functional.batch_norm: _batch_norm,
     functional.instance_norm: _instance_norm,
     **{getattr(torch, name): _recurrent(name) for name in _RECURRENT},
 }

@@ -233,6 +233,96 @@ def kinks():
     return function
 
 
+def whole_sequences():
+    """Options that follow from the length, as in TextCNN and in answering questions."""
+
+    def function(x, labels):
+        x, length = x.transpose(1, 2), x.shape[1]
+        pooled = F.max_pool1d(x, length), F.adaptive_max_pool1d(x, 1), F.adaptive_avg_pool1d(x, 4)
+        starts = (labels[:, 0] * 3).clamp(0, length)
+        return *pooled, F.cross_entropy(x[:, 0], starts, ignore_index=length)
+
+    return function
+
+
+def oversized_window():
+    """EfficientNet pools whole images so."""
+    return lambda x: F.avg_pool2d(x[:, :, :4], 10**6, ceil_mode=True)
+
+
+def unpooling():
+    return lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)
+
+
+def selecting():
+    layer = nn.Linear(5, 5).double()
+
+    def function(x, labels):
+        counts, changed = labels > 0, x.clone()
+        rows, classes = x[counts], labels[counts]
+        # The logarithm of a row that is left out must not reach the layer's gradient.
+        logits = layer((x * counts[..., None]).abs()[counts].log().relu_()) * layer.bias
+        changed[counts] += rows.softmax(-1)
+        return (
+            *(changed, rows.sum(0), (logits.argmax(1) == classes).float().mean()),
+            *(F.cross_entropy(logits, classes, label_smoothing=0.1), F.mse_loss(logits, rows)),
+            rows.view(-1, 1, 5)[:, 0, 1:].mean(),
+            F.cross_entropy(logits, rows.softmax(1), reduction="sum") / rows.numel(),
+            (1 - x[..., 0].masked_select(counts) ** 2).mean(),
+        )
+
+    return function
+
+
+def transcribing():
+    def function(x, labels):
+        rows, length = labels.shape
+        steps, lengths = length - torch.arange(rows) % 3, torch.arange(rows) % 7
+        scores, words = x.log_softmax(-1).transpose(0, 1), labels[:, 1:].clamp(min=1)
+        return F.ctc_loss(scores, words, steps, lengths, zero_infinity=True)
+
+    return function
+
+
+class Quantize(torch.autograd.Function):
+    """Its gradient is not even linear."""
+
+    @staticmethod
+    def forward(context, x, scale, limit):
+        context.save_for_backward(x, scale)
+        context.limit = limit
+        return (x / scale).round() * scale, x.argmax(-1), x.view_as(x)
+
+    @staticmethod
+    def backward(context, gradient, _, reversed_gradient):
+        x, scale = context.saved_tensors
+        passed = gradient.clamp(-context.limit, context.limit)
+        passed[x.abs() > 1] = 0
+        return passed - reversed_gradient, gradient * x / scale, None
+
+
+def custom_gradients():
+    layer, scale = nn.Linear(8, 8).double(), nn.Parameter(torch.rand(8).double() + 0.1)
+    quantize = Quantize.apply
+
+    def function(x):
+        y, _, same = quantize(layer(x), scale, 0.5)
+        return *quantize(y * same, scale, 1.0), quantize(x.detach(), scale.detach(), 1.0)[0]
+
+    return function
+
+
+def writing_in_place():
+    def function(x):
+        values, _ = x.topk(2)
+        values *= 2
+        masked = x.masked_fill(x < 0, -math.inf)
+        masked.data.clamp_(min=-3)
+        return values, masked
+
+    return function
+
+
 PATTERNS = {
     "convolutional": Pattern(convolutional, images, ("conv2d", "conv2d_transpose", "max_pool")),
     "shuffling": Pattern(shuffling, images),
@@ -258,4 +348,11 @@ PATTERNS = {
     "forces": Pattern(forces, sequences),
     "spectral": Pattern(spectral, images),
     "kinks": Pattern(kinks, sequences),
+    "whole_sequences": Pattern(whole_sequences, labelled),
+    "custom_gradients": Pattern(custom_gradients, sequences),
+    "writing_in_place": Pattern(writing_in_place, sequences),
+    "oversized_window": Pattern(oversized_window, images),
+    "unpooling": Pattern(unpooling, images),
+    "selecting": Pattern(selecting, labelled),
+    "transcribing": Pattern(transcribing, labelled, ("scan",)),
 }

@@ -41,6 +41,10 @@ def mlp(*middle):
     return nn.Sequential(nn.Linear(4, 8), *middle, nn.Tanh(), nn.Linear(8, 3))
 
 
+def sgd(model):
+    return torch.optim.SGD(model.parameters(), 0.1)
+
+
 def batch(rows):
     return torch.randn(rows, 4), torch.randint(3, (rows,))
 

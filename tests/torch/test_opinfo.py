@@ -2,9 +2,12 @@
 
 import pytest
 
+import kelpdist as kd
+
 torch = pytest.importorskip("torch")
 pytest.importorskip("expecttest")
 
+from kelpdist.torch.rules import RULES, Rule  # noqa: E402
 from tests.torch.comparison import Refused  # noqa: E402
 
 # PyTorch's table of ops takes seconds to load, so each test imports it for itself.
@@ -28,6 +31,7 @@ SOME += [
             "scaled_dot_product_attention",
             "huber_loss",
             "grid_sample",
+            "ctc_loss",
         ),
     )
 ]
@@ -41,6 +45,22 @@ def test_op(name):
 
     for sample in opinfo.samples_of(opinfo.OPS[name], torch.float64, most=3):
         opinfo.check_sample(opinfo.OPS[name], sample)
+
+
+@pytest.mark.parametrize(
+    ("rule", "complaint"),
+    [
+        (lambda call, x: kd.sin(x) * 1.0001, "result"),
+        (lambda call, x: kd.stop_gradient(kd.sin(x) - x) + x, "gradient"),
+    ],
+)
+def test_a_wrong_rule_is_noticed(rule, complaint, monkeypatch):
+    from tests.torch import opinfo
+
+    monkeypatch.setitem(RULES, "aten.sin.default", Rule(rule))
+    op = opinfo.OPS["sin"]
+    with pytest.raises(AssertionError, match=complaint):
+        opinfo.check_sample(op, opinfo.samples_of(op, torch.float64)[0])
 
 
 @pytest.mark.very_slow

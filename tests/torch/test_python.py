@@ -1,6 +1,7 @@
 """A trace freezes Python. Changes to its values are followed or refused, and never missed."""
 
 import copy
+import functools
 import inspect
 import itertools
 import random
@@ -17,7 +18,7 @@ torch = pytest.importorskip("torch")
 from torch import nn, optim  # noqa: E402
 
 from kelpdist.torch import runner  # noqa: E402
-from tests.support.eager import Twins, batch, classify, mlp  # noqa: E402
+from tests.support.eager import Twins, batch, classify, mlp, sgd  # noqa: E402
 
 SCALE = 1.0
 
@@ -26,10 +27,6 @@ SCALE = 1.0
 def seeded(monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setenv("KELPDIST_DEVICE", "numpy")
-
-
-def sgd(model):
-    return optim.SGD(model.parameters(), 0.1)
 
 
 def refusal(model, loss, optimizer=None):
@@ -169,19 +166,76 @@ def test_a_value_that_keeps_changing_gets_a_warning(monkeypatch):
             torch.testing.assert_close(predict(x, number), x.tanh() * number)
 
 
-class Reverse(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x.clone()
+class Slotted:
+    __slots__ = ("scale",)
 
-    @staticmethod
-    def backward(context, gradient):
-        return -gradient
+
+def test_values_in_unusual_places_are_followed(monkeypatch):
+    slotted, table, flags = Slotted(), np.ones(2**17, "float32"), {"a"}
+    slotted.scale, named = 1.0, types.SimpleNamespace(weight_1=1.0)
+
+    def loss(model, x, y):
+        scale = slotted.scale * getattr(named, f"weight_{x.ndim - 1}") * loss.factor
+        return classify(model, x, y) * scale * Schedule.epoch * float(table.mean()) * ("a" in flags)
+
+    loss.factor = 1.0
+    twins = Twins(mlp(), sgd, loss)
+    for change in [
+        lambda: None,
+        lambda: setattr(slotted, "scale", 0.5),
+        lambda: setattr(named, "weight_1", 0.5),
+        lambda: setattr(loss, "factor", 3.0),
+        lambda: monkeypatch.setattr(Schedule, "epoch", 2),
+        lambda: table.fill(0.5),
+        lambda: (flags.clear(), flags.add("b")),
+    ]:
+        change()
+        twins.step(*batch(6))
+    with nn.modules.module.register_module_forward_hook(lambda _, __, y: y * 2):
+        flags.add("a")
+        twins.step(*batch(6))
+    twins.step(*batch(6))
+
+
+def test_len_leaves_the_batch_size_open():
+    twins = Twins(mlp(), sgd, lambda model, x: model(x.view(len(x), -1)).square().sum() / len(x))
+    for rows in 5, 6, 7:
+        twins.step(batch(rows)[0])
+    assert len(twins.ours._programs) == 1 and type(len) is type(abs)
+
+
+def test_a_cache_keeps_no_tensor_without_data():
+    ramp = functools.cache(lambda count: torch.arange(count) / count)
+    twins = Twins(mlp(), sgd, lambda model, x: (model(x) * ramp(3)).mean())
+    for _ in range(2):
+        twins.step(batch(6)[0])
+
+
+def test_a_number_that_is_set_anew_is_no_counter():
+    def loss(model, x, y):
+        model.width = x.shape[1]
+        return classify(model, x, y)
+
+    model = mlp()
+    model.width = 0
+    Twins(model, sgd, loss).step(*batch(6))
+    assert model.width == 4
+
+
+def test_the_code_may_freeze_a_parameter():
+    def loss(model, x, y):
+        model[0].weight.requires_grad_(False)
+        return classify(model, x, y)
+
+    twins = Twins(mlp(), sgd, loss)
+    for _ in range(2):
+        twins.step(*batch(6))
+    assert not twins.models[0][0].weight.requires_grad
 
 
 def test_one_error_lists_everything_with_its_line():
     def loss(model, x, y):
-        logits = Reverse.apply(model(x))
+        logits = model(x)
         if logits.sum() > 0:
             logits = logits * 2
         logits.register_hook(print)
@@ -196,7 +250,6 @@ def test_one_error_lists_everything_with_its_line():
     lines = refusal(model, loss, optim.Adamax(model.parameters())).splitlines()
     this = test_one_error_lists_everything_with_its_line
     for words, site in [
-        ("Function Reverse", line_of(Reverse, "@staticmethod")),
         ("control flow", line_of(loss, "if logits")),
         ("hook on a tensor", line_of(loss, "register_hook")),
         ("value into Python", line_of(loss, "item()")),
@@ -219,13 +272,41 @@ def test_other_refusals():
         return loss
 
     assert "grows with each call" in refusal(model, remembering) and not history
-    assert "depends on the data" in refusal(model, lambda model, x, y: model(x)[y > 0].sum())
+    assert "depends on the data" in refusal(model, lambda model, x, y: model(x)[y > 0].std())
     outside = model[0].bias.sum()
     assert "before the step" in refusal(model, lambda *call: classify(*call) + outside)
     assert "bfloat16" in refusal(mlp().bfloat16(), lambda model, x, y: model[0].bias.sum())
     assert "autocast" in refusal(
         model, torch.autocast("cpu")(lambda model, *_: model[0].bias.sum())
     )
+
+
+GENERATOR = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("words", "term"),
+    [
+        ("random numbers", lambda y: GENERATOR.random()),
+        ("seeding", lambda y: torch.randn((), generator=torch.Generator().manual_seed(1))),
+        ("node of autograd", lambda y: y.grad_fn.register_hook(print) and 0),
+        ("torch.stack", lambda y: torch.tensor([y.detach().sum()] * 2).sum()),
+        ("value into Python", lambda y: np.from_dlpack(y.detach()).sum()),
+    ],
+)
+def test_what_passes_the_tracer_by_is_refused(words, term):
+    assert words in refusal(mlp(), lambda model, x, y: model(x).sum() + term(model(x)))
+
+
+def test_what_surrounds_the_step_is_refused():
+    model = mlp()
+    step = kd.torch.train_step(model, optimizer := sgd(model), classify)
+    step(*(arguments := batch(6)))
+    with torch.autocast("cpu"), pytest.raises(UnsupportedError, match="autocast"):
+        step(*arguments)
+    optimizer.step = lambda: None
+    with pytest.raises(UnsupportedError, match="optimizer"):
+        step(*arguments)
 
 
 def test_a_hook_is_refused_whenever_it_is_added():

@@ -77,6 +77,30 @@ def test_edits_dropout_and_resuming_on_three_ranks(tmp_path):
     assert "Warning" not in half.stderr + resumed.stderr
 
 
+DISAGREEING = """
+    import torch
+
+    import kelpdist as kd
+
+    model = torch.nn.Sequential(torch.nn.Linear(4, 1), torch.nn.Dropout(0.5)).train(kd.rank() == 0)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    step = kd.torch.train_step(model, optimizer, lambda model, x: model(x).sum(), device="numpy")
+    try:
+        step(torch.ones(6, 4))
+    except kd.errors.RankError as error:
+        print(error)
+    model.train()
+    step(torch.ones(6, 4))
+"""
+
+
+@pytest.mark.slow
+def test_ranks_in_different_modes_are_told_so(tmp_path):
+    pytest.importorskip("torch")
+    job = jobs.run(jobs.script(DISAGREEING, tmp_path), ranks=2, cwd=tmp_path)
+    assert job.stdout.count("They must agree in train() and eval()") == 2
+
+
 def test_importing_kelpdist_leaves_pytorch_alone():
     program = "import sys, kelpdist as kd; kd.torch.train_step; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], cwd=jobs.ROOT, check=True, timeout=60)

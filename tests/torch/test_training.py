@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import signal
 import warnings
 
 import numpy as np
@@ -9,13 +10,15 @@ import pytest
 
 import kelpdist as kd
 from kelpdist.errors import ArgumentError, DTypeError, OutOfRangeError
+from tests.support.plans import last_plan_of
 
 torch = pytest.importorskip("torch")
 
 from torch import nn, optim  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from tests.support.eager import Twins, batch, classify, mlp  # noqa: E402
+from tests.support.eager import Twins, batch, classify, mlp, sgd  # noqa: E402
 
 OPTIMIZERS = [
     (optim.SGD, {}),
@@ -226,6 +229,64 @@ def test_dropout_follows_pytorchs_generator():
     losses = [step(x, y), step(x, y)]
     torch.set_rng_state(state)
     assert losses[0] != losses[1] and [step(x, y), step(x, y)] == losses
+
+
+def test_a_cumulative_average_of_batch_statistics():
+    twins = Twins(mlp(nn.BatchNorm1d(8, momentum=None)), sgd, classify)
+    for rows in 5, 6, 7:
+        twins.step(*batch(rows))
+
+
+class ReverseInPlace(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.mark_dirty(x)
+        return x.mul_(2)
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+def test_an_autograd_function_that_works_in_place():
+    def loss(model, x, y):
+        ReverseInPlace.apply(hidden := model[0](x))
+        return classify(model[1:], hidden, y)
+
+    Twins(mlp(), sgd, loss).step(*batch(6))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_is_computed_again(reentrant):
+    def loss(model, x, y):
+        hidden = model[0](x)
+        for at in range(1, len(model) - 2, 8):
+            hidden = checkpoint(model[at : at + 8], hidden, use_reentrant=reentrant)
+        return classify(model[-2:], hidden, y)
+
+    def arena_bytes(loss):
+        blocks = [layer for _ in range(16) for layer in (nn.Linear(8, 8), nn.Tanh())]
+        twins = Twins(mlp(*blocks), sgd, loss, device="cpu")
+        twins.step(*batch(4096))
+        return last_plan_of(twins.ours._session).arena_bytes
+
+    assert arena_bytes(loss) < 0.7 * arena_bytes(classify)
+
+
+def test_ctrl_c_leaves_no_half_step(monkeypatch):
+    twins, arguments = Twins(mlp(), lambda x: optim.Adam(x.parameters()), classify), batch(6)
+    twins.step(*arguments)
+    run = kd.Session.run
+
+    def interrupted(*args):
+        signal.raise_signal(signal.SIGINT)
+        return run(*args)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(kd.Session, "run", interrupted)
+        twins.ours(*arguments)
+    twins.eager(*arguments)
+    twins.step(*arguments)
 
 
 def test_a_step_that_fails_changes_nothing():

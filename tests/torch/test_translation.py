@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 
 from torch.nn import functional as F  # noqa: E402
 
-from tests.cases.torch_patterns import PATTERNS, floats  # noqa: E402
+from tests.cases.torch_patterns import PATTERNS, Quantize, floats  # noqa: E402
 from tests.torch.comparison import Refused, Translated, as_array  # noqa: E402
 
 MARKS = {
@@ -50,6 +50,82 @@ def test_tensordot_broadcasts_a_summed_axis():
     Translated(lambda x, y: torch.tensordot(x, y, 2), batch, [[0], []]).check(batch)
 
 
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda x, mask: x[mask].softmax(0).sum(),
+        lambda x, mask: x[mask].max(),
+        lambda x, mask: x[mask][0],
+        lambda x, mask: x[mask].view(-1, 2).sum(),
+        lambda x, mask: x.sum() / len(x[mask]),
+        lambda x, mask: (x[mask] * x).sum(),
+        lambda x, mask: (x[mask] * x[mask].sum(1)).sum(),
+        lambda x, mask: (x[mask] + x[~mask]).sum(),
+        lambda x, mask: (x[mask] + x[mask.logical_not_()]).sum(),
+        lambda x, mask: F.linear(x[mask].sum(1), x),
+    ],
+)
+def test_selected_rows_cannot_be_taken_for_all(misuse):
+    with pytest.raises(Refused, match=r"depends on the data|different masks"):
+        Translated(misuse, [floats(4, 4), torch.arange(4) > 1])
+
+
+@pytest.mark.parametrize("ends", [[3, 6, 9, 11], [0, 0, 11, 11], [1, 2, 3, 11], [4, 4, 5, 8]])
+def test_each_expert_multiplies_its_own_rows(ends):
+    pytest.importorskip("transformers.integrations.moe")
+    batch = floats(11, 3), floats(4, 3, 2), torch.tensor(ends)
+    Translated(torch.ops.transformers.grouped_mm_fallback, batch, [[0], [], []]).check(batch)
+
+
+def test_looked_up_rows_shrink_to_the_largest_norm():
+    def function(table, ids):
+        table = table.clone()
+        return F.embedding(ids, table, max_norm=1.0), table
+
+    batch = floats(6, 3), torch.tensor([[0, 4], [4, 2]])
+    Translated(function, batch).check(batch)
+
+
+def test_the_tails_of_the_normal_distribution_do_not_round_to_zero():
+    x = torch.linspace(-8, 20, 57, dtype=torch.float64, requires_grad=True)
+    Translated(lambda x: (x.erfc().log(), torch.special.log_ndtr(-x)), [x]).check([x])
+
+
+def test_many_points_are_compared_by_a_product():
+    batch = floats(30, 3), floats(4, 3)
+    graph = Translated(lambda x, y: (-torch.cdist(x, y)).fill_diagonal_(0), batch, [[0], []])
+    assert max(x.ndim for x in topological(graph.outputs)) == 2
+    graph.check(batch)
+
+
+def test_a_custom_gradient_is_neither_stored_nor_differentiated():
+    total, scale = torch.zeros(3, dtype=torch.float64), floats(3)
+
+    class Counting(torch.autograd.Function):
+        forward = staticmethod(lambda x: x + 1)
+        setup_context = staticmethod(lambda *_: None)
+        backward = staticmethod(lambda _, gradient: total.add_(gradient))
+
+    with pytest.raises(Refused, match="backward stores"):
+        Translated(Counting.apply, [floats(3)])
+    with pytest.raises(Refused, match="grad through an autograd"):
+        Translated(
+            lambda x: torch.autograd.grad(Quantize.apply(x, scale, 1)[0].sum(), x), [floats(3)]
+        )
+
+
+def test_an_associative_scan_runs_step_by_step():
+    def function(x):
+        from torch._higher_order_ops.associative_scan import associative_scan
+
+        if not torch.compiler.is_compiling():
+            return x.flip(1).cumsum(1).flip(1), x[:, -1:].expand_as(x)
+        return associative_scan(lambda a, b: (a[0] + b[0], a[1]), (x, x), 1, reverse=True)
+
+    x = floats(2, 5)
+    Translated(function, [x]).check([x])
+
+
 def test_channels_stay_last_between_convolutions():
     graph, _, _ = translated("convolutional")
     computed = [x for x in topological(graph.outputs) if x.primitive.name != "shape"]
@@ -60,7 +136,7 @@ def test_channels_stay_last_between_convolutions():
 
 def test_a_size_that_a_rule_needs_as_a_number_becomes_a_guard():
     x = floats(3, 2, 5, 5)
-    graph = Translated(lambda x: F.adaptive_avg_pool2d(x, 3), [x], [(0, 2, 3)])
+    graph = Translated(lambda x: F.avg_pool2d(x, 2, ceil_mode=True), [x], [(0, 2, 3)])
     assert graph.holds_for([floats(4, 2, 5, 5)])
     assert not graph.holds_for([floats(3, 2, 6, 5)])
     graph.check([floats(4, 2, 5, 5)])

@@ -22,10 +22,7 @@ elementwise("neg", linear=(0,))(ops.negative)
 elementwise("exp2")(lambda x: ops.pow(2, x))
 elementwise("log2")(lambda x: ops.log(x) / math.log(2))
 elementwise("log10")(lambda x: ops.log(x) / math.log(10))
-elementwise("erfc")(lambda x: 1 - ops.erf(x))
 elementwise("atan2", 2)(lambda y, x: ops.atan2(y, x))
-
-
 elementwise("angle")(lambda x: ops.where(x < 0, math.pi, ops.where(ops.is_nan(x), x, 0)))
 
 

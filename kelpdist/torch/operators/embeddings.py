@@ -11,6 +11,7 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import known
 from kelpdist.ops.segments import lowest
 from kelpdist.torch import layout
+from kelpdist.torch.operators.reductions import vector_norm
 from kelpdist.torch.rules import Call, translates
 
 _SUM, _MEAN, _MAXIMUM = range(3)
@@ -38,6 +39,14 @@ def embedding(
     source = layout.unexpanded(ids)
     rows = _looked_up(table, source, padding, by_frequency)
     return rows if source is ids else layout.expanded(rows, call.shape)
+
+
+@translates("embedding_renorm", fixed_options=True)
+def limit_norms(call: Call, table: Tensor, ids: Tensor, limit: float, power: float) -> Tensor:
+    """``max_norm`` shrinks the rows that are looked up."""
+    is_used = ops.unsorted_segment_sum(ops.ones_like(ids), ids, known.size(table, 0))[:, None] > 0
+    norms = vector_norm(table, 1, True, power)
+    return ops.where(is_used & (norms > limit), table * (limit / (norms + 1e-7)), table)
 
 
 def _are_equal_bags(call: Call) -> bool:

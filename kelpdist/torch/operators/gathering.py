@@ -15,7 +15,7 @@ from kelpdist.importing.known import Size
 from kelpdist.ops.gathering import checked_labels_p
 from kelpdist.ops.lookups import flat_positions
 from kelpdist.torch import layout
-from kelpdist.torch.operators.slicing import sliced
+from kelpdist.torch.operators.slicing import from_start, sliced
 from kelpdist.torch.rules import Call, translates
 from kelpdist.torch.values import as_dtype, as_tensor, expression, number
 
@@ -62,11 +62,6 @@ def _counting_axis(index: Tensor, fake: Any, rank: int) -> int | None:
         axis - fake.ndim + rank for axis, size in enumerate(fake.shape) if number(size) != 1
     ]
     return long_axes[0] if len(long_axes) == 1 and _counts_up(index) else None
-
-
-def from_start(index: Tensor, length: Size) -> Tensor:
-    index = ops.cast(index, INT64)
-    return ops.where(index < 0, index + length, index)
 
 
 def positions_of(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Positions:
@@ -150,17 +145,12 @@ def cropped(x: Tensor, fake: Any, like: Any, call: Call, but: int | None = None)
     return x
 
 
-def restored(x: Tensor, axes: list[int]) -> Tensor:
-    """Undoes ``transposed(x, axes)``."""
-    return transposed(x, [axes.index(axis) for axis in range(len(axes))])
-
-
 @translates("gather", linear=(0,), needs_axis=True)
 def gather(call: Call, x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     dim, index = dim % x.ndim, layout.stored(index, range(x.ndim))
     axes, ids = rows_and_ids(index, dim)
     table = transposed(cropped(x, call.arguments[0], call.arguments[2], call, but=dim), axes)
-    found = restored(ops.gather(table, ids, batch_dims=ids.ndim - 1), axes)
+    found = layout.stored(ops.gather(table, ids, batch_dims=ids.ndim - 1), axes)
     return found if call.result.ndim else ops.reshape(found, ())
 
 

@@ -10,9 +10,14 @@ from kelpdist.graph.dtypes import FLOAT64
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing.channels import beneath, moved, transposed
 from kelpdist.torch import layout
+from kelpdist.torch.operators.arithmetic import safe_root
 from kelpdist.torch.operators.attention import spelled_attention
 from kelpdist.torch.operators.reductions import vector_norm
 from kelpdist.torch.rules import Call, translates
+
+# PyTorch's modes of `cdist`, and the size from which it chooses the product.
+_ALWAYS_BY_PRODUCT, _NEVER_BY_PRODUCT = 1, 2
+_MANY_POINTS = 25
 
 
 @translates("matmul mm bmm mv dot")
@@ -68,6 +73,13 @@ def bilinear(
 
 @translates("cdist _cdist_forward", fixed_options=True)
 def distances(call: Call, x: Tensor, y: Tensor, power: float = 2, mode: Any = None) -> Tensor:
+    """Between many points, PyTorch too takes Euclidean ones from a product, which saves memory."""
+    if power == 2 and mode != _NEVER_BY_PRODUCT:
+        counts = (each.shape[-2] for each in call.arguments[:2])
+        if mode == _ALWAYS_BY_PRODUCT or any(count > _MANY_POINTS for count in counts):
+            mine, theirs = (ops.reduce_sum(ops.square(z), -1, keepdims=True) for z in (x, y))
+            squares = mine + moved(theirs, -1, -2) - 2 * (x @ moved(y, -1, -2))
+            return safe_root(ops.maximum(squares, 0))
     return vector_norm(x[..., :, None, :] - y[..., None, :, :], -1, False, power)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from kelpdist import ops
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import channels
+from kelpdist.importing.known import Size
 from kelpdist.importing.losses import Reduction, class_loss
 from kelpdist.nn import activations
 from kelpdist.nn.losses import functions
@@ -25,9 +26,14 @@ def _classes_last(x: Tensor) -> Tensor:
     return channels.last(x) if x.ndim > 1 else x
 
 
-@translates("nll_loss_forward nll_loss2d_forward", fixed_options=True)
+@translates("nll_loss_forward nll_loss2d_forward")
 def likelihood_and_weight(
-    call: Call, scores: Tensor, labels: Tensor, weights: Tensor | None, reduction: int, ignored: int
+    call: Call,
+    scores: Tensor,
+    labels: Tensor,
+    weights: Tensor | None,
+    reduction: int,
+    ignored: Size,
 ) -> tuple[Tensor, Tensor]:
     scores = _classes_last(scores)
     labels = labels if scores.ndim > 1 else ops.reshape(labels, ())
@@ -35,26 +41,26 @@ def likelihood_and_weight(
     return class_loss(lambda labels: -ops.pick(scores, labels), labels, scores.dtype, *options)
 
 
-@translates("nll_loss nll_loss2d nll_loss_nd", fixed_options=True)
+@translates("nll_loss nll_loss2d nll_loss_nd")
 def negative_log_likelihood(
     call: Call,
     scores: Tensor,
     labels: Tensor,
     weights: Any = None,
     reduction: int = 1,
-    ignored: int = -100,
+    ignored: Size = -100,
 ) -> Tensor:
     return likelihood_and_weight(call, scores, labels, weights, reduction, ignored)[0]
 
 
-@translates("cross_entropy_loss", fixed_options=True)
+@translates("cross_entropy_loss")
 def cross_entropy(
     call: Call,
     logits: Tensor,
     labels: Tensor,
     weights: Tensor | None = None,
     reduction: int = 1,
-    ignored: int = -100,
+    ignored: Size = -100,
     smoothing: float = 0.0,
 ) -> Tensor:
     logits = _classes_last(logits)

@@ -12,19 +12,13 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import known
 from kelpdist.importing.channels import moved, transposed
 from kelpdist.torch import layout
-from kelpdist.torch.operators.gathering import (
-    cropped,
-    from_start,
-    positions_of,
-    restored,
-    rows_and_ids,
-)
-from kelpdist.torch.operators.slicing import counting, overwritten, sliced
+from kelpdist.torch.operators.gathering import cropped, positions_of, rows_and_ids
+from kelpdist.torch.operators.slicing import counting, from_start, overwritten, sliced
 from kelpdist.torch.rules import Call, translates
 from kelpdist.torch.values import expression, number
 
 
-def _scattered(
+def scattered(
     table: Tensor, ids: Tensor, values: Tensor, reduction: str | None, include_self: bool = True
 ) -> Tensor:
     """From the shapes (*batch, n, *row), (*batch, m) and (*batch, m, *row), that of the table."""
@@ -96,7 +90,7 @@ def scatter(
     for axis in larger:
         blocks.append(sliced(blocks[-1], axis, None, known.size(index, axis)))
     table, values = transposed(blocks.pop(), axes), transposed(source, axes)
-    result = restored(call.cast(_scattered(table, ids, values, reduce, include_self)), axes)
+    result = layout.stored(call.cast(scattered(table, ids, values, reduce, include_self)), axes)
     for axis in reversed(larger):
         result = overwritten(blocks.pop(), result, axis, 0)
     return result
@@ -118,7 +112,7 @@ def index_reduce(
     include_self: bool = True,
 ) -> Tensor:
     table, values = moved(x, dim, 0), moved(call.cast(source), dim, 0)
-    return moved(_scattered(table, ops.merge_axes(index, 0), values, reduce, include_self), 0, dim)
+    return moved(scattered(table, ops.merge_axes(index, 0), values, reduce, include_self), 0, dim)
 
 
 @translates("index_add", needs_axis=True)
@@ -159,8 +153,8 @@ def index_put(
     selection = range(at.place, at.place + rank)
     values = transposed(values, [*selection, *range(at.place), *range(selection.stop, len(shape))])
     ids, values = (ops.merge_axes(y, at.batch, rank) for y in (at.flat, values))
-    table = _scattered(at.table, ids, values, "sum" if accumulate else None)
-    return restored(ops.reshape_like(table, transposed(x, at.axes)), at.axes)
+    table = scattered(at.table, ids, values, "sum" if accumulate else None)
+    return layout.stored(ops.reshape_like(table, transposed(x, at.axes)), at.axes)
 
 
 def _put_by_mask(
@@ -184,7 +178,7 @@ def _put_by_mask(
 def put(call: Call, x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     table, ids, values = (ops.merge_axes(each, 0) for each in (x, index, source))
     ids = from_start(ids, known.size(table, 0))
-    return ops.reshape(_scattered(table, ids, values, "sum" if accumulate else None), call.shape)
+    return ops.reshape(scattered(table, ids, values, "sum" if accumulate else None), call.shape)
 
 
 @translates("masked_scatter", linear=(0, 2))
@@ -197,3 +191,18 @@ def masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tenso
         if 0 in source.sizes
         else ops.where(mask, ops.gather(ops.merge_axes(source, 0), places), x)
     )
+
+
+@translates("histc", fixed_options=True)
+def histogram(call: Call, x: Tensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Tensor:
+    """Without limits, those of the data are taken."""
+    x, low, high = ops.merge_axes(x, 0), *map(call.cast, (low, high))
+    is_open = ops.equal(low, high)
+    if 0 not in x.sizes:
+        low = ops.where(is_open, ops.reduce_min(x), low)
+        high = ops.where(is_open, ops.reduce_max(x), high)
+    margin = call.cast(ops.equal(low, high))
+    low, high = low - margin, high + margin
+    is_inside = (x >= low) & (x <= high)
+    places = ops.cast(ops.where(is_inside, (x - low) * bins / (high - low), 0), INT64)
+    return ops.unsorted_segment_sum(ops.cast(is_inside, INT64), ops.minimum(places, bins - 1), bins)

@@ -37,17 +37,19 @@ def take_slice(
     return x if is_whole else sliced(x, dim, start, end, step)
 
 
-def _from_start(index: Size, x: Tensor, axis: int) -> Size:
-    if isinstance(index, Tensor):
-        return ops.where(index < 0, index + known.size(x, axis), index)
-    return index + known.size(x, axis) if index < 0 else index
+def from_start(index: Size, length: Size) -> Any:
+    """A negative index counts from the end."""
+    if not isinstance(index, Tensor):
+        return index + length if index < 0 else index
+    index = ops.cast(index, INT64)
+    return ops.where(index < 0, index + length, index)
 
 
 @translates("select.int", linear=(0,))
 def select(call: Call, x: Tensor, dim: int, index: Size) -> Tensor:
     inner, order = beneath(x)
     if isinstance(index, Tensor):
-        start = _from_start(index, x, dim)
+        start = from_start(index, known.size(x, dim))
         part = ops.squeeze(sliced(inner, order[dim], start, start + 1), order[dim])
     else:
         part = inner[along(order[dim], index)]
@@ -105,7 +107,8 @@ def put_slice(
 
 @translates("select_scatter", linear=(0, 1))
 def put_element(call: Call, x: Tensor, part: Tensor, dim: int, index: Size) -> Tensor:
-    return overwritten(x, ops.expand_dims(call.cast(part), dim), dim, _from_start(index, x, dim))
+    start = from_start(index, known.size(x, dim))
+    return overwritten(x, ops.expand_dims(call.cast(part), dim), dim, start)
 
 
 def _as_matrices(x: Tensor, first: int, second: int) -> list[int]:
@@ -132,7 +135,7 @@ def put_diagonal(
     rows, columns = counting(known.size(matrices, -2))[:, None], counting(known.size(matrices, -1))
     is_on = ops.equal(columns - rows, offset)
     spread = ops.gather(call.cast(part), ops.where(is_on, ops.minimum(rows, columns), 0), axis=-1)
-    return transposed(ops.where(is_on, spread, matrices), [axes.index(at) for at in range(x.ndim)])
+    return layout.stored(ops.where(is_on, spread, matrices), axes)
 
 
 @translates("unfold", linear=(0,), needs_axis=True)

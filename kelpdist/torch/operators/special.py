@@ -1,6 +1,7 @@
-"""The logarithm of the gamma function and its derivative, which likelihoods of counts need.
+"""The gamma function's logarithm and its derivative, and the tails of the normal distribution.
 
-Both shift their argument up by a recurrence, to where Stirling's series is exact to float64.
+The first two shift their argument up by a recurrence, to where Stirling's series is exact to
+float64. The tails follow from Laplace's continued fraction, as ``1 - erf(x)`` rounds to 0 there.
 """
 
 import math
@@ -11,6 +12,8 @@ from kelpdist.graph.tensor import Tensor
 from kelpdist.torch.rules import elementwise
 
 _SHIFT = 10
+# From this argument on, so many levels of the continued fraction are exact to 1e-10.
+_TAIL, _LEVELS = 3.0, 18
 # The Bernoulli numbers B2, B4 and so on.
 _BERNOULLI = 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730
 
@@ -51,3 +54,37 @@ def digamma(x: Tensor) -> Tensor:
     y = y - 1 / positive - sum(1 / (positive + step) for step in range(1, _SHIFT))
     at_poles = ops.where(ops.equal(angle, 0), math.nan, y - math.pi / ops.tan(angle))
     return ops.where(is_negative, at_poles, y)
+
+
+def _scaled_tail(x: Tensor) -> Tensor:
+    """``exp(x²) * erfc(x)``, from ``_TAIL`` on."""
+    fraction = x
+    for level in range(_LEVELS, 0, -1):
+        fraction = x + level / 2 / fraction
+    return 1 / (math.sqrt(math.pi) * fraction)
+
+
+def _by_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where ``x`` is in the tail, and its values for the formulas there and elsewhere."""
+    x = ops.cast(x, FLOAT64)
+    is_far = x > _TAIL
+    return is_far, ops.where(is_far, x, _TAIL), ops.where(is_far, 0, x)
+
+
+@elementwise("erfc")
+def erfc(x: Tensor) -> Tensor:
+    is_far, far, near = _by_range(x)
+    return ops.where(is_far, ops.exp(-ops.square(far)) * _scaled_tail(far), 1 - ops.erf(near))
+
+
+@elementwise("special_erfcx")
+def scaled_erfc(x: Tensor) -> Tensor:
+    is_far, far, near = _by_range(x)
+    return ops.where(is_far, _scaled_tail(far), ops.exp(ops.square(near)) * (1 - ops.erf(near)))
+
+
+@elementwise("special_log_ndtr")
+def log_normal_cdf(x: Tensor) -> Tensor:
+    is_far, far, near = _by_range(ops.cast(x, FLOAT64) * -math.sqrt(0.5))
+    in_tail = ops.log(_scaled_tail(far) / 2) - ops.square(far)
+    return ops.where(is_far, in_tail, ops.log1p(-erfc(-near) / 2))

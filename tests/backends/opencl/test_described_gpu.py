@@ -42,7 +42,9 @@ def attention_of(plan):
         kernels = [each for each in work if "#define QUADS" in each.source]
         counts = [(2, 2)] if len(kernels) == 1 else [(2, 3), (2, 4)]
         for launch, (needed, launched) in zip(kernels, counts, strict=bool(kernels)):
-            shapes = dict(zip(operand_names(step.node), (x.shape for x in step.inputs), strict=True))
+            shapes = dict(
+                zip(operand_names(step.node), (x.shape for x in step.inputs), strict=True)
+            )
             s, macros = Sizes.of(shapes), macros_of(launch)
             tile = 4 * macros["SIDE"]
             assert "offset" in shapes and s.queries == s.keys
