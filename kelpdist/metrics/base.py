@@ -59,7 +59,8 @@ def _staged(method: Callable[..., Any], name: str | None = None) -> Callable[...
             standalone = metric._standalone_for([*args, *kwargs.values()])
             return getattr(standalone, name or method.__name__)(method, *args, **kwargs)
         metric._join_program()
-        return method(metric, *args, **kwargs)
+        with program_order.keeping_state_of(metric):
+            return method(metric, *args, **kwargs)
 
     return staged
 
@@ -81,6 +82,8 @@ class Metric:
 
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]  # For making another of its kind.
     _standalone: Standalone | None = None
+    # ``fit`` adds up a plain mean outside the metric. This gives its total and count so far.
+    _logged: Callable[[], tuple[float, float]] | None = None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         metric = super().__new__(cls)
@@ -131,6 +134,11 @@ class Metric:
         graph = next(graphs, get_default_graph())
         if self._standalone is None or self._standalone.graph is not graph:
             self._standalone = Standalone(self, graph)
+        if self._logged is not None:
+            with graph.as_default():
+                for name, value in zip(("total", "count"), self._logged(), strict=True):
+                    self._state(name).set_value(value)
+            self._logged = None
         return self._standalone
 
     def __getstate__(self) -> dict[str, Any]:
@@ -226,6 +234,7 @@ class Metric:
     def reset_state(self) -> None:
         """Forget all batches. ``fit`` does so before each epoch and each validation."""
         self._join_program()
+        self._logged = None
         for variable in self.variables:
             if program_order.current() is None:
                 variable.reset()

@@ -84,7 +84,8 @@ class Standalone:
     def _trace(self, method: Method, *args: Any, returns: bool = False) -> Traced:
         def call() -> Any:
             self._metric._join_program()
-            return method(self._metric, *args)
+            with program_order.keeping_state_of(self._metric):
+                return method(self._metric, *args)
 
         return trace(self.graph, call, returns)
 

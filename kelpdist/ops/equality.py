@@ -6,10 +6,15 @@ import numbers
 import sys
 from typing import Any
 
+from kelpdist.errors import GraphError
 from kelpdist.graph.primitive import derived_from
 from kelpdist.graph.sites import Site
 from kelpdist.graph.tensor import Tensor, TensorLike
+from kelpdist.graph.traversal import topological
+from kelpdist.ops import program_order
 from kelpdist.ops.logic import equal, not_equal
+from kelpdist.ops.sources import placeholder_p
+from kelpdist.ops.variables import Variable
 
 
 class Comparison(Tensor):
@@ -29,7 +34,21 @@ class Comparison(Tensor):
         self._pending: Any = contextvars.copy_context(), equal if is_equal else not_equal, x, y
 
     def __bool__(self) -> bool:  # type: ignore[override]
+        if self._pending and program_order.current() and self._tests_a_counter():
+            raise GraphError(
+                f"At {self.site}: Python cannot branch on a variable's value, as this code runs "
+                "only once, to build the step. Choose with kd.where."
+            )
         return self._truth
+
+    def _tests_a_counter(self) -> bool:
+        """As in ``if self.step % 5 == 0``, which by identity would never hold."""
+        _, _, x, y = self._pending
+        if not isinstance(y, numbers.Real) or x.shape != () or self.site.is_in_kelpdist:
+            return False
+        read = topological([x])
+        is_fed = any(each.primitive is placeholder_p for each in read)
+        return not is_fed and any(isinstance(each, Variable) for each in read)
 
     def __getattr__(self, name: str) -> Any:
         """Python comes here for a slot that is still empty."""

@@ -8,11 +8,13 @@ the second meaning into the first, as JAX and ``torch.func.functionalize`` do.
 from __future__ import annotations
 
 import itertools
+import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from kelpdist.errors import GraphError
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.primitive import derived_from
 from kelpdist.graph.regions import copy_regions, note_differentiated, regions_among
@@ -89,6 +91,22 @@ def recording(graph: Graph) -> Iterator[Program]:
 
 def current() -> Program | None:
     return _current.get()
+
+
+@contextmanager
+def keeping_state_of(owner: object, numbers_too: bool = True) -> Iterator[None]:
+    """Refuses ``self.total += x``, which runs once and so would carry nothing between batches."""
+    kinds = (Variable, numbers.Real) if numbers_too else Variable
+    state = {name: x for name, x in vars(owner).items() if isinstance(x, kinds)}
+    yield
+    for name, old in state.items():
+        if isinstance(new := vars(owner).get(name), Tensor) and not isinstance(new, Variable):
+            vars(owner)[name] = old
+            raise GraphError(
+                f"{type(owner).__name__} replaces its attribute '{name}' with {new.label}, which "
+                "holds nothing from one batch to the next. Keep a variable there, and change it "
+                "with assign or assign_add."
+            )
 
 
 @contextmanager

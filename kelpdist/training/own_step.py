@@ -64,7 +64,9 @@ class OwnStep(Step):
         graph, earlier = self.rows.graph, model._added_losses
         model._added_losses, prints = [], len(loose_prints(graph))  # Those are of other inputs.
         try:
-            given = (model.train_step if training else model.test_step)(data)
+            # A number may stand in for a term that `call` leaves for the step, as `self.kl = 0`.
+            with program_order.keeping_state_of(model, numbers_too=False):
+                given = (model.train_step if training else model.test_step)(data)
         finally:
             model._added_losses = earlier
         if not isinstance(given, Mapping):

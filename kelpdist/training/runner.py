@@ -223,6 +223,8 @@ class Runner:
 
     def _ready(self, batch: Batch, training: bool, tally: Tally) -> tuple[Step, dict[Tensor, Any]]:
         step, feeds = self.prepare(batch, training)
+        for name, metric in step.means.items():
+            metric._logged = functools.partial(tally.totals_of, name)
         return step, feeds | self._metric_states.feeds(step, tally) if step.metrics else feeds
 
     def train(self, batch: Batch, tally: Tally) -> bool:

@@ -90,6 +90,7 @@ class Step:
         self.order: list[str] = []  # The names of all logs.
         self.terms: list[Term] = []  # Of those that are means over the rows.
         self.results: dict[str, Tensor] = {}  # The others, which follow from the metrics' state.
+        self.means: dict[str, Metric] = {}  # The metrics that stand for terms, by their logs.
         self.metrics: dict[str, Metric] = {}
         self.state: dict[Variable, Tensor] = {}  # The metrics' variables, and their new values.
         self.update: Tensor | None = None
@@ -157,6 +158,9 @@ class CompiledStep(Step):
             outputs, self._targets, self._weights, penalties, rows
         )
         self._add_metrics_with_state(logs)
+        self.means = {name: x for name, x in logs if x is not None and not x._has_own_state}
+        if objective.loss is not None:
+            self.means["loss"] = objective.tracker("loss")
         objective.fed = dict(enumerate(zip(self._targets, self._weights, strict=True)))
 
     def _add_metrics_with_state(self, logs: Sequence[tuple[str, Metric | None]]) -> None:

@@ -51,6 +51,13 @@ class Tally:
                 metric._check()
                 self.states[key] = [variable.numpy() for variable in metric.variables]
 
+    def totals_of(self, name: str) -> tuple[float, float]:
+        """The weighted sum and the weight behind a log that is a mean."""
+        if (name, 1.0) not in self.terms or name == "loss":  # The loss has several terms.
+            return self.logs().get(name, 0.0) * self.rows, self.rows
+        at = 2 * self.terms.index((name, 1.0))
+        return self.sums[at], self.sums[at + 1]
+
     def logs(self, prefix: str = "") -> dict[str, float]:
         logs: dict[str, float] = {}
         for (name, factor), value, weight in zip(

@@ -148,3 +148,36 @@ def test_bad_input():
         metrics.Metric("name")
     with pytest.raises(errors.ArgumentError, match="for only 3 classes"):
         metrics.Precision(class_id=3)(np.eye(3), np.eye(3))
+
+
+@pytest.mark.parametrize("has_variable", [True, False])
+def test_state_that_is_replaced_and_not_assigned_is_refused(has_variable):
+    class Positives(metrics.Metric):
+        def __init__(self):
+            super().__init__()
+            self.total = self.add_variable() if has_variable else 0
+
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            self.total += kd.reduce_sum(y_true)
+
+        def result(self):
+            return self.total
+
+    with pytest.raises(errors.GraphError, match=r"attribute 'total'.*assign_add"):
+        compiled(Positives()).evaluate(X, Y, verbose=0)
+    with pytest.raises(errors.GraphError, match="attribute 'total'"):
+        Positives().update_state(Y, Y)
+
+
+def test_plain_means_hold_their_result_after_a_pass():
+    error = metrics.MeanAbsoluteError()
+    model = compiled(error, metrics.AUC(from_logits=True))
+    logs = model.evaluate(X, Y, batch_size=7, sample_weight=WEIGHTS, verbose=0, return_dict=True)
+    assert {each.name: each.result() for each in model.metrics} == pytest.approx(logs, rel=1e-12)
+    error.update_state([[0.0]], [[0.0]], [WEIGHTS.sum()])
+    assert error.result() == pytest.approx(logs[error.name] / 2, rel=1e-12)
+    history = model.fit(X, Y, epochs=2, verbose=0).history
+    assert error.result() == pytest.approx(history[error.name][-1], rel=1e-12)
+    model.evaluate(X, Y, verbose=0)
+    error.reset_state()
+    assert error.result() == 0

@@ -276,3 +276,24 @@ def test_fit_ends_with_the_averages_and_can_validate_with_them():
     logs = model.fit(X, Y, 8, 2, 0, [own, callbacks.SwapEMAWeights()], 0, (X, Y)).history
     assert_close(model.get_weights()[0], own.average)
     assert logs["val_loss"][-1] == model.evaluate(X, Y, 8)
+
+
+def test_python_cannot_count_or_branch_in_place_of_the_step():
+    class Counting(GAN):
+        def train_step(self, real):
+            self.count += 1
+            return super().train_step(real)
+
+    class Branching(GAN):
+        def train_step(self, real):
+            assert -1 not in [kd.shape(self.critic(real))[0]]
+            if self.d_optimizer.iterations % 5 == 0:
+                self.generator_step(real)
+            return {"d_loss": self.critic_step(real)[0]}
+
+    for kind, message in (Counting, "attribute 'count'"), (Branching, "branch on a variable"):
+        model = kind(drawn)
+        model.count = kd.Variable(0, trainable=False)
+        model.compile()
+        with pytest.raises(errors.GraphError, match=message):
+            model.fit(X, verbose=0)
