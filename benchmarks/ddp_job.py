@@ -78,6 +78,7 @@ def main() -> None:
     distributed.init_process_group("gloo", store, rank=given.rank, world_size=given.ranks)
     train(given)
     distributed.destroy_process_group()
+    os._exit(0)  # A thread of Gloo's that outlives the interpreter would abort the process.
 
 
 if __name__ == "__main__":
