@@ -14,16 +14,17 @@ from torch.nn import functional
 from torch.overrides import handle_torch_function
 from torch.utils import _pytree as pytree
 
-_OPERATORS = "add", "sub", "mul", "truediv", "pow", "and", "or"
+_OPERATORS = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"
 _COMPARISONS_AND_SIGNS = "eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "invert"
 # Those that PyTorch does not tag as pointwise.
 _POINTWISE = {
-    *("to", "type_as", "float", "double", "long", "int", "bool", "detach", "contiguous"),
+    *("to", "type_as", "float", "double", "long", "int", "bool", "contiguous"),
     *("zeros_like", "ones_like", "dropout", "leaky_relu", "log_sigmoid", "softplus", "elu"),
     *(f"__{side}{name}__" for name in _OPERATORS for side in ("", "r", "i")),
     *(f"__{name}__" for name in _COMPARISONS_AND_SIGNS),
 }
 _ALONG_AN_AXIS = {"sum", "mean", "softmax", "log_softmax", "argmax", "logsumexp", "squeeze"}
+_LAYERS = "linear", "layer_norm"
 _CLASS_LOSSES = functional.cross_entropy, functional.nll_loss
 _POINTWISE_LOSSES = (
     *(functional.mse_loss, functional.l1_loss, functional.smooth_l1_loss, functional.huber_loss),
@@ -125,7 +126,8 @@ def apply(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     elif name in _POINTWISE or _is_tagged_pointwise(name):
         found = _pointwise(func, args, kwargs)
     elif args and args[0] is given[0] and len(given) == 1 and _keeps_rows(name, *args):
-        found = Selection(func(args[0].filled(), *args[1:], **kwargs), mask)
+        rows = args[0].filled() if name in _LAYERS else args[0].rows  # The others make views.
+        found = Selection(func(rows, *args[1:], **kwargs), mask)
     else:
         found = NotImplemented
     if found is NotImplemented:
@@ -184,14 +186,17 @@ def _pointwise(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return Selection(rows, given[0].mask)
     if not isinstance(args[0], Selection):
         return NotImplemented
-    args[0].rows = rows  # The op works in place, or changes nothing.
+    # The op works in place, or changes nothing. Views follow, and `no_grad` cuts no gradient off.
+    args[0].rows.copy_(rows)
     return args[0]
 
 
 def _keeps_rows(name: str, x: Selection, *options: Any) -> bool:
     """Whether the op acts within each row."""
     first, trailing = options[0] if options else None, x.rows.shape[1:]
-    if name in ("linear", "layer_norm"):
+    if name == "detach":
+        return True
+    if name in _LAYERS:
         return len(trailing) >= (1 if name == "linear" else len(options[0]))
     if name in ("view", "reshape") and options:
         count, *sizes = first if isinstance(first, Sequence) else options
@@ -208,7 +213,8 @@ def _along_axis(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     dims = [dim] if isinstance(dim, int) else dim or range(x.rows.ndim)
     axes = {axis % x.rows.ndim for axis in dims}
     if 0 not in axes:
-        return Selection(func(x.filled(), *options, **kwargs), x.mask)
+        rows = x.rows if name == "squeeze" else x.filled()
+        return Selection(func(rows, *options, **kwargs), x.mask)
     if name not in ("sum", "mean"):
         return NotImplemented
     total = torch.sum(x.filled(0), *options, **kwargs)

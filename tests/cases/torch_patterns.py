@@ -267,9 +267,23 @@ def selecting():
             *(changed, rows.sum(0), (logits.argmax(1) == classes).float().mean()),
             *(F.cross_entropy(logits, classes, label_smoothing=0.1), F.mse_loss(logits, rows)),
             rows.view(-1, 1, 5)[:, 0, 1:].mean(),
+            (classes % 2 ^ classes // 2).sum(),
             F.cross_entropy(logits, rows.softmax(1), reduction="sum") / rows.numel(),
             (1 - x[..., 0].masked_select(counts) ** 2).mean(),
         )
+
+    return function
+
+
+def writing_to_selections():
+    def function(x, labels):
+        rows = x[labels > 0]
+        with torch.no_grad():
+            best = rows.double().argmax(1)
+            rows.clamp_(min=-1)
+        rows[:, 0].mul_(2)
+        rows.detach().add_(1)
+        return rows.square().sum(0), best.sum()
 
     return function
 
@@ -354,5 +368,6 @@ PATTERNS = {
     "oversized_window": Pattern(oversized_window, images),
     "unpooling": Pattern(unpooling, images),
     "selecting": Pattern(selecting, labelled),
+    "writing_to_selections": Pattern(writing_to_selections, labelled),
     "transcribing": Pattern(transcribing, labelled, ("scan",)),
 }
