@@ -11,6 +11,7 @@ from torch import fx
 from torch.autograd.function import FunctionCtx, _is_setup_context_defined
 
 from kelpdist.torch.problems import Problem
+from kelpdist.torch.selections import Selection, UnknownSize
 
 
 class _Context(FunctionCtx):
@@ -26,23 +27,27 @@ class _Context(FunctionCtx):
     saved_variables = saved_tensors
 
 
-def apply(kind: Any, args: Sequence[Any]) -> Any:
+def apply(kind: Any, args: Sequence[Any], trains: bool) -> Any:
     context, is_tracked = _Context(), torch.is_grad_enabled()
     context.needs_input_grad = tuple(isinstance(x, torch.Tensor) and x.requires_grad for x in args)
+    tracked = [x for x in args if isinstance(x, (torch.Tensor, Selection)) and x.requires_grad]
     with torch.no_grad():
         if _is_setup_context_defined(kind.setup_context):
             kind.setup_context(context, tuple(args), returned := kind.forward(*args))
         else:
             returned = kind.forward(context, *args)
-    if not (is_tracked and any(context.needs_input_grad)):
+    if not (is_tracked and tracked):
         return returned
     outputs = returned if isinstance(returned, tuple) else (returned,)
-    results = _with_gradients(kind, context, args, outputs)
+    # Its `backward` would see the rows that were not selected.
+    if any(isinstance(x, Selection) for x in (*tracked, *outputs)):
+        raise UnknownSize(f"the autograd.Function {kind.__name__} on x[mask]. Select after it")
+    results = _with_gradients(kind, context, args, outputs, trains)
     return results if isinstance(returned, tuple) else results[0]
 
 
 def _with_gradients(
-    kind: Any, context: _Context, args: Sequence[Any], outputs: Sequence[Any]
+    kind: Any, context: _Context, args: Sequence[Any], outputs: Sequence[Any], trains: bool
 ) -> tuple[Any, ...]:
     fixed = set(map(id, context.non_differentiable))
     ends = [
@@ -58,7 +63,10 @@ def _with_gradients(
         # Copies, since `backward` may change them in place.
         given = [upstream[at].clone() if at in ends else zero for at, zero in enumerate(zeros)]
         backward = kind.backward if kind.vjp is torch.autograd.Function.vjp else kind.vjp
-        found = backward(context, *given)
+        if trains:
+            found = backward(context, *given)
+        else:  # It may have no `backward`. `problems_of` sees to it that these are not used.
+            found = tuple(torch.zeros_like(x) if torch.is_tensor(x) else None for x in args)
         found = found if isinstance(found, tuple) else (found,)
         if len(found) < len(args) or any(x is not None for x in found[len(args) :]):
             raise RuntimeError(f"{kind.__name__}.backward must return {len(args)} gradients.")

@@ -48,6 +48,7 @@ class Function:
         self._structure, self._floats = call.structure, call.floats(openness)
         self.inputs = call.inputs(openness)
         self.count_returned = 0
+        self._trains = task.optimizer is not None
         self._writes: list[Write] = []
 
     def takes(self, call: Call) -> bool:
@@ -64,7 +65,7 @@ class Function:
         args, kwargs = nests.rebuild_arguments(self._structure, leaves)
         with torch.inference_mode(False), torch.enable_grad():
             returned = self._task.function(self._task.model, *args, **kwargs)
-        if self._task.optimizer is not None:
+        if self._trains:
             _check_loss(returned)
         return returned
 
@@ -84,7 +85,7 @@ class Function:
 
         states = _random_states(before)
         with torch.inference_mode(False):
-            trace = tracing.trace(results, self.inputs)
+            trace = tracing.trace(results, self.inputs, self._trains)
             refused = [*self._created_parts(), *self._endless_writes(before)]
         if _random_states(before) != states:
             refused.append(
@@ -108,17 +109,19 @@ class Function:
                 between = self._task.snapshot()
                 self._call(tensors)
                 found.extend(filter(None, map(_as_endless, between.undo())))
+                if between.has_changed_array():
+                    found.append("a numpy array that it changes in each call. Use a buffer")
             finally:
                 before.undo()
             return []
 
-        if any(map(_as_endless, self._writes)):
-            tracing.trace(twice, self.inputs)
+        if any(map(_as_endless, self._writes)) or before.has_changed_array():
+            tracing.trace(twice, self.inputs, self._trains)
         return found
 
     def finish(self, values: list[Any]) -> Any:
         """Makes the function's writes with these results, and returns what it would."""
-        for at in self._with_history if self._task.optimizer is not None else ():
+        for at in self._with_history if self._trains else ():
             # As in eager PyTorch, it stems from a parameter, so no later loss may depend on it.
             with torch.enable_grad():
                 values[at] = torch.nn.Parameter(values[at]).view_as(values[at])

@@ -84,6 +84,9 @@ class Snapshot:
             return False
         return is_same and all(read(value) == old for read, value, old in self._contents)
 
+    def has_changed_array(self) -> bool:
+        return any(read is _elements and read(x) != old for read, x, old in self._contents)
+
     def taken_again(self) -> "Snapshot":
         return Snapshot(self._roots, self._names)
 

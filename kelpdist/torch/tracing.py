@@ -91,13 +91,18 @@ class Trace:
         )
 
 
-def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[Input]) -> Trace:
-    """``function`` takes a tensor for each of the inputs, and returns a flat list."""
+def trace(
+    function: Callable[..., Sequence[Any]], inputs: Sequence[Input], trains: bool = True
+) -> Trace:
+    """``function`` takes a tensor for each of the inputs, and returns a flat list.
+
+    Unless it ``trains``, the graph's results must not be differentiated.
+    """
     shape_env = symbolic_shapes.ShapeEnv(
         allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False
     )
     fake_mode = fake_tensor.FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True)
-    recorder = _Recorder()
+    recorder = _Recorder(trains)
     found = Trace(recorder.problems, [], shape_env)
 
     def recorded(*tensors: torch.Tensor) -> list[Any]:
@@ -110,7 +115,7 @@ def trace(function: Callable[..., Sequence[Any]], inputs: Sequence[Input]) -> Tr
         found.reached = [is_reached and fake.requires_grad for fake, is_reached in reached]
         return results
 
-    patched = patches.for_tracing(recorder.fake_of, recorder.checkpoint)
+    patched = patches.for_tracing(recorder.custom_function, recorder.checkpoint)
     with torch.compiler.set_stance("force_eager"), fake_mode, patched:
         fakes = [_fake_input(given, shape_env, at) for at, given in enumerate(inputs)]
         found.sizes = [size for fake in fakes for size in fake.shape]
@@ -163,8 +168,9 @@ class _Recorder(TorchFunctionMode):
 
     graph: fx.Graph
 
-    def __init__(self) -> None:
+    def __init__(self, trains: bool) -> None:
         super().__init__()
+        self._trains = trains
         self.captured: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._real_of: dict[int, torch.Tensor] = {}
         self.problems: list[Problem] = []
@@ -177,6 +183,13 @@ class _Recorder(TorchFunctionMode):
         yield
         for node in itertools.islice(reversed(self.graph.nodes), len(self.graph.nodes) - known):
             node.meta["checkpoint"] = known
+
+    def custom_function(self, kind: Any, args: Sequence[Any]) -> Any:
+        try:
+            return custom_functions.apply(kind, [*map(self.fake_of, args)], self._trains)
+        except selections.UnknownSize as error:
+            self.problems.append(Problem(str(error), _site()))
+            raise
 
     def fake_of(self, value: Any) -> Any:
         if isinstance(value, slice):

@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import itertools
+import numbers
 import random
 import types
 
@@ -204,6 +205,29 @@ def test_len_leaves_the_batch_size_open():
     assert len(twins.ours._programs) == 1 and type(len) is type(abs)
 
 
+@pytest.mark.parametrize("kind", [int, numbers.Integral])
+def test_an_open_size_is_an_integer(kind):
+    def loss(model, x, y):
+        return classify(model, x, y) * (len(x) if isinstance(len(x), kind) else 5)
+
+    twins = Twins(mlp(), sgd, loss)
+    for rows in 5, 6:
+        twins.step(*batch(rows))
+    assert len(twins.ours._programs) == 1 and "__getattribute__" not in vars(torch.SymInt)
+
+
+@pytest.mark.parametrize("name", [lambda x: f"{len(x)}", lambda x: str(x.shape)])
+def test_the_text_of_a_size_is_its_value(name):
+    def loss(model, x, y):
+        return classify(model, x, y) * model.weights.setdefault(name(x), torch.ones(()) / len(x))
+
+    model = mlp()
+    model.weights = {}
+    twins = Twins(model, sgd, loss)
+    for rows in 5, 6:
+        twins.step(*batch(rows))
+
+
 def test_a_cache_keeps_no_tensor_without_data():
     ramp = functools.cache(lambda count: torch.arange(count) / count)
     twins = Twins(mlp(), sgd, lambda model, x: (model(x) * ramp(3)).mean())
@@ -281,13 +305,14 @@ def test_other_refusals():
     )
 
 
-GENERATOR = np.random.default_rng(0)
+GENERATOR, COUNT = np.random.default_rng(0), np.zeros(1)
 
 
 @pytest.mark.parametrize(
     ("words", "term"),
     [
         ("random numbers", lambda y: GENERATOR.random()),
+        ("numpy array that it changes", lambda y: np.add(COUNT, 1, out=COUNT).size),
         ("seeding", lambda y: torch.randn((), generator=torch.Generator().manual_seed(1))),
         ("node of autograd", lambda y: y.grad_fn.register_hook(print) and 0),
         ("torch.stack", lambda y: torch.tensor([y.detach().sum()] * 2).sum()),

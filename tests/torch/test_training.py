@@ -256,6 +256,29 @@ def test_an_autograd_function_that_works_in_place():
     Twins(mlp(), sgd, loss).step(*batch(6))
 
 
+def test_an_autograd_function_on_selected_rows_is_refused():
+    def loss(model, x, y):
+        return classify(model, x, y) + ReverseInPlace.apply(model(x)[y > 0]).sum()
+
+    model = mlp()
+    with pytest.raises(kd.errors.UnsupportedError, match=r"ReverseInPlace on x\[mask\]"):
+        kd.torch.train_step(model, sgd(model), loss)(*batch(6))
+
+
+def test_evaluation_needs_no_backward():
+    class Double(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: 2 * x)
+
+    def slope(model, x):
+        return torch.autograd.grad(Double.apply(x.requires_grad_()).sum(), x)
+
+    model, (x, _) = mlp(), batch(6)
+    predict = kd.torch.forward(model, lambda model, x: Double.apply(model(x)))
+    torch.testing.assert_close(predict(x), 2 * model(x))
+    with pytest.raises(kd.errors.UnsupportedError, match="grad through an autograd"):
+        kd.torch.forward(model, slope)(x)
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpoint_is_computed_again(reentrant):
     def loss(model, x, y):
