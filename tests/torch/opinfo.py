@@ -1,6 +1,7 @@
 """PyTorch's own samples for its ops, each checked against eager PyTorch."""
 
 import warnings
+from unittest import mock
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
@@ -39,7 +40,9 @@ def check_sample(op, sample, is_open=False):
     open_axes = [[axis for axis, n in enumerate(x.shape) if n > 1] for x in arguments]
     with warnings.catch_warnings(action="ignore"):
         try:
-            translated = Translated(function, arguments, open_axes if is_open else None)
+            # The table seeds before each op that may draw, and a step that seeds is refused.
+            with mock.patch.object(torch, "manual_seed", lambda _: None):
+                translated = Translated(function, arguments, open_axes if is_open else None)
         except (RuntimeError, NotImplementedError) as error:  # PyTorch cannot trace it.
             raise Refused(f"{type(error).__name__}: {error}") from error
         is_defined = "empty" not in op.name

@@ -1,5 +1,7 @@
 """On PyTorch's own samples, an op gives PyTorch's values and gradients, or else is refused."""
 
+import math
+
 import pytest
 
 import kelpdist as kd
@@ -8,7 +10,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("expecttest")
 
 from kelpdist.torch.rules import RULES, Rule  # noqa: E402
-from tests.torch.comparison import Refused  # noqa: E402
+from tests.torch.comparison import Refused, Translated  # noqa: E402
 
 # PyTorch's table of ops takes seconds to load, so each test imports it for itself.
 pytestmark = pytest.mark.slow
@@ -37,6 +39,8 @@ SOME += [
 ]
 # Among equal elements, PyTorch leaves open whose position these give. Integers have many.
 ANY_OF_EQUALS = {"argsort", "kthvalue", "median", "sort", "topk"}
+# Here PyTorch's own gradient is off in the fourth digit, so it is compared with float64's below.
+INEXACT = {("logcumsumexp", torch.float32)}
 
 
 @pytest.mark.parametrize("name", SOME)
@@ -45,6 +49,19 @@ def test_op(name):
 
     for sample in opinfo.samples_of(opinfo.OPS[name], torch.float64, most=3):
         opinfo.check_sample(opinfo.OPS[name], sample)
+
+
+def test_logcumsumexp_keeps_its_digits_beside_a_large_element():
+    from tests.torch import opinfo
+
+    op = opinfo.OPS["logcumsumexp"]
+    for sample in opinfo.samples_of(op, torch.float32):
+        x = sample.input.detach().requires_grad_()
+        translated = Translated(lambda x, sample=sample: op(x, *sample.args), [x])
+        translated.function = lambda x, sample=sample: op(x.double(), *sample.args).float()
+        translated.check([x])
+    edges = torch.tensor([[-math.inf, -math.inf, 1], [2, math.inf, math.inf], [0, math.nan, 1]])
+    Translated(lambda x: op(x, 1), [edges]).check([edges])
 
 
 @pytest.mark.parametrize(
@@ -82,7 +99,7 @@ def test_no_op_is_wrong_and_most_pass(dtype, most, is_open, fewest):
     dtype, passed, wrong = getattr(torch, dtype), [], {}
     for name, op in opinfo.OPS.items():
         is_ambiguous = name in ANY_OF_EQUALS and not dtype.is_floating_point
-        if is_ambiguous or dtype not in op.supported_dtypes("cpu"):
+        if is_ambiguous or (name, dtype) in INEXACT or dtype not in op.supported_dtypes("cpu"):
             continue
         compared, is_refused = [], False
         for sample in opinfo.samples_of(op, dtype, most):

@@ -13,7 +13,7 @@ from kelpdist.importing.channels import Reducer, beneath, moved, transposed
 from kelpdist.ops.reductions import value_range
 from kelpdist.ops.sorting import first_sorted
 from kelpdist.torch import layout
-from kelpdist.torch.operators.arithmetic import log_add_exp, safe_root
+from kelpdist.torch.operators.arithmetic import safe_root
 from kelpdist.torch.rules import Call, translates
 
 
@@ -132,20 +132,28 @@ def cumulative_sum(call: Call, x: Tensor, dim: int) -> Tensor:
     return layout.along_axis(ops.cumsum, call.cast(x), dim)
 
 
-def _running(name: str, combine: Callable[[list[Tensor], list[Tensor]], list[Tensor]]) -> None:
-    """``combine`` joins an earlier and a later run, each as its value and a position in it."""
+def _running(
+    name: str,
+    combine: Callable[[list[Tensor], list[Tensor]], list[Tensor]],
+    start: Callable[[Tensor], list[Tensor]] = lambda rows: [rows],
+    finish: Callable[..., list[Tensor]] = lambda *runs: list(runs),
+) -> None:
+    """``start`` makes a run of each element, and ``combine`` joins an earlier and a later run."""
 
     @translates(name, needs_axis=True)
     def rule(call: Call, x: Tensor, dim: int) -> Any:
         length = int(call.arguments[0].shape[dim]) if call.arguments[0].ndim else 1
-        rows = moved(ops.cast(x, INT32) if call.dtype == BOOL else call.cast(x), dim, -1)
-        runs = [rows, ops.broadcast_like(ops.range(length, dtype=INT64), rows)]
+        runs = start(moved(ops.cast(x, INT32) if call.dtype == BOOL else call.cast(x), dim, -1))
         # Each round joins runs that lie twice as far apart as in the round before.
         for shift in (2**power for power in range((length - 1).bit_length())):
             joined = combine([y[..., :-shift] for y in runs], [y[..., shift:] for y in runs])
-            runs = [ops.concat([y[..., :shift], z], -1) for y, z in zip(runs, joined, strict=False)]
-        found = [moved(y, -1, dim) for y in runs]
+            runs = [ops.concat([y[..., :shift], z], -1) for y, z in zip(runs, joined, strict=True)]
+        found = [moved(y, -1, dim) for y in finish(*runs)]
         return found if isinstance(call.result, (tuple, list)) else found[0]
+
+
+def _with_places(rows: Tensor) -> list[Tensor]:
+    return [rows, ops.broadcast_like(ops.range(known.size(rows, -1), dtype=INT64), rows)]
 
 
 def _last_extreme(compare: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., list[Tensor]]:
@@ -156,10 +164,22 @@ def _last_extreme(compare: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., 
     return combine
 
 
+def _as_exponentials(rows: Tensor) -> list[Tensor]:
+    """A run is its largest element, and its sum of exponentials in units of that one's."""
+    top = ops.stop_gradient(rows)
+    return [top, ops.exp(ops.where(ops.is_finite(rows), rows - top, 0))]
+
+
+def _add_exponentials(*runs: list[Tensor]) -> list[Tensor]:
+    top = ops.maximum(runs[0][0], runs[1][0])
+    earlier, later = (y * ops.exp(ops.where(ops.equal(x, top), 0, x - top)) for x, y in runs)
+    return [top, earlier + later]
+
+
 _running("cumprod", lambda earlier, later: [earlier[0] * later[0]])
-_running("logcumsumexp", lambda earlier, later: [log_add_exp(earlier[0], later[0])])
-_running("cummax", _last_extreme(ops.greater_equal))
-_running("cummin", _last_extreme(ops.less_equal))
+_running("logcumsumexp", _add_exponentials, _as_exponentials, lambda top, y: [top + ops.log(y)])
+_running("cummax", _last_extreme(ops.greater_equal), _with_places)
+_running("cummin", _last_extreme(ops.less_equal), _with_places)
 
 
 @translates("topk", needs_axis=True)
