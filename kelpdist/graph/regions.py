@@ -3,7 +3,6 @@
 Every call of a layer is noted, since a layer may be marked after its model was built.
 """
 
-import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import topological
+from kelpdist.graph.traversal import made_since, topological
 
 # By name, the nodes of a run's forward pass; for each, the recomputed regions that it lies in,
 # outermost first. Regions are numbered in the order in which their calls ended.
@@ -41,7 +40,7 @@ def regions_of(graph: Graph) -> list[Region]:
 def region(graph: Graph, switch: Switch) -> Iterator[None]:
     known = len(graph.tensors)
     yield
-    made = itertools.islice(reversed(graph.tensors.values()), len(graph.tensors) - known)
+    made = reversed(made_since(graph, known))
     regions_of(graph).append(Region(switch, [node for node in made if node.inputs]))
 
 

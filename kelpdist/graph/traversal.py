@@ -1,8 +1,10 @@
 """Walks over graphs. None recurses, since a network can be thousands of nodes deep."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 
+from kelpdist.graph.graph import Graph
 from kelpdist.graph.tensor import Tensor
 
 
@@ -28,6 +30,12 @@ def topological(outputs: Iterable[Tensor], leaves: Container[Tensor] = ()) -> li
             if path:
                 order.append(path.pop())
     return order
+
+
+def made_since(graph: Graph, known: int) -> list[Tensor]:
+    """The nodes after the first ``known``, oldest first. The others take no time to pass over."""
+    count = max(len(graph.tensors) - known, 0)
+    return list(itertools.islice(reversed(graph.tensors.values()), count))[::-1]
 
 
 def consumers_of(nodes: Iterable[Tensor]) -> defaultdict[Tensor, list[Tensor]]:

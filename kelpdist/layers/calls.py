@@ -1,6 +1,5 @@
 """What goes into a layer's call and what comes out, as nested lists and dicts of tensors."""
 
-import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, cast
@@ -9,7 +8,7 @@ from kelpdist import nesting, ops
 from kelpdist.errors import GraphError
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import topological
+from kelpdist.graph.traversal import made_since, topological
 from kelpdist.ops.variables import assign_p
 
 T = TypeVar("T")
@@ -49,7 +48,7 @@ def is_numbers(value: Any) -> bool:
 
 def refuse_idle_assignments(graph: Graph, first_node: int, reachable: Callable[[], Any]) -> None:
     """Keras runs an assignment where it stands. Here it runs only if something fetches it."""
-    made = itertools.islice(reversed(graph.tensors.values()), len(graph.tensors) - first_node)
+    made = made_since(graph, first_node)
     if assignments := {node for node in made if node.primitive is assign_p}:
         used = topological(y for y in nesting.leaves(reachable()) if isinstance(y, Tensor))
         for idle in assignments.difference(used):

@@ -1,11 +1,10 @@
 """Ops that a run must carry out whenever it needs certain others, as TensorFlow 1 has them."""
 
-import itertools
 from collections.abc import Container, Sequence
 
 from kelpdist.graph.graph import Graph
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import topological
+from kelpdist.graph.traversal import made_since, topological
 from kelpdist.ops.effects import group_p
 from kelpdist.ops.variables import initialize_p
 
@@ -25,7 +24,7 @@ class ControlBlock:
         """Variables, their initializers, constants and placeholders wait for nothing."""
         if self._closed is not None:
             return self._closed
-        made = itertools.islice(self._graph.tensors.values(), self._first, None)
+        made = made_since(self._graph, self._first)
         ops = (node for node in made if node.inputs or node.primitive is group_p)
         return {node for node in ops if node.primitive is not initialize_p}
 

@@ -6,7 +6,6 @@ Python closure, and can be applied to other inputs, saved and loaded like any ot
 
 import functools
 import inspect
-import itertools
 import numbers
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from kelpdist.graph.graph import Graph, get_default_graph, name_scope
 from kelpdist.graph.primitive import Primitive, constant_p, derived_from, is_constant
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import rewrite, topological
+from kelpdist.graph.traversal import made_since, rewrite, topological
 from kelpdist.ops.broadcasting import zeros_like
 from kelpdist.ops.debugging import loose_prints, with_prints
 from kelpdist.ops.effects import NO_ARRAY
@@ -163,10 +162,10 @@ def _as_arguments(leaves: list[Any]) -> list[Any]:
 @contextmanager
 def _new_nodes() -> Iterator[set[Tensor]]:
     """Once the block ends: the nodes that it computed, which leaves out state and feeds."""
-    tensors, made = get_default_graph().tensors, set[Tensor]()
-    known = len(tensors)
+    graph, made = get_default_graph(), set[Tensor]()
+    known = len(graph.tensors)
     yield made
-    for node in itertools.islice(reversed(tensors.values()), len(tensors) - known):
+    for node in made_since(graph, known):
         if not isinstance(node, Variable) and node.primitive not in (placeholder_p, default_p):
             made.add(node)
 

@@ -7,7 +7,6 @@ the second meaning into the first, as JAX and ``torch.func.functionalize`` do.
 
 from __future__ import annotations
 
-import itertools
 import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +18,7 @@ from kelpdist.graph.graph import Graph
 from kelpdist.graph.primitive import derived_from
 from kelpdist.graph.regions import copy_regions, note_differentiated, regions_among
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import topological
+from kelpdist.graph.traversal import made_since, topological
 from kelpdist.ops.averages import is_learning_p, track_average_p
 from kelpdist.ops.effects import group_p
 from kelpdist.ops.identity import ensure_shape
@@ -50,7 +49,7 @@ class Program:
             earlier = (value for when, value in reversed(history.get(x, ())) if when < time)
             return next(earlier, assigned.get(x, copies.get(x, x)))
 
-        made = dict.fromkeys(_made_since(self.graph, self._first_node))
+        made = dict.fromkeys(made_since(self.graph, self._first_node))
         # That is the order of their making, except where an op was later given new operands.
         for time, node in enumerate(filter(made.__contains__, topological(made))):
             forward = self._forward_of.get(node)
@@ -115,7 +114,7 @@ def differentiating(forward: Tensor) -> Iterator[None]:
     known = len(forward.graph.tensors)
     yield
     if (program := _current.get()) is not None:
-        program._forward_of.update(dict.fromkeys(_made_since(forward.graph, known), forward))
+        program._forward_of.update(dict.fromkeys(made_since(forward.graph, known), forward))
 
 
 def copy_with(node: Tensor, operands: Sequence[Tensor]) -> Tensor:
@@ -125,8 +124,3 @@ def copy_with(node: Tensor, operands: Sequence[Tensor]) -> Tensor:
 
 def _differ(new: Sequence[Tensor], old: Sequence[Tensor]) -> bool:
     return any(a is not b for a, b in zip(new, old, strict=True))
-
-
-def _made_since(graph: Graph, known: int) -> list[Tensor]:
-    newest_first = itertools.islice(reversed(graph.tensors.values()), len(graph.tensors) - known)
-    return list(newest_first)[::-1]

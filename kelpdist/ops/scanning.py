@@ -9,7 +9,6 @@ also how the backward pass gets at those of the forward pass, and ``scan_state``
 """
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,7 +22,7 @@ from kelpdist.graph.primitive import PRIMITIVES, Primitive
 from kelpdist.graph.randomness import derive_key
 from kelpdist.graph.shapes import Shape
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import topological
+from kelpdist.graph.traversal import made_since, topological
 from kelpdist.ops import broadcasting, loops, static
 from kelpdist.ops.debugging import debug_print, debug_print_p, loose_prints
 from kelpdist.ops.effects import NO_ARRAY
@@ -86,13 +85,13 @@ def _redrawing(
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
     """Build a step whose random keys move with its number, which is the last element."""
     *elements, number = elements
-    tensors, depth = number.graph.tensors, _depth.get()
-    known, token = len(tensors), _depth.set(depth + 1)
+    depth = _depth.get()
+    known, token = len(number.graph.tensors), _depth.set(depth + 1)
     try:
         outputs, following = step(elements, states)
     finally:
         _depth.reset(token)
-    made = list(itertools.islice(tensors.values(), known, None))
+    made = made_since(number.graph, known)
     # Nested loops have unlike strides, so no two pairs of steps add up to one key.
     shift = number * (derive_key("scan", depth) >> 32)
     moved = {key: key + shift for key in made if key.primitive is random_key_p}
@@ -119,7 +118,7 @@ def recording(graph: Graph) -> Iterator[None]:
     known = len(graph.tensors)
     with graph.as_default():
         yield
-    made = list(itertools.islice(graph.tensors.values(), known, None))
+    made = made_since(graph, known)
     arguments = dict.fromkeys(node for node in made if node.primitive is _argument_p)
     for node in set(made).intersection([*arguments, *_dependents(arguments, made)]):
         del graph.tensors[node.name]

@@ -1,7 +1,6 @@
 """``cond`` and ``while_loop``. A plan has no jumps, so both compute first and then choose."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,7 @@ from kelpdist.graph.graph import name_scope
 from kelpdist.graph.primitive import is_constant
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor
-from kelpdist.graph.traversal import topological
+from kelpdist.graph.traversal import made_since, topological
 from kelpdist.layers.calls import is_numbers
 from kelpdist.ops import scanning
 from kelpdist.ops.averages import is_learning_p, track_average_p
@@ -50,9 +49,9 @@ def _branch(function: Callable[[], Any], is_taken: Tensor) -> Any:
 
     Its ops are rewired in place, since collections and control dependencies already hold them.
     """
-    tensors, known = is_taken.graph.tensors, len(is_taken.graph.tensors)
+    known = len(is_taken.graph.tensors)
     result = function()
-    made = [node for node in itertools.islice(tensors.values(), known, None) if node.inputs]
+    made = [node for node in made_since(is_taken.graph, known) if node.inputs]
     effects = [node for node in made if node.primitive in (assign_p, track_average_p)]
     # This leaves out what only gives a variable its initial value.
     needed = set(topological(x for x in nesting.leaves([result, effects]) if isinstance(x, Tensor)))

@@ -8,11 +8,10 @@ from kelpdist.compat.v1 import initializers
 from kelpdist.compat.v1._arguments import refuse
 from kelpdist.compat.v1._control import each_of
 from kelpdist.compat.v1._scopes import (
-    VariableScope,
+    Scoped,
     layer_scope,
     layer_variable,
     variable_scope,
-    variables_within,
 )
 from kelpdist.compat.v1.layers._shared import known_channels
 from kelpdist.errors import ArgumentError, ShapeError
@@ -35,7 +34,7 @@ class LSTMStateTuple(NamedTuple):
         return self.c.dtype
 
 
-class RNNCell:
+class RNNCell(Scoped):
     """One step of a recurrent network: ``output, state = cell(inputs, state)``.
 
     A subclass has ``state_size`` and ``output_size``, and overrides ``call`` or ``__call__``.
@@ -48,7 +47,6 @@ class RNNCell:
     _base_name: str | None = None
     _dtype: DTypeLike | None = None
     _reuse: Any = None
-    _scope: VariableScope | None = None
 
     def __init__(
         self,
@@ -106,14 +104,6 @@ class RNNCell:
             batch_size = ops.ensure_shape(batch_size, ())
         with name_scope(f"{type(self).__name__}ZeroState"):
             return by_size(lambda shape: ops.zeros([batch_size, *shape], dtype), self.state_size)
-
-    @property
-    def variables(self) -> list[ops.Variable]:
-        return variables_within(self._scope)
-
-    @property
-    def trainable_variables(self) -> list[ops.Variable]:
-        return [variable for variable in self.variables if variable.trainable]
 
 
 def by_size(make: Callable[[shapes.Shape], Tensor], sizes: Any) -> Any:

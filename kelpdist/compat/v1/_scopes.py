@@ -212,12 +212,21 @@ def layer_variable(
     return variable
 
 
-def variables_within(scope: VariableScope | None) -> list[ops.Variable]:
-    """Those that ``get_variable`` has made there. A layer has no scope until it is called."""
-    if scope is None:
-        return []
-    named = state_of(graph.get_default_graph()).variables
-    return [variable for name, variable in named.items() if name.startswith(scope.inside(""))]
+class Scoped:
+    """A layer or a cell, whose variables lie in the scope that its first call has chosen."""
+
+    _scope: VariableScope | None = None
+
+    @property
+    def variables(self) -> list[ops.Variable]:
+        if self._scope is None:
+            return []
+        named, prefix = state_of(graph.get_default_graph()).variables, self._scope.inside("")
+        return [variable for name, variable in named.items() if name.startswith(prefix)]
+
+    @property
+    def trainable_variables(self) -> list[ops.Variable]:
+        return [variable for variable in self.variables if variable.trainable]
 
 
 def _shared(variable: ops.Variable, scope: VariableScope, shape: Any, dtype: DType) -> ops.Variable:

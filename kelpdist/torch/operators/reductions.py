@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kelpdist import ops
-from kelpdist.graph.dtypes import BOOL, INT32, INT64
+from kelpdist.graph.dtypes import BOOL, INT32
 from kelpdist.graph.tensor import Tensor
 from kelpdist.importing import known
 from kelpdist.importing.channels import Reducer, beneath, moved, transposed
@@ -14,6 +14,7 @@ from kelpdist.ops.reductions import value_range
 from kelpdist.ops.sorting import first_sorted
 from kelpdist.torch import layout
 from kelpdist.torch.operators.arithmetic import safe_root
+from kelpdist.torch.operators.slicing import counting
 from kelpdist.torch.rules import Call, translates
 
 
@@ -153,7 +154,7 @@ def _running(
 
 
 def _with_places(rows: Tensor) -> list[Tensor]:
-    return [rows, ops.broadcast_like(ops.range(known.size(rows, -1), dtype=INT64), rows)]
+    return [rows, ops.broadcast_like(counting(known.size(rows, -1)), rows)]
 
 
 def _last_extreme(compare: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., list[Tensor]]:

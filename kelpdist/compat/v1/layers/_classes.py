@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from kelpdist import ops
 from kelpdist.compat.v1._arguments import refuse
-from kelpdist.compat.v1._scopes import VariableScope, layer_scope, variables_within
+from kelpdist.compat.v1._scopes import Scoped, layer_scope
 from kelpdist.errors import ArgumentError
 from kelpdist.graph.sites import user_site
 from kelpdist.graph.tensor import Tensor, TensorLike
@@ -14,7 +14,7 @@ from kelpdist.graph.tensor import Tensor, TensorLike
 _OF_A_CALL = ("inputs", "training", "reuse")
 
 
-class Layer:
+class Layer(Scoped):
     """Holds its function's arguments. The first call makes the variables, and later ones share."""
 
     _function: ClassVar[Callable[..., Tensor]]
@@ -28,7 +28,6 @@ class Layer:
         others = self._arguments.pop("kwargs", {})
         self._reuse = others.pop("_reuse", None)
         refuse(type(self).__name__, **others)
-        self._scope: VariableScope | None = None
 
     def __call__(self, inputs: TensorLike, training: Any = False) -> Tensor:
         function, given = type(self)._function, dict(self._arguments)
@@ -45,19 +44,11 @@ class Layer:
 
     apply = __call__
 
-    @property
-    def variables(self) -> list[ops.Variable]:
-        return variables_within(self._scope)
-
-    @property
-    def trainable_variables(self) -> list[ops.Variable]:
-        return [variable for variable in self.variables if variable.trainable]
-
-    weights, trainable_weights = variables, trainable_variables
+    weights, trainable_weights = Scoped.variables, Scoped.trainable_variables
 
     def __getattr__(self, name: str) -> ops.Variable:
         """Each variable is an attribute, as ``kernel`` is."""
-        for variable in variables_within(vars(self).get("_scope")):
+        for variable in self.variables:
             if variable.name.rpartition("/")[2] == name:
                 return variable
         raise AttributeError(f"{type(self).__name__} has no {name}, or has not been called yet.")
