@@ -17,6 +17,7 @@ from kelpdist.comm.cores import allowed_cores
 from kelpdist.comm.header_board import HeaderBoard
 from kelpdist.comm.link import measure_link
 from kelpdist.comm.meter import Meter
+from kelpdist.comm.pipes import wait_until_read
 from kelpdist.comm.watchdog import Notice, Watchdog
 from kelpdist.errors import ArgumentError, RankError
 from kelpdist.graph.dtypes import Array
@@ -27,6 +28,7 @@ _SPIN_SECONDS = 0.05
 _LONGEST_NAP_SECONDS = 0.002
 # MPI counts in 32-bit integers.
 MAX_MESSAGE_BYTES = 2**30
+_STDERR = 2
 # What each rank takes of /dev/shm for a start, as measured. Open MPI does without if it must.
 _SHARED_BYTES_A_RANK = {"Intel(R) MPI": 3 * 2**20, "MPICH Version": 5.2 * 2**20}
 _WITHOUT_SHARED_MEMORY = ("MPIR_CVAR_NOLOCAL", "MPIR_CVAR_NO_LOCAL", "I_MPI_FABRICS")
@@ -199,6 +201,7 @@ class MPICommunicator(Communicator):
 
     def abort(self, status: int = 1) -> NoReturn:
         if not self.closed:
+            wait_until_read(_STDERR)  # The launcher drops what it has not read when it aborts.
             self._mpi.COMM_WORLD.Abort(status)
         os._exit(status)
 
